@@ -1,0 +1,1 @@
+"""Presets and task definitions, as YAML files."""

@@ -1,0 +1,33 @@
+# motor demo OUT --config tiny
+# Seconds on a CPU: for tests, and for checking that data goes through. Too small to predict well.
+corpus:
+  vocabulary_size: 512
+  min_subjects: 2
+  tasks: 32
+  pieces: 4
+  wait_share: 0.5
+model:
+  width: 16
+  mlp_width: 32
+  heads: 2
+  layers: 2
+  window: 16
+  piece_width: 8
+  ancestors: 2
+train:
+  steps: 60
+  pack_tokens: 512
+  packs_per_step: 1
+  learning_rate: 5.0e-3
+  warmup_share: 0.1
+  checkpoint_every: 30
+  tune_every: 30
+  tuning_packs: 8
+  rematerialise: false
+probe:
+  penalties: 6
+  quantiles: 4
+cox:
+  penalties: 8
+  l1_ratios: [0.5]
+  min_subjects: [5]

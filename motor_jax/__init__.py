@@ -1,0 +1,58 @@
+"""MOTOR, a time-to-event foundation model for health records.
+
+The names in `__all__` are the public interface. Each is imported on first use, so that
+`motor --help` starts at once and an accelerator machine needs none of the data libraries.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from motor_jax.corpus.prepare import prepare
+    from motor_jax.evaluation.evaluate import evaluate
+    from motor_jax.labels.label import label
+    from motor_jax.messages import MotorError
+    from motor_jax.methods.fit import fit, predict
+    from motor_jax.pretrained.embed import embed
+    from motor_jax.pretrained.pretrain import pretrain
+    from motor_jax.pretrained.run import load_run
+    from motor_jax.workflows.demo import demo
+    from motor_jax.workflows.simulate import simulate
+
+__all__ = [
+    "MotorError",
+    "demo",
+    "embed",
+    "evaluate",
+    "fit",
+    "label",
+    "load_run",
+    "predict",
+    "prepare",
+    "pretrain",
+    "simulate",
+]
+
+_MODULES = {
+    "MotorError": "messages",
+    "demo": "workflows.demo",
+    "embed": "pretrained.embed",
+    "evaluate": "evaluation.evaluate",
+    "fit": "methods.fit",
+    "label": "labels.label",
+    "load_run": "pretrained.run",
+    "predict": "methods.fit",
+    "prepare": "corpus.prepare",
+    "pretrain": "pretrained.pretrain",
+    "simulate": "workflows.simulate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'motor_jax' has no attribute {name!r}")
+    return getattr(import_module(f"motor_jax.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from motor_jax.cli.main import main
+
+main()

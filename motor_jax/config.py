@@ -1,0 +1,243 @@
+"""Frozen, typed settings. docs/settings.md explains each one.
+
+The defaults here are the paper's and never change, so a stored run that predates a setting keeps
+its meaning. What users get by default is the preset `small`, laid over them.
+"""
+
+import datetime
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import yaml
+
+from motor_jax.messages import MotorError, nearest, reading
+
+T = TypeVar("T")
+Overrides = Mapping[str, Any]
+
+DEFAULT_PRESET = "small"
+SHIPPED = Path(str(files("motor_jax.configs")))
+
+
+def _bounded(default: T, **bounds: float) -> T:
+    return field(default=default, metadata=bounds)
+
+
+@dataclass(frozen=True)
+class RecordsConfig:
+    midnight_to_end_of_day: bool = True
+    admission_codes: tuple[str, ...] = ("HOSPITAL_ADMISSION*",)
+    discharge_codes: tuple[str, ...] = ("HOSPITAL_DISCHARGE*",)
+    billing_codes: tuple[str, ...] = (
+        "DIAGNOSIS//*",
+        "PROCEDURE//ICD//*",
+        "DRG//*",
+        "HCPCS/*",
+        "CPT4/*",
+        "ICD9*/*",
+        "ICD10*/*",
+    )
+    longest_stay_days: int = _bounded(180, ge=1, le=36_500)
+    follow_up_end_date: datetime.date | None = None
+    follow_up_days_after_last_event: int | None = _bounded(None, ge=0, le=36_500)
+
+
+@dataclass(frozen=True)
+class CorpusConfig:
+    vocabulary_size: int = _bounded(65_536, ge=16)
+    min_subjects: int = _bounded(10, ge=1)
+    value_bins: int = _bounded(10, ge=1)
+    longest_text: int = _bounded(32, ge=0)
+    drop_repeats: bool = True
+    tasks: int = _bounded(8_192, ge=1)
+    pieces: int = _bounded(8, ge=1)
+    wait_share: float = _bounded(0.0, ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    width: int = _bounded(768, ge=2)
+    mlp_width: int = _bounded(3_072, ge=1)
+    heads: int = _bounded(12, ge=1)
+    layers: int = _bounded(12, ge=1)
+    window: int = _bounded(512, ge=1)
+    piece_width: int = _bounded(512, ge=1)
+    ancestors: int = _bounded(0, ge=0)
+    fastest_radians_per_day: float = _bounded(1.0, gt=0)
+    dropout: float = _bounded(0.0, ge=0, lt=1)
+
+    def __post_init__(self) -> None:
+        if self.width % (2 * self.heads):
+            raise ValueError("model.width must be a multiple of twice model.heads")
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    steps: int = _bounded(100_000, ge=1)
+    seed: int = _bounded(0, ge=0, lt=2**31)
+    pack_tokens: int = _bounded(16_384, ge=16)
+    packs_per_step: int = _bounded(8, ge=1)
+    objective: Literal["time_to_event"] = "time_to_event"
+    learning_rate: float = _bounded(1e-4, gt=0)
+    warmup_share: float = _bounded(0.01, ge=0, lt=1)
+    weight_decay: float = _bounded(0.1, ge=0)
+    clip_norm: float = _bounded(1.0, gt=0)
+    checkpoint_every: int = _bounded(1_000, ge=1)
+    tune_every: int = _bounded(1_000, ge=1)
+    tuning_packs: int = _bounded(256, ge=1)
+    patience: int = _bounded(10, ge=1)
+    likelihood: Literal["auto", "xla", "pallas"] = "auto"
+    attention: Literal["auto", "xla", "pallas"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    rematerialise: bool = True
+    shard_parameters: bool = False
+    tensorboard: bool = False
+
+
+@dataclass(frozen=True)
+class LabelsConfig:
+    at: Literal["random_visit", "first_visit", "every_visit", "date", "code"] = "random_visit"
+    at_date: datetime.date | None = None
+    at_codes: tuple[str, ...] = ()
+    visit: Literal["stay_or_day", "day"] = "stay_or_day"
+    min_history_days: int = _bounded(365, ge=0, le=36_500)
+    seed: int = _bounded(0, ge=0, lt=2**31)
+
+    def __post_init__(self) -> None:
+        if (self.at == "date") != (self.at_date is not None):
+            raise ValueError("labels.at=date and labels.at_date go together: set both or neither")
+        if (self.at == "code") != bool(self.at_codes):
+            raise ValueError("labels.at=code and labels.at_codes go together: set both or neither")
+
+
+@dataclass(frozen=True)
+class ProbeConfig:
+    penalties: int = _bounded(16, ge=2)
+    quantiles: int = _bounded(8, ge=1)
+
+
+@dataclass(frozen=True)
+class CoxConfig:
+    penalties: int = _bounded(50, ge=2)
+    l1_ratios: tuple[float, ...] = _bounded((1.0, 0.5, 0.05), min_length=1)
+    min_subjects: tuple[int, ...] = _bounded((100, 1_000), min_length=1)
+
+    def __post_init__(self) -> None:
+        if not all(0 < ratio <= 1 for ratio in self.l1_ratios):
+            raise ValueError("cox.l1_ratios must each be above 0 and at most 1")
+        if min(self.min_subjects) < 1:
+            raise ValueError("cox.min_subjects must each be at least 1")
+
+
+@dataclass(frozen=True)
+class Config:
+    records: RecordsConfig = RecordsConfig()
+    corpus: CorpusConfig = CorpusConfig()
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    labels: LabelsConfig = LabelsConfig()
+    probe: ProbeConfig = ProbeConfig()
+    cox: CoxConfig = CoxConfig()
+
+    def as_json(self) -> dict[str, dict[str, Any]]:
+        return {
+            section: {key: _plain(value) for key, value in values.items()}
+            for section, values in asdict(self).items()
+        }
+
+    def updated(self, overrides: Overrides, source: str | Path = "--set") -> "Config":
+        """A copy with the settings `{"section.key": value}` changed, and checked."""
+        from pydantic import TypeAdapter, ValidationError  # an accelerator machine may lack it
+
+        sections = self.as_json()
+        known = flatten(sections)
+        for name, value in overrides.items():
+            if name not in known:
+                raise MotorError(f"{source}: unknown setting {name}. Nearest: {nearest(name, known)}.")
+            section, key = name.split(".")
+            is_list = isinstance(known[name], list)
+            sections[section][key] = [value] if is_list and isinstance(value, str | int | float) else value
+        try:
+            return TypeAdapter(Config).validate_python(sections)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["type"] == "value_error":
+                raise MotorError(f"{source}: {first['ctx']['error']}.") from error
+            name = ".".join(map(str, first["loc"][:2]))
+            raise MotorError(f"{source}: {name} cannot be {first['input']!r}. {first['msg']}.") from error
+
+    def differences(self, other: "Config", *sections: str) -> dict[str, tuple[Any, Any]]:
+        """The settings, in `sections` or else anywhere, that differ: name to (ours, theirs)."""
+        ours, theirs = flatten(self.as_json()), flatten(other.as_json())
+        wanted = sections or [section.name for section in fields(self)]
+        return {
+            name: (value, theirs[name])
+            for name, value in ours.items()
+            if value != theirs[name] and name.split(".")[0] in wanted
+        }
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return list(value) if isinstance(value, tuple) else value
+
+
+def flatten(sections: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"train": {"steps": 1}}` as `{"train.steps": 1}`."""
+    flat = {}
+    for section, values in sections.items():
+        if isinstance(values, Mapping):
+            flat |= {f"{section}.{key}": value for key, value in values.items()}
+        elif values is not None:
+            flat[str(section)] = values
+    return flat
+
+
+def stored_config(sections: Mapping[str, Any], source: Path) -> Config:
+    """The settings that `Config.as_json` wrote into `source`."""
+    return Config().updated(flatten(sections), source)
+
+
+def load_config(
+    config: str | Path | None = None, overrides: Overrides | None = None, default: Config | None = None
+) -> Config:
+    """A preset's or a file's settings, then `overrides`.
+
+    A file changes only what it names: of the preset in its `base` key, else of `default`, else of `small`.
+    """
+    presets = shipped_names(SHIPPED)
+    if config is None:
+        loaded = default or load_config(DEFAULT_PRESET)
+    else:
+        path, sections = read_named_yaml(config, SHIPPED, "preset")
+        base = sections.pop("base", None)
+        if base is not None and base not in presets:
+            raise MotorError(f"{path}: base must be one of {', '.join(presets)}, not {base!r}.")
+        start = Config() if config in presets else load_config(base, default=default)
+        loaded = start.updated(flatten(sections), path)
+    return loaded.updated(overrides) if overrides else loaded
+
+
+def shipped_names(folder: Path) -> list[str]:
+    return sorted(path.stem for path in folder.glob("*.yaml"))
+
+
+def read_named_yaml(name: str | Path, folder: Path, what: str) -> tuple[Path, dict[str, Any]]:
+    """The mapping in the file of that name that ships in `folder`, or else at that path."""
+    names = shipped_names(folder)
+    path = folder / f"{name}.yaml" if name in names else Path(name)
+    if not path.is_file():
+        raise MotorError(f"{name}: no such file or {what}. The {what}s are {', '.join(names)}.")
+    with reading(path, "It must be YAML, saved as UTF-8."):
+        try:
+            content = yaml.safe_load(path.read_bytes()) or {}
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else "?"
+            raise MotorError(f"{path}: line {line} is not valid YAML ({error.problem}).") from error
+    if not isinstance(content, dict):
+        raise MotorError(f"{path}: must hold `key: value` lines, like the {what}s in {folder}.")
+    return path, content

@@ -1,0 +1,40 @@
+"""What the library tells its user: errors, and counts of what it did."""
+
+import difflib
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+log = logging.getLogger("motor_jax")
+
+
+class MotorError(Exception):
+    """A problem that the user can fix. The message names the file, the cause and the remedy."""
+
+
+@contextmanager
+def reading(path: Path, remedy: str) -> Iterator[None]:
+    """Turns any failure to read `path` into one message.
+
+    Arrow, Polars, NumPy and Orbax each raise several unrelated types for a damaged file.
+    """
+    try:
+        yield
+    except (MotorError, MemoryError):
+        raise
+    except Exception as error:
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:160]
+        raise MotorError(f"{path}: cannot be read ({cause}). {remedy}") from error
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The few choices that look most like `word`, as text for a message."""
+    return ", ".join(difflib.get_close_matches(word, list(choices), n=3, cutoff=0)) or "none"
+
+
+def log_counts(title: str, counts: Mapping[str, int]) -> None:
+    """Logs the counts that are not zero, as a block under `title`."""
+    lines = [f"{count:>14,}  {reason}" for reason, count in counts.items() if count]
+    if lines:
+        log.info("\n".join([title, *lines]))

@@ -1,0 +1,108 @@
+"""Outputs that appear whole or not at all, and the manifests of stored folders."""
+
+import json
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal
+
+from motor_jax.messages import MotorError, reading
+
+PathLike = str | Path
+Kind = Literal["corpus", "run", "model"]
+
+FORMAT_VERSIONS: dict[Kind, int] = {"corpus": 1, "run": 1, "model": 1}
+_MADE_BY: dict[Kind, str] = {"corpus": "motor prepare", "run": "motor pretrain", "model": "motor fit"}
+
+
+@contextmanager
+def new_file(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
+    """Yields a scratch path, which becomes `path` if the block succeeds."""
+    path = Path(path)
+    if path.is_dir():
+        raise MotorError(f"{path}: is a folder. Give the name of a file to write.")
+    _check_free(path, path.exists(), overwrite, inputs)
+    with _scratch_beside(path) as scratch:
+        yield scratch / path.name
+        (scratch / path.name).replace(path.resolve())
+
+
+@contextmanager
+def new_folder(
+    path: PathLike, overwrite: bool, marker: str, inputs: Iterable[PathLike] = ()
+) -> Iterator[Path]:
+    """Yields a scratch folder, which becomes `path` if the block succeeds.
+
+    Only a folder that holds `marker`, and so is an earlier output of this kind, is ever replaced.
+    """
+    path = Path(path)
+    taken = path.exists() and (not path.is_dir() or any(path.iterdir()))
+    if taken and not (path / marker).exists():
+        raise MotorError(
+            f"{path}: exists and is not an earlier output of this command (it has no {marker}), "
+            "so it will not be replaced. Choose another folder."
+        )
+    target = path.resolve()
+    if Path.cwd().is_relative_to(target):
+        raise MotorError(f"{path}: the output would replace the working folder. Name a folder inside it.")
+    _check_free(path, taken, overwrite, inputs)
+    with _scratch_beside(path) as scratch:
+        (scratch / "new").mkdir()
+        yield scratch / "new"
+        if taken:
+            target.rename(scratch / "old")
+        (scratch / "new").replace(target)
+
+
+def _check_free(path: Path, taken: bool, overwrite: bool, inputs: Iterable[PathLike]) -> None:
+    for source in inputs:
+        if taken and Path(source).resolve().is_relative_to(path.resolve()):
+            raise MotorError(f"{path}: writing it would destroy the input {source}. Choose another name.")
+    if taken and not overwrite:
+        raise MotorError(f"{path}: already exists. Choose another name, or pass --overwrite to replace it.")
+
+
+@contextmanager
+def _scratch_beside(path: Path) -> Iterator[Path]:
+    """A hidden folder on the same file system as `path`, so that renaming is atomic."""
+    path = path.resolve()
+    created = [parent for parent in path.parents if not parent.exists()]
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        scratch.mkdir(parents=True)
+    except OSError as error:
+        raise MotorError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        with suppress(OSError):  # a folder that received the output is not empty, and stays
+            for parent in created:
+                parent.rmdir()
+
+
+def write_manifest(folder: Path, kind: Kind, facts: Mapping[str, Any]) -> None:
+    header = {"format_version": FORMAT_VERSIONS[kind], "motor_jax_version": version("motor-jax")}
+    (folder / f"{kind}.json").write_text(json.dumps(header | dict(facts), indent=2) + "\n", "utf-8")
+
+
+def read_manifest(folder: Path, kind: Kind) -> dict[str, Any]:
+    path = folder / f"{kind}.json"
+    if not path.is_file():
+        cause = f"is not a {kind} (it has no {path.name})" if folder.exists() else "no such folder"
+        raise MotorError(f"{folder}: {cause}. Give a folder that `{_MADE_BY[kind]}` wrote.")
+    with reading(path, remedy_for(kind)):
+        manifest: dict[str, Any] = json.loads(path.read_text("utf-8"))
+        if manifest["format_version"] > FORMAT_VERSIONS[kind]:
+            raise MotorError(
+                f"{path}: has format version {manifest['format_version']}, and this motor-jax reads up to "
+                f"{FORMAT_VERSIONS[kind]}. Upgrade motor-jax."
+            )
+    return manifest
+
+
+def remedy_for(kind: Kind) -> str:
+    return f"The {kind} is damaged: copy it again, or remake it with `{_MADE_BY[kind]} --overwrite`."

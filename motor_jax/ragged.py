@@ -1,0 +1,90 @@
+"""Per-subject lists of different lengths, kept flat so that no work loops over their items."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """List `i` is `items[offsets[i]:offsets[i + 1]]`."""
+
+    offsets: np.ndarray
+    items: np.ndarray
+
+    @classmethod
+    def from_owners(cls, owner: np.ndarray, lists: int, items: np.ndarray) -> Self:
+        """From items in the order of `owner`, the index of the list that each belongs to."""
+        return cls(offsets_of(np.bincount(owner, minlength=lists)), items)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def owners(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.offsets) - 1), self.lengths)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.items[self.offsets[index] : self.offsets[index + 1]]
+
+    def take(self, indices: np.ndarray) -> "Ragged":
+        starts, stops = self.offsets[indices], self.offsets[indices + 1]
+        return Ragged(offsets_of(stops - starts), self.items[spans(starts, stops)])
+
+    def column(self, name: str) -> "Ragged":
+        return Ragged(self.offsets, self.items[name])
+
+    def count_until(self, owner: np.ndarray, value: np.ndarray) -> np.ndarray:
+        """For each query, how many items of the sorted list `owner` are at most `value`."""
+        start = self.offsets[owner]
+        low, high = start.copy(), self.offsets[owner + 1]
+        for _ in range(int((high - low).max(initial=0)).bit_length()):
+            middle = (low + high) >> 1
+            passed = (low < high) & (self.items[np.minimum(middle, len(self.items) - 1)] <= value)
+            low, high = np.where(passed, middle + 1, low), np.where(passed, high, middle)
+        return low - start
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def spans(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """`arange(start, stop)` for each pair, end to end."""
+    offsets = offsets_of(stops - starts)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
+
+
+def firsts(*keys: np.ndarray) -> np.ndarray:
+    """Marks the first item of each run of equal keys."""
+    mask = np.zeros(len(keys[0]), bool)
+    mask[:1] = True
+    for key in keys:
+        mask[1:] |= key[1:] != key[:-1]
+    return mask
+
+
+def lasts(*keys: np.ndarray) -> np.ndarray:
+    """Marks the last item of each run of equal keys."""
+    return np.roll(firsts(*keys), -1)
+
+
+def records_of(dtype: np.dtype, **columns: np.ndarray) -> np.ndarray:
+    """A structured array from its columns."""
+    records = np.empty(len(next(iter(columns.values()))), dtype)
+    for name, column in columns.items():
+        records[name] = column
+    return records
+
+
+def keyed_uniform(*keys: np.ndarray | int) -> np.ndarray:
+    """Numbers in [0, 1) that depend on the keys alone, never on sharding or on other subjects."""
+    state = np.zeros(1, np.uint64)
+    for key in keys:  # one round of the SplitMix64 mixer per key
+        state = state + np.asarray(key, np.int64).view(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
+        state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        state ^= state >> np.uint64(31)
+    return (state >> np.uint64(11)) * 2.0**-53
