@@ -1,0 +1,1 @@
+"""Outcomes, prediction times and the labels file."""

@@ -1,0 +1,40 @@
+"""Which subjects are for training, for tuning and held out."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from motor_jax import tables
+from motor_jax.messages import MotorError
+
+SPLITS = ("train", "tuning", "held_out")
+UNASSIGNED = -1
+SPLITS_FILE = "metadata/subject_splits.parquet"
+
+
+def hash_split(subject_id: int) -> int:
+    """The paper's 70/15/15 split, as an index into SPLITS. It depends on the id alone."""
+    fits = 0 <= subject_id < 2**32
+    message = (97).to_bytes(4, "big") + subject_id.to_bytes(4 if fits else 8, "big", signed=not fits)
+    percentile = int.from_bytes(hashlib.sha256(message).digest(), "big") % 100
+    return (percentile >= 70) + (percentile >= 85)
+
+
+def read_splits(data: Path, subject_ids: np.ndarray) -> np.ndarray:
+    """Each subject's index into SPLITS, or UNASSIGNED if the splits file leaves the subject out."""
+    path = data / SPLITS_FILE
+    if not path.exists():
+        return np.array([hash_split(subject) for subject in subject_ids.tolist()], np.int8)
+    parsers = {"subject_id": tables.as_id, "split": tables.as_text}
+    remedy = "Correct it, or remove it to split by a hash of each id."
+    table = tables.read_table(path, list(parsers), parsers, remedy).drop_nulls().unique()
+    if others := sorted(set(table["split"].unique()) - set(SPLITS)):
+        raise MotorError(f"{path}: has the split {others[0]!r}. Use the names {', '.join(SPLITS)}.")
+    if len(twice := table.filter(pl.col("subject_id").is_duplicated())["subject_id"].unique().sort()):
+        raise MotorError(f"{path}: {len(twice):,} subjects are in two splits (first: {twice[0]}). {remedy}")
+    found = pl.DataFrame({"subject_id": subject_ids}).join(
+        table, on="subject_id", how="left", maintain_order="left"
+    )
+    return found["split"].cast(pl.Enum(SPLITS)).to_physical().cast(pl.Int8).fill_null(UNASSIGNED).to_numpy()
