@@ -1,0 +1,1 @@
+"""The likelihood and local attention, each beside its plain twin. Arrays in, arrays out."""

@@ -1,0 +1,83 @@
+"""What the likelihood is computed against: a pack's sparse occurrences, and δ and U from them."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+MINUTES_PER_DAY = 1_440
+NO_OCCURRENCE = np.iinfo(np.int32).max
+
+# About 15 events a minute. Above this the hazard grows linearly with its logit, so it cannot overflow,
+# and its gradient still pulls it back.
+MAX_LOG_HAZARD = 10.0
+
+
+class Targets(NamedTuple):
+    """Rows are moments that have targets: segment by segment, in time order, and then padding.
+
+    An occurrence is listed at the last row strictly before it, and counts for the earlier rows of that
+    segment too. So order was settled on the host, in microseconds, and minutes only measure delays.
+    """
+
+    minute: Int[Array, " rows"]
+    follow_up_minutes: Int[Array, " rows"]  # at least 1, or 0 for padding
+    ends_segment: Bool[Array, " rows"]
+    occurrence_row: Int[Array, " occurrences"]  # rising; padding has the number of rows
+    occurrence_task: Int[Array, " occurrences"]
+    occurrence_minute: Int[Array, " occurrences"]
+
+
+def next_occurrence(
+    listed: Int[Array, "rows tasks"], ends_segment: Bool[Array, " rows"], after: Int[Array, " tasks"]
+) -> Int[Array, "rows tasks"]:
+    """The running minimum from the last row up, which starts at `after` and anew in each segment."""
+
+    def combine(later: tuple[Array, Array], earlier: tuple[Array, Array]) -> tuple[Array, Array]:
+        (later_minute, later_ends), (minute, ends) = later, earlier
+        return jnp.where(ends, minute, jnp.minimum(minute, later_minute)), ends | later_ends
+
+    minute, ended = jax.lax.associative_scan(combine, (listed, ends_segment[:, None]), reverse=True)
+    return jnp.where(ended, minute, jnp.minimum(minute, after))
+
+
+def delay_and_outcome(
+    next_minute: Int[Array, "rows tasks"], minute: Int[Array, " rows"], follow_up_minutes: Int[Array, " rows"]
+) -> tuple[Int[Array, "rows tasks"], Bool[Array, "rows tasks"]]:
+    """Minutes to the next occurrence or else to the end of follow-up, and which of the two it is."""
+    observed = next_minute != NO_OCCURRENCE
+    return jnp.where(
+        observed, jnp.maximum(next_minute - minute[:, None], 1), follow_up_minutes[:, None]
+    ), observed
+
+
+def piece_ends(piece_starts_minutes: Int[Array, " pieces"]) -> Int[Array, " pieces"]:
+    return jnp.append(piece_starts_minutes[1:], NO_OCCURRENCE)
+
+
+def event_and_exposure(
+    delay_minutes: Int[Array, "*shape"],
+    observed: Bool[Array, "*shape"],
+    start: Int[Array, "*#shape"],
+    end: Int[Array, "*#shape"],
+) -> tuple[Bool[Array, "*shape"], Float[Array, "*shape"]]:
+    """δ, and U in days, for the piece start ≤ t < end."""
+    event = observed & (start <= delay_minutes) & (delay_minutes < end)
+    exposure_minutes = jnp.maximum(jnp.minimum(delay_minutes, end) - start, 0)
+    return event, exposure_minutes.astype(jnp.float32) * (1 / MINUTES_PER_DAY)
+
+
+def dense_targets(
+    targets: Targets, piece_starts_minutes: Int[Array, " pieces"], tasks: int
+) -> tuple[Bool[Array, "rows pieces tasks"], Float[Array, "rows pieces tasks"]]:
+    """δ and U whole, which only the plain likelihood and tests can afford."""
+    listed = jnp.full((len(targets.minute), tasks), NO_OCCURRENCE)
+    listed = listed.at[targets.occurrence_row, targets.occurrence_task].min(
+        targets.occurrence_minute, mode="drop"
+    )
+    next_minute = next_occurrence(listed, jnp.asarray(targets.ends_segment), jnp.full(tasks, NO_OCCURRENCE))
+    delay, observed = delay_and_outcome(next_minute, targets.minute, targets.follow_up_minutes)
+    starts, ends = piece_starts_minutes[:, None], piece_ends(piece_starts_minutes)[:, None]
+    return event_and_exposure(delay[:, None], observed[:, None], starts, ends)

@@ -1,0 +1,130 @@
+"""The Transformer: from tokens to the state of a subject at a moment."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from motor_jax.config import ModelConfig
+from motor_jax.kernels.compute import Compute
+from motor_jax.model.inputs import PADDING_TOKEN, Rows, Tokens
+from motor_jax.model.time import TIME_FEATURES, rotary_angles, rotate, time_features
+
+# Initialisation decides whether a small model learns at all: embeddings are small, attention starts
+# as a plain average, and each block starts close to doing nothing.
+_EMBEDDING_SCALE = 0.02
+_QUERY_KEY_SCALE = 0.3
+_BLOCK_OUTPUT_SCALE = 0.02
+
+
+def normal_weights(rngs: nnx.Rngs, shape: tuple[int, ...], scale: float | np.ndarray) -> nnx.Param:
+    return nnx.Param(jax.random.normal(rngs.params(), shape, jnp.float32) * jnp.asarray(scale, jnp.float32))
+
+
+class Relatives(nnx.Variable):
+    """For each token, the tokens of its code and nearest ancestors. It comes from the vocabulary."""
+
+
+class Embedding(nnx.Module):
+    """A token, with its relatives, the subject's static facts, age and the gap since the last event."""
+
+    def __init__(self, config: ModelConfig, relatives: np.ndarray, rngs: nnx.Rngs) -> None:
+        self.table = normal_weights(rngs, (len(relatives), config.width), _EMBEDDING_SCALE)
+        self.time = normal_weights(rngs, (TIME_FEATURES, config.width), _EMBEDDING_SCALE / 3)
+        self.relatives = Relatives(jnp.asarray(relatives, jnp.int32))
+
+    def __call__(self, tokens: Tokens) -> Float[Array, "tokens width"]:
+        facts = jax.ops.segment_sum(
+            self._look_up(tokens.static_token), tokens.static_segment, len(tokens.token)
+        )
+        time = time_features(tokens.age_days, tokens.gap_days) @ self.time[...]
+        return self._look_up(tokens.token) + facts[tokens.segment] + time
+
+    def _look_up(self, token: Int[Array, " n"]) -> Float[Array, "n width"]:
+        parts = jnp.concatenate([token[:, None], self.relatives[...][token]], axis=1)
+        return jnp.where((parts != PADDING_TOKEN)[..., None], self.table[...][parts], 0).sum(axis=1)
+
+
+class Block(nnx.Module):
+    """Attention and an MLP side by side, with one input and one output projection."""
+
+    def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
+        width, hidden = config.width, config.width + config.mlp_width
+        self.config = config
+        self.norm = nnx.RMSNorm(width, rngs=rngs)
+        scales = np.repeat([_QUERY_KEY_SCALE, 1], [2 * width, hidden]) / width**0.5
+        self.inward = normal_weights(rngs, (width, 2 * width + hidden), scales)
+        self.outward = normal_weights(
+            rngs, (hidden, width), _BLOCK_OUTPUT_SCALE / (hidden * config.layers) ** 0.5
+        )
+
+    def __call__(
+        self,
+        x: Float[Array, "tokens width"],
+        segment: Int[Array, " tokens"],
+        angles: Float[Array, "tokens pairs"],
+        compute: Compute,
+    ) -> Float[Array, "tokens width"]:
+        """What the block adds to `x`."""
+        width = self.config.width
+        inward, outward = self.inward[...].astype(compute.dtype), self.outward[...].astype(compute.dtype)
+        projected = self.norm(x).astype(compute.dtype) @ inward
+        *heads, hidden = jnp.split(projected, [width, 2 * width, 3 * width], axis=-1)
+        query, key, value = (part.reshape(len(x), self.config.heads, -1) for part in heads)
+        mixed = compute.attend(rotate(query, angles), rotate(key, angles), value, segment, self.config.window)
+        return jnp.concatenate([mixed.reshape(x.shape), jax.nn.gelu(hidden)], axis=-1) @ outward
+
+
+class Wait(nnx.Module):
+    """What to add to the last token's state, given age now and the time since that token."""
+
+    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
+        self.inward = nnx.Linear(TIME_FEATURES, width, rngs=rngs)
+        self.outward = normal_weights(rngs, (width, width), _BLOCK_OUTPUT_SCALE / width**0.5)
+
+    def __call__(self, rows: Rows) -> Float[Array, "rows width"]:
+        return jax.nn.gelu(self.inward(time_features(rows.age_days, rows.wait_days))) @ self.outward[...]
+
+
+class Encoder(nnx.Module):
+    def __init__(self, config: ModelConfig, relatives: np.ndarray, waits: bool, rngs: nnx.Rngs) -> None:
+        self.config = config
+        self.embedding = Embedding(config, relatives, rngs)
+        self.blocks = nnx.List([Block(config, rngs) for _ in range(config.layers)])
+        self.wait = Wait(config.width, rngs) if waits else None
+        self.norm = nnx.RMSNorm(config.width, rngs=rngs)
+
+    @property
+    def reach(self) -> int:
+        """How many earlier tokens can affect a token's state."""
+        return self.config.layers * (self.config.window - 1)
+
+    def __call__(
+        self,
+        tokens: Tokens,
+        rows: Rows,
+        compute: Compute = Compute(),
+        dropout_key: PRNGKeyArray | None = None,
+    ) -> Float[Array, "rows width"]:
+        """The final normalised state at each row."""
+        config = self.config
+        angles = rotary_angles(
+            tokens.minute, config.width // config.heads // 2, config.fastest_radians_per_day
+        )
+        x = self.embedding(tokens)
+        for number, block in enumerate(self.blocks):
+            apply = partial(Block.__call__, compute=compute)
+            change = (jax.checkpoint(apply) if compute.rematerialise else apply)(
+                block, x, tokens.segment, angles
+            )
+            if dropout_key is not None and config.dropout:
+                dropped = jax.random.bernoulli(
+                    jax.random.fold_in(dropout_key, number), config.dropout, x.shape
+                )
+                change = jnp.where(dropped, 0, change / (1 - config.dropout))
+            x = x + change
+        x = x[rows.position]
+        return self.norm(x if self.wait is None else x + self.wait(rows))

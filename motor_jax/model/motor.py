@@ -1,0 +1,56 @@
+"""The whole network: the encoder under a low-rank piecewise exponential head."""
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from motor_jax.config import Config
+from motor_jax.kernels.compute import Compute
+from motor_jax.kernels.likelihood import Head
+from motor_jax.model.encoder import Encoder, normal_weights
+from motor_jax.model.inputs import Pack
+
+
+class HazardHead(nnx.Module):
+    """log λ = M_p · β_k + b_kp, in events a day, where M_p is a linear map of the state."""
+
+    def __init__(self, width: int, rank: int, log_rates: np.ndarray, rngs: nnx.Rngs) -> None:
+        pieces, tasks = log_rates.shape
+        # Every piece starts with the same map: most risk factors hold at every horizon.
+        shared = normal_weights(rngs, (width, 1, rank), width**-0.5)[...]
+        self.pieces = nnx.Param(jnp.tile(shared, (1, pieces, 1)))
+        self.tasks = normal_weights(rngs, (tasks, rank), 0.1 * rank**-0.5)
+        self.biases = nnx.Param(jnp.asarray(log_rates, jnp.float32))
+
+    def __call__(self, state: Float[Array, "rows width"], dtype: DTypeLike) -> Head:
+        states = jnp.einsum("rw,wpd->rpd", state.astype(dtype), self.pieces[...].astype(dtype))
+        return Head(states, self.tasks[...], self.biases[...])
+
+
+class Motor(nnx.Module):
+    """`relatives` is [vocabulary, model.ancestors]; `log_rates`, [pieces, tasks], starts the biases."""
+
+    def __init__(self, config: Config, relatives: np.ndarray, log_rates: np.ndarray, rngs: nnx.Rngs) -> None:
+        self.encoder = Encoder(config.model, relatives, config.corpus.wait_share > 0, rngs)
+        self.head = HazardHead(config.model.width, config.model.piece_width, log_rates, rngs)
+
+
+def time_to_event_loss(
+    model: Motor,
+    pack: Pack,
+    dropout_key: PRNGKeyArray | None,
+    *,
+    piece_starts_minutes: np.ndarray,
+    compute: Compute,
+) -> dict[str, tuple[Array, Array]]:
+    """The negative log likelihood summed over a pack's rows and tasks, and how many of those there are."""
+    head = model.head(model.encoder(pack.tokens, pack.rows, compute, dropout_key), compute.dtype)
+    rows = jnp.count_nonzero(pack.targets.follow_up_minutes).astype(jnp.float32)
+    return {
+        "loss": (
+            compute.likelihood(head, pack.targets, jnp.asarray(piece_starts_minutes)),
+            rows * len(head.weights),
+        )
+    }

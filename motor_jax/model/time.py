@@ -1,0 +1,51 @@
+"""Time as the network sees it: rotary angles, and features of age and of intervals."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from motor_jax.kernels.targets import MINUTES_PER_DAY
+
+SLOWEST_RADIANS_PER_DAY = 1e-8
+
+_AGE_KNOTS_DAYS = 365.25 * np.array([0, 0.1, 1, 5, 12, 20, 30, 40, 50, 60, 70, 80, 90, 110])
+_INTERVAL_KNOTS_DAYS = np.array([0, 1 / MINUTES_PER_DAY, 1 / 24, 0.25, 1, 7, 30, 91, 365, 1_095, 3_650])
+TIME_FEATURES = len(_AGE_KNOTS_DAYS) + len(_INTERVAL_KNOTS_DAYS)
+
+
+def rotary_angles(minute: Int[Array, " tokens"], pairs: int, fastest: float) -> Float[Array, "tokens pairs"]:
+    """Days times each frequency (radians a day), less whole turns.
+
+    Float32 cannot tell minutes apart at 80 years. So each frequency is split into a whole number of
+    2^-32 turns a minute, whose product wraps exactly in uint32, and a remainder too small to lose digits.
+    """
+    turns = np.geomspace(fastest, SLOWEST_RADIANS_PER_DAY, pairs) / (2 * np.pi * MINUTES_PER_DAY)
+    whole, remainder = np.divmod(turns % 1 * 2**32, 1)
+    wrapped = minute.astype(jnp.uint32)[:, None] * whole.astype(np.uint32)
+    steps = wrapped.astype(jnp.float32) + minute.astype(jnp.float32)[:, None] * remainder.astype(np.float32)
+    return steps * (2 * np.pi / 2**32)
+
+
+def rotate(
+    x: Float[Array, "tokens heads width"], angles: Float[Array, "tokens pairs"]
+) -> Float[Array, "tokens heads width"]:
+    cos, sin = jnp.cos(angles)[:, None], jnp.sin(angles)[:, None]
+    real, imaginary = jnp.split(x, 2, axis=-1)
+    return jnp.concatenate([real * cos - imaginary * sin, real * sin + imaginary * cos], -1).astype(x.dtype)
+
+
+def time_features(
+    age_days: Float[Array, " n"], interval_days: Float[Array, " n"]
+) -> Float[Array, "n features"]:
+    """Ramps from knot to knot, so that a linear layer gives any piecewise linear function of each."""
+    return jnp.concatenate(
+        [_ramps(age_days, _AGE_KNOTS_DAYS), _ramps(interval_days, _INTERVAL_KNOTS_DAYS)], -1
+    )
+
+
+def _ramps(days: Float[Array, " n"], knots: np.ndarray) -> Float[Array, "n knots"]:
+    knots = knots.astype(np.float32)
+    known = days[:, None] >= 0
+    # Ramps below the middle knot run from -1 to 0, so that a typical value has small features.
+    ramps = jnp.clip((days[:, None] - knots[:-1]) / np.diff(knots), 0, 1) - (knots[1:] <= np.median(knots))
+    return jnp.concatenate([jnp.where(known, ramps, 0), ~known], axis=-1)
