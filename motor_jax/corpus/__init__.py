@@ -1,0 +1,1 @@
+"""From records to packs: vocabulary, tasks, pieces, the token store and packing."""

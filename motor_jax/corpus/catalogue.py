@@ -1,0 +1,39 @@
+"""What a corpus hands on to a run: the vocabulary, the tasks and the pieces."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.kernels.targets import MINUTES_PER_DAY
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    vocabulary: Vocabulary
+    tasks: pl.DataFrame  # code, subjects, entropy, and log_rates: the log of events a day in each piece
+    piece_starts_minutes: np.ndarray
+
+    @property
+    def piece_starts_days(self) -> np.ndarray:
+        return self.piece_starts_minutes / MINUTES_PER_DAY
+
+    @property
+    def log_rates(self) -> np.ndarray:
+        """[pieces, tasks]"""
+        return self.tasks["log_rates"].list.to_array(len(self.piece_starts_minutes)).to_numpy().T
+
+    def save(self, folder: Path) -> None:
+        self.vocabulary.save(folder)
+        self.tasks.write_parquet(folder / "tasks.parquet")
+        pl.DataFrame({"start_minutes": self.piece_starts_minutes}).write_parquet(folder / "pieces.parquet")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        tasks, pieces = (
+            pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("tasks", "pieces")
+        )
+        return cls(Vocabulary.load(folder), tasks, pieces["start_minutes"].to_numpy())

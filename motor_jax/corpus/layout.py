@@ -1,0 +1,67 @@
+"""Laying segments out as the fixed-shape arrays that the network reads."""
+
+import numpy as np
+
+from motor_jax.corpus.tokenizer import Timelines
+from motor_jax.model.inputs import PADDING_TOKEN, UNKNOWN_DAYS, Rows, Tokens
+from motor_jax.ragged import Ragged, spans
+from motor_jax.records.clock import ALWAYS, DAY
+
+
+def padded(values: np.ndarray, size: int, fill: float, dtype: type = np.int32) -> np.ndarray:
+    array: np.ndarray = np.full(size, fill, dtype)
+    array[: len(values)] = values
+    return array
+
+
+def gather(lists: Ragged, subject: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The places in `lists.items` of each segment's range, end to end, and the segment of each."""
+    starts, stops = (lists.offsets[subject, None] + ranges).T
+    return spans(starts, stops), np.repeat(np.arange(len(subject)), stops - starts)
+
+
+def lay_out_tokens(
+    timelines: Timelines, subject: np.ndarray, ranges: np.ndarray, tokens: int, facts: int
+) -> Tokens:
+    """Each subject's range of tokens, [segments, 2], as one segment."""
+    places, segment = gather(timelines.tokens, subject, ranges)
+    time = timelines.tokens.items["time"][places]
+    is_start = time == ALWAYS
+    before = timelines.tokens.items["time"][places - ~is_start]  # across a cut too
+    time = np.where(is_start, timelines.subjects["origin"][subject][segment], time)
+    static = timelines.facts.take(subject)
+    return Tokens(
+        token=padded(timelines.tokens.items["token"][places], tokens, PADDING_TOKEN),
+        segment=padded(segment, tokens, len(subject)),
+        minute=padded(timelines.minutes(subject[segment], time), tokens, 0),
+        age_days=padded(_age_days(timelines, subject[segment], time), tokens, UNKNOWN_DAYS, np.float32),
+        gap_days=padded(_days_since(before, time), tokens, UNKNOWN_DAYS, np.float32),
+        static_token=padded(static.items, facts, PADDING_TOKEN),
+        static_segment=padded(static.owners, facts, tokens),
+    )
+
+
+def lay_out_rows(
+    timelines: Timelines,
+    subject: np.ndarray,
+    token: np.ndarray,
+    time: np.ndarray,
+    position: np.ndarray,
+    rows: int,
+) -> Rows:
+    """Moments, each after that `token` of its subject's timeline, which is at `position` in the pack."""
+    token_time = timelines.tokens.items["time"][timelines.tokens.offsets[subject] + token]
+    return Rows(
+        position=padded(position, rows, 0),
+        age_days=padded(_age_days(timelines, subject, time), rows, UNKNOWN_DAYS, np.float32),
+        wait_days=padded(_days_since(token_time, time), rows, UNKNOWN_DAYS, np.float32),
+    )
+
+
+def _age_days(timelines: Timelines, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+    age = np.maximum(time - timelines.subjects["origin"][subject], 0) / DAY
+    return np.where(timelines.subjects["has_birth"][subject], age, UNKNOWN_DAYS)
+
+
+def _days_since(earlier: np.ndarray, time: np.ndarray) -> np.ndarray:
+    return np.where(earlier == ALWAYS, UNKNOWN_DAYS, (time - earlier) / DAY)

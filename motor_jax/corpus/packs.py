@@ -1,0 +1,93 @@
+"""A store as a sequence of fixed-shape packs, served through Grain."""
+
+import grain
+import numpy as np
+
+from motor_jax.corpus.layout import gather, lay_out_rows, lay_out_tokens, padded
+from motor_jax.corpus.segments import cut_segments, first_fit, pack_capacity
+from motor_jax.corpus.store import Store
+from motor_jax.kernels.targets import NO_OCCURRENCE, Targets
+from motor_jax.model.inputs import Pack
+from motor_jax.ragged import lasts, offsets_of
+
+
+class Packs:
+    """Every token of the store is in exactly one pack. Which segments share one depends on `seed` alone."""
+
+    def __init__(self, store: Store, tokens: int, tasks: int, seed: int) -> None:
+        self._store, self._tasks, self._seed = store, tasks, seed
+        self.capacity = pack_capacity(store, tokens, tasks)
+        segments, sizes = cut_segments(store, self.capacity, tasks)
+        order = np.random.default_rng(seed).permutation(len(segments))
+        self._segments, self._plan = segments[order], first_fit(sizes[order], self.capacity)
+
+    def __len__(self) -> int:
+        return len(self._plan.offsets) - 1
+
+    def __getitem__(self, index: int) -> Pack:
+        return self._build(self._segments[self._plan[index]])
+
+    def empty(self) -> Pack:
+        """A pack of padding, which adds nothing to the loss."""
+        return self._build(self._segments[:0])
+
+    @property
+    def fill(self) -> float:
+        return len(self._store.tokens.items) / (len(self) * self.capacity[0])
+
+    def stream(self) -> grain.MapDataset:
+        """The packs without end, in a new order each epoch. Any index can be read at once."""
+        return grain.MapDataset.source(self).shuffle(self._seed).repeat()
+
+    def _build(self, segments: np.ndarray) -> Pack:
+        store, subject = self._store, segments["subject"]
+        token_room, row_room, occurrence_room, fact_room = self.capacity
+        places, segment = gather(store.rows, subject, segments["rows"])
+        token, time, owner = (
+            store.rows.items["token"][places],
+            store.rows.items["time"][places],
+            subject[segment],
+        )
+        position = _shift(segments["tokens"])[segment] + token
+        minute = store.minutes(owner, time)
+        follow_up = np.maximum(store.minutes(owner, store.subjects["follow_up_end"][owner]) - minute, 1)
+        row, task, occurrence_minute = self._occurrences(segments)
+        return Pack(
+            lay_out_tokens(store, subject, segments["tokens"], token_room, fact_room),
+            lay_out_rows(store, owner, token, time, position, row_room),
+            Targets(
+                minute=padded(minute, row_room, 0),
+                follow_up_minutes=padded(follow_up, row_room, 0),
+                ends_segment=padded(lasts(segment), row_room, True, np.bool_),
+                occurrence_row=padded(row, occurrence_room, row_room),
+                occurrence_task=padded(task, occurrence_room, 0),
+                occurrence_minute=padded(occurrence_minute, occurrence_room, NO_OCCURRENCE),
+            ),
+        )
+
+    def _occurrences(self, segments: np.ndarray) -> np.ndarray:
+        """[3, occurrences]: row in the pack, task and minute, by row."""
+        lists, subject, shift = self._store.occurrences, segments["subject"], _shift(segments["rows"])
+        places, segment = gather(lists, subject, segments["occurrences"])
+        items = lists.items
+        listed = np.stack(
+            [shift[segment] + items["row"][places], items["task"][places], items["minute"][places]]
+        )
+
+        # A cut is not censoring: a segment's last row carries each task's first occurrence after it.
+        is_cut = lists.offsets[subject] + segments["occurrences"][:, 1] < lists.offsets[subject + 1]
+        for cut in np.flatnonzero(is_cut & (np.diff(segments["rows"])[:, 0] > 0)):
+            later = lists[subject[cut]][segments["occurrences"][cut, 1] :]
+            first = np.full(self._tasks, NO_OCCURRENCE, np.int32)
+            np.minimum.at(first, later["task"], np.ascontiguousarray(later["minute"]))
+            task = np.flatnonzero(first != NO_OCCURRENCE)
+            last_row = shift[cut] + segments["rows"][cut, 1] - 1
+            at = np.searchsorted(listed[0], last_row, "right")
+            carried = np.stack([np.full(len(task), last_row), task, first[task]])
+            listed = np.concatenate([listed[:, :at], carried, listed[:, at:]], axis=1)
+        return listed
+
+
+def _shift(ranges: np.ndarray) -> np.ndarray:
+    """What turns a place within a segment's subject into a place in the pack."""
+    return offsets_of(ranges[:, 1] - ranges[:, 0])[:-1] - ranges[:, 0]

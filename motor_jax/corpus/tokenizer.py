@@ -1,0 +1,104 @@
+"""From events to timelines of tokens."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.model.inputs import PADDING_TOKEN, START_TOKEN
+from motor_jax.ragged import Ragged, firsts, records_of
+from motor_jax.records.clock import ALWAYS, DAY, MINUTE, NEVER
+from motor_jax.records.ontology import Ontology
+from motor_jax.records.shard import Shard
+
+SUBJECT = np.dtype([("origin", "<i8"), ("has_birth", "?"), ("follow_up_end", "<i8")])
+TOKEN = np.dtype([("token", "<i4"), ("time", "<i8")])
+UNKNOWN_CODE = "dropped: neither the code nor an ancestor is in the vocabulary"
+
+_MINUTE_LIMIT = 2**30 - 1  # 2,000 years: the difference of any two minutes fits in int32
+
+
+@dataclass(frozen=True)
+class Timelines:
+    subjects: np.ndarray  # of SUBJECT; the origin is the birth, else the first token's time
+    tokens: Ragged  # of TOKEN, each list opening with START_TOKEN at the time ALWAYS
+    facts: Ragged  # the tokens of static facts
+
+    def minutes(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """Whole minutes from each subject's origin: the clock that devices get."""
+        minutes = (time - self.subjects["origin"][subject]) // MINUTE
+        return np.clip(minutes, -_MINUTE_LIMIT, _MINUTE_LIMIT).astype(np.int32)
+
+    def last_token_at(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """The place, in its subject's timeline, of the last token at or before each time."""
+        return self.tokens.column("time").count_until(subject, time) - 1
+
+
+class Tokenizer:
+    """Applies a vocabulary to the codes of one data set, and counts what that costs."""
+
+    def __init__(self, vocabulary: Vocabulary, ontology: Ontology) -> None:
+        self.counts: Counter[str] = Counter()
+        code = ontology.index(vocabulary.table["code"])
+        lineage = vocabulary.lineage(ontology)
+        self._code_token = np.full(len(ontology), PADDING_TOKEN, np.int32)
+        self._code_token[lineage.lengths > 0] = lineage.items[lineage.offsets[:-1][lineage.lengths > 0]]
+        self._is_exact = code[self._code_token] == np.arange(len(ontology))
+        self._family = np.where(
+            code >= 0, self._code_token[code], np.arange(len(code))
+        )  # a token's bare code
+        known = vocabulary.table.with_columns(code=code).with_row_index("token").filter(pl.col("code") >= 0)
+        bins = known.drop_nulls("at_least").sort("code", "at_least")
+        self._edges = Ragged.from_owners(bins["code"].to_numpy(), len(ontology), bins["at_least"].to_numpy())
+        self._texts = known.drop_nulls("text").select("code", "text", "token")
+
+    def tokens(self, shard: Shard) -> np.ndarray:
+        """The token of each event of the history, or PADDING_TOKEN where it has none."""
+        events = shard.history
+        token = self._code_token[events.code]
+        measured = np.flatnonzero(~np.isnan(events.number))
+        token[measured] += self._edges.count_until(events.code[measured], events.number[measured])
+        texts = pl.DataFrame({"code": events.code, "text": shard.texts.gather(events.source_row)})
+        named = texts.with_row_index().drop_nulls().join(self._texts, on=["code", "text"])
+        token[named["index"].to_numpy()] = named["token"].to_numpy()
+        self.counts[UNKNOWN_CODE] += int((token == PADDING_TOKEN).sum())
+        self.counts["kept as an ancestor's token"] += int((~self._is_exact[events.code] & (token > 0)).sum())
+        return token
+
+    def timelines(self, shard: Shard, drop_repeats: bool) -> Timelines:
+        token, subject, time = self.tokens(shard), shard.history.subject, shard.history.time
+        moment = np.cumsum(firsts(subject, time))
+        token = (np.sort(moment << 32 | token) & 0xFFFFFFFF).astype(np.int32)  # the order within one time
+        known, static = token != PADDING_TOKEN, time == ALWAYS
+        fact = known & static & firsts(moment, token)
+        self.counts["dropped: a static fact given twice"] += int((known & static & ~fact).sum())
+        kept = known & ~static
+        if drop_repeats:
+            repeats = kept & self._repeats(token, np.cumsum(firsts(subject, time // DAY)))
+            self.counts["dropped: repeats its code's previous token on the same day"] += int(repeats.sum())
+            kept &= ~repeats
+        self.counts["kept as tokens or static facts"] += int(kept.sum() + fact.sum())
+
+        timed = Ragged.from_owners(
+            subject[kept], len(shard), records_of(TOKEN, token=token[kept], time=time[kept])
+        )
+        first_time = shard.history.where(kept).first_time(len(shard))
+        origin = np.where(shard.birth != NEVER, shard.birth, np.where(first_time != NEVER, first_time, 0))
+        start = np.array((START_TOKEN, ALWAYS), TOKEN)
+        return Timelines(
+            records_of(
+                SUBJECT, origin=origin, has_birth=shard.birth != NEVER, follow_up_end=shard.follow_up_end
+            ),
+            Ragged(
+                timed.offsets + np.arange(len(shard) + 1), np.insert(timed.items, timed.offsets[:-1], start)
+            ),
+            Ragged.from_owners(subject[fact], len(shard), token[fact]),
+        )
+
+    def _repeats(self, token: np.ndarray, day: np.ndarray) -> np.ndarray:
+        by_code = np.sort(self._family[token].astype(np.int64) << 32 | np.arange(len(token))) & 0xFFFFFFFF
+        repeats = np.empty(len(token), bool)
+        repeats[by_code] = ~firsts(day[by_code], token[by_code])
+        return repeats

@@ -1,0 +1,101 @@
+"""The tokens that a model knows: codes, codes with a bin of their number, and codes with a text."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from motor_jax.corpus.statistics import CodeCounts
+from motor_jax.model.inputs import PADDING_TOKEN, START_TOKEN
+from motor_jax.ragged import Ragged, spans
+from motor_jax.records.ontology import Ontology
+
+RESERVED_TOKENS = START_TOKEN + 1
+_COLUMNS = ["code", "at_least", "below", "text", "subjects"]
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """Row i of `table` is token i. A code's own token is followed at once by its bins, in rising order."""
+
+    table: pl.DataFrame
+    links: pl.DataFrame  # the ontology, as code and parent
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @classmethod
+    def choose(cls, counts: CodeCounts, size: int, min_subjects: int, value_bins: int) -> Self:
+        """The codes and texts that the most subjects have. A code comes with all its bins or not at all."""
+        ontology = counts.ontology
+        codes = pl.DataFrame({"code": np.arange(len(ontology), dtype=np.int32), "subjects": counts.subjects})
+        binned = np.flatnonzero(counts.subjects_with_number >= min_subjects)
+        bins = _bins(counts.numbers.filter(pl.col("code").is_in(binned)), value_bins).join(codes, on="code")
+        ranked = (
+            pl.concat([codes, bins, counts.texts.rename({"count": "subjects"})], how="diagonal")
+            .filter(pl.col("subjects") >= min_subjects)
+            .sort(-pl.col("subjects"), "code", "text", "at_least", nulls_last=False)
+            .with_row_index("place", RESERVED_TOKENS)
+            .filter(pl.col("place").max().over("code", "text") < size)
+        )
+        chosen = ranked.with_columns(ontology.codes.gather(ranked["code"])).select(_COLUMNS)
+        links = ontology.links.filter(counts.subjects[ontology.child] > 0)
+        return cls(pl.concat([chosen.clear(RESERVED_TOKENS), chosen]), links)
+
+    @cached_property
+    def is_code(self) -> np.ndarray:
+        """Marks the tokens that stand for a code alone."""
+        alone = pl.col("code").is_not_null() & pl.col("at_least").is_null() & pl.col("text").is_null()
+        return self.table.select(alone).to_series().to_numpy()
+
+    def lineage(self, ontology: Ontology) -> Ragged:
+        """For each code of `ontology`, the tokens of itself and its ancestors, most specific first."""
+        return ontology.lineage_among(np.where(self.is_code, ontology.index(self.table["code"]), -1))
+
+    @cached_property
+    def relatives(self) -> Ragged:
+        """For each token, the other tokens that it implies: its code's, then its code's ancestors'."""
+        ontology = Ontology(self.table["code"].drop_nulls(), self.links)
+        implied = self.lineage(ontology).take(ontology.index(self.table["code"][RESERVED_TOKENS:]))
+        token = implied.owners + RESERVED_TOKENS
+        other = implied.items != token
+        return Ragged.from_owners(token[other], len(self), implied.items[other])
+
+    def nearest_relatives(self, count: int) -> np.ndarray:
+        """[tokens, count], padded."""
+        starts, kept = self.relatives.offsets[:-1], np.minimum(self.relatives.lengths, count)
+        table = np.full((len(self), count), PADDING_TOKEN, np.int32)
+        table[np.arange(count) < kept[:, None]] = self.relatives.items[spans(starts, starts + kept)]
+        return table
+
+    def save(self, folder: Path) -> None:
+        self.table.write_parquet(folder / "vocabulary.parquet")
+        self.links.write_parquet(folder / "ontology.parquet")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(
+            *(pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("vocabulary", "ontology"))
+        )
+
+
+def _bins(numbers: pl.DataFrame, bins: int) -> pl.DataFrame:
+    """Quantile bins per code. Equal values share the bin of their middle rank, so 0/1 always gives two."""
+    count = pl.col("count")
+    middle_rank = (2 * count.cum_sum() - count).over("code")
+    return (
+        numbers.sort("code", "number")
+        .group_by("code", bin=middle_rank * bins // (2 * count.sum().over("code")), maintain_order=True)
+        .agg(edge=pl.col("number").min())
+        .filter(pl.len().over("code") > 1)
+        .select(
+            "code",
+            at_least=pl.when(pl.col("bin") > pl.col("bin").min().over("code"))
+            .then("edge")
+            .otherwise(-np.inf),
+            below=pl.col("edge").shift(-1, fill_value=np.inf).over("code"),
+        )
+    )
