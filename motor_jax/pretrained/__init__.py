@@ -1,0 +1,1 @@
+"""A run: pretraining it, its files, and embeddings from it."""

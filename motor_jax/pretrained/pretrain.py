@@ -1,0 +1,164 @@
+"""Pretraining: from a corpus to a run."""
+
+import fcntl
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from motor_jax.config import Config, Overrides, load_config, stored_config
+from motor_jax.corpus.folder import Corpus
+from motor_jax.corpus.packs import Packs
+from motor_jax.kernels.compute import choose_compute, device_of
+from motor_jax.messages import MotorError, log
+from motor_jax.outputs import PathLike, new_folder, read_manifest, write_manifest
+from motor_jax.pretrained.objective import time_to_event
+from motor_jax.pretrained.run import new_model
+from motor_jax.training.loop import OnStep, train
+from motor_jax.training.mesh import data_mesh, on_first_process, place_batch
+from motor_jax.training.step import Parameters, Stepper
+from motor_jax.training.watch import require_tensorboard
+
+_CORPUS_SECTIONS = ("records", "corpus")
+
+# These say how a step is computed or watched, not what it is, so a resumed run may change them.
+_FREE_ON_RESUME = {
+    f"train.{key}"
+    for key in (
+        "checkpoint_every",
+        "likelihood",
+        "attention",
+        "precision",
+        "rematerialise",
+        "shard_parameters",
+        "tensorboard",
+    )
+}
+
+
+def pretrain(
+    corpus: PathLike,
+    run: PathLike,
+    *,
+    config: PathLike | None = None,
+    overrides: Overrides | None = None,
+    overwrite: bool = False,
+    profile: bool = False,
+    on_step: OnStep | None = None,
+) -> None:
+    """Trains MOTOR on a corpus, or resumes `run` if it exists.
+
+    Settings default to the corpus's, or to the run's own when resuming. `on_step` gets each line of
+    metrics.jsonl, with the total as `steps` and whether it is the `last`.
+    `profile` writes a trace of a few steps into the run.
+    """
+    source, path = Corpus.open(corpus), Path(run)
+    resuming = (path / "run.json").exists() and not overwrite
+    settings = _settings(source, Path(corpus), path if resuming else None, config, overrides or {})
+    if settings.train.tensorboard:
+        require_tensorboard()
+    size, catalogue = settings.train.packs_per_step, source.catalogue
+    mesh = data_mesh(size)
+    device = device_of(mesh.devices.flat[0])
+    compute = choose_compute(settings, device)
+    objective = time_to_event(settings, catalogue.piece_starts_minutes, len(catalogue.tasks), compute)
+    stepper = Stepper(partial(new_model, settings, catalogue), objective, settings.train, mesh)
+    packs = Packs(source.train, settings.train.pack_tokens, len(catalogue.tasks), settings.train.seed)
+    tuning = Packs(source.tuning, settings.train.pack_tokens, len(catalogue.tasks), seed=0)
+    stream = packs.stream()
+    scored = np.random.default_rng(0).permutation(len(tuning))[: settings.train.tuning_packs].tolist()
+
+    def batch(step: int) -> Any:
+        return place_batch(mesh, size, lambda slot: stream[step * size + slot])
+
+    def tuning_batch(first: int) -> Any:
+        chosen = scored[first : first + mesh.size]
+        return place_batch(
+            mesh, mesh.size, lambda slot: tuning[chosen[slot]] if slot < len(chosen) else tuning.empty()
+        )
+
+    def score(parameters: Parameters) -> float:
+        return stepper.mean_loss(parameters, map(tuning_batch, range(0, len(scored), mesh.size)))
+
+    if not resuming:
+        on_first_process(partial(_create, path, Path(corpus), source, settings, overwrite))
+    parameters = sum(math.prod(p.shape) for p in stepper.abstract_state.parameters.values())
+    log.info(
+        f"{parameters:,} parameters on {mesh.size} x {device.name}, in {compute}\n"
+        f"{len(source.train.tokens.items):,} tokens in {len(packs):,} packs, {packs.fill:.1%} full: "
+        f"{settings.train.steps:,} steps are {settings.train.steps * size / len(packs):.3g} epochs"
+    )
+    with _sole_writer(path):
+        train(stepper, batch, score, path, peak_flops=device.peak_flops, profile=profile, on_step=on_step)
+
+
+def _settings(
+    source: Corpus, corpus: Path, resumed: Path | None, config: PathLike | None, overrides: Overrides
+) -> Config:
+    default = source.config
+    if resumed is not None:
+        manifest = read_manifest(resumed, "run")
+        default = stored_config(manifest["config"], resumed)
+        if manifest["corpus_hash"] != source.manifest["content_hash"]:
+            raise MotorError(
+                f"{resumed}: was started on another corpus than {corpus} ({_corpus_difference(manifest, source)}). "
+                "Give the corpus it was started on, or pass --overwrite to start anew."
+            )
+    settings = load_config(config, overrides, default)
+    fixed = source.config.differences(settings, *_CORPUS_SECTIONS)
+    if asked := {name: values for name, values in fixed.items() if name in overrides}:
+        raise MotorError(f"{corpus}: was prepared with {_spell(asked)}. Set that in `motor prepare`.")
+    if fixed:
+        log.warning(f"{corpus} keeps what it was prepared with: {_spell(fixed)}.")
+        settings = settings.updated({name: values[0] for name, values in fixed.items()})
+    changed = {
+        k: v for k, v in default.differences(settings, "model", "train").items() if k not in _FREE_ON_RESUME
+    }
+    if resumed is not None and changed:
+        raise MotorError(
+            f"{resumed}: was started with {_spell(changed)}. Resume it with its own settings, or pass "
+            "--overwrite to start anew."
+        )
+    return settings
+
+
+def _corpus_difference(manifest: dict[str, Any], source: Corpus) -> str:
+    if changed := stored_config(manifest["config"], Path()).differences(source.config, *_CORPUS_SECTIONS):
+        return f"one with {_spell(changed)}"
+    if manifest["withhold"] != source.manifest["withhold"]:
+        return f"one that withheld {', '.join(manifest['withhold']) or 'nothing'}"
+    return "one of other events or splits"
+
+
+def _spell(differences: dict[str, tuple[Any, Any]]) -> str:
+    return "; ".join(f"{name}={was}, not {now}" for name, (was, now) in differences.items())
+
+
+def _create(path: Path, corpus: Path, source: Corpus, settings: Config, overwrite: bool) -> None:
+    with _sole_writer(path), new_folder(path, overwrite, "run.json", [corpus]) as folder:
+        source.catalogue.save(folder)
+        facts = {name: source.manifest[name] for name in ("withhold", "fingerprint")}
+        facts |= {"corpus_hash": source.manifest["content_hash"], "config": settings.as_json()}
+        write_manifest(folder, "run", facts)
+
+
+@contextmanager
+def _sole_writer(run: Path) -> Iterator[None]:
+    """Refuses a run that another job is training. The lock dies with its process."""
+    if jax.process_index() or not (run / "run.json").exists():
+        yield
+        return
+    with (run / "run.json").open("r+") as file:
+        with suppress(OSError):  # some cluster file systems have no locks
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise MotorError(
+                    f"{run}: another job is training it. Wait for that one, or stop it."
+                ) from error
+        yield

@@ -1,0 +1,1 @@
+"""One jitted step, one loop and its checkpoints, for any model and loss."""

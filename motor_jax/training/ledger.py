@@ -1,0 +1,90 @@
+"""Which checkpoints a run resumes from, writes and keeps."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from motor_jax.messages import MotorError, log
+from motor_jax.training import checkpoints
+from motor_jax.training.mesh import on_first_process
+from motor_jax.training.step import State, Stepper
+
+_REMEDY = "The checkpoint is damaged: copy the run again, or start anew with --overwrite."
+_LATEST_KEPT = 2  # so that a damaged one costs only the steps since the other
+
+
+@dataclass(frozen=True)
+class Position:
+    """Everything about a run, apart from its arrays, that decides what it does next."""
+
+    step: int = 0  # how many are done
+    best_step: int = 0
+    best_score: float | None = None
+    scores_since_best: int = 0
+    skipped: int = 0
+    skipped_in_a_row: int = 0
+
+
+class Ledger:
+    def __init__(self, run: Path) -> None:
+        self._run = run
+        self._saver = checkpoints.Saver(run)
+        self._latest: list[Position] = []
+        self._best_step = 0
+
+    def resume(self, stepper: Stepper) -> tuple[State, Position]:
+        """The newest checkpoint that is whole, and whose best is too. With none saved, the start."""
+        damage: list[MotorError] = []
+        for step in checkpoints.saved_steps(self._run, "latest"):
+            try:
+                state, position = self._restore(stepper, step)
+                break
+            except MotorError as error:
+                damage.append(error)
+        else:
+            if damage:
+                raise damage[0]
+            state, position = stepper.first_state(), Position()
+        if damage:
+            log.warning(
+                f"{self._run}: the latest checkpoint is damaged, so going back to step {position.step:,}."
+            )
+        self._latest, self._best_step = [position], position.best_step
+        older = [step for step in checkpoints.saved_steps(self._run, "latest") if step < position.step]
+        for step in older[: _LATEST_KEPT - 1]:
+            self._latest.insert(0, Position(step, best_step=self._best_at(step)))
+        self.settle()
+        return state, position
+
+    def save_best(self, state: State, position: Position) -> None:
+        self.settle()
+        self._saver.save("best", position.step, state.parameters, {"score": position.best_score})
+        self._best_step = position.step
+
+    def save_latest(self, state: State, position: Position) -> None:
+        self.settle()
+        self._saver.save("latest", position.step, state, asdict(position))
+        self._latest = [*self._latest, position][-_LATEST_KEPT:]
+
+    def settle(self) -> None:
+        """Waits for the last save, and only then removes the checkpoints that it made needless."""
+        self._saver.wait()
+
+        def prune() -> None:
+            checkpoints.remove_all_but(self._run, "latest", {kept.step for kept in self._latest})
+            checkpoints.remove_all_but(
+                self._run, "best", {self._best_step, *(p.best_step for p in self._latest)}
+            )
+
+        on_first_process(prune)
+
+    def _restore(self, stepper: Stepper, step: int) -> tuple[State, Position]:
+        state, facts = checkpoints.restore(self._run, "latest", step, stepper.abstract_state, _REMEDY)
+        position = Position(**facts)
+        if position.best_step:
+            checkpoints.restore(
+                self._run, "best", position.best_step, stepper.abstract_state.parameters, _REMEDY
+            )
+        return state, position
+
+    def _best_at(self, step: int) -> int:
+        return max((best for best in checkpoints.saved_steps(self._run, "best") if best <= step), default=0)

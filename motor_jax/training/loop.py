@@ -1,0 +1,187 @@
+"""The training loop. It knows no model and no loss, and resumes exactly where it stopped."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from motor_jax.config import TrainConfig
+from motor_jax.messages import MotorError, log
+from motor_jax.training.ledger import Ledger, Position
+from motor_jax.training.mesh import place_batch
+from motor_jax.training.step import Parameters, Stepper
+from motor_jax.training.watch import MetricsLog
+
+OnStep = Callable[[dict[str, Any]], None]
+
+_MOST_SKIPS_IN_A_ROW = 32  # enough for the float16 loss scale to fall from its top to 1
+_PROFILED_STEPS = range(3, 8)  # counted from the start or the resume, so past compilation
+
+
+def train(
+    stepper: Stepper,
+    batch: Callable[[int], Any],
+    score: Callable[[Parameters], float],
+    run: Path,
+    *,
+    peak_flops: float | None = None,
+    profile: bool = False,
+    on_step: OnStep | None = None,
+) -> Position:
+    """Trains until the last step, or until `score` (lower is better) stops improving.
+
+    `batch(step)` must depend on the step alone. `peak_flops` is one device's, for utilisation.
+    """
+    config, ledger = stepper.config, Ledger(run)
+    state, position = ledger.resume(stepper)
+    if _is_finished(position, config):
+        log.info(f"{run}: already finished, at step {position.step:,}. Pass --overwrite to train it anew.")
+        return position
+    if resumed := position.step:
+        log.info(f"Resuming from step {resumed:,}")
+    flags = [
+        place_batch(stepper.mesh, stepper.mesh.size, lambda _, up=up: np.bool_(up)) for up in (False, True)
+    ]  # type: ignore[misc]
+
+    with ExitStack() as stack:
+        stack.enter_context(_finishing_saves(ledger))
+        asked_to_stop = stack.enter_context(_stop_requests())
+        loader = stack.enter_context(ThreadPoolExecutor(1))
+        tracing = stack.enter_context(ExitStack())
+        first_process = jax.process_index() == 0
+        metrics = (
+            stack.enter_context(closing(MetricsLog(run, resumed, config.tensorboard)))
+            if first_process
+            else None
+        )
+        upcoming = loader.submit(batch, position.step)
+        while not _is_finished(position, config):
+            if profile and position.step - resumed == _PROFILED_STEPS.start:
+                tracing.enter_context(jax.profiler.trace(run / "profile"))
+            started = time.perf_counter()
+            examples = upcoming.result()
+            waited = time.perf_counter() - started
+            state, measured = stepper.step(
+                state, examples, np.int32(position.step), flags[asked_to_stop.is_set()]
+            )
+            upcoming = loader.submit(batch, position.step + 1)
+            measured = {name: value.item() for name, value in jax.device_get(measured).items()}
+            seconds = time.perf_counter() - started
+            stop = measured.pop("stop")
+            position = _after_step(position, measured.pop("finite"), measured, run)
+            if position.step - resumed == _PROFILED_STEPS.stop:
+                tracing.close()
+
+            record = {"step": position.step} | _rates(
+                measured, seconds, peak_flops and peak_flops * stepper.mesh.size
+            )
+            record |= {"data_wait_seconds": waited, "skipped": position.skipped}
+            if position.step % config.tune_every == 0 or position.step == config.steps:
+                record["tuning_loss"] = score(state.parameters)
+                position = _after_score(position, record["tuning_loss"])
+            if metrics is not None:
+                metrics.write(record)
+            if position.best_step == position.step:
+                ledger.save_best(state, position)
+            if stop or position.step % config.checkpoint_every == 0 or _is_finished(position, config):
+                ledger.save_latest(state, position)
+            if on_step is not None and first_process:
+                on_step(record | {"steps": config.steps, "last": stop or _is_finished(position, config)})
+            if stop:
+                break
+    if not _is_finished(position, config):
+        raise Stopped(
+            f"{run}: stopped on request, and saved at step {position.step:,}. Run it again to resume."
+        )
+    if position.best_score is None:
+        raise MotorError(
+            f"{run}: the tuning loss was never finite. Lower train.learning_rate, and start anew."
+        )
+    early = f" early, as the last {config.patience} tuning losses were no better" * (
+        position.step < config.steps
+    )
+    log.info(
+        f"Finished at step {position.step:,}{early}. "
+        f"The best tuning loss is {position.best_score:.5g}, at step {position.best_step:,}."
+    )
+    return position
+
+
+class Stopped(MotorError):
+    """Training was asked to stop, and saved a checkpoint first."""
+
+
+def _is_finished(position: Position, config: TrainConfig) -> bool:
+    return position.step >= config.steps or position.scores_since_best >= config.patience
+
+
+def _after_step(position: Position, finite: bool, measured: dict[str, float], run: Path) -> Position:
+    in_a_row = 0 if finite else position.skipped_in_a_row + 1
+    if in_a_row >= _MOST_SKIPS_IN_A_ROW:
+        cause = "the gradient" if math.isfinite(measured["loss"]) else "the loss"
+        raise MotorError(
+            f"{run}: {cause} was not finite in {in_a_row} steps in a row, up to step {position.step + 1:,}. "
+            "Start anew with a lower train.learning_rate, or resume with --set train.precision=float32."
+        )
+    return replace(
+        position, step=position.step + 1, skipped=position.skipped + (not finite), skipped_in_a_row=in_a_row
+    )
+
+
+def _after_score(position: Position, score: float) -> Position:
+    if score < (math.inf if position.best_score is None else position.best_score):
+        return replace(position, best_step=position.step, best_score=score, scores_since_best=0)
+    return replace(position, scores_since_best=position.scores_since_best + 1)
+
+
+def _rates(measured: dict[str, float], seconds: float, peak_flops: float | None) -> dict[str, float]:
+    record = dict(measured)
+    tokens, room, flops = (record.pop(name) for name in ("tokens", "token_room", "flops"))
+    record |= {
+        "tokens_per_second": tokens / seconds,
+        "flops_per_second": flops / seconds,
+        "pack_fill": tokens / room,
+    }
+    return record | ({"utilisation": flops / seconds / peak_flops} if peak_flops else {})
+
+
+@contextmanager
+def _finishing_saves(ledger: Ledger) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        if jax.process_count() == 1:  # in a cluster, the others may never reach the barrier
+            with suppress(MotorError):
+                ledger.settle()
+        raise
+    ledger.settle()
+
+
+@contextmanager
+def _stop_requests() -> Iterator[threading.Event]:
+    """An event that SIGTERM or Ctrl-C sets. A second Ctrl-C interrupts at once."""
+    asked = threading.Event()
+
+    def ask(number: int, _: object) -> None:
+        if number == signal.SIGINT and asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    previous = {
+        number: signal.signal(number, ask) for number in (signal.SIGTERM, signal.SIGINT) if in_main_thread
+    }
+    try:
+        yield asked
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

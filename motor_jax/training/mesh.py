@@ -1,0 +1,64 @@
+"""The devices that share a step, and where parameters and examples live on them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from motor_jax.messages import MotorError, log
+
+AXIS = "data"
+
+
+def data_mesh(examples_per_step: int, devices: Sequence[Any] | None = None) -> Mesh:
+    """A mesh over as many of the devices as can take equal shares of a step."""
+    devices = jax.devices() if devices is None else devices
+    count = max(n for n in range(1, len(devices) + 1) if examples_per_step % n == 0)
+    if count < len(devices):
+        cause = (
+            f"train.packs_per_step is {examples_per_step}, which {len(devices)} devices cannot share equally"
+        )
+        if jax.process_count() > 1:
+            raise MotorError(f"{cause}. Make it a multiple of {len(devices)}.")
+        log.warning(f"Using {count} of the devices: {cause}.")
+    return Mesh(np.array(devices[:count]), (AXIS,))
+
+
+def parameter_spec(shape: tuple[int, ...], mesh: Mesh, sharded: bool) -> PartitionSpec:
+    """If `sharded`, splits a matrix along its first axis that divides evenly. All else is replicated."""
+    axes = [axis for axis, size in enumerate(shape) if size % mesh.size == 0]
+    return PartitionSpec(*[None] * axes[0], AXIS) if sharded and len(shape) > 1 and axes else PartitionSpec()
+
+
+def place_batch(mesh: Mesh, size: int, example: Callable[[int], Any]) -> Any:
+    """Examples 0 to `size`, stacked and split over the mesh. A process builds only its own devices'."""
+    sharding = NamedSharding(mesh, PartitionSpec(AXIS))
+    shares = []
+    for device, index in sharding.addressable_devices_indices_map((size,)).items():
+        assert index is not None
+        examples = [example(slot) for slot in range(size)[index[0]]]
+        shares.append(jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *examples), device))
+    return jax.tree.map(
+        lambda *parts: jax.make_array_from_single_device_arrays((size, *parts[0].shape[1:]), sharding, parts),
+        *shares,
+    )
+
+
+def on_first_process(action: Callable[[], object]) -> None:
+    """Runs `action` once for the whole cluster, between two barriers. If it fails, every process does."""
+    if jax.process_count() == 1:
+        action()
+        return
+    multihost_utils.sync_global_devices("on_first_process")
+    done = False
+    try:
+        if jax.process_index() == 0:
+            action()
+        done = True
+    finally:
+        all_done = multihost_utils.broadcast_one_to_all(np.int32(done))
+    if not all_done:
+        raise MotorError("The first process could not write the run. Its log gives the cause.")

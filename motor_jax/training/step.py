@@ -1,0 +1,202 @@
+"""The jitted step: gradients summed over a mesh and over accumulation, then one guarded AdamW update."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from motor_jax.config import TrainConfig
+from motor_jax.training.mesh import AXIS, parameter_spec
+
+Parameters = dict[str, Array]
+Totals = dict[str, tuple[Array, Array]]
+
+# The gradient of a mean over thousands of tasks is tiny, and Adam's usual 1e-8 would swamp it.
+_ADAM = optax.scale_by_adam(b1=0.9, b2=0.95, eps=1e-12)
+_FIRST_LOSS_SCALE, _LARGEST_LOSS_SCALE, _STEPS_TO_DOUBLE_SCALE = 2.0**16, 2.0**30, 200
+
+
+class Objective(NamedTuple):
+    """What to minimise, one example at a time."""
+
+    # (model, example, dropout key or None) to named (sum, count) pairs. Each name adds its sum over the
+    # whole step divided by its count over the whole step. Counts must not depend on the parameters.
+    loss: Callable[[Any, Any, Array | None], Totals]
+    work: Callable[[Any], dict[str, Array]]  # of an example: its tokens, token_room and useful flops
+    scales_loss: bool  # for float16, whose small gradients would vanish
+
+
+class State(NamedTuple):
+    """Everything on the devices that a checkpoint holds."""
+
+    parameters: Parameters
+    adam: optax.ScaleByAdamState
+    loss_scale: Array
+    steps_at_scale: Array
+
+
+def parameters_of(model: nnx.Module) -> Parameters:
+    """The model's weights by dotted name, as checkpoints store them."""
+    return {
+        ".".join(map(str, path)): p.get_value() for path, p in nnx.to_flat_state(nnx.state(model, nnx.Param))
+    }
+
+
+def with_parameters(model: Any, parameters: Parameters) -> Any:
+    """A copy of the model with these weights."""
+    graph, own, rest = nnx.split(model, nnx.Param, ...)
+    given = nnx.map_state(lambda path, p: p.replace(parameters[".".join(map(str, path))]), own)
+    return nnx.merge(graph, given, rest, copy=True)
+
+
+def abstract_model(build: Callable[[], Any]) -> Any:
+    """The model with shapes in place of weights. Variables other than weights are real."""
+    graph, weights, _ = nnx.split(nnx.eval_shape(build), nnx.Param, ...)
+    return nnx.merge(graph, weights, jax.jit(lambda: nnx.split(build(), nnx.Param, ...)[2])())
+
+
+class Stepper:
+    """The compiled functions that train and score the model that `build` makes."""
+
+    def __init__(
+        self, build: Callable[[], Any], objective: Objective, config: TrainConfig, mesh: Mesh
+    ) -> None:
+        self.objective, self.config, self.mesh = objective, config, mesh
+        self._build, self._model = build, abstract_model(build)
+        shapes = jax.eval_shape(self._first_state)
+        specs = jax.tree.map(lambda leaf: parameter_spec(leaf.shape, mesh, config.shard_parameters), shapes)
+        self._specs = specs.parameters
+        shardings = jax.tree.map(partial(NamedSharding, mesh), specs)
+        self.abstract_state: State = jax.tree.map(
+            lambda leaf, sharding: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+            shapes,
+            shardings,
+        )
+        replicated = NamedSharding(mesh, PartitionSpec())
+        self.first_state = jax.jit(self._first_state, out_shardings=shardings)
+        self.step = jax.jit(self._step, donate_argnums=0, out_shardings=(shardings, replicated))
+        self._totals = jax.jit(self._per_device(self._local_totals, PartitionSpec()))
+
+    def mean_loss(self, parameters: Parameters, batches: Iterable[Any]) -> float:
+        """The loss over all the batches as one, without dropout."""
+        each = [jax.device_get(self._totals(parameters, batch)) for batch in batches]
+        totals = jax.tree.map(lambda *parts: sum(map(float, parts)), *each)
+        return sum(total / max(count, 1) for total, count in totals.values())
+
+    def _first_state(self) -> State:
+        parameters = parameters_of(self._build())
+        return State(parameters, _ADAM.init(parameters), jnp.float32(_FIRST_LOSS_SCALE), jnp.int32(0))
+
+    def _step(self, state: State, batch: Any, step: Array, stop: Array) -> tuple[State, dict[str, Array]]:
+        """`step` counts from 0. `stop` has a flag per example, so that all processes learn of any."""
+        scale = state.loss_scale if self.objective.scales_loss else jnp.float32(1)
+        gradients = self._per_device(self._local_gradients, (self._specs, PartitionSpec()), replicated=2)
+        grads, (totals, work) = gradients(state.parameters, batch, step, scale)
+        losses = {name: total / jnp.maximum(count, 1) for name, (total, count) in totals.items()}
+        loss, norm = sum(losses.values()), optax.tree.norm(grads) / scale
+        finite = jnp.isfinite(loss) & jnp.isfinite(norm)
+
+        clip = jnp.minimum(1, self.config.clip_norm / norm) / scale
+        updates, adam = _ADAM.update(jax.tree.map(lambda grad: grad * clip, grads), state.adam)
+        rate = self._learning_rate(step)
+        parameters = {
+            name: p
+            - rate * (updates[name] + (p.ndim > 1 and "bias" not in name) * self.config.weight_decay * p)
+            for name, p in state.parameters.items()
+        }
+        parameters, adam = optax.tree.where(finite, (parameters, adam), (state.parameters, state.adam))
+        metrics = {
+            "loss": loss,
+            "gradient_norm": norm,
+            "learning_rate": rate,
+            "finite": finite,
+            "stop": stop.any(),
+        }
+        state = state._replace(parameters=parameters, adam=adam)
+        if self.objective.scales_loss:
+            state, metrics = _rescaled(state, finite), metrics | {"loss_scale": scale}
+        return state, losses | metrics | work
+
+    def _learning_rate(self, step: Array) -> Array:
+        peak, steps = self.config.learning_rate, self.config.steps
+        warmup = int(self.config.warmup_share * steps)
+        return optax.warmup_cosine_decay_schedule(0, peak, warmup, steps + 1, peak / 20)(step + 1)
+
+    def _per_device(
+        self, function: Callable[..., Any], out_specs: Any, replicated: int = 0
+    ) -> Callable[..., Any]:
+        in_specs = (self._specs, PartitionSpec(AXIS), *[PartitionSpec()] * replicated)
+        return jax.shard_map(
+            function, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
+        )
+
+    def _whole(self, parameters: Parameters) -> Parameters:
+        return {
+            name: jax.lax.all_gather(p, AXIS, axis=len(spec) - 1, tiled=True)
+            if (spec := self._specs[name])
+            else p
+            for name, p in parameters.items()
+        }
+
+    def _local_totals(self, parameters: Parameters, examples: Any) -> Totals:
+        model = with_parameters(self._model, self._whole(parameters))
+        return jax.lax.psum(
+            _sum_over(lambda example: self.objective.loss(model, example, None), examples), AXIS
+        )
+
+    def _local_gradients(
+        self, parameters: Parameters, examples: Any, step: Array, scale: Array
+    ) -> tuple[Any, Any]:
+        parameters = self._whole(parameters)
+
+        def totals(parameters: Parameters, example: Any, key: Array | None) -> Totals:
+            return self.objective.loss(with_parameters(self._model, parameters), example, key)
+
+        def count(example: Any) -> dict[str, Array]:  # the compiler drops the network, which no count needs
+            return {name: count for name, (_, count) in totals(parameters, example, None).items()}
+
+        counts = jax.lax.psum(_sum_over(count, examples), AXIS)
+
+        def share_of_loss(parameters: Parameters, example: Any, slot: Array) -> tuple[Array, Any]:
+            key = jax.random.fold_in(jax.random.fold_in(jax.random.key(self.config.seed), step), slot)
+            own = totals(parameters, example, key)
+            share = sum(own[name][0] / jnp.maximum(counts[name], 1) for name in own)
+            return scale * share, (own, self.objective.work(example))
+
+        local = self.config.packs_per_step // self.mesh.size
+        slots = jax.lax.axis_index(AXIS) * local + jnp.arange(local)
+        grads, sums = _sum_over(
+            lambda pair: jax.grad(share_of_loss, has_aux=True)(parameters, *pair), (examples, slots)
+        )
+        grads = {
+            name: jax.lax.psum_scatter(grad, AXIS, scatter_dimension=len(spec) - 1, tiled=True)
+            if (spec := self._specs[name])
+            else jax.lax.psum(grad, AXIS)
+            for name, grad in grads.items()
+        }
+        return grads, jax.lax.psum(sums, AXIS)
+
+
+def _sum_over(function: Callable[[Any], Any], examples: Any) -> Any:
+    """The sum of `function` over the first axis, one example at a time."""
+    first = jax.tree.map(lambda leaf: leaf[0], examples)
+    if len(jax.tree.leaves(examples)[0]) == 1:
+        return function(first)
+    zeros = optax.tree.zeros_like(jax.eval_shape(function, first))
+    return jax.lax.scan(
+        lambda total, example: (optax.tree.add(total, function(example)), None), zeros, examples
+    )[0]
+
+
+def _rescaled(state: State, finite: Array) -> State:
+    """Halves the loss scale on an overflow, and doubles it after a stretch without one."""
+    steps = jnp.where(finite, state.steps_at_scale + 1, 0)
+    factor = jnp.where(finite, 1 + (steps == _STEPS_TO_DOUBLE_SCALE), 0.5)
+    scale = jnp.clip(state.loss_scale * factor, 1, _LARGEST_LOSS_SCALE)
+    return state._replace(loss_scale=scale, steps_at_scale=steps % _STEPS_TO_DOUBLE_SCALE)
