@@ -1,0 +1,69 @@
+"""Observed outcomes, and the Kaplan-Meier estimates that follow from them."""
+
+from functools import cached_property
+
+import numpy as np
+
+from motor_jax.curves import weighted_quantile
+from motor_jax.ragged import firsts
+
+
+class Outcomes:
+    """Rows from the latest to the earliest, and at one time the censored before the events.
+
+    So the rows that an event is compared with are a prefix. `order` gives each row's place in the input.
+    The three times that metrics are taken at are fixed here, and no resample moves them.
+    """
+
+    def __init__(self, days: np.ndarray, observed: np.ndarray, weight: np.ndarray) -> None:
+        self.order = np.lexsort((observed, -days))
+        self.days, self.observed = days[self.order], observed[self.order]
+        self.weight = weight[self.order] / min(1, weight.min())  # a row is at least one copy of itself
+        self.events = np.flatnonzero(self.observed)
+        self.early_days, self.median_days, self.tau_days = weighted_quantile(
+            self.days[self.events], self.weight[self.events], np.array([0.1, 0.5, 0.9])
+        )
+        new_time = firsts(self.days)
+        self.time_of = np.cumsum(new_time) - 1
+        self.times = self.days[new_time]
+        first_event = firsts(self.time_of[self.events])
+        self.compared_with = self.events[first_event][
+            np.cumsum(first_event) - 1
+        ]  # per event: a prefix's length
+
+
+class Sample:
+    """The outcomes under one weighting of their rows. Arrays over times run from the latest to the earliest."""
+
+    def __init__(self, outcomes: Outcomes, weight: np.ndarray) -> None:
+        self.weight = weight
+        self._leaving = np.bincount(outcomes.time_of, weight)
+        self.at_risk = np.cumsum(self._leaving)
+        self.events = np.bincount(outcomes.time_of, weight * outcomes.observed)
+        self.controls = np.concatenate([[0], np.cumsum(weight)])[outcomes.compared_with]  # per event
+
+    @cached_property
+    def survival(self) -> np.ndarray:
+        """Ŝ at each time."""
+        return _product_limit(self.events, self.at_risk)
+
+    @cached_property
+    def uncensored(self) -> np.ndarray:
+        """Ĝ at each time: the chance of not yet being censored, with events coming first at a tie."""
+        return _product_limit(self._leaving - self.events, self.at_risk - self.events)
+
+
+def ratio(numerator: np.ndarray | float, denominator: np.ndarray) -> np.ndarray:
+    """The quotient, or 0 where the denominator is 0."""
+    return np.divide(numerator, denominator, out=np.zeros(len(denominator)), where=denominator > 1e-12)
+
+
+def _product_limit(leaving: np.ndarray, at_risk: np.ndarray) -> np.ndarray:
+    return np.cumprod((1 - ratio(leaving, at_risk))[::-1])[::-1]
+
+
+def survival_at(outcomes: Outcomes, rows: np.ndarray, weight: np.ndarray, days: float) -> float:
+    """The Kaplan-Meier estimate at `days` among some rows, given in rising order with their weights."""
+    # Taking tied events one at a time gives the same product.
+    counts = outcomes.observed[rows] & (outcomes.days[rows] <= days)
+    return float(np.prod(1 - ratio(weight[counts], np.cumsum(weight)[counts])))

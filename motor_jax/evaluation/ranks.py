@@ -1,0 +1,33 @@
+"""Weighted counts of concordant pairs in O(n log n), for many weightings of the same rows."""
+
+import numpy as np
+
+
+class PrefixRanks:
+    """For each query, the weight of `scores[:stop]` below its score, with ties counting half.
+
+    This is a wavelet matrix. Rows are partitioned by each bit of their rank in turn; that and each
+    query's path through it are found once, so that a new weighting costs one cumulative sum per bit.
+    """
+
+    def __init__(self, scores: np.ndarray, query_scores: np.ndarray, stops: np.ndarray) -> None:
+        levels, query_rank = np.unique(query_scores, return_inverse=True)
+        query_rank = 2 * query_rank + 1  # odd ranks equal a query's score, and even ones lie between
+        rank = np.searchsorted(levels, scores, "left") + np.searchsorted(levels, scores, "right")
+        rows, low, high = np.arange(len(scores)), np.zeros_like(stops), stops
+        self._terms: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = []
+        for bit in reversed(range((2 * len(levels)).bit_length())):
+            is_one, query_is_one = (rank[rows] >> bit & 1).astype(bool), (query_rank >> bit & 1).astype(bool)
+            zeros = np.concatenate([[0], np.cumsum(~is_one)])
+            self._terms.append((rows[~is_one], zeros[low] * query_is_one, zeros[high] * query_is_one, 1))
+            low, high = (np.where(query_is_one, zeros[-1] + at - zeros[at], zeros[at]) for at in (low, high))
+            rows = np.concatenate([rows[~is_one], rows[is_one]])
+        self._terms.append((rows, low, high, 0.5))
+
+    def weight_below(self, weights: np.ndarray) -> np.ndarray:
+        total = np.zeros(len(self._terms[0][1]))
+        for rows, low, high, share in self._terms:
+            running = np.zeros(len(rows) + 1)
+            np.cumsum(weights[rows], out=running[1:])
+            total += share * (running[high] - running[low])
+        return total

@@ -1,0 +1,1 @@
+"""Ways to fit a task from labels, behind one `fit` and `predict`."""

@@ -1,0 +1,82 @@
+"""Count features: how often each code, ancestor, binned value and text occurs by the prediction time."""
+
+import numpy as np
+from scipy import sparse
+
+from motor_jax.config import CorpusConfig
+from motor_jax.corpus.statistics import CodeCounts
+from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.labels.file import Labels, require_same_corrections
+from motor_jax.model.inputs import PADDING_TOKEN
+from motor_jax.ragged import Ragged, spans
+from motor_jax.records.clock import DAY, NEVER
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.shard import Shard
+
+_AGE_KNOTS_DECADES = np.arange(9)
+AGE_FEATURES = len(_AGE_KNOTS_DECADES) + 1
+_MOST_FEATURES = 2**20
+
+
+def count_vocabulary(dataset: Dataset, train: Labels, config: CorpusConfig, min_subjects: int) -> Vocabulary:
+    counts = CodeCounts(dataset.ontology, config.longest_text)
+    for shard in dataset.shards(dataset.find(train.subject_ids, train.path)):
+        counts.add(shard)
+    return Vocabulary.choose(counts, _MOST_FEATURES, min_subjects, config.value_bins)
+
+
+def count_features(dataset: Dataset, labels: Labels, vocabulary: Vocabulary) -> sparse.csr_array:
+    """[labels, tokens + AGE_FEATURES]. An event counts for its token and for each token that implies."""
+    require_same_corrections(labels, dataset.config)
+    subjects, times = dataset.find(labels.subject_ids, labels.path), labels.times
+    tokenizer, relatives, size = (
+        Tokenizer(vocabulary, dataset.ontology),
+        vocabulary.relatives,
+        len(vocabulary),
+    )
+    implies = sparse.csr_array(
+        (np.ones(len(relatives.items)), relatives.items, relatives.offsets), (size, size)
+    )
+    implies += sparse.eye_array(size)
+    parts, rows = [], []
+    for shard in dataset.shards(subjects):
+        here, subject = shard.holds(subjects)
+        order = np.lexsort((times[here], subject))
+        here, subject = here[order], subject[order]
+        counts = _token_counts(shard, tokenizer.tokens(shard), size, subject, times[here])
+        parts.append(
+            sparse.hstack([counts @ implies, _age_features(shard.birth[subject], times[here])], "csr")
+        )
+        rows.append(here)
+    features = sparse.vstack(parts, "csr")[np.argsort(np.concatenate(rows))]
+    features.sort_indices()  # so that equal rows sum in the same order, and tie
+    return features
+
+
+def _token_counts(
+    shard: Shard, token: np.ndarray, size: int, subject: np.ndarray, time: np.ndarray
+) -> sparse.csr_array:
+    """Counts each event once, at the first row that sees it, then sums down each subject's rows."""
+    rows, events = Ragged.from_owners(subject, len(shard), time), shard.history
+    first_row = rows.offsets[events.subject] + rows.count_until(events.subject, events.time - 1)
+    seen = (token != PADDING_TOKEN) & (first_row < rows.offsets[events.subject + 1])
+    new = sparse.csr_array((np.ones(seen.sum()), (first_row[seen], token[seen])), (len(time), size))
+    row = np.arange(len(time))
+    earlier = spans(rows.offsets[subject], row + 1)
+    later = np.repeat(row, row + 1 - rows.offsets[subject])
+    return sparse.csr_array((np.ones(len(later)), (later, earlier)), (len(time),) * 2) @ new
+
+
+def _age_features(birth: np.ndarray, time: np.ndarray) -> sparse.csr_array:
+    """Decades past each tenth birthday, which a linear model can bend at, and a flag for unknown age."""
+    decades = np.where(birth == NEVER, 0, (time - birth) / (3_652.5 * DAY))
+    return sparse.csr_array(
+        np.column_stack([np.maximum(decades[:, None] - _AGE_KNOTS_DECADES, 0), birth == NEVER])
+    )
+
+
+def subjects_per_feature(features: sparse.csr_array, subject_ids: np.ndarray) -> np.ndarray:
+    _, subject = np.unique(subject_ids, return_inverse=True)
+    owns = sparse.csr_array((np.ones(len(subject)), (subject, np.arange(len(subject)))))
+    return np.bincount((owns @ features).indices, minlength=features.shape[1])
