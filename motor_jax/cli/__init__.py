@@ -1,0 +1,1 @@
+"""The `motor` command: argument parsing and progress only."""

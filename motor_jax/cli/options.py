@@ -1,0 +1,48 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from motor_jax.messages import MotorError
+
+
+def argument(name: str, meaning: str) -> Any:
+    return typer.Argument(metavar=name, help=meaning, show_default=False)
+
+
+Data = Annotated[Path, argument("DATA", "A MEDS folder.")]
+Labels = Annotated[Path, argument("LABELS", "A labels file, in Parquet or CSV.")]
+Preset = Annotated[
+    str | None,
+    typer.Option("--config", metavar="NAME|FILE", help="A preset (tiny, small, paper) or a YAML file."),
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change one setting. Repeatable."),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
+
+
+def overrides(settings: list[str] | None) -> dict[str, Any]:
+    """`["train.steps=5"]` as `{"train.steps": 5}`. Values are YAML."""
+    import yaml
+
+    parsed = {}
+    for setting in settings or []:
+        name, equals, value = setting.partition("=")
+        if not equals:
+            raise MotorError(f"--set {setting}: has no value. Write it like --set train.steps=500.")
+        try:
+            parsed[name.strip()] = yaml.safe_load(value)
+        except (yaml.YAMLError, ValueError):  # such as a glob that starts with *
+            parsed[name.strip()] = value
+    return parsed
+
+
+def days(text: str | None) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")] if text else []
+    except ValueError as error:
+        raise MotorError(f"--horizons {text}: must be numbers of days, such as 30,365.") from error

@@ -1,0 +1,65 @@
+"""A simulated MEDS folder, with labels for the six tasks and the true hazards beside them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from motor_jax import tables
+from motor_jax.config import Config
+from motor_jax.curves import predictions_table
+from motor_jax.labels.file import write_labels
+from motor_jax.labels.label import label_dataset, read_task
+from motor_jax.messages import MotorError, log
+from motor_jax.outputs import PathLike, new_folder
+from motor_jax.records import meds
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.simulator import OUTCOMES, Cohort, code_table
+from motor_jax.records.splits import SPLITS
+
+TRUTH_FOLDER = "simulation"
+_SUBJECTS_PER_SHARD = 10_000
+
+
+def simulate(data: PathLike, *, subjects: int = 20_000, seed: int = 0, overwrite: bool = False) -> None:
+    """Writes simulated records as MEDS.
+
+    `simulation/TASK/` gets `labels.parquet` and, for its held-out rows, `true_hazard.parquet`: predictions
+    that no model can expect to beat.
+    """
+    if subjects < 1 or seed < 0:
+        raise MotorError("--subjects must be at least 1, and --seed at least 0.")
+    with new_folder(data, overwrite, TRUTH_FOLDER) as folder:
+        events = 0
+        for shard, (cohort, rng) in enumerate(_cohorts(subjects, seed)):
+            table = cohort.events(rng)
+            meds.write_events(folder, shard, table)
+            events += len(table)
+        meds.write_metadata(folder, "motor-jax simulation", code_table(), range(subjects))
+        _write_truth(folder, subjects, seed)
+    log.info(f"Simulated {events:,} events of {subjects:,} subjects")
+
+
+def _cohorts(subjects: int, seed: int) -> Iterator[tuple[Cohort, np.random.Generator]]:
+    for first in range(0, subjects, _SUBJECTS_PER_SHARD):
+        rng = np.random.default_rng([seed, first])
+        yield Cohort.draw(np.arange(first, min(first + _SUBJECTS_PER_SHARD, subjects)), rng), rng
+
+
+def _write_truth(data: Path, subjects: int, seed: int) -> None:
+    dataset = Dataset(data, Config().records)
+    held_out = dataset.subject_ids[dataset.split == SPLITS.index("held_out")]
+    for task, outcome in OUTCOMES.items():
+        folder = data / TRUTH_FOLDER / task
+        folder.mkdir(parents=True)
+        table, facts = label_dataset(dataset, *read_task(task, Config()))
+        write_labels(table, folder / "labels.parquet", facts)
+        parts = []
+        for cohort, _ in _cohorts(subjects, seed):
+            rows = table.filter(pl.col("subject_id").is_in(np.intersect1d(held_out, cohort.subject_ids)))
+            times = rows["prediction_time"].cast(pl.Int64).to_numpy()
+            parts.append(
+                predictions_table(rows, cohort.true_curves(outcome, rows["subject_id"].to_numpy(), times))
+            )
+        tables.write_table(pl.concat(parts), folder / "true_hazard.parquet")
