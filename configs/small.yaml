@@ -24,7 +24,6 @@ train:
   tune_every: 125
   tuning_packs: 48
   patience: 4
-  rematerialise: false
 cox:
   penalties: 25
   l1_ratios: [0.5, 0.05]

@@ -23,7 +23,6 @@ train:
   checkpoint_every: 30
   tune_every: 30
   tuning_packs: 8
-  rematerialise: false
 probe:
   penalties: 6
   quantiles: 4

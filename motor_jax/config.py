@@ -92,7 +92,7 @@ class TrainConfig:
     likelihood: Literal["auto", "xla", "pallas"] = "auto"
     attention: Literal["auto", "xla", "pallas"] = "auto"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    rematerialise: bool = True
+    rematerialise: bool = False
     shard_parameters: bool = False
     tensorboard: bool = False
 

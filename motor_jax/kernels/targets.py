@@ -10,10 +10,6 @@ from jaxtyping import Array, Bool, Float, Int
 MINUTES_PER_DAY = 1_440
 NO_OCCURRENCE = np.iinfo(np.int32).max
 
-# About 15 events a minute. Above this the hazard grows linearly with its logit, so it cannot overflow,
-# and its gradient still pulls it back.
-MAX_LOG_HAZARD = 10.0
-
 
 class Targets(NamedTuple):
     """Rows are moments that have targets: segment by segment, in time order, and then padding.
@@ -34,6 +30,19 @@ def next_occurrence(
     listed: Int[Array, "rows tasks"], ends_segment: Bool[Array, " rows"], after: Int[Array, " tasks"]
 ) -> Int[Array, "rows tasks"]:
     """The running minimum from the last row up, which starts at `after` and anew in each segment."""
+    return jax.lax.platform_dependent(listed, ends_segment, after, cpu=row_by_row, default=by_halves)
+
+
+def row_by_row(listed: Array, ends_segment: Array, after: Array) -> Array:
+    def visit(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        minute = jnp.where(row[1], row[0], jnp.minimum(row[0], later))
+        return minute, minute
+
+    return jax.lax.scan(visit, after, (listed, ends_segment), reverse=True)[1]
+
+
+def by_halves(listed: Array, ends_segment: Array, after: Array) -> Array:
+    """In log(rows) wide steps, for devices on which each step has a fixed cost."""
 
     def combine(later: tuple[Array, Array], earlier: tuple[Array, Array]) -> tuple[Array, Array]:
         (later_minute, later_ends), (minute, ends) = later, earlier
@@ -43,14 +52,12 @@ def next_occurrence(
     return jnp.where(ended, minute, jnp.minimum(minute, after))
 
 
-def delay_and_outcome(
+def signed_delay(
     next_minute: Int[Array, "rows tasks"], minute: Int[Array, " rows"], follow_up_minutes: Int[Array, " rows"]
-) -> tuple[Int[Array, "rows tasks"], Bool[Array, "rows tasks"]]:
-    """Minutes to the next occurrence or else to the end of follow-up, and which of the two it is."""
-    observed = next_minute != NO_OCCURRENCE
-    return jnp.where(
-        observed, jnp.maximum(next_minute - minute[:, None], 1), follow_up_minutes[:, None]
-    ), observed
+) -> Int[Array, "rows tasks"]:
+    """Minutes to the next occurrence, or where there is none, minus the minutes of follow-up."""
+    delay = jnp.maximum(next_minute - minute[:, None], 1)
+    return jnp.where(next_minute != NO_OCCURRENCE, delay, -follow_up_minutes[:, None])
 
 
 def piece_ends(piece_starts_minutes: Int[Array, " pieces"]) -> Int[Array, " pieces"]:
@@ -58,14 +65,11 @@ def piece_ends(piece_starts_minutes: Int[Array, " pieces"]) -> Int[Array, " piec
 
 
 def event_and_exposure(
-    delay_minutes: Int[Array, "*shape"],
-    observed: Bool[Array, "*shape"],
-    start: Int[Array, "*#shape"],
-    end: Int[Array, "*#shape"],
+    delay: Int[Array, "*shape"], start: Int[Array, "*#shape"], end: Int[Array, "*#shape"]
 ) -> tuple[Bool[Array, "*shape"], Float[Array, "*shape"]]:
-    """δ, and U in days, for the piece start ≤ t < end."""
-    event = observed & (start <= delay_minutes) & (delay_minutes < end)
-    exposure_minutes = jnp.maximum(jnp.minimum(delay_minutes, end) - start, 0)
+    """δ, and U in days, of a signed delay in the piece start ≤ t < end."""
+    event = (jnp.maximum(start, 1) <= delay) & (delay < end)
+    exposure_minutes = jnp.maximum(jnp.minimum(jnp.abs(delay), end) - start, 0)
     return event, exposure_minutes.astype(jnp.float32) * (1 / MINUTES_PER_DAY)
 
 
@@ -78,6 +82,7 @@ def dense_targets(
         targets.occurrence_minute, mode="drop"
     )
     next_minute = next_occurrence(listed, jnp.asarray(targets.ends_segment), jnp.full(tasks, NO_OCCURRENCE))
-    delay, observed = delay_and_outcome(next_minute, targets.minute, targets.follow_up_minutes)
-    starts, ends = piece_starts_minutes[:, None], piece_ends(piece_starts_minutes)[:, None]
-    return event_and_exposure(delay[:, None], observed[:, None], starts, ends)
+    delay = signed_delay(next_minute, targets.minute, targets.follow_up_minutes)
+    return event_and_exposure(
+        delay[:, None], piece_starts_minutes[:, None], piece_ends(piece_starts_minutes)[:, None]
+    )

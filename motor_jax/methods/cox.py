@@ -12,7 +12,7 @@ from scipy import sparse
 from motor_jax.config import Config, CoxConfig, RecordsConfig
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.curves import Curves, weighted_quantile
-from motor_jax.kernels.targets import MAX_LOG_HAZARD
+from motor_jax.kernels.tile import MAX_LOG_HAZARD
 from motor_jax.labels.file import Labels
 from motor_jax.methods.counts import AGE_FEATURES, count_features, count_vocabulary, subjects_per_feature
 from motor_jax.methods.cox_solver import CoxProblem

@@ -8,7 +8,7 @@ import numpy as np
 
 from motor_jax.config import Config, ProbeConfig
 from motor_jax.curves import Curves, weighted_quantile
-from motor_jax.kernels.targets import MAX_LOG_HAZARD
+from motor_jax.kernels.tile import MAX_LOG_HAZARD
 from motor_jax.labels.file import Labels
 from motor_jax.methods.probe_solver import ProbeProblem
 from motor_jax.outputs import PathLike

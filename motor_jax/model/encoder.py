@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from motor_jax.config import ModelConfig
+from motor_jax.kernels.attention import KEPT
 from motor_jax.kernels.compute import Compute
 from motor_jax.model.inputs import PADDING_TOKEN, Rows, Tokens
 from motor_jax.model.time import TIME_FEATURES, rotary_angles, rotate, time_features
@@ -71,7 +73,7 @@ class Block(nnx.Module):
         """What the block adds to `x`."""
         width = self.config.width
         inward, outward = self.inward[...].astype(compute.dtype), self.outward[...].astype(compute.dtype)
-        projected = self.norm(x).astype(compute.dtype) @ inward
+        projected = checkpoint_name(self.norm(x).astype(compute.dtype) @ inward, KEPT)
         *heads, hidden = jnp.split(projected, [width, 2 * width, 3 * width], axis=-1)
         query, key, value = (part.reshape(len(x), self.config.heads, -1) for part in heads)
         mixed = compute.attend(rotate(query, angles), rotate(key, angles), value, segment, self.config.window)
@@ -114,12 +116,12 @@ class Encoder(nnx.Module):
         angles = rotary_angles(
             tokens.minute, config.width // config.heads // 2, config.fastest_radians_per_day
         )
+        # Cheap steps are always computed again for the gradient, and matmuls too on request.
+        policy = None if compute.rematerialise else jax.checkpoint_policies.save_only_these_names(KEPT)
+        apply = jax.checkpoint(partial(Block.__call__, compute=compute), policy=policy)
         x = self.embedding(tokens)
         for number, block in enumerate(self.blocks):
-            apply = partial(Block.__call__, compute=compute)
-            change = (jax.checkpoint(apply) if compute.rematerialise else apply)(
-                block, x, tokens.segment, angles
-            )
+            change = apply(block, x, tokens.segment, angles)
             if dropout_key is not None and config.dropout:
                 dropped = jax.random.bernoulli(
                     jax.random.fold_in(dropout_key, number), config.dropout, x.shape

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from motor_jax.config import ModelConfig
+from motor_jax.kernels.attention import first_visible
 from motor_jax.model.inputs import PADDING_TOKEN, Pack
 
 Count = TypeVar("Count", float, Array)
@@ -23,7 +24,7 @@ def attention_flops(pairs: Count, config: ModelConfig) -> Count:
 
 
 def visible_pairs(token: Int[Array, " tokens"], segment: Int[Array, " tokens"], window: int) -> Array:
-    seen = jnp.minimum(jnp.arange(len(segment)) - jnp.searchsorted(segment, segment) + 1, window)
+    seen = jnp.arange(len(segment)) - first_visible(segment, window) + 1
     return jnp.where(token != PADDING_TOKEN, seen, 0).sum(dtype=jnp.float32)
 
 

@@ -1,0 +1,71 @@
+"""The likelihood and its gradients on one tile of rows, in XLA. The Pallas kernels do the same job."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Int
+
+from motor_jax.kernels.targets import event_and_exposure
+
+# About 15 events a minute. Above this the hazard grows linearly with its logit, so it cannot overflow,
+# and its gradient still pulls it back.
+MAX_LOG_HAZARD = 10.0
+
+
+class Tile(NamedTuple):
+    states: Float[Array, "pieces rows rank"]
+    weights: Float[Array, "tasks rank"]
+    biases: Float[Array, "pieces tasks"]
+    delay: Int[Array, "rows tasks"]  # signed
+    starts: Int[Array, " pieces"]  # minutes
+    ends: Int[Array, " pieces"]
+
+
+class TileSums(NamedTuple):
+    loss: Float[Array, "*parts"]  # in any number of parts, which are added up after the last tile
+    by_states: Float[Array, "pieces rows rank"]
+    by_weights_and_biases: Float[Array, "rank_and_pieces tasks"]
+
+
+def slope_of(
+    log_hazard: Float[Array, "*s"], event: Bool[Array, "*s"], exposure_days: Float[Array, "*s"]
+) -> Array:
+    """G = λU − δ: the derivative of each term of the loss by log λ."""
+    return jnp.exp(jnp.minimum(log_hazard, MAX_LOG_HAZARD)) * exposure_days - event.astype(jnp.float32)
+
+
+def loss_of(log_hazard: Float[Array, "*s"], event: Bool[Array, "*s"], slope: Float[Array, "*s"]) -> Array:
+    """λU − δ log λ, from G, which saves a second exponential."""
+    excess = jnp.maximum(log_hazard - MAX_LOG_HAZARD, 0)
+    return (slope + event.astype(jnp.float32)) * (1 + excess) - jnp.where(event, log_hazard, 0)
+
+
+def narrowed(slope: Array, dtype: DTypeLike) -> Array:
+    """G as a matmul's input. No loss scale reaches it, so in float16 it saturates and does not overflow."""
+    return (jnp.minimum(slope, jnp.finfo(dtype).max) if dtype == jnp.float16 else slope).astype(dtype)
+
+
+def xla_tile(tile: Tile) -> TileSums:
+    states, weights, biases, delay, starts, ends = tile
+    pieces, rows, rank = states.shape
+    product = jnp.dot(states.reshape(-1, rank), weights.T, preferred_element_type=jnp.float32)
+    targets = event_and_exposure(delay, starts[:, None, None], ends[:, None, None])
+    slope = slope_of(product.reshape(pieces, rows, -1) + biases[:, None], *targets).reshape(product.shape)
+    # Adding the pieces one by one keeps this in a single pass. A sum over that axis does not fuse on a CPU.
+    terms = [
+        loss_of(own_product + biases[p], event_and_exposure(delay, starts[p], ends[p])[0], own_slope)
+        for p, (own_product, own_slope) in enumerate(
+            zip(jnp.split(product, pieces), jnp.split(slope, pieces), strict=True)
+        )
+    ]
+    return through_matmul(sum(terms[1:], terms[0]), narrowed(slope, states.dtype), tile)
+
+
+def through_matmul(loss: Array, slope: Float[Array, "pieces_by_rows tasks"], tile: Tile) -> TileSums:
+    """All three gradients from G in two matmuls: a bias is the weight of a state that marks its piece."""
+    pieces, rows, _ = tile.states.shape
+    marks = jnp.broadcast_to(jnp.eye(pieces, dtype=slope.dtype)[:, None], (pieces, rows, pieces))
+    marked = jnp.concatenate([tile.states, marks], axis=-1).reshape(pieces * rows, -1)
+    by_states = jnp.dot(slope, tile.weights, preferred_element_type=jnp.float32).reshape(tile.states.shape)
+    return TileSums(loss, by_states, jnp.dot(marked.T, slope, preferred_element_type=jnp.float32))
