@@ -22,7 +22,7 @@ train:
   warmup_share: 0.1
   checkpoint_every: 30
   tune_every: 30
-  tuning_packs: 8
+  tuning_packs: 32
 probe:
   penalties: 6
   quantiles: 4

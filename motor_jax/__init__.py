@@ -16,17 +16,21 @@ if TYPE_CHECKING:
     from motor_jax.pretrained.embed import embed
     from motor_jax.pretrained.pretrain import pretrain
     from motor_jax.pretrained.run import load_run
+    from motor_jax.workflows.bench import bench
     from motor_jax.workflows.demo import demo
+    from motor_jax.workflows.plan import plan
     from motor_jax.workflows.simulate import simulate
 
 __all__ = [
     "MotorError",
+    "bench",
     "demo",
     "embed",
     "evaluate",
     "fit",
     "label",
     "load_run",
+    "plan",
     "predict",
     "prepare",
     "pretrain",
@@ -35,12 +39,14 @@ __all__ = [
 
 _MODULES = {
     "MotorError": "messages",
+    "bench": "workflows.bench",
     "demo": "workflows.demo",
     "embed": "pretrained.embed",
     "evaluate": "evaluation.evaluate",
     "fit": "methods.fit",
     "label": "labels.label",
     "load_run": "pretrained.run",
+    "plan": "workflows.plan",
     "predict": "methods.fit",
     "prepare": "corpus.prepare",
     "pretrain": "pretrained.pretrain",

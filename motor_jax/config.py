@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import yaml
 
@@ -134,6 +134,8 @@ class CoxConfig:
 
 @dataclass(frozen=True)
 class Config:
+    __pydantic_config__: ClassVar = {"allow_inf_nan": False}
+
     records: RecordsConfig = RecordsConfig()
     corpus: CorpusConfig = CorpusConfig()
     model: ModelConfig = ModelConfig()
@@ -158,6 +160,8 @@ class Config:
             if name not in known:
                 raise MotorError(f"{source}: unknown setting {name}. Nearest: {nearest(name, known)}.")
             section, key = name.split(".")
+            if isinstance(value, bool) and not isinstance(known[name], bool):  # else it would count as 1
+                raise MotorError(f"{source}: {name} cannot be {value}. It is not a yes/no setting.")
             is_list = isinstance(known[name], list)
             sections[section][key] = [value] if is_list and isinstance(value, str | int | float) else value
         try:
@@ -188,7 +192,7 @@ def _plain(value: Any) -> Any:
 
 def flatten(sections: Mapping[str, Any]) -> dict[str, Any]:
     """`{"train": {"steps": 1}}` as `{"train.steps": 1}`."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for section, values in sections.items():
         if isinstance(values, Mapping):
             flat |= {f"{section}.{key}": value for key, value in values.items()}

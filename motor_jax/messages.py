@@ -13,6 +13,10 @@ class MotorError(Exception):
     """A problem that the user can fix. The message names the file, the cause and the remedy."""
 
 
+class Stopped(MotorError):
+    """Training was asked to stop, and saved a checkpoint first."""
+
+
 @contextmanager
 def reading(path: Path, remedy: str) -> Iterator[None]:
     """Turns any failure to read `path` into one message.

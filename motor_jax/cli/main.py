@@ -1,5 +1,6 @@
 """The commands. Each parses its arguments and calls one public function."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -7,9 +8,11 @@ from typing import Annotated
 import typer
 
 import motor_jax
+from motor_jax.cli.figures import show_figures
 from motor_jax.cli.options import Data, Labels, Overwrite, Preset, Settings, argument, days, overrides
+from motor_jax.cli.process import join_cluster, keep_compiled_programs, reuse_freed_memory
 from motor_jax.cli.progress import TrainingBar, show_messages
-from motor_jax.messages import MotorError
+from motor_jax.messages import MotorError, Stopped
 
 app = typer.Typer(
     help="Pretrain MOTOR, a time-to-event foundation model, on health records, and adapt it to new outcomes.",
@@ -19,6 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, which can hold patient data
 )
 
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Subjects = Annotated[int, typer.Option(help="How many subjects to simulate.")]
 
 
@@ -85,11 +89,21 @@ def pretrain(
     profile: Annotated[
         bool, typer.Option("--profile", help="Write a trace of five steps to RUN/profile.")
     ] = False,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Join the other hosts of a Slurm job or TPU slice.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="On any other cluster: where process 0 listens.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(help="With --coordinator: how many there are.")] = None,
+    process_id: Annotated[int | None, typer.Option(help="With --coordinator: which this is, from 0.")] = None,
 ) -> None:
     """Pretrain on a corpus. Run it again to resume.
 
     Settings default to the corpus's.
     """
+    reuse_freed_memory()
+    join_cluster(distributed, coordinator, processes, process_id)
     with TrainingBar() as bar:
         motor_jax.pretrain(
             corpus,
@@ -215,10 +229,47 @@ def evaluate(
     typer.echo(f"\nReport: {out.resolve() / 'report.html'}")
 
 
+@app.command()
+def bench(
+    part: Annotated[str, argument("PART", "likelihood, attention, step or loader.")],
+    config: Preset = None,
+    settings: Settings = None,
+    target_share: Annotated[float, typer.Option(help="The share of tokens that have targets.")] = 1.0,
+    as_json: Json = False,
+) -> None:
+    """Time a part beside its plain twin and bare matmuls."""
+    reuse_freed_memory()
+    show_figures(
+        motor_jax.bench(part, config=config, overrides=overrides(settings), target_share=target_share),
+        as_json,
+    )
+
+
+@app.command()
+def plan(
+    device: Annotated[str, typer.Option(metavar="v100|a100|h100|tpu-v5e", help="It need not be there.")],
+    devices: Annotated[int, typer.Option(help="How many of them.")] = 1,
+    config: Preset = None,
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """Give a run's memory and hours before it starts.
+
+    Settings default to the paper's.
+    """
+    show_figures(
+        motor_jax.plan(device, devices=devices, config=config, overrides=overrides(settings)), as_json
+    )
+
+
 def main(arguments: list[str] | None = None) -> None:
     show_messages()
+    keep_compiled_programs()
     try:
         app(arguments, prog_name="motor")
+    except Stopped as stop:
+        print(stop, file=sys.stderr)
+        sys.exit(os.EX_TEMPFAIL)
     except MotorError as error:
         sys.exit(f"error: {error}")
     except OSError as error:  # no space, no permission

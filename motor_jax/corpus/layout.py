@@ -1,5 +1,7 @@
 """Laying segments out as the fixed-shape arrays that the network reads."""
 
+from typing import Any
+
 import numpy as np
 
 from motor_jax.corpus.tokenizer import Timelines
@@ -8,7 +10,8 @@ from motor_jax.ragged import Ragged, spans
 from motor_jax.records.clock import ALWAYS, DAY
 
 
-def padded(values: np.ndarray, size: int, fill: float, dtype: type = np.int32) -> np.ndarray:
+def padded(values: np.ndarray, size: int, fill: float, dtype: type = np.int32) -> Any:
+    """A NumPy array, which takes the place of a JAX one until it is sent to a device."""
     array: np.ndarray = np.full(size, fill, dtype)
     array[: len(values)] = values
     return array

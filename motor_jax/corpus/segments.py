@@ -32,7 +32,9 @@ def cut_segments(store: Store, capacity: np.ndarray, tasks: int) -> tuple[np.nda
     segments["subject"] = np.flatnonzero(whole)
     for column, name in enumerate(["tokens", "rows", "occurrences"]):
         segments[name][:, 1] = sizes[whole, column]
-    cut = [part for subject in np.flatnonzero(~whole) for part in _cut(store, subject, capacity, tasks)]
+    cut = [
+        part for subject in np.flatnonzero(~whole).tolist() for part in _cut(store, subject, capacity, tasks)
+    ]
     segments = np.concatenate([segments, np.array(cut, SEGMENT)])
 
     subject = segments["subject"]

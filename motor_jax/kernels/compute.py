@@ -1,45 +1,126 @@
-"""Which precision and which kernels a device uses."""
+"""Which precision and which kernels a device uses.
+
+The choice follows from what the device is, never from trying: a kernel for another card can abort the
+whole process.
+"""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from motor_jax.config import Config
+from motor_jax.config import TrainConfig
 from motor_jax.kernels.attention import blocked_attention
 from motor_jax.kernels.likelihood import Head, fused_likelihood
 from motor_jax.kernels.targets import Targets
+from motor_jax.kernels.tile import xla_tile
+from motor_jax.messages import MotorError
+
+# Dense 16-bit TFLOP/s, from the makers' data sheets. The first name found in a device's own counts.
+_PEAKS = {
+    "V100": 125,
+    "A100": 312,
+    "H100 PCIe": 756,
+    "H100 NVL": 835,
+    "H100": 989,
+    "H200 NVL": 835,
+    "H200": 989,
+    "TPU v4": 275,
+    "TPU v5 lite": 197,
+    "TPU v5": 459,
+    "TPU v6 lite": 918,
+}
+_TILE_ROWS = {"cpu": 128, "gpu": 1_024, "tpu": 256}
+_SCORES_AT_ONCE = {"cpu": 2**19, "gpu": 2**25, "tpu": 2**25}
 
 
 @dataclass(frozen=True)
 class Device:
-    name: str
-    platform: Literal["cpu", "gpu", "tpu"]
-    compute_capability: float = 0
-    peak_flops: float | None = None  # of dense 16-bit matmuls, from the maker's data sheet
+    name: str = "cpu"
+    platform: str = "cpu"  # or gpu, or tpu
+    compute_capability: float = 0  # of an NVIDIA card
+
+    @property
+    def peak_flops(self) -> float | None:
+        return next((1e12 * peak for name, peak in _PEAKS.items() if name in self.name), None)
+
+    @property
+    def has_bfloat16(self) -> bool:
+        return self.platform == "tpu" or self.compute_capability >= 8
+
+    @property
+    def has_pallas(self) -> bool:
+        """Triton needs an A100 or later, and the TPU kernel more memory than a core had before v5."""
+        return self.has_bfloat16 and not self.name.startswith(("TPU v2", "TPU v3", "TPU v4"))
 
 
 def device_of(device: Any) -> Device:
-    return Device(device.device_kind, device.platform, float(getattr(device, "compute_capability", 0)))
+    capability = str(getattr(device, "compute_capability", ""))  # such as 9.0; AMD's are names
+    return Device(device.device_kind, device.platform, float(capability) if capability[:1].isdigit() else 0)
 
 
 @dataclass(frozen=True)
 class Compute:
     """How the network is computed. No choice here changes what it computes, beyond rounding."""
 
+    platform: str = "cpu"
     dtype: Any = jnp.float32  # of matmul inputs. Weights, sums, times, angles and the loss stay float32
+    pallas_likelihood: bool = False
+    pallas_attention: bool = False
     rematerialise: bool = False
 
     def __str__(self) -> str:
-        return f"{jnp.dtype(self.dtype).name}"
+        pallas = "Pallas (interpreted, so slow)" if self.platform == "cpu" else "Pallas"
+        likelihood = pallas if self.pallas_likelihood else "tiled XLA"
+        attention = pallas if self.pallas_attention else "blocked XLA"
+        return f"{jnp.dtype(self.dtype).name}, likelihood in {likelihood}, attention in {attention}"
+
+    # Pallas is imported only where it is used, as it takes a second and its back ends come and go.
 
     def attend(self, query: Array, key: Array, value: Array, segment: Array, window: int) -> Array:
-        return blocked_attention(query, key, value, segment, window)
+        if not self.pallas_attention:
+            return blocked_attention(query, key, value, segment, window, _SCORES_AT_ONCE[self.platform])
+        if self.platform == "tpu":
+            from motor_jax.kernels.tpu_attention import tpu_attention
+
+            return tpu_attention(query, key, value, segment, window)
+        from motor_jax.kernels.gpu_attention import gpu_attention
+
+        return gpu_attention(query, key, value, segment, window, interpret=self.platform == "cpu")
 
     def likelihood(self, head: Head, targets: Targets, piece_starts_minutes: Array) -> Array:
-        return fused_likelihood(head, targets, piece_starts_minutes)
+        return fused_likelihood(
+            head, targets, piece_starts_minutes, _TILE_ROWS[self.platform], self._tile_kernel()
+        )
+
+    def _tile_kernel(self) -> Any:
+        if not self.pallas_likelihood:
+            return xla_tile
+        if self.platform == "tpu":
+            from motor_jax.kernels.tpu_tile import tpu_tile
+
+            return tpu_tile
+        from motor_jax.kernels.gpu_tile import gpu_tile
+
+        return partial(gpu_tile, interpret=self.platform == "cpu")
 
 
-def choose_compute(config: Config, device: Device) -> Compute:
-    return Compute()
+def choose_compute(config: TrainConfig, device: Device) -> Compute:
+    natural = (
+        "bfloat16" if device.has_bfloat16 else "float16" if device.compute_capability >= 7 else "float32"
+    )
+    precision = natural if config.precision == "auto" else config.precision
+    lacks = {"gpu": None if device.has_bfloat16 else "bfloat16", "tpu": "float16"}.get(device.platform)
+    if precision == lacks:
+        raise MotorError(f"{device.name} has no {precision}. Set train.precision=auto.")
+
+    def uses_pallas(part: str) -> bool:
+        choice = getattr(config, part)
+        if choice == "pallas" and device.platform != "cpu" and not device.has_pallas:
+            raise MotorError(f"The Pallas kernels do not run on {device.name}. Set train.{part}=auto.")
+        return choice == "pallas" or (choice == "auto" and device.has_pallas)
+
+    kernels = uses_pallas("likelihood"), uses_pallas("attention")
+    return Compute(device.platform, jnp.dtype(precision), *kernels, config.rematerialise)

@@ -42,8 +42,8 @@ def plain_likelihood(head: Head, targets: Targets, piece_starts_minutes: Int[Arr
     """The formula as it is written, for autodiff: the twin that the fused forms are tested against."""
     event, exposure_days = dense_targets(targets, piece_starts_minutes, len(head.weights))
     log_hazard = jnp.einsum("rpd,kd->rpk", head.states, head.weights) + head.biases
-    excess = jax.nn.relu(log_hazard - MAX_LOG_HAZARD)
-    return jnp.sum(jnp.exp(log_hazard - excess) * (1 + excess) * exposure_days - event * log_hazard)
+    capped = jnp.where(log_hazard < MAX_LOG_HAZARD, log_hazard, MAX_LOG_HAZARD)
+    return jnp.sum(jnp.exp(capped) * (1 + (log_hazard - capped)) * exposure_days - event * log_hazard)
 
 
 def fused_likelihood(

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
+from motor_jax.kernels.products import padded_to, times, times_transpose
 from motor_jax.kernels.targets import event_and_exposure
 
 # About 15 events a minute. Above this the hazard grows linearly with its logit, so it cannot overflow,
@@ -49,7 +50,7 @@ def narrowed(slope: Array, dtype: DTypeLike) -> Array:
 def xla_tile(tile: Tile) -> TileSums:
     states, weights, biases, delay, starts, ends = tile
     pieces, rows, rank = states.shape
-    product = jnp.dot(states.reshape(-1, rank), weights.T, preferred_element_type=jnp.float32)
+    product = times_transpose(states.reshape(-1, rank), weights)
     targets = event_and_exposure(delay, starts[:, None, None], ends[:, None, None])
     slope = slope_of(product.reshape(pieces, rows, -1) + biases[:, None], *targets).reshape(product.shape)
     # Adding the pieces one by one keeps this in a single pass. A sum over that axis does not fuse on a CPU.
@@ -59,13 +60,31 @@ def xla_tile(tile: Tile) -> TileSums:
             zip(jnp.split(product, pieces), jnp.split(slope, pieces), strict=True)
         )
     ]
-    return through_matmul(sum(terms[1:], terms[0]), narrowed(slope, states.dtype), tile)
+    return _through_matmul(sum(terms[1:], terms[0]), narrowed(slope, states.dtype), tile)
 
 
-def through_matmul(loss: Array, slope: Float[Array, "pieces_by_rows tasks"], tile: Tile) -> TileSums:
+def _through_matmul(loss: Array, slope: Float[Array, "pieces_by_rows tasks"], tile: Tile) -> TileSums:
     """All three gradients from G in two matmuls: a bias is the weight of a state that marks its piece."""
     pieces, rows, _ = tile.states.shape
     marks = jnp.broadcast_to(jnp.eye(pieces, dtype=slope.dtype)[:, None], (pieces, rows, pieces))
     marked = jnp.concatenate([tile.states, marks], axis=-1).reshape(pieces * rows, -1)
-    by_states = jnp.dot(slope, tile.weights, preferred_element_type=jnp.float32).reshape(tile.states.shape)
-    return TileSums(loss, by_states, jnp.dot(marked.T, slope, preferred_element_type=jnp.float32))
+    by_states = times(slope, tile.weights).reshape(tile.states.shape)
+    return TileSums(loss, by_states, times(marked.T, slope))
+
+
+def padded(tile: Tile, rows: int, tasks: int, rank: int) -> Tile:
+    """The tile at multiples of these sizes. A delay of 0 has no event and no exposure, so adds nothing."""
+    return tile._replace(
+        states=padded_to(tile.states, 1, rows, rank),
+        weights=padded_to(tile.weights, tasks, rank),
+        biases=padded_to(tile.biases, 1, tasks),
+        delay=padded_to(tile.delay, rows, tasks),
+    )
+
+
+def cropped(tile: Tile, loss: Array, by_states: Array, by_weights: Array, by_biases: Array) -> TileSums:
+    """The sums of `tile`, from those of its padded form."""
+    (_, rows, rank), tasks = tile.states.shape, len(tile.weights)
+    return TileSums(
+        loss, by_states[:, :rows, :rank], jnp.concatenate([by_weights[:rank], by_biases])[:, :tasks]
+    )

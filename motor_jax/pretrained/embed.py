@@ -12,6 +12,7 @@ from motor_jax.corpus.layout import lay_out_rows, lay_out_tokens
 from motor_jax.corpus.segments import first_fit
 from motor_jax.corpus.tokenizer import UNKNOWN_CODE, Timelines, Tokenizer
 from motor_jax.curves import KEYS, list_column
+from motor_jax.kernels.compute import Compute
 from motor_jax.labels.file import Labels, read_labels, require_same_corrections
 from motor_jax.messages import log
 from motor_jax.model.inputs import Rows, Tokens
@@ -58,7 +59,7 @@ def states_at(run: Run, dataset: Dataset, labels: Labels) -> np.ndarray:
 
 @jax.jit(static_argnums=0)
 def _encode(graph: nnx.GraphDef, weights: nnx.State, tokens: Tokens, rows: Rows) -> jax.Array:
-    return nnx.merge(graph, weights)(tokens, rows)
+    return nnx.merge(graph, weights)(tokens, rows, Compute(jax.default_backend()))
 
 
 def _packs(

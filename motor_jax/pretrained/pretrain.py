@@ -65,7 +65,7 @@ def pretrain(
     size, catalogue = settings.train.packs_per_step, source.catalogue
     mesh = data_mesh(size)
     device = device_of(mesh.devices.flat[0])
-    compute = choose_compute(settings, device)
+    compute = choose_compute(settings.train, device)
     objective = time_to_event(settings, catalogue.piece_starts_minutes, len(catalogue.tasks), compute)
     stepper = Stepper(partial(new_model, settings, catalogue), objective, settings.train, mesh)
     packs = Packs(source.train, settings.train.pack_tokens, len(catalogue.tasks), settings.train.seed)
@@ -89,7 +89,7 @@ def pretrain(
         on_first_process(partial(_create, path, Path(corpus), source, settings, overwrite))
     parameters = sum(math.prod(p.shape) for p in stepper.abstract_state.parameters.values())
     log.info(
-        f"{parameters:,} parameters on {mesh.size} x {device.name}, in {compute}\n"
+        f"{parameters:,} parameters on {mesh.size} x {device.name}: {compute}\n"
         f"{len(source.train.tokens.items):,} tokens in {len(packs):,} packs, {packs.fill:.1%} full: "
         f"{settings.train.steps:,} steps are {settings.train.steps * size / len(packs):.3g} epochs"
     )

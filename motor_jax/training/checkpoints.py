@@ -1,20 +1,26 @@
 """Orbax checkpoints: `checkpoints/latest/STEP` to resume from, and `checkpoints/best/STEP` to use.
 
-This is the only module that knows Orbax. A checkpoint is renamed into place once whole, and carries a
-checksum of each array, which the storage format does not.
+This is the only module that knows Orbax. A checkpoint is renamed into place once it is whole and has a
+checksum of each file, as the storage format alone would let a flipped bit through.
 """
 
+import json
+import os
 import shutil
+import zlib
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import orbax.checkpoint as ocp
 
 from motor_jax.messages import MotorError, reading
+
+_CHECKSUMS = "checksums.json"
 
 Shelf = Literal["latest", "best"]
 
@@ -33,12 +39,14 @@ def shelf_path(run: Path, shelf: Shelf) -> Path:
 def restore(run: Path, shelf: Shelf, step: int, abstract: Any, remedy: str) -> tuple[Any, dict[str, Any]]:
     """The arrays, laid out as `abstract` says, and the facts saved with them."""
     path = shelf_path(run, shelf) / str(step)
-    with reading(path, remedy), ocp.StandardCheckpointer() as checkpointer:
-        facts = dict(checkpointer.metadata(path.resolve()).custom_metadata)
-        arrays = checkpointer.restore(path.resolve(), abstract)
-        if facts.pop("checksums") != _checksums(arrays):
-            raise ValueError("its arrays do not match their checksums")
-    return arrays, facts
+    with reading(path, remedy):
+        for name, checksum in json.loads((path / _CHECKSUMS).read_text("utf-8")).items():
+            if not (path / name).is_file() or _checksum(path / name) != checksum:
+                raise ValueError(f"{name} is missing or has changed")
+        with ocp.StandardCheckpointer() as checkpointer:
+            return checkpointer.restore(path.resolve(), abstract), checkpointer.metadata(
+                path.resolve()
+            ).custom_metadata
 
 
 def remove_all_but(run: Path, shelf: Shelf, steps: set[int]) -> None:
@@ -54,16 +62,32 @@ class Saver:
     def __init__(self, run: Path) -> None:
         self._run = run
         self._checkpointer = ocp.StandardCheckpointer()
+        self._background = ThreadPoolExecutor(1)
+        self._sealing: Future[None] | None = None
 
     def save(self, shelf: Shelf, step: int, arrays: Any, facts: dict[str, Any]) -> None:
         """Returns once the arrays are copied off the devices."""
-        path = shelf_path(self._run, shelf).resolve() / str(step)
+        self.wait()
+        path = shelf_path(self._run, shelf).resolve() / f"{step}.saving"
         with self._writing():
-            self._checkpointer.save(path, arrays, custom_metadata=facts | {"checksums": _checksums(arrays)})
+            self._checkpointer.save(path, arrays, custom_metadata=facts)
+        self._sealing = self._background.submit(self._seal, path)
 
     def wait(self) -> None:
-        with self._writing():
-            self._checkpointer.wait_until_finished()
+        if self._sealing is not None:
+            with self._writing():
+                self._sealing.result()
+
+    def _seal(self, path: Path) -> None:
+        self._checkpointer.wait_until_finished()
+        if jax.process_index() == 0:
+            files = sorted(file for file in path.rglob("*") if file.is_file())
+            checksums = {file.relative_to(path).as_posix(): _checksum(file) for file in files}
+            with (path / _CHECKSUMS).open("w", encoding="utf-8") as file:
+                json.dump(checksums, file, indent=2)
+                file.flush()
+                os.fsync(file.fileno())
+            path.rename(path.with_suffix(""))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -81,12 +105,9 @@ class Saver:
             ) from error
 
 
-def _checksums(arrays: Any) -> dict[str, int]:
-    sums = jax.tree.leaves_with_path(jax.device_get(_sum_bits(arrays)))
-    return {jax.tree_util.keystr(path, simple=True, separator="/"): int(total) for path, total in sums}
-
-
-@jax.jit
-def _sum_bits(arrays: Any) -> Any:
-    """Sums that wrap around, and so are exact however the arrays are sharded."""
-    return jax.tree.map(lambda array: jax.lax.bitcast_convert_type(array, jnp.uint32).sum(), arrays)
+def _checksum(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        for block in iter(partial(file.read, 2**24), b""):
+            checksum = zlib.crc32(block, checksum)
+    return checksum

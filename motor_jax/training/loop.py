@@ -15,9 +15,9 @@ import jax
 import numpy as np
 
 from motor_jax.config import TrainConfig
-from motor_jax.messages import MotorError, log
+from motor_jax.messages import MotorError, Stopped, log
 from motor_jax.training.ledger import Ledger, Position
-from motor_jax.training.mesh import place_batch
+from motor_jax.training.mesh import place_flag
 from motor_jax.training.step import Parameters, Stepper
 from motor_jax.training.watch import MetricsLog
 
@@ -48,9 +48,7 @@ def train(
         return position
     if resumed := position.step:
         log.info(f"Resuming from step {resumed:,}")
-    flags = [
-        place_batch(stepper.mesh, stepper.mesh.size, lambda _, up=up: np.bool_(up)) for up in (False, True)
-    ]  # type: ignore[misc]
+    flags = [place_flag(stepper.mesh, up) for up in (False, True)]
 
     with ExitStack() as stack:
         stack.enter_context(_finishing_saves(ledger))
@@ -114,10 +112,6 @@ def train(
         f"The best tuning loss is {position.best_score:.5g}, at step {position.best_step:,}."
     )
     return position
-
-
-class Stopped(MotorError):
-    """Training was asked to stop, and saved a checkpoint first."""
 
 
 def _is_finished(position: Position, config: TrainConfig) -> bool:

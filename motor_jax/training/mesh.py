@@ -47,6 +47,11 @@ def place_batch(mesh: Mesh, size: int, example: Callable[[int], Any]) -> Any:
     )
 
 
+def place_flag(mesh: Mesh, up: bool) -> jax.Array:
+    """One flag per device, each as its own process has it."""
+    return place_batch(mesh, mesh.size, lambda _: np.bool_(up))
+
+
 def on_first_process(action: Callable[[], object]) -> None:
     """Runs `action` once for the whole cluster, between two barriers. If it fails, every process does."""
     if jax.process_count() == 1:

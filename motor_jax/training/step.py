@@ -50,15 +50,16 @@ def parameters_of(model: nnx.Module) -> Parameters:
 
 def with_parameters(model: Any, parameters: Parameters) -> Any:
     """A copy of the model with these weights."""
-    graph, own, rest = nnx.split(model, nnx.Param, ...)
+    graph, (own, rest) = nnx.graphdef(model), nnx.state(model, nnx.Param, ...)
     given = nnx.map_state(lambda path, p: p.replace(parameters[".".join(map(str, path))]), own)
     return nnx.merge(graph, given, rest, copy=True)
 
 
 def abstract_model(build: Callable[[], Any]) -> Any:
     """The model with shapes in place of weights. Variables other than weights are real."""
-    graph, weights, _ = nnx.split(nnx.eval_shape(build), nnx.Param, ...)
-    return nnx.merge(graph, weights, jax.jit(lambda: nnx.split(build(), nnx.Param, ...)[2])())
+    shapes = nnx.eval_shape(build)
+    others = jax.jit(lambda: nnx.state(build(), nnx.Not(nnx.Param)))()
+    return nnx.merge(nnx.graphdef(shapes), nnx.state(shapes, nnx.Param), others)
 
 
 class Stepper:

@@ -49,7 +49,9 @@ def require_tensorboard() -> Any:
     try:
         import tensorboardX
     except ImportError as error:
-        raise MotorError("train.tensorboard needs the package tensorboardX: install it with pip.") from error
+        raise MotorError(
+            "train.tensorboard needs the package tensorboardX: install motor-jax with its `tensorboard` extra."
+        ) from error
     return tensorboardX
 
 

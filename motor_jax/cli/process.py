@@ -1,0 +1,49 @@
+"""Settings for the whole process. A command may make them; a library call leaves them to its caller."""
+
+import ctypes
+import logging
+import os
+import platform
+from pathlib import Path
+
+from motor_jax.messages import MotorError, log
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's compilation cache, unless the user has chosen a place for it. Call before importing JAX."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(home / "motor-jax"))
+
+
+def reuse_freed_memory() -> None:
+    """On a CPU, XLA frees and allocates its scratch memory at every step.
+
+    By default glibc hands so large a block back to the kernel, and each of its pages faults in anew.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in [(_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)]:
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def join_cluster(
+    distributed: bool, coordinator: str | None, processes: int | None, process_id: int | None
+) -> None:
+    given = [value is not None for value in (coordinator, processes, process_id)]
+    if any(given) != all(given):
+        raise MotorError("--coordinator, --processes and --process-id go together: give all three.")
+    if not distributed and not any(given):
+        return
+    import jax
+
+    try:
+        detection = "deactivate" if any(given) else None
+        jax.distributed.initialize(coordinator, processes, process_id, cluster_detection_method=detection)
+    except (ValueError, RuntimeError) as error:
+        raise MotorError(
+            f"Could not join the cluster ({str(error).splitlines()[0]}). Outside Slurm and TPU slices, give "
+            "--coordinator HOST:PORT, --processes and --process-id."
+        ) from error
+    if jax.process_index():
+        log.setLevel(logging.WARNING)

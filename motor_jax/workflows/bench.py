@@ -1,0 +1,205 @@
+"""Each fast path timed beside its plain twin and beside bare matmuls, in one run on one device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from motor_jax.config import Config, Overrides, load_config
+from motor_jax.kernels.attention import plain_attention
+from motor_jax.kernels.compute import Compute, choose_compute, device_of
+from motor_jax.kernels.likelihood import Head, plain_likelihood
+from motor_jax.kernels.targets import Targets
+from motor_jax.messages import MotorError
+from motor_jax.model.flops import attention_flops, likelihood_flops, pack_work, visible_pairs
+from motor_jax.outputs import PathLike
+from motor_jax.training.mesh import data_mesh, place_batch, place_flag
+from motor_jax.workflows.synthetic import piece_starts_minutes, random_pack, stepper_for
+from motor_jax.workflows.timing import (
+    Timed,
+    bare_matmuls,
+    compiled,
+    flops_per_second,
+    random_array,
+    relative_error,
+    temporary_bytes,
+)
+
+PARTS = ("likelihood", "attention", "step", "loader")
+
+# Where the whole shape would take minutes, fewer tokens are timed. Memory is always the whole shape's.
+_MOST_FLOPS = {"cpu": 2.2e11, "gpu": 1e13, "tpu": 1e13}
+_MOST_PLAIN_ELEMENTS = 2**26  # in the array that a plain twin builds whole
+_MATMUL_ROWS = {"cpu": 2_048, "gpu": 16_384, "tpu": 16_384}
+
+
+def bench(
+    part: str,
+    *,
+    config: PathLike | None = None,
+    overrides: Overrides | None = None,
+    target_share: float = 1.0,
+) -> dict[str, Any]:
+    """Times the `likelihood`, `attention`, a whole `step` or the `loader`, on random data.
+
+    `target_share` is the share of tokens that have targets. docs/performance.md explains each figure.
+    """
+    if part not in PARTS:
+        raise MotorError(f"There is no benchmark {part!r}. Choose one of {', '.join(PARTS)}.")
+    if not 0 < target_share <= 1:
+        raise MotorError("--target-share must be above 0 and at most 1.")
+    settings = load_config(config, overrides)
+    if part == "loader":
+        from motor_jax.workflows.bench_loader import bench_loader  # the one part that needs Grain
+
+        return {"part": part} | bench_loader(settings, target_share)
+    device = device_of(jax.local_devices()[0])
+    compute = choose_compute(settings.train, device)
+    measure = {"likelihood": _likelihood, "attention": _attention, "step": _step}[part]
+    figures = measure(settings, compute, target_share)
+    if device.peak_flops:
+        figures["utilisation"] = figures["flops_per_second"] / device.peak_flops
+    return {"part": part, "device": device.name, "compute": str(compute), "jax": jax.__version__} | figures
+
+
+@dataclass(frozen=True)
+class _Plain(Compute):
+    def attend(self, query: Array, key: Array, value: Array, segment: Array, window: int) -> Array:
+        return plain_attention(query, key, value, segment, window)
+
+    def likelihood(self, head: Head, targets: Targets, piece_starts_minutes: Array) -> Array:
+        return plain_likelihood(
+            head._replace(states=head.states.astype(jnp.float32)), targets, piece_starts_minutes
+        )
+
+
+def _likelihood(config: Config, compute: Compute, target_share: float) -> dict[str, Any]:
+    pieces, tasks, rank = config.corpus.pieces, config.corpus.tasks, config.model.piece_width
+
+    def case(tokens: int) -> tuple[tuple[Any, ...], float]:
+        targets = jax.device_put(random_pack(config, tokens, target_share).targets)
+        rows = len(targets.minute)
+        states, weights = (
+            random_array((rows, pieces, rank), compute.dtype),
+            random_array((tasks, rank), jnp.float32, rank**-0.5),
+        )
+        head = Head(states, weights, jnp.full((pieces, tasks), -8.0, jnp.float32))
+        return (head, targets, piece_starts_minutes(config)), likelihood_flops(
+            float(rows), config.model, pieces, tasks
+        )
+
+    fast, plain = (jax.value_and_grad(own.likelihood) for own in (compute, _Plain()))
+    plain_tokens = int(_MOST_PLAIN_ELEMENTS / (pieces * tasks * target_share))
+    return _kernel(config, compute, case, fast, plain, plain_tokens, (rank, tasks))
+
+
+def _attention(config: Config, compute: Compute, target_share: float) -> dict[str, Any]:
+    model = config.model
+
+    def case(tokens: int) -> tuple[tuple[Any, ...], float]:
+        own = random_pack(config, tokens).tokens
+        *inputs, cotangent = random_array((4, tokens, model.heads, model.width // model.heads), compute.dtype)
+        pairs = float(visible_pairs(own.token, own.segment, model.window))
+        return (inputs, own.segment, cotangent), attention_flops(pairs, model)
+
+    def both_ways(own: Compute, inputs: list[Array], segment: Array, cotangent: Array) -> Any:
+        mixed, backward = jax.vjp(lambda q, k, v: own.attend(q, k, v, segment, model.window), *inputs)
+        return mixed, backward(cotangent)
+
+    fast, plain = partial(both_ways, compute), partial(both_ways, _Plain())
+    return _kernel(config, compute, case, fast, plain, _plain_attention_tokens(config), _layer_shape(config))
+
+
+def _kernel(
+    config: Config,
+    compute: Compute,
+    case: Callable[[int], tuple[tuple[Any, ...], float]],
+    fast: Callable[..., Any],
+    plain: Callable[..., Any],
+    plain_tokens: int,
+    matmul_shape: tuple[int, int],
+) -> dict[str, Any]:
+    tokens = config.train.pack_tokens
+    whole, whole_flops = case(tokens)
+    memory = {
+        "temporary_bytes": temporary_bytes(compiled(fast, *whole)),
+        "plain_temporary_bytes": temporary_bytes(compiled(plain, *whole)),
+    }
+    timed_tokens = _halved(tokens, int(tokens * _MOST_FLOPS[compute.platform] / whole_flops))
+    plain_tokens = _halved(timed_tokens, plain_tokens)
+    (inputs, flops), (plain_inputs, plain_flops) = case(timed_tokens), case(plain_tokens)
+    fast, plain = jax.jit(fast), jax.jit(plain)
+    contenders = Timed(partial(fast, *inputs), flops), Timed(partial(plain, *plain_inputs), plain_flops)
+    sizes = {"tokens": tokens, "timed_tokens": timed_tokens, "plain_timed_tokens": plain_tokens}
+    error = relative_error(fast(*plain_inputs), plain(*plain_inputs))
+    return (
+        sizes
+        | _race(*contenders, timed_tokens, matmul_shape, compute)
+        | memory
+        | {"error_against_plain": error}
+    )
+
+
+def _step(config: Config, compute: Compute, target_share: float) -> dict[str, Any]:
+    config = config.updated({"train.packs_per_step": 1})
+    mesh = data_mesh(1, jax.local_devices()[:1])
+    fast, plain = (
+        stepper_for(config, own, mesh) for own in (compute, _Plain(compute.platform, compute.dtype))
+    )
+    state, no_stop = fast.first_state(), place_flag(mesh, False)
+
+    def timed(stepper: Any, tokens: int) -> tuple[Timed, int]:
+        pack = random_pack(config, tokens, target_share)
+        batch = place_batch(mesh, 1, lambda _: pack)
+        program = stepper.step.lower(state, batch, np.int32(0), no_stop).compile()
+
+        def call() -> Any:
+            nonlocal state
+            state, metrics = program(state, batch, np.int32(0), no_stop)
+            return state, metrics
+
+        flops = pack_work(pack, config.model, config.corpus.pieces, config.corpus.tasks)["flops"]
+        return Timed(call, float(flops)), temporary_bytes(program)
+
+    tokens = config.train.pack_tokens
+    head_tokens = int(_MOST_PLAIN_ELEMENTS / (config.corpus.pieces * config.corpus.tasks * target_share))
+    plain_tokens = _halved(tokens, min(_plain_attention_tokens(config), head_tokens))
+    (ours, memory), (theirs, _) = timed(fast, tokens), timed(plain, plain_tokens)
+    figures = _race(ours, theirs, tokens, _layer_shape(config), compute)
+    return {"tokens": tokens, "plain_timed_tokens": plain_tokens} | figures | {"temporary_bytes": memory}
+
+
+def _race(
+    fast: Timed, plain: Timed, tokens: int, matmul_shape: tuple[int, int], compute: Compute
+) -> dict[str, Any]:
+    flops = min(fast.flops, 10 * _MOST_FLOPS[compute.platform])
+    matmuls = bare_matmuls(min(tokens, _MATMUL_ROWS[compute.platform]), *matmul_shape, compute.dtype, flops)
+    speeds = flops_per_second({"fast": fast, "plain": plain, "matmul": matmuls})
+    return {
+        "seconds": fast.flops / speeds["fast"],
+        "tokens_per_second": tokens * speeds["fast"] / fast.flops,
+        "flops_per_second": speeds["fast"],
+        "matmul_flops_per_second": speeds["matmul"],
+        "share_of_matmul": speeds["fast"] / speeds["matmul"],
+        "plain_share_of_matmul": speeds["plain"] / speeds["matmul"],
+    }
+
+
+def _layer_shape(config: Config) -> tuple[int, int]:
+    """The model's largest matmul: a block's input projection."""
+    return config.model.width, 3 * config.model.width + config.model.mlp_width
+
+
+def _plain_attention_tokens(config: Config) -> int:
+    return int((_MOST_PLAIN_ELEMENTS / config.model.heads) ** 0.5)
+
+
+def _halved(tokens: int, most: int) -> int:
+    while tokens > max(most, 16):
+        tokens //= 2
+    return tokens

@@ -1,0 +1,94 @@
+"""Small data sets that tests make for themselves."""
+
+import datetime
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+from motor_jax.config import Config
+from motor_jax.records.dataset import Dataset
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the public data sets in ../shared")
+
+EPOCH = datetime.datetime(2020, 1, 1)
+_SCHEMA = {
+    "subject_id": pl.Int64,
+    "time": pl.Datetime("us"),
+    "code": pl.String,
+    "numeric_value": pl.Float32,
+    "text_value": pl.String,
+}
+
+
+def at(day, hour=12, minute=0, second=0):
+    return EPOCH + datetime.timedelta(days=day, hours=hour, minutes=minute, seconds=second)
+
+
+def night(day):
+    return at(day, 23, 59)
+
+
+def as_time(microseconds):
+    return datetime.datetime(1970, 1, 1) + datetime.timedelta(microseconds=int(microseconds))
+
+
+def events_table(rows):
+    """Rows are (subject, time, code), and optionally a number and a text."""
+    return pl.DataFrame([(*row, None, None)[:5] for row in rows], _SCHEMA, orient="row")
+
+
+def write_meds(folder, events, parents=None, splits=None, shards=1):
+    """With several shards, rows are dealt out in turn, so each subject is spread over them."""
+    events = events if isinstance(events, pl.DataFrame) else events_table(events)
+    (folder / "data").mkdir(parents=True)
+    (folder / "metadata").mkdir()
+    for shard in range(shards):
+        events.gather_every(shards, shard).write_parquet(folder / "data" / f"{shard}.parquet")
+    if parents:
+        codes = pl.DataFrame({"code": list(parents), "parent_codes": list(parents.values())})
+        codes.write_parquet(folder / "metadata/codes.parquet")
+    if splits:
+        table = pl.DataFrame({"subject_id": list(splits), "split": list(splits.values())})
+        table.write_parquet(folder / "metadata/subject_splits.parquet")
+    return folder
+
+
+def read_meds(folder):
+    return pl.read_parquet(folder / "data/*.parquet")
+
+
+def rewrite_meds(source, folder, events, shards=1):
+    """Other events under the metadata of `source`."""
+    write_meds(folder, events, shards=shards)
+    for path in (source / "metadata").iterdir():
+        (folder / "metadata" / path.name).write_bytes(path.read_bytes())
+    return folder
+
+
+def only_shard(folder, **records):
+    dataset = Dataset(folder, Config().updated({f"records.{k}": v for k, v in records.items()}).records)
+    (shard,) = dataset.shards()
+    return dataset, shard
+
+
+def column(table, name):
+    return np.array(table[name].to_pylist())
+
+
+def logged(run, name):
+    lines = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
+    return [line[name] for line in lines if name in line]
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "motor_jax", *map(str, arguments)]
+
+
+def motor(*arguments):
+    return subprocess.run(command(*arguments), capture_output=True, text=True)

@@ -1,0 +1,128 @@
+"""From MEDS rows to the δ and U that the device builds, against loops that share no code with it."""
+
+import datetime
+from collections import Counter
+
+import jax
+import numpy as np
+import pytest
+
+import motor_jax
+from motor_jax.corpus.folder import Corpus
+from motor_jax.corpus.packs import Packs
+from motor_jax.kernels.targets import dense_targets
+from tests.builders import at, write_meds
+
+PARENTS = {"A.1": ["A"], "A.2": ["A"], "A.secret": ["A"], "A.secret.1": ["A.secret"], "B.1": ["B", "A"]}
+CODES = ["A", "A.1", "A.2", "A.secret", "A.secret.1", "B.1", "C"]
+WITHHELD = {"A.secret", "A.secret.1"}
+BIRTH, MINUTE = at(-20_000, 0), datetime.timedelta(minutes=1)
+TRAIN = range(12)
+
+
+def lineage(code):
+    return {code}.union(*map(lineage, PARENTS.get(code, [])))
+
+
+def record(subject):
+    """Events on a coarse grid, so that times tie and delays fall on piece edges; some are seconds apart."""
+    rng = np.random.default_rng(subject)
+    events = [
+        (at(int(rng.integers(30)), 12, 0, int(rng.choice([0, 0, 0, 20]))), str(rng.choice(CODES)))
+        for _ in range(150 if subject == 0 else rng.integers(2, 25))
+    ]
+    entry, end = at(5 if subject % 3 == 0 else -1), at(25 if subject % 2 else 40)
+    return [*events, (end, "C"), (at(2), f"rare{subject}")], entry, end
+
+
+def prepared(folder, **overrides):
+    rows = []
+    for subject in range(14):
+        events, entry, end = record(subject)
+        frame = [
+            (BIRTH, "MEDS_BIRTH"),
+            (entry, "OBSERVATION_START"),
+            (end, "OBSERVATION_END"),
+            (None, f"S{subject % 2}"),
+        ]
+        rows += [(subject, *event) for event in events + frame]
+    data = write_meds(
+        folder / "data", rows, PARENTS, {s: "train" if s in TRAIN else "tuning" for s in range(14)}
+    )
+    overrides = {"corpus.wait_share": 0, "corpus.drop_repeats": False} | overrides
+    motor_jax.prepare(data, folder / "corpus", config="tiny", overrides=overrides, withhold=["A.secret"])
+    return Corpus.open(folder / "corpus")
+
+
+def expected_row(subject, now, tasks, starts):
+    events, _, end = record(subject)
+    event, exposure = np.zeros((2, len(starts), len(tasks)), int)
+    for k, task in enumerate(tasks):
+        later = [t for t, code in events if now < t <= end and code not in WITHHELD and task in lineage(code)]
+        delay = max((min(later, default=end) - BIRTH) // MINUTE - (now - BIRTH) // MINUTE, 1)
+        for p, (start, stop) in enumerate(zip(starts, [*starts[1:], np.inf], strict=True)):
+            event[p, k] = bool(later) and start <= delay < stop
+            exposure[p, k] = max(min(delay, stop) - start, 0)
+    return (now - BIRTH) // MINUTE, event, exposure
+
+
+def token_times(subject):
+    events, entry, end = record(subject)
+    return sorted({time for time, code in events if entry <= time < end and not code.startswith("rare")})
+
+
+def device_rows(corpus, pack_tokens):
+    catalogue = corpus.catalogue
+    packs = Packs(corpus.train, pack_tokens, len(catalogue.tasks), seed=0)
+    dense = jax.jit(dense_targets, static_argnums=2)
+    for index in range(len(packs)):
+        targets = packs[index].targets
+        event, exposure = map(
+            np.asarray, dense(targets, catalogue.piece_starts_minutes, len(catalogue.tasks))
+        )
+        assert not event[targets.follow_up_minutes == 0].any()
+        assert not exposure[targets.follow_up_minutes == 0].any()
+        for row in np.flatnonzero(targets.follow_up_minutes):
+            yield targets.minute[row], event[row].astype(int), np.round(exposure[row] * 1_440).astype(int)
+
+
+def as_multiset(rows):
+    return Counter((int(minute), event.tobytes(), exposure.tobytes()) for minute, event, exposure in rows)
+
+
+@pytest.mark.parametrize("pack_tokens", [16, 50, 1_024])
+def test_targets_equal_a_brute_force_loops_whether_or_not_records_are_cut(tmp_path, pack_tokens):
+    corpus = prepared(tmp_path)
+    tasks, starts = corpus.catalogue.tasks["code"].to_list(), corpus.catalogue.piece_starts_minutes.tolist()
+    assert set(tasks) == {"A", "A.1", "A.2", "B", "C"}  # B.1 is the same task as B
+    expected = [expected_row(s, now, tasks, starts) for s in TRAIN for now in token_times(s)]
+    assert any((event & (exposure == 0)).any() for _, event, exposure in expected), (
+        "no event is on a piece's edge"
+    )
+    assert as_multiset(device_rows(corpus, pack_tokens)) == as_multiset(expected)
+
+
+def test_wait_rows_are_quiet_moments_with_the_same_targets(tmp_path):
+    corpus = prepared(tmp_path, **{"corpus.wait_share": 1})
+    tasks, starts = corpus.catalogue.tasks["code"].to_list(), corpus.catalogue.piece_starts_minutes.tolist()
+    expected = []
+    for subject in TRAIN:
+        rows, tokens = corpus.train.rows[subject], corpus.train.tokens[subject]["time"]
+        times = rows["time"].astype("datetime64[us]").tolist()
+        _, entry, end = record(subject)
+        assert {entry, *token_times(subject)} <= set(times)
+        assert entry == min(times) <= max(times) < end
+        assert rows["token"].tolist() == [np.sum(tokens <= time) - 1 for time in rows["time"]]
+        expected += [expected_row(subject, now, tasks, starts) for now in times]
+    assert len(expected) > 1.1 * sum(len(token_times(subject)) + 1 for subject in TRAIN)
+    assert as_multiset(device_rows(corpus, 32)) == as_multiset(expected)
+
+
+def test_biases_start_at_each_tasks_event_rate_in_each_piece(tmp_path):
+    corpus = prepared(tmp_path)
+    _, event, exposure = map(np.array, zip(*device_rows(corpus, 1_024), strict=True))
+    events, days = event.sum(axis=0), exposure.sum(axis=0) / 1_440
+    overall = (events.sum(axis=0) + 0.5) / days.sum(axis=0)
+    np.testing.assert_allclose(
+        np.exp(corpus.catalogue.log_rates), (events + 0.5) / (days + 0.5 / overall), rtol=1e-3
+    )

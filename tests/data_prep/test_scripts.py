@@ -1,0 +1,65 @@
+import datetime
+
+import meds
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+
+import motor_jax
+from data_prep import mimic_iv_demo, nafld
+from tests.builders import SHARED, at, needs_shared, read_meds, write_meds
+
+AT_INDEX = {"labels.at": "code", "labels.at_codes": ["OBSERVATION_START"], "labels.min_history_days": 0}
+
+
+def test_nafld_labels_count_days_from_the_end_of_the_index_day(tmp_path):
+    (tmp_path / "nafld1.csv").write_text(
+        '"id","age","male","weight","height","bmi","case.id","futime","status"\n'
+        "1,57,0,60,163,22.7,1,100,1\n2,67,1,NA,NA,NA,NA,50,0\n3,40,1,NA,NA,NA,1,70,0\n"
+    )
+    (tmp_path / "nafld2.csv").write_text('"id","days","test","value"\n1,-9,"hdl",75\n1,-9,"chol",75\n')
+    (tmp_path / "nafld3.csv").write_text('"id","days","event"\n1,30,"heart failure"\n3,0,"heart failure"\n')
+    nafld.convert(tmp_path, tmp_path / "data")
+    meds.DataSchema.validate(pq.read_table(tmp_path / "data/data/0.parquet"))
+    table = pl.DataFrame(
+        motor_jax.label(
+            tmp_path / "data", tmp_path / "l.parquet", codes="DIAGNOSIS/heart_failure", overrides=AT_INDEX
+        )
+    )
+    assert set(table["prediction_time"]) == {datetime.datetime(2000, 1, 1, 23, 59)}
+    assert table.select("subject_id", "days", "observed").rows() == [(1, 30, True), (2, 50, False)]
+    assert "TEST/chol" not in read_meds(tmp_path / "data")["code"]
+
+
+@needs_shared
+def test_nafld_death_labels_are_the_published_follow_up(tmp_path):
+    nafld.convert(SHARED / "data/nafld", tmp_path / "data")
+    table = pl.DataFrame(
+        motor_jax.label(tmp_path / "data", tmp_path / "l.parquet", codes="MEDS_DEATH", overrides=AT_INDEX)
+    )
+    people = pl.read_csv(SHARED / "data/nafld/nafld1.csv", null_values="NA", infer_schema_length=None)
+    assert (
+        table.select("subject_id", "days", "observed").rows()
+        == people.select("id", "futime", "status").rows()
+    )
+
+
+def test_the_mimic_script_splits_pressures_and_keeps_splits_and_parents(tmp_path):
+    rows = [(1, at(0), "Blood Pressure", None, "111/65"), *[(1, at(1), "LAB", 2.0, "___")] * 2]
+    mimic_iv_demo.convert(
+        write_meds(tmp_path / "in", rows, {"LAB": ["LOINC/1"]}, {1: "tuning"}), tmp_path / "out"
+    )
+    assert read_meds(tmp_path / "out").drop("subject_id", "time").rows() == [
+        ("Blood Pressure//systolic", 111, None),
+        ("Blood Pressure//diastolic", 65, None),
+        ("LAB", 2, None),
+    ]
+    assert pl.read_parquet(tmp_path / "out/metadata/subject_splits.parquet").rows() == [(1, "tuning")]
+    assert pl.read_parquet(tmp_path / "out/metadata/codes.parquet").filter(code="LAB")[
+        "parent_codes"
+    ].to_list() == [["LOINC/1"]]
+
+
+def test_a_missing_source_file_says_where_to_get_it(tmp_path):
+    with pytest.raises(motor_jax.MotorError, match=r"has no nafld1\.csv.*where to get"):
+        nafld.convert(tmp_path, tmp_path / "data")

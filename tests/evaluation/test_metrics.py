@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import pytest
+from sksurv.metrics import concordance_index_censored, integrated_brier_score
+from sksurv.nonparametric import kaplan_meier_estimator
+from sksurv.util import Surv
+
+import motor_jax
+from motor_jax.curves import Curves, piece_of
+from motor_jax.evaluation.metrics import METRICS
+from motor_jax.evaluation.outcomes import Outcomes, Sample
+from tests.builders import SHARED, needs_shared
+
+
+def case(seed, rows=203):
+    """Crossing hazards, with ties in both times and predictions for odd seeds."""
+    rng = np.random.default_rng(seed)
+    hazards = 0.01 * np.exp(rng.normal(size=(rows, 3)).round(0 if seed % 2 else 9))
+    event, censoring = rng.exponential(1 / hazards.mean(axis=1)), rng.uniform(0, 300, rows)
+    days = np.minimum(event, censoring)
+    return (
+        np.ceil(days / 10) * 10 if seed % 2 else days,
+        event < censoring,
+        Curves(np.array([0.0, 20, 60]), hazards),
+    )
+
+
+def fast(days, observed, curves, weight=None):
+    outcomes = Outcomes(days, observed, np.ones(len(days)) if weight is None else weight)
+    return {
+        name: m.scorer(outcomes, curves[outcomes.order])(Sample(outcomes, outcomes.weight))
+        for name, m in METRICS.items()
+    }
+
+
+def plain(days, observed, curves):
+    early, median, tau = np.quantile(days[observed], [0.1, 0.5, 0.9])
+    aucs, weights, before = [], [], 1.0
+    for time, after in zip(*kaplan_meier_estimator(observed, days), strict=True):
+        cases = observed & (days == time)
+        if cases.any() and time <= tau:
+            hazard = curves.hazards_per_day[:, piece_of(time, curves.piece_starts_days)]
+            aucs.append(np.mean(np.sign(hazard[cases, None] - hazard[(days >= time) & ~cases]) + 1) / 2)
+            weights.append((before - after) * after)
+        before = after
+    calibration, predicted = 0, curves.survival(median)
+    for rows in np.array_split(np.argsort(predicted, kind="stable"), 10):
+        times, survival = kaplan_meier_estimator(observed[rows], days[rows])
+        mean = predicted[rows].mean()
+        calibration += ([1, *survival[times <= median]][-1] - mean) ** 2 / (mean * (1 - mean))
+    grid, outcomes = np.linspace(early, tau, 257), Surv.from_arrays(observed, days)
+    return {
+        "time_dependent_c": np.average(aucs, weights=weights),
+        "harrell_c": concordance_index_censored(observed, days, curves.cumulative_hazard(tau), tied_tol=0)[0],
+        "nd_calibration": calibration,
+        "integrated_brier": integrated_brier_score(
+            outcomes, outcomes, np.stack([curves.survival(t) for t in grid], 1), grid
+        ),
+    }
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_metrics_equal_their_definitions_and_scikit_survivals(seed):
+    assert fast(*case(seed)) == pytest.approx(plain(*case(seed)), abs=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_weight_acts_as_that_many_copies(seed):
+    days, observed, curves = case(seed)
+    weight = np.random.default_rng(seed).integers(1, 6, len(days))
+    copies = np.repeat(np.arange(len(days)), weight)
+    assert fast(days, observed, curves, weight) == pytest.approx(
+        plain(days[copies], observed[copies], curves[copies]), abs=1e-10
+    )
+
+
+def test_a_resample_scores_as_the_rows_it_drew():
+    days, observed, curves = case(1)
+    outcomes = Outcomes(days, observed, np.ones(len(days)))
+    drawn = np.sort(np.random.default_rng(0).integers(len(days), size=len(days)))
+    redrawn = Outcomes(days[drawn], observed[drawn], np.ones(len(days)))
+    for name in ("early_days", "median_days", "tau_days"):
+        setattr(redrawn, name, getattr(outcomes, name))
+    sample = Sample(outcomes, np.bincount(drawn, minlength=len(days))[outcomes.order].astype(float))
+    for metric in METRICS.values():
+        expected = metric.scorer(redrawn, curves[drawn][redrawn.order])(Sample(redrawn, redrawn.weight))
+        assert metric.scorer(outcomes, curves[outcomes.order])(sample) == pytest.approx(expected, abs=1e-10)
+
+
+@needs_shared
+@pytest.mark.parametrize("name", ["proportional", "crossing", "tied", "overconfident"])
+def test_the_reference_cases(name, tmp_path):
+    cases = SHARED / "metric_cases"
+    table = motor_jax.evaluate(
+        cases / f"{name}_labels.parquet", cases / f"{name}_predictions.parquet", tmp_path / "r", bootstraps=0
+    )
+    scores = {row["metric"]: row["value"] for row in table.to_pylist()}
+    assert scores == pytest.approx(json.loads((cases / "expected.json").read_text())[name], abs=1e-5)

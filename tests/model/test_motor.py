@@ -1,0 +1,51 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from motor_jax.config import load_config
+from motor_jax.kernels.compute import Device, choose_compute
+from motor_jax.kernels.likelihood import Head
+from motor_jax.kernels.targets import Targets
+from motor_jax.model.motor import Motor
+from motor_jax.model.time import rotary_angles
+
+PAPER = load_config("paper")
+
+
+def test_paper_has_143m_parameters():
+    corpus = PAPER.corpus
+    relatives, log_rates = np.zeros((corpus.vocabulary_size, 0)), np.zeros((corpus.pieces, corpus.tasks))
+    model = nnx.eval_shape(lambda: Motor(PAPER, relatives, log_rates, nnx.Rngs(0)))
+    assert 142e6 <= sum(math.prod(p.shape) for p in jax.tree.leaves(nnx.state(model, nnx.Param))) <= 144e6
+
+
+def test_the_paper_likelihood_compiles_within_half_a_gigabyte():
+    rows, pieces, tasks, rank = (
+        PAPER.train.pack_tokens,
+        PAPER.corpus.pieces,
+        PAPER.corpus.tasks,
+        PAPER.model.piece_width,
+    )
+    head = Head(
+        *(
+            jax.ShapeDtypeStruct(s, jnp.float32)
+            for s in [(rows, pieces, rank), (tasks, rank), (pieces, tasks)]
+        )
+    )
+    per_row, listed = (jax.ShapeDtypeStruct((size,), jnp.int32) for size in (rows, 16 * rows))
+    targets = Targets(per_row, per_row, jax.ShapeDtypeStruct((rows,), bool), listed, listed, listed)
+    likelihood = choose_compute(PAPER.train, Device()).likelihood
+    compiled = jax.jit(jax.value_and_grad(likelihood)).lower(head, targets, jnp.arange(pieces)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 0.5e9
+
+
+@pytest.mark.parametrize("fastest", [1.0, 1_440.0])
+def test_rotary_angles_are_exact_to_the_minute_at_100_years(fastest):
+    minute = np.int32([-5, 0, 1, 52_596_000, 52_596_001])
+    exact = minute[:, None] / 1_440 * np.geomspace(fastest, 1e-8, 16)
+    error = np.exp(1j * np.float64(rotary_angles(jnp.asarray(minute), 16, fastest))) - np.exp(1j * exact)
+    assert np.abs(error).max() < 2e-6

@@ -1,0 +1,41 @@
+"""The launch scripts, against stand-ins for the schedulers' commands."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+LAUNCH = Path(__file__).parents[1] / "launch"
+
+
+def launch(folder, script, arguments, **stand_ins):
+    for name, body in stand_ins.items():
+        (folder / name).write_text(f'#!/bin/sh\nprintf "%s\\n" {name} "$@"\n{body}\n')
+        (folder / name).chmod(0o755)
+    environment = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    done = subprocess.run([LAUNCH / script, *arguments], env=environment, capture_output=True, text=True)
+    return done.returncode, done.stdout.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("status", "then"), [(0, []), (1, []), (os.EX_TEMPFAIL, ["scontrol", "requeue", "7"])]
+)
+def test_slurm_requeues_only_a_run_that_stopped_on_request(tmp_path, status, then):
+    result = launch(
+        tmp_path, "slurm.sbatch", ["my corpus", "run"], srun=f"kill -TERM $PPID; exit {status}", scontrol=""
+    )
+    assert result == (status, ["srun", "motor", "pretrain", "my corpus", "run", "--distributed", *then])
+
+
+def test_the_tpu_script_passes_arguments_as_text(tmp_path):
+    _, words = launch(tmp_path, "tpu.sh", ["slice", "zone", "my corpus", "$(run); x"], gcloud="")
+    assert "--worker=all" in words
+    assert shlex.split(words[-1].removeprefix("--command=")) == [
+        "motor",
+        "pretrain",
+        "my corpus",
+        "$(run); x",
+        "--distributed",
+    ]

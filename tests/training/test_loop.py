@@ -1,0 +1,62 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from motor_jax import MotorError
+from motor_jax.config import TrainConfig
+from motor_jax.training.loop import train
+from motor_jax.training.mesh import data_mesh, place_batch
+from motor_jax.training.step import Objective, Stepper
+from tests.builders import logged
+
+
+class Point(nnx.Module):
+    def __init__(self):
+        self.x = nnx.Param(jnp.zeros(()))
+
+
+def fit_point(folder, target, tensorboard=False, **options):
+    """The loop on a model that is not MOTOR, with a loss of two parts."""
+
+    def loss(model, example, _):
+        return {
+            "near": (4 * (model.x[...] - example) ** 2, jnp.float32(4)),
+            "small": (model.x[...] ** 2, jnp.float32(1)),
+        }
+
+    objective = Objective(loss, lambda _: {"tokens": 3, "token_room": 4, "flops": 100}, scales_loss=False)
+    config = TrainConfig(steps=100, packs_per_step=2, learning_rate=0.1, tensorboard=tensorboard)
+    mesh = data_mesh(2)
+    stepper = Stepper(Point, objective, config, mesh)
+    return train(
+        stepper,
+        lambda step: place_batch(mesh, 2, lambda _: np.float32(target(step))),
+        lambda p: float(p["x"]),
+        folder,
+        **options,
+    )
+
+
+def test_a_step_that_is_not_finite_is_skipped_and_counted(tmp_path):
+    position = fit_point(tmp_path, lambda step: np.nan if step % 10 == 3 else 2)
+    assert position.best_score == pytest.approx(1, abs=0.02)  # where (x - 2)² + x² is least
+    assert logged(tmp_path, "skipped")[-1] == logged(tmp_path, "loss").count(None) == 10
+    assert (logged(tmp_path, "near")[0], logged(tmp_path, "small")[0]) == (4, 0)
+
+
+def test_a_run_of_such_steps_stops_training_with_the_cause(tmp_path):
+    with pytest.raises(MotorError, match="the loss was not finite in 32 steps in a row, up to step 37"):
+        fit_point(tmp_path, lambda step: np.inf if step >= 5 else 2)
+
+
+def test_what_is_watched(tmp_path):
+    fit_point(tmp_path, lambda _: 2, tensorboard=True, profile=True, peak_flops=1e6)
+    assert set(logged(tmp_path, "pack_fill")) == {0.75}
+    np.testing.assert_allclose(
+        logged(tmp_path, "utilisation"), np.array(logged(tmp_path, "tokens_per_second")) / 3 * 100 / 2e6
+    )
+    assert len(logged(tmp_path, "gradient_norm")) == len(logged(tmp_path, "data_wait_seconds")) == 100
+    (events,) = (tmp_path / "tensorboard").iterdir()
+    assert events.read_bytes().count(b"gradient_norm") == 100
+    assert list((tmp_path / "profile").rglob("*.xplane.pb"))

@@ -1,0 +1,123 @@
+"""The same packs give the same step however it is computed."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from motor_jax.corpus.folder import Corpus
+from motor_jax.corpus.packs import Packs
+from motor_jax.kernels.compute import Device, choose_compute
+from motor_jax.pretrained.objective import time_to_event
+from motor_jax.pretrained.run import new_model
+from motor_jax.training.mesh import data_mesh, place_batch, place_flag
+from motor_jax.training.step import Stepper
+
+SETTINGS = {"train.packs_per_step": 8, "train.pack_tokens": 128, "train.steps": 24, "model.dropout": 0.1}
+
+
+class Trial:
+    def __init__(self, corpus, devices=1, **train):
+        source = Corpus.open(corpus)
+        config, catalogue = (
+            source.config.updated(SETTINGS | {f"train.{k}": v for k, v in train.items()}),
+            source.catalogue,
+        )
+        self.objective = time_to_event(
+            config,
+            catalogue.piece_starts_minutes,
+            len(catalogue.tasks),
+            choose_compute(config.train, Device()),
+        )
+        self.mesh, self.build = data_mesh(8, jax.devices()[:devices]), lambda: new_model(config, catalogue)
+        self.stepper = Stepper(self.build, self.objective, config.train, self.mesh)
+        self.packs = Packs(source.train, 128, len(catalogue.tasks), seed=0)
+        self.state = self.stepper.first_state()
+
+    def step(self, number, pack=None):
+        # One slot is empty, so that the packs' counts are far from equal.
+        batch = place_batch(
+            self.mesh, 8, pack or (lambda slot: self.packs[8 * number + slot] if slot else self.packs.empty())
+        )
+        self.state, metrics = self.stepper.step(
+            self.state, batch, np.int32(number), place_flag(self.mesh, False)
+        )
+        return jax.device_get(metrics)
+
+    def history(self):
+        steps = [self.step(number) for number in range(SETTINGS["train.steps"])]
+        return np.array([[step["loss"], step["gradient_norm"]] for step in steps])
+
+
+@pytest.fixture(scope="module")
+def reference(corpus):
+    trial = Trial(corpus)
+    return (
+        trial.history(),
+        jax.device_get(trial.state.parameters),
+        jax.device_get(trial.stepper.first_state().parameters),
+    )
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"devices": 8},
+        {"devices": 4, "shard_parameters": True, "rematerialise": True},
+        {"likelihood": "pallas", "attention": "pallas"},
+    ],
+)
+def test_devices_sharding_and_kernels_do_not_change_the_losses(corpus, reference, changes):
+    trial = Trial(corpus, **changes)
+    assert_allclose(trial.history(), reference[0], rtol=2e-4)
+    assert trial.stepper.step._cache_size() == 1, "the step compiled more than once"
+    table = trial.state.adam.mu["encoder.blocks.0.inward"]
+    assert table.addressable_shards[0].data.size == table.size // (4 if "shard_parameters" in changes else 1)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float16", 0.02), ("bfloat16", 0.1)])
+def test_16_bit_training_tracks_float32(corpus, reference, precision, tolerance):
+    history, trained, start = reference
+    trial = Trial(corpus, precision=precision)
+    own = trial.history()
+    assert_allclose(own[:, 0], history[:, 0], rtol=1e-3)
+    assert not np.array_equal(own, history)
+    assert {p.dtype for p in trial.state.parameters.values()} == {jnp.dtype("float32")}
+    error, moved = (
+        sum(np.sum((trained[n] - other[n]) ** 2) for n in trained) ** 0.5
+        for other in (trial.state.parameters, start)
+    )
+    assert error < tolerance * moved
+
+
+def test_the_loss_is_a_global_sum_over_a_global_count(corpus):
+    trial = Trial(corpus, devices=2)
+    packs = [trial.packs[0], trial.packs.empty(), *map(trial.packs.__getitem__, range(1, 7))]
+    model, loss = trial.build(), jax.jit(lambda model, pack: trial.objective.loss(model, pack, None)["loss"])
+    total, count = np.sum([loss(model, pack) for pack in packs], axis=0)
+    batches = [place_batch(trial.mesh, 4, lambda slot, first=first: packs[first + slot]) for first in (0, 4)]
+    assert trial.stepper.mean_loss(trial.state.parameters, batches) == pytest.approx(total / count, rel=1e-5)
+
+
+def test_a_step_with_no_target_has_a_finite_loss(corpus):
+    trial = Trial(corpus)
+    metrics = trial.step(0, lambda _: trial.packs.empty())
+    assert (metrics["loss"], metrics["finite"]) == (0, True)
+    assert all(np.isfinite(p).all() for p in trial.state.parameters.values())
+
+
+def test_an_overflow_skips_the_step_and_halves_the_loss_scale_until_it_fits(corpus):
+    trial = Trial(corpus, precision="float16")
+    before = jax.device_get((trial.state.parameters, trial.state.adam))
+    trial.state = trial.state._replace(loss_scale=trial.state.loss_scale * 2**14)
+    assert not trial.step(0)["finite"]
+    jax.tree.map(np.testing.assert_array_equal, (trial.state.parameters, trial.state.adam), before)
+    assert trial.state.loss_scale == 2**29
+    assert any(trial.step(number)["finite"] for number in range(1, 20))
+    scale = float(trial.state.loss_scale)
+    trial.state = trial.state._replace(
+        steps_at_scale=trial.state.steps_at_scale * 0 + 199, loss_scale=trial.state.loss_scale / 16
+    )
+    assert trial.step(20)["finite"]
+    assert trial.state.loss_scale == scale / 8

@@ -1,0 +1,36 @@
+import numpy as np
+import polars as pl
+
+import motor_jax
+from motor_jax.corpus.folder import Corpus
+from motor_jax.corpus.packs import Packs
+from tests.builders import SHARED, logged, needs_shared
+
+
+@needs_shared
+def test_the_mimic_demo_goes_from_meds_to_a_report_as_it_is(tmp_path):
+    data, labels = SHARED / "data/mimic_demo_meds", tmp_path / "icu.parquet"
+    overrides = {"corpus.drop_repeats": False, "corpus.min_subjects": 1, "corpus.vocabulary_size": 65_536}
+    motor_jax.prepare(data, tmp_path / "whole", config="tiny", overrides=overrides)
+    store = Corpus.open(tmp_path / "whole").train
+    assert store.tokens.lengths.max() > 51_900  # its 51,975 events, less birth, death and what follows it
+    packs = Packs(store, 16_384, 32, seed=0)
+    assert sum(np.count_nonzero(packs[i].tokens.token) for i in range(len(packs))) == len(store.tokens.items)
+
+    motor_jax.prepare(data, tmp_path / "corpus", config="tiny")
+    motor_jax.pretrain(
+        tmp_path / "corpus",
+        tmp_path / "run",
+        overrides={"train.steps": 300, "train.tune_every": 10, "train.patience": 30},
+    )
+    losses = logged(tmp_path / "run", "tuning_loss")
+    assert losses[-1] < losses[0]
+    first_day = {"labels.at": "first_visit", "labels.visit": "day", "labels.min_history_days": 0}
+    motor_jax.label(data, labels, codes=["ICU_ADMISSION*"], overrides=first_day)
+    for method in ("probe", "cox"):
+        motor_jax.fit(method, data, labels, tmp_path / method, run=tmp_path / "run")
+        motor_jax.predict(tmp_path / method, data, labels, tmp_path / f"{method}.parquet")
+    scores = pl.DataFrame(
+        motor_jax.evaluate(labels, list(tmp_path.glob("[pc]*.parquet")), tmp_path / "report", bootstraps=20)
+    )
+    assert scores.filter(metric="harrell_c")["value"].is_between(0, 1).to_list() == [True, True]
