@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without cached bytecode, every process spends seconds importing JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint
+.PHONY: demo test lint compile-checks
 
 demo: .venv/ready
 	$(BIN)/motor demo out/demo --overwrite
@@ -18,9 +18,14 @@ lint: .venv/ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+compile-checks: .venv-plan/ready
+	.venv-plan/bin/python eval/compile_checks.py
+
 # uv installs in seconds what takes pip minutes.
-.venv/ready: setup.cfg pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[dev]"
+.venv/ready: EXTRA := dev
+.venv-plan/ready: EXTRA := plan
+%/ready: setup.cfg pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install --quiet uv
+	$*/bin/uv pip install --quiet --python $*/bin/python --editable ".[$(EXTRA)]"
 	touch $@

@@ -1,7 +1,7 @@
 # motor prepare DATA CORPUS && motor pretrain CORPUS RUN
 # The default: minutes on two cores, for thousands of subjects. docs/results.md has its results.
 corpus:
-  vocabulary_size: 4096
+  vocabulary_size: 16384
   min_subjects: 5
   tasks: 256
   pieces: 8
@@ -15,7 +15,7 @@ model:
   piece_width: 32
   ancestors: 3
 train:
-  steps: 1500
+  steps: 1250
   pack_tokens: 2048
   packs_per_step: 1
   learning_rate: 3.0e-3

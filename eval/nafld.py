@@ -36,7 +36,7 @@ def study(data: Path, out: Path, config: str = "small", bootstraps: int = 1_000)
         first = motor_jax.evaluate(labels, predictions, folder / "report", bootstraps=bootstraps).to_pylist()[
             0
         ]
-        heading = f"### {task}: {first['rows']:,} subjects, {first['events']:,} events\n\n"
+        heading = f"{first['rows']:,} subjects, {first['events']:,} events\n\n"
         tables.append(heading + (folder / "report/metrics.md").read_text("utf-8"))
     (out / "results.md").write_text("\n".join(tables), "utf-8")
 

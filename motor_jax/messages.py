@@ -32,6 +32,17 @@ def reading(path: Path, remedy: str) -> Iterator[None]:
         raise MotorError(f"{path}: cannot be read ({cause}). {remedy}") from error
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Lets only warnings through, for a step that is a small part of a larger job."""
+    level = log.level
+    log.setLevel(max(level, logging.WARNING))
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The few choices that look most like `word`, as text for a message."""
     return ", ".join(difflib.get_close_matches(word, list(choices), n=3, cutoff=0)) or "none"

@@ -150,7 +150,9 @@ def as_numbers(column: pl.Series) -> pl.Series:
 def write_csv(table: pl.DataFrame, path: Path) -> None:
     """Writes CSV in which a spreadsheet takes no text for a formula."""
     safe = pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'${1}")
-    table.with_columns(safe).write_csv(path, datetime_format="%Y-%m-%d %H:%M:%S%.f")
+    table.with_columns(safe).write_csv(
+        path, separator="\t" if path.suffix.lower() == ".tsv" else ",", datetime_format="%Y-%m-%d %H:%M:%S%.f"
+    )
 
 
 def write_table(table: pl.DataFrame, path: Path, metadata: dict[str, str] | None = None) -> None:

@@ -10,7 +10,13 @@ import typer
 import motor_jax
 from motor_jax.cli.figures import show_figures
 from motor_jax.cli.options import Data, Labels, Overwrite, Preset, Settings, argument, days, overrides
-from motor_jax.cli.process import join_cluster, keep_compiled_programs, reuse_freed_memory
+from motor_jax.cli.process import (
+    hide_abandoned_writes,
+    join_cluster,
+    keep_compiled_programs,
+    reuse_freed_memory,
+    tidy_up_on_sigterm,
+)
 from motor_jax.cli.progress import TrainingBar, show_messages
 from motor_jax.messages import MotorError, Stopped
 
@@ -35,6 +41,7 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """Run the whole job on simulated records."""
+    reuse_freed_memory()
     with TrainingBar() as bar:
         motor_jax.demo(
             out,
@@ -103,6 +110,7 @@ def pretrain(
     Settings default to the corpus's.
     """
     reuse_freed_memory()
+    hide_abandoned_writes()
     join_cluster(distributed, coordinator, processes, process_id)
     with TrainingBar() as bar:
         motor_jax.pretrain(
@@ -265,6 +273,7 @@ def plan(
 def main(arguments: list[str] | None = None) -> None:
     show_messages()
     keep_compiled_programs()
+    tidy_up_on_sigterm()
     try:
         app(arguments, prog_name="motor")
     except Stopped as stop:

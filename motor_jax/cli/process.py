@@ -4,6 +4,8 @@ import ctypes
 import logging
 import os
 import platform
+import signal
+import sys
 from pathlib import Path
 
 from motor_jax.messages import MotorError, log
@@ -15,6 +17,17 @@ def keep_compiled_programs() -> None:
     """Turns on JAX's compilation cache, unless the user has chosen a place for it. Call before importing JAX."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(home / "motor-jax"))
+
+
+def tidy_up_on_sigterm() -> None:
+    """Unwinds as Ctrl-C does, so that a cancelled job leaves no partial output."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
+def hide_abandoned_writes() -> None:
+    """When one write of a checkpoint fails, each of the others prints a traceback that adds nothing."""
+    show = sys.excepthook
+    sys.excepthook = lambda *error: None if str(error[1]) == "Event loop is closed" else show(*error)
 
 
 def reuse_freed_memory() -> None:

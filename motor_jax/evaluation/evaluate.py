@@ -10,9 +10,9 @@ import pyarrow as pa
 from motor_jax.curves import KEYS, Curves, read_predictions
 from motor_jax.evaluation.bootstrap import score_table
 from motor_jax.evaluation.outcomes import Outcomes
-from motor_jax.evaluation.report import REPORT_PAGE, write_report
+from motor_jax.evaluation.report import REPORT_PAGE, ScoredTask, write_report
 from motor_jax.labels.file import Labels, read_labels
-from motor_jax.messages import MotorError, log
+from motor_jax.messages import MotorError
 from motor_jax.outputs import PathLike, new_folder
 
 
@@ -40,28 +40,29 @@ def evaluate(
     if bootstraps < 0:
         raise MotorError("--bootstraps must be 0 or more.")
     with new_folder(out, overwrite, REPORT_PAGE, [labels, *paths]) as folder:
-        rows, curves = _paired(read_labels(labels), paths)
-        if not rows.observed.any():
-            raise MotorError(
-                f"{labels}: none of the {len(rows):,} predicted rows has the outcome, so no metric is defined. "
-                "Choose a commoner outcome, or predict more subjects."
-            )
-        outcomes = Outcomes(*rows.outcomes)
-        curves = {method: own[outcomes.order] for method, own in curves.items()}
-        scores = score_table(
-            outcomes, rows.subject_ids[outcomes.order], curves, reference or methods[0], bootstraps
+        task = score_task(read_labels(labels), paths, reference or methods[0], bootstraps)
+        return write_report(folder, [task], bootstraps).to_arrow()
+
+
+def score_task(labels: Labels, paths: Sequence[Path], reference: str, bootstraps: int) -> ScoredTask:
+    rows, curves = _paired(labels, paths)
+    if not rows.observed.any():
+        raise MotorError(
+            f"{labels.path}: none of the {len(rows):,} predicted rows has the outcome, so no metric is defined. "
+            "Choose a commoner outcome, or predict more subjects."
         )
-        scores = scores.select(
-            pl.lit(rows.task).alias("task"),
-            pl.lit("all").alias("subgroup"),
-            *scores.columns[:5],
-            pl.lit(len(rows), pl.Int64).alias("rows"),
-            pl.lit(len(outcomes.events), pl.Int64).alias("events"),
-            *scores.columns[5:],
-        )
-        text = write_report(folder, scores, rows, outcomes, curves, bootstraps)
-    log.info(text)
-    return scores.to_arrow()
+    outcomes = Outcomes(*rows.outcomes)
+    curves = {method: own[outcomes.order] for method, own in curves.items()}
+    scores = score_table(outcomes, rows.subject_ids[outcomes.order], curves, reference, bootstraps)
+    scores = scores.select(
+        pl.lit(rows.task).alias("task"),
+        pl.lit("all").alias("subgroup"),
+        *scores.columns[:5],
+        pl.lit(len(rows), pl.Int64).alias("rows"),
+        pl.lit(len(outcomes.events), pl.Int64).alias("events"),
+        *scores.columns[5:],
+    )
+    return ScoredTask(rows, outcomes, curves, scores)
 
 
 def _paired(labels: Labels, paths: Sequence[Path]) -> tuple[Labels, dict[str, Curves]]:

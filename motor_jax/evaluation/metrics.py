@@ -127,12 +127,13 @@ def _quotient(numerator: float, denominator: float) -> float:
 class Metric(NamedTuple):
     title: str
     higher_is_better: bool
+    decimals: int
     scorer: Callable[[Outcomes, Curves], Scorer]
 
 
 METRICS = {
-    "time_dependent_c": Metric("Time-dependent C", True, time_dependent_c),
-    "harrell_c": Metric("Harrell's C", True, harrell_c),
-    "nd_calibration": Metric("ND calibration", False, nd_calibration),
-    "integrated_brier": Metric("Integrated Brier", False, integrated_brier),
+    "time_dependent_c": Metric("Time-dependent C", True, 3, time_dependent_c),
+    "harrell_c": Metric("Harrell's C", True, 3, harrell_c),
+    "nd_calibration": Metric("ND calibration", False, 3, nd_calibration),
+    "integrated_brier": Metric("Integrated Brier", False, 4, integrated_brier),
 }

@@ -33,35 +33,57 @@ Grid = list[list[Cell]]
 
 
 def score_grid(scores: pl.DataFrame) -> Grid:
-    """A heading, then a row per method, with the best of each metric in bold."""
-    return _grid(scores, "Method", ["value", "low", "high"])
+    """Of one task: a heading, then a row per method, with the best of each metric in bold."""
+    columns = [_score_cells(scores.filter(metric=name)) for name in METRICS]
+    return _by_method(scores["task"][0], scores, columns)
 
 
 def difference_grid(scores: pl.DataFrame) -> Grid:
-    """Each method less the reference, in bold where the interval excludes 0."""
+    """Of one task: each method less the reference, in bold where the interval excludes 0."""
     others = scores.filter(pl.col("method") != pl.col("reference"))
-    return _grid(
-        others, f"Minus {scores['reference'][0]}", ["difference", "difference_low", "difference_high"]
+    columns = [_difference_cells(others.filter(metric=name)) for name in METRICS]
+    return _by_method(f"minus {scores['reference'][0]}", others, columns)
+
+
+def overview_grid(scores: pl.DataFrame) -> Grid:
+    """The first metric, with a row per task and then their mean, and a column per method."""
+    name, metric = next(iter(METRICS.items()))
+    scores = scores.filter(metric=name)
+    mean = pl.when(pl.col("value").null_count() == 0).then(pl.col("value").mean())
+    means = (
+        scores.group_by("method", "metric", maintain_order=True)
+        .agg(value=mean)
+        .with_columns(low=None, high=None)
     )
+    rows = [[Cell(task), *_score_cells(own)] for (task,), own in scores.group_by("task", maintain_order=True)]
+    return [[Cell(metric.title), *map(Cell, means["method"])], *rows, [Cell("mean"), *_score_cells(means)]]
 
 
-def _grid(scores: pl.DataFrame, corner: str, columns: list[str]) -> Grid:
-    is_difference = columns[0] == "difference"
-    rows = [[Cell(method)] for method in scores["method"].unique(maintain_order=True)]
-    for name, metric in METRICS.items():
-        numbers = scores.filter(metric=name).select(columns).rows()
-        defined = [value for value, _, _ in numbers if value is not None]
-        best = (max if metric.higher_is_better else min)(defined) if len(defined) > 1 else None
-        form = f"{'+' * is_difference}.{3 if metric.higher_is_better else 4}f"
-        for row, (value, low, high) in zip(rows, numbers, strict=True):
-            if value is None or math.isinf(value):
-                row.append(Cell("undefined" if value is None else "infinite"))
-            elif low is None:
-                row.append(Cell(f"{value:{form}}", bold=not is_difference and value == best))
-            else:
-                bold = (low > 0 or high < 0) if is_difference else value == best
-                row.append(Cell(f"{value:{form}}", f"({low:{form}}, {high:{form}})", bold))
-    return [[Cell(corner), *(Cell(metric.title) for metric in METRICS.values())], *rows]
+def _by_method(corner: str, scores: pl.DataFrame, columns: list[list[Cell]]) -> Grid:
+    methods = map(Cell, scores["method"].unique(maintain_order=True))
+    heading = [Cell(corner), *(Cell(metric.title) for metric in METRICS.values())]
+    return [heading, *map(list, zip(methods, *columns, strict=True))]
+
+
+def _score_cells(scores: pl.DataFrame) -> list[Cell]:
+    metric, values = METRICS[scores["metric"][0]], scores["value"].drop_nulls()
+    best = (values.max() if metric.higher_is_better else values.min()) if len(values) > 1 else None
+    rows = scores.select("value", "low", "high").rows()
+    return [_cell(value, low, high, f".{metric.decimals}f", value == best) for value, low, high in rows]
+
+
+def _difference_cells(scores: pl.DataFrame) -> list[Cell]:
+    form = f"+.{METRICS[scores['metric'][0]].decimals}f"
+    rows = scores.select("difference", "difference_low", "difference_high").rows()
+    return [
+        _cell(value, low, high, form, low is not None and (low > 0 or high < 0)) for value, low, high in rows
+    ]
+
+
+def _cell(value: float | None, low: float | None, high: float | None, form: str, bold: bool) -> Cell:
+    if value is None or math.isinf(value):
+        return Cell("undefined" if value is None else "infinite")
+    return Cell(f"{value:{form}}", "" if low is None else f"({low:{form}}, {high:{form}})", bold)
 
 
 def as_text(*grids: Grid) -> str:

@@ -68,11 +68,8 @@ def compile_step(config: Config, card: Card, devices: int, on_cpu: bool) -> dict
         "flops_per_pack": float(
             pack_work(pack, config.model, config.corpus.pieces, config.corpus.tasks)["flops"]
         ),
-        "compiler_flops": (program.cost_analysis() or {}).get("flops"),
         "collective_bytes": collectives,
-        "pallas_calls": len(
-            re.findall(r'custom_call_target="(?:__gpu\$xla\.gpu\.triton|tpu_custom_call)', text)
-        ),
+        "program": text,
     }
 
 

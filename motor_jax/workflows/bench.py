@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -19,12 +19,13 @@ from motor_jax.messages import MotorError
 from motor_jax.model.flops import attention_flops, likelihood_flops, pack_work, visible_pairs
 from motor_jax.outputs import PathLike
 from motor_jax.training.mesh import data_mesh, place_batch, place_flag
+from motor_jax.training.step import Stepper
 from motor_jax.workflows.synthetic import piece_starts_minutes, random_pack, stepper_for
 from motor_jax.workflows.timing import (
     Timed,
     bare_matmuls,
     compiled,
-    flops_per_second,
+    median_seconds,
     random_array,
     relative_error,
     temporary_bytes,
@@ -34,6 +35,7 @@ PARTS = ("likelihood", "attention", "step", "loader")
 
 # Where the whole shape would take minutes, fewer tokens are timed. Memory is always the whole shape's.
 _MOST_FLOPS = {"cpu": 2.2e11, "gpu": 1e13, "tpu": 1e13}
+_MOST_STEP_FLOPS = {"cpu": 4e12, "gpu": 1e14, "tpu": 1e14}
 _MOST_PLAIN_ELEMENTS = 2**26  # in the array that a plain twin builds whole
 _MATMUL_ROWS = {"cpu": 2_048, "gpu": 16_384, "tpu": 16_384}
 
@@ -134,15 +136,14 @@ def _kernel(
     plain_tokens = _halved(timed_tokens, plain_tokens)
     (inputs, flops), (plain_inputs, plain_flops) = case(timed_tokens), case(plain_tokens)
     fast, plain = jax.jit(fast), jax.jit(plain)
-    contenders = Timed(partial(fast, *inputs), flops), Timed(partial(plain, *plain_inputs), plain_flops)
+    contenders = {
+        "fast": Timed(partial(fast, *inputs), flops),
+        "plain": Timed(partial(plain, *plain_inputs), plain_flops),
+    }
+    figures, _ = _race(contenders, timed_tokens, matmul_shape, compute)
     sizes = {"tokens": tokens, "timed_tokens": timed_tokens, "plain_timed_tokens": plain_tokens}
     error = relative_error(fast(*plain_inputs), plain(*plain_inputs))
-    return (
-        sizes
-        | _race(*contenders, timed_tokens, matmul_shape, compute)
-        | memory
-        | {"error_against_plain": error}
-    )
+    return sizes | figures | memory | {"error_against_plain": error}
 
 
 def _step(config: Config, compute: Compute, target_share: float) -> dict[str, Any]:
@@ -153,9 +154,13 @@ def _step(config: Config, compute: Compute, target_share: float) -> dict[str, An
     )
     state, no_stop = fast.first_state(), place_flag(mesh, False)
 
-    def timed(stepper: Any, tokens: int) -> tuple[Timed, int]:
+    def work(tokens: int) -> float:
         pack = random_pack(config, tokens, target_share)
-        batch = place_batch(mesh, 1, lambda _: pack)
+        return float(pack_work(pack, config.model, config.corpus.pieces, config.corpus.tasks)["flops"])
+
+    @cache
+    def prepared(stepper: Stepper, tokens: int) -> tuple[Timed, int]:
+        batch = place_batch(mesh, 1, lambda _: random_pack(config, tokens, target_share))
         program = stepper.step.lower(state, batch, np.int32(0), no_stop).compile()
 
         def call() -> Any:
@@ -163,31 +168,49 @@ def _step(config: Config, compute: Compute, target_share: float) -> dict[str, An
             state, metrics = program(state, batch, np.int32(0), no_stop)
             return state, metrics
 
-        flops = pack_work(pack, config.model, config.corpus.pieces, config.corpus.tasks)["flops"]
-        return Timed(call, float(flops)), temporary_bytes(program)
+        return Timed(call, work(tokens)), temporary_bytes(program)
 
     tokens = config.train.pack_tokens
+    timed_tokens = _halved(tokens, int(tokens * _MOST_STEP_FLOPS[compute.platform] / work(tokens)))
     head_tokens = int(_MOST_PLAIN_ELEMENTS / (config.corpus.pieces * config.corpus.tasks * target_share))
-    plain_tokens = _halved(tokens, min(_plain_attention_tokens(config), head_tokens))
-    (ours, memory), (theirs, _) = timed(fast, tokens), timed(plain, plain_tokens)
-    figures = _race(ours, theirs, tokens, _layer_shape(config), compute)
-    return {"tokens": tokens, "plain_timed_tokens": plain_tokens} | figures | {"temporary_bytes": memory}
+    plain_tokens = _halved(timed_tokens, min(_plain_attention_tokens(config), head_tokens))
+    runs = {
+        "fast": (fast, timed_tokens),
+        "plain": (plain, plain_tokens),
+        "quarter": (fast, timed_tokens // 4),
+    }
+    contenders = {name: prepared(*run)[0] for name, run in runs.items()}
+    figures, seconds = _race(contenders, timed_tokens, _layer_shape(config), compute)
+    memory, quarter_memory = (prepared(fast, size)[1] for size in (tokens, tokens // 4))
+    return {
+        "tokens": tokens,
+        "timed_tokens": timed_tokens,
+        "plain_timed_tokens": plain_tokens,
+        **figures,
+        "temporary_bytes": memory,
+        "time_over_quarter_pack": seconds["fast"] / seconds["quarter"],
+        "memory_over_quarter_pack": memory / quarter_memory,
+    }
 
 
 def _race(
-    fast: Timed, plain: Timed, tokens: int, matmul_shape: tuple[int, int], compute: Compute
-) -> dict[str, Any]:
-    flops = min(fast.flops, 10 * _MOST_FLOPS[compute.platform])
-    matmuls = bare_matmuls(min(tokens, _MATMUL_ROWS[compute.platform]), *matmul_shape, compute.dtype, flops)
-    speeds = flops_per_second({"fast": fast, "plain": plain, "matmul": matmuls})
-    return {
-        "seconds": fast.flops / speeds["fast"],
-        "tokens_per_second": tokens * speeds["fast"] / fast.flops,
+    contenders: dict[str, Timed], tokens: int, matmul_shape: tuple[int, int], compute: Compute
+) -> tuple[dict[str, Any], dict[str, float]]:
+    """The figures of `fast` and `plain` against bare matmuls, and every contender's seconds."""
+    flops = min(contenders["fast"].flops, 4 * _MOST_FLOPS[compute.platform])
+    rows = min(tokens, _MATMUL_ROWS[compute.platform])
+    contenders = contenders | {"matmul": bare_matmuls(rows, *matmul_shape, compute.dtype, flops)}
+    seconds = median_seconds(contenders)
+    speeds = {name: contender.flops / seconds[name] for name, contender in contenders.items()}
+    figures = {
+        "seconds": seconds["fast"],
+        "tokens_per_second": tokens / seconds["fast"],
         "flops_per_second": speeds["fast"],
         "matmul_flops_per_second": speeds["matmul"],
         "share_of_matmul": speeds["fast"] / speeds["matmul"],
         "plain_share_of_matmul": speeds["plain"] / speeds["matmul"],
     }
+    return figures, seconds
 
 
 def _layer_shape(config: Config) -> tuple[int, int]:

@@ -2,20 +2,26 @@
 
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from motor_jax.config import Overrides, load_config
 from motor_jax.corpus.prepare import prepare
-from motor_jax.evaluation.evaluate import evaluate
-from motor_jax.evaluation.report import REPORT_PAGE
-from motor_jax.messages import log
+from motor_jax.evaluation.evaluate import score_task
+from motor_jax.evaluation.report import REPORT_PAGE, ScoredTask, write_report
+from motor_jax.labels.file import read_labels, write_labels
+from motor_jax.messages import log, quietly
 from motor_jax.methods.fit import fit, predict
 from motor_jax.outputs import PathLike, new_folder
 from motor_jax.pretrained.pretrain import pretrain
+from motor_jax.pretrained.run import Run, load_run
+from motor_jax.records.simulator import OUTCOMES
+from motor_jax.records.splits import SPLITS, read_splits
 from motor_jax.training.loop import OnStep
 from motor_jax.workflows.simulate import TRUTH_FOLDER, simulate
 
-_TASK, _CODES = "heart_attack", "ICD10CM/I21*"
+_BOOTSTRAPS = 200
+_LABELLED_SUBJECTS = 2_000
 
 
 def demo(
@@ -27,26 +33,45 @@ def demo(
     overwrite: bool = False,
     on_step: OnStep | None = None,
 ) -> pa.Table:
-    """Simulates records, pretrains without heart attacks, then predicts them with a probe and with Cox."""
+    """Simulates records, pretrains without the paper's six outcomes, then predicts each from few labels.
+
+    A probe and Cox get the same labels, and are scored on every held-out subject.
+    """
     load_config(config, overrides)  # a mistake should not cost a simulation
+    note = (
+        f"Simulated data. Both methods had labels for only {min(subjects, _LABELLED_SUBJECTS):,} of the "
+        f"{subjects:,} subjects. true_hazard is the ceiling."
+    )
     with new_folder(out, overwrite, f"data/{TRUTH_FOLDER}") as folder:
-        data, corpus, run = folder / "data", folder / "corpus", folder / "run"
-        truth = data / TRUTH_FOLDER / _TASK
-        labels = truth / "labels.parquet"
-        log.info("[1/6] Simulating records")
+        data = folder / "data"
+        log.info("[1/4] Simulating records")
         simulate(data, subjects=subjects)
-        log.info(f"\n[2/6] Preparing a corpus, with {_CODES} withheld")
-        prepare(data, corpus, withhold=[_CODES], config=config, overrides=overrides)
-        log.info("\n[3/6] Pretraining")
-        pretrain(corpus, run, on_step=on_step)
-        for number, method in [(4, "probe"), (5, "cox")]:
-            log.info(f"\n[{number}/6] Fitting {method} for {_TASK}")
-            fit(method, data, labels, folder / method, run=run)
-            predict(folder / method, data, labels, folder / f"{method}.parquet")
-        log.info(
-            "\n[6/6] Evaluating on held-out subjects. The data is simulated, and true_hazard is its ceiling"
-        )
-        predictions = [folder / "cox.parquet", folder / "probe.parquet", truth / "true_hazard.parquet"]
-        scores = evaluate(labels, predictions, folder / "report")
+        log.info("\n[2/4] Preparing a corpus, with the six outcomes withheld")
+        prepare(data, folder / "corpus", withhold=["ICD10CM/*"], config=config, overrides=overrides)
+        log.info("\n[3/4] Pretraining")
+        pretrain(folder / "corpus", folder / "run", on_step=on_step)
+        log.info("\n[4/4] Fitting a probe and Cox to each outcome")
+        run = load_run(folder / "run")
+        tasks = [_fit_and_score(data, run, folder / "tasks" / task) for task in OUTCOMES]
+        log.info(f"\n{note}\n")
+        (folder / "report").mkdir()
+        scores = write_report(folder / "report", tasks, _BOOTSTRAPS, note)
     log.info(f"\nReport: {Path(out).resolve() / 'report' / REPORT_PAGE}")
-    return scores
+    return scores.to_arrow()
+
+
+def _fit_and_score(data: Path, run: Run, folder: Path) -> ScoredTask:
+    truth, labels = data / TRUTH_FOLDER / folder.name, folder / "labels.parquet"
+    log.info(folder.name)
+    folder.mkdir(parents=True)
+    every = read_labels(truth / "labels.parquet")
+    held_out = read_splits(data, every.subject_ids) == SPLITS.index("held_out")
+    kept = held_out | (every.subject_ids < _LABELLED_SUBJECTS)
+    attrition = every.facts["attrition"] | {"labels that the demo does not use": int(np.sum(~kept))}
+    write_labels(every[kept].table, labels, every.facts | {"attrition": attrition})
+    predictions = [folder / "cox.parquet", folder / "probe.parquet"]
+    with quietly():
+        for path in predictions:
+            fit(path.stem, data, labels, folder / path.stem, run=run)
+            predict(folder / path.stem, data, labels, path)
+    return score_task(read_labels(labels), [*predictions, truth / "true_hazard.parquet"], "cox", _BOOTSTRAPS)

@@ -7,7 +7,7 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
-from motor_jax.config import Overrides, load_config
+from motor_jax.config import Config, Overrides, load_config
 from motor_jax.kernels.compute import choose_compute
 from motor_jax.messages import MotorError, log
 from motor_jax.outputs import PathLike
@@ -52,8 +52,8 @@ def plan(
             f"The compiler for {device} is not installed, so memory is from a compile for the CPU, and is only "
             "a rough guide. Install motor-jax with its `plan` extra for the real figure."
         )
-    request = {"config": settings.as_json(), "device": device, "devices": devices, "on_cpu": on_cpu}
-    figures = _compile_in_a_fresh_process(request)
+    figures = compile_for(settings, device, devices, on_cpu)
+    del figures["program"]
     assert card.device.peak_flops is not None
     speed = devices * card.device.peak_flops * ASSUMED_UTILISATION
     return {
@@ -78,7 +78,9 @@ def _has_compiler(card: Card) -> bool:
     return has_12 or (has_13 and card.device.compute_capability >= 7.5)  # CUDA 13 has dropped the V100
 
 
-def _compile_in_a_fresh_process(request: dict[str, Any]) -> dict[str, Any]:
+def compile_for(config: Config, device: str, devices: int, on_cpu: bool = False) -> dict[str, Any]:
+    """The figures and text of the compiled step, from a fresh process."""
+    request = {"config": config.as_json(), "device": device, "devices": devices, "on_cpu": on_cpu}
     done = subprocess.run(
         [sys.executable, "-m", "motor_jax.workflows.absent_devices"],
         input=json.dumps(request),
@@ -93,7 +95,7 @@ def _compile_in_a_fresh_process(request: dict[str, Any]) -> dict[str, Any]:
             or ["killed"]
         )
         raise MotorError(
-            f"The step does not compile for {request['device']} ({errors[-1][:300]}). If it is out of memory, try "
+            f"The step does not compile for {device} ({errors[-1][:300]}). If it is out of memory, try "
             "train.rematerialise=true or a lower train.pack_tokens; else train.likelihood=xla and train.attention=xla."
         )
     return json.loads(done.stdout.splitlines()[-1])

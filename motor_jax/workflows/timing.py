@@ -16,8 +16,8 @@ class Timed(NamedTuple):
     flops: float  # useful ones, in one call
 
 
-def flops_per_second(contenders: Mapping[str, Timed]) -> dict[str, float]:
-    """Median speeds. Contenders take turns, so that a machine's slow minute slows them all."""
+def median_seconds(contenders: Mapping[str, Timed]) -> dict[str, float]:
+    """Contenders take turns, so that a machine's slow minute slows them all."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for contender in contenders.values():
         jax.block_until_ready(contender.call())
@@ -28,7 +28,7 @@ def flops_per_second(contenders: Mapping[str, Timed]) -> dict[str, float]:
             started = time.perf_counter()
             jax.block_until_ready(contender.call())
             seconds[name].append(time.perf_counter() - started)
-    return {name: contenders[name].flops / float(np.median(own)) for name, own in seconds.items()}
+    return {name: float(np.median(own)) for name, own in seconds.items()}
 
 
 def bare_matmuls(rows: int, inner: int, columns: int, dtype: Any, flops: float) -> Timed:

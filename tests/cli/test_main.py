@@ -23,11 +23,13 @@ def test_every_public_name_resolves():
 
 
 def test_the_demo_prints_a_table_and_the_reports_path(tmp_path):
-    done = motor("demo", tmp_path / "demo", "--config", "tiny", "--subjects", 1_000)
+    done = motor("demo", tmp_path / "demo", "--config", "tiny", "--subjects", 1_500)
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1] == f"Report: {tmp_path}/demo/report/report.html"
     assert all(part in done.stderr for part in ("loss", "tokens/s", "left"))
-    for row in pl.read_csv(tmp_path / "demo/report/metrics.csv").filter(metric="harrell_c").rows(named=True):
+    for row in (
+        pl.read_csv(tmp_path / "demo/report/metrics.csv").filter(metric="time_dependent_c").rows(named=True)
+    ):
         assert f"{row['value']:.3f} ({row['low']:.3f}, {row['high']:.3f})" in done.stdout
 
 

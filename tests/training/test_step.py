@@ -45,6 +45,12 @@ class Trial:
         )
         return jax.device_get(metrics)
 
+    def first_gradients(self):
+        """As Adam's first moment holds them after one step, which is then undone."""
+        self.step(0)
+        gradients, self.state = jax.device_get(self.state.adam.mu), self.stepper.first_state()
+        return gradients
+
     def history(self):
         steps = [self.step(number) for number in range(SETTINGS["train.steps"])]
         return np.array([[step["loss"], step["gradient_norm"]] for step in steps])
@@ -53,11 +59,8 @@ class Trial:
 @pytest.fixture(scope="module")
 def reference(corpus):
     trial = Trial(corpus)
-    return (
-        trial.history(),
-        jax.device_get(trial.state.parameters),
-        jax.device_get(trial.stepper.first_state().parameters),
-    )
+    gradients, start = trial.first_gradients(), jax.tree.map(np.array, trial.state.parameters)
+    return trial.history(), jax.device_get(trial.state.parameters), start, gradients
 
 
 @pytest.mark.parametrize(
@@ -76,10 +79,14 @@ def test_devices_sharding_and_kernels_do_not_change_the_losses(corpus, reference
     assert table.addressable_shards[0].data.size == table.size // (4 if "shard_parameters" in changes else 1)
 
 
-@pytest.mark.parametrize(("precision", "tolerance"), [("float16", 0.02), ("bfloat16", 0.1)])
-def test_16_bit_training_tracks_float32(corpus, reference, precision, tolerance):
-    history, trained, start = reference
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_16_bit_training_tracks_float32(corpus, reference, precision):
+    history, trained, start, gradients = reference
     trial = Trial(corpus, precision=precision)
+    for name, gradient in trial.first_gradients().items():
+        assert np.linalg.norm(gradient - gradients[name]) < 4 * float(
+            jnp.finfo(precision).eps
+        ) * np.linalg.norm(gradient)
     own = trial.history()
     assert_allclose(own[:, 0], history[:, 0], rtol=1e-3)
     assert not np.array_equal(own, history)
@@ -88,7 +95,8 @@ def test_16_bit_training_tracks_float32(corpus, reference, precision, tolerance)
         sum(np.sum((trained[n] - other[n]) ** 2) for n in trained) ** 0.5
         for other in (trial.state.parameters, start)
     )
-    assert error < tolerance * moved
+    # Adam's first steps follow signs, so one rounded gradient near 0 moves a weight by a whole step.
+    assert error < 0.1 * moved
 
 
 def test_the_loss_is_a_global_sum_over_a_global_count(corpus):

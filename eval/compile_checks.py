@@ -1,0 +1,79 @@
+"""Compiles the `paper` step for each accelerator, with none there, and checks what the compilers report.
+
+    make compile-checks
+
+It needs the extra `plan`, takes some minutes, and exits with status 1 if a check fails.
+"""
+
+import math
+import re
+import sys
+from typing import Any
+
+from motor_jax.config import load_config
+from motor_jax.workflows.plan import compile_for
+
+PALLAS_CALL = re.compile(r'custom_call_target="(?:__gpu\$xla\.gpu\.triton|tpu_custom_call)')
+
+
+def step(device: str, devices: int = 1, **train: Any) -> dict[str, Any]:
+    overrides = {f"train.{key}": value for key, value in ({"packs_per_step": devices} | train).items()}
+    figures = compile_for(load_config("paper", overrides), device, devices)
+    memory = f"{figures['total_bytes'] / 1e9:.2f} GB in all, {figures['temporary_bytes'] / 1e9:.2f} temporary"
+    print(f"{devices} x {device} {train or ''}: {memory}", flush=True)
+    return figures
+
+
+def cublas_flops(program: str) -> float:
+    """Of one device's matmuls. A loop whose length depends on the data counts once."""
+    shapes = {
+        name: [int(size) for size in sizes.split(",") if size]
+        for name, sizes in re.findall(r"(%\S+) = \(?\w+\[([\d,]*)\]", program)
+    }
+    computations = dict(re.findall(r"^(ENTRY|%\S+) [^\n]*\{\n(.*?)^\}", program, re.MULTILINE | re.DOTALL))
+    matmul = r'(%\S+) = .* custom-call\((%[^,]+),.*__cublas.*"lhs_contracting_dimensions":\["(\d)"\]'
+
+    def flops(text: str) -> float:
+        total = sum(
+            2.0 * math.prod(shapes[out]) * shapes[lhs][int(axis)]
+            for out, lhs, axis in re.findall(matmul, text)
+        )
+        for body, rest in re.findall(r" while\(.*body=(%[\w.\-]+)(.*)", text):
+            trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', rest)
+            total += (int(trips[1]) if trips else 1) * flops(computations[body])
+        return total
+
+    return flops(computations["ENTRY"])
+
+
+def check(claim: str, holds: bool) -> bool:
+    print(f"    {'ok' if holds else 'FAILED'}: {claim}", flush=True)
+    return holds
+
+
+def main() -> bool:
+    one = step("v100")
+    results = [check("at most 10 GB", one["total_bytes"] <= 10e9)]
+
+    eight = step("v100", 8)
+    ratio = cublas_flops(eight["program"]) / cublas_flops(one["program"])
+    results.append(check(f"each device does {ratio:.3f} times one pack's matmul FLOPs", ratio <= 1.1))
+    moved = eight["collective_bytes"]
+    only_gradients = list(moved) == ["all-reduce"] and moved["all-reduce"] < 4 * eight["parameters"] + 100
+    results.append(check(f"only gradients and a few scalars cross devices: {moved}", only_gradients))
+
+    accumulated = step("v100", packs_per_step=8)
+    results.append(check("at most 10 GB with accumulation", accumulated["total_bytes"] <= 10e9))
+    least = step("v100", 8, rematerialise=True, shard_parameters=True)
+    results.append(check("the two settings save memory", least["total_bytes"] < eight["total_bytes"]))
+
+    for device in ("a100", "h100", "tpu-v5e"):
+        calls = len(PALLAS_CALL.findall(step(device, 4)["program"]))
+        results.append(
+            check(f"{calls} Pallas calls: the likelihood, and three in each layer", calls == 1 + 3 * 12)
+        )
+    return all(results)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
