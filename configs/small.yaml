@@ -5,25 +5,27 @@ corpus:
   min_subjects: 5
   tasks: 256
   pieces: 8
-  wait_share: 0.5
+  wait_share: 0.25
 model:
   width: 64
   mlp_width: 128
-  heads: 2
+  heads: 1
   layers: 2
   window: 128
-  piece_width: 32
+  piece_width: 64
   ancestors: 3
+  value_slopes: true
 train:
-  steps: 1250
+  steps: 1000
   pack_tokens: 2048
   packs_per_step: 1
+  optimiser: muon
   learning_rate: 3.0e-3
   warmup_share: 0.05
-  checkpoint_every: 250
-  tune_every: 125
+  checkpoint_every: 200
+  tune_every: 200
   tuning_packs: 48
-  patience: 4
+  patience: 3
 cox:
   penalties: 25
   l1_ratios: [0.5, 0.05]

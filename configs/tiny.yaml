@@ -14,6 +14,7 @@ model:
   window: 16
   piece_width: 8
   ancestors: 2
+  value_slopes: true
 train:
   steps: 60
   pack_tokens: 512

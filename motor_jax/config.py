@@ -66,6 +66,7 @@ class ModelConfig:
     window: int = _bounded(512, ge=1)
     piece_width: int = _bounded(512, ge=1)
     ancestors: int = _bounded(0, ge=0)
+    value_slopes: bool = False
     fastest_radians_per_day: float = _bounded(1.0, gt=0)
     dropout: float = _bounded(0.0, ge=0, lt=1)
 
@@ -81,6 +82,7 @@ class TrainConfig:
     pack_tokens: int = _bounded(16_384, ge=16)
     packs_per_step: int = _bounded(8, ge=1)
     objective: Literal["time_to_event"] = "time_to_event"
+    optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = _bounded(1e-4, gt=0)
     warmup_share: float = _bounded(0.01, ge=0, lt=1)
     weight_decay: float = _bounded(0.1, ge=0)

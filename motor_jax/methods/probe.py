@@ -47,7 +47,7 @@ class Probe:
     ) -> tuple[Self, list[dict[str, Any]]]:
         require_same_held_out(run._fingerprint, dataset, run.path)
         states = states_at(run, dataset, labels)
-        maps = np.asarray(run._model.head.pieces[...], float).transpose(1, 0, 2)
+        maps = np.asarray(run._model.head.maps, float).transpose(1, 0, 2)
         hazards, tried = fit_hazards(
             states, labels, is_train, maps, run._catalogue.piece_starts_days, config.probe
         )

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from motor_jax.config import ModelConfig
 from motor_jax.kernels.attention import KEPT
 from motor_jax.kernels.compute import Compute
-from motor_jax.model.inputs import PADDING_TOKEN, Rows, Tokens
+from motor_jax.model.inputs import Blends, Rows, Tokens
 from motor_jax.model.time import TIME_FEATURES, rotary_angles, rotate, time_features
 
 # Initialisation decides whether a small model learns at all: embeddings are small, attention starts
@@ -26,17 +26,18 @@ def normal_weights(rngs: nnx.Rngs, shape: tuple[int, ...], scale: float | np.nda
     return nnx.Param(jax.random.normal(rngs.params(), shape, jnp.float32) * jnp.asarray(scale, jnp.float32))
 
 
-class Relatives(nnx.Variable):
-    """For each token, the tokens of its code and nearest ancestors. It comes from the vocabulary."""
+class Fixed(nnx.Variable):
+    """An array that is neither trained nor stored."""
 
 
 class Embedding(nnx.Module):
-    """A token, with its relatives, the subject's static facts, age and the gap since the last event."""
+    """A token, with the subject's static facts, age and the gap since the last event."""
 
-    def __init__(self, config: ModelConfig, relatives: np.ndarray, rngs: nnx.Rngs) -> None:
-        self.table = normal_weights(rngs, (len(relatives), config.width), _EMBEDDING_SCALE)
+    def __init__(self, config: ModelConfig, blends: Blends, rngs: nnx.Rngs) -> None:
+        self.table = normal_weights(rngs, (len(blends.rows), config.width), _EMBEDDING_SCALE)
         self.time = normal_weights(rngs, (TIME_FEATURES, config.width), _EMBEDDING_SCALE / 3)
-        self.relatives = Relatives(jnp.asarray(relatives, jnp.int32))
+        self.blend_rows = Fixed(jnp.asarray(blends.rows, jnp.int32))
+        self.blend_weights = Fixed(jnp.asarray(blends.weights, jnp.float32))
 
     def __call__(self, tokens: Tokens) -> Float[Array, "tokens width"]:
         facts = jax.ops.segment_sum(
@@ -46,8 +47,8 @@ class Embedding(nnx.Module):
         return self._look_up(tokens.token) + facts[tokens.segment] + time
 
     def _look_up(self, token: Int[Array, " n"]) -> Float[Array, "n width"]:
-        parts = jnp.concatenate([token[:, None], self.relatives[...][token]], axis=1)
-        return jnp.where((parts != PADDING_TOKEN)[..., None], self.table[...][parts], 0).sum(axis=1)
+        rows, weights = self.blend_rows[...][token], self.blend_weights[...][token]
+        return (weights[..., None] * self.table[...][rows]).sum(axis=1)
 
 
 class Block(nnx.Module):
@@ -92,9 +93,9 @@ class Wait(nnx.Module):
 
 
 class Encoder(nnx.Module):
-    def __init__(self, config: ModelConfig, relatives: np.ndarray, waits: bool, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig, blends: Blends, waits: bool, rngs: nnx.Rngs) -> None:
         self.config = config
-        self.embedding = Embedding(config, relatives, rngs)
+        self.embedding = Embedding(config, blends, rngs)
         self.blocks = nnx.List([Block(config, rngs) for _ in range(config.layers)])
         self.wait = Wait(config.width, rngs) if waits else None
         self.norm = nnx.RMSNorm(config.width, rngs=rngs)

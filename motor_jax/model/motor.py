@@ -10,7 +10,9 @@ from motor_jax.config import Config
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.likelihood import Head
 from motor_jax.model.encoder import Encoder, normal_weights
-from motor_jax.model.inputs import Pack
+from motor_jax.model.inputs import Blends, Pack
+
+_PIECE_DRIFT = 0.2
 
 
 class HazardHead(nnx.Module):
@@ -18,22 +20,26 @@ class HazardHead(nnx.Module):
 
     def __init__(self, width: int, rank: int, log_rates: np.ndarray, rngs: nnx.Rngs) -> None:
         pieces, tasks = log_rates.shape
-        # Every piece starts with the same map: most risk factors hold at every horizon.
-        shared = normal_weights(rngs, (width, 1, rank), width**-0.5)[...]
-        self.pieces = nnx.Param(jnp.tile(shared, (1, pieces, 1)))
+        self.shared = normal_weights(rngs, (width, rank), width**-0.5)
+        self.pieces = nnx.Param(jnp.zeros((width, pieces, rank)))
         self.tasks = normal_weights(rngs, (tasks, rank), 0.1 * rank**-0.5)
         self.biases = nnx.Param(jnp.asarray(log_rates, jnp.float32))
 
+    @property
+    def maps(self) -> Float[Array, "width pieces rank"]:
+        """Most risk factors hold at every horizon, so the pieces share one map and drift from it slowly."""
+        return self.shared[...][:, None] + _PIECE_DRIFT * self.pieces[...]
+
     def __call__(self, state: Float[Array, "rows width"], dtype: DTypeLike) -> Head:
-        states = jnp.einsum("rw,wpd->rpd", state.astype(dtype), self.pieces[...].astype(dtype))
+        states = jnp.einsum("rw,wpd->rpd", state.astype(dtype), self.maps.astype(dtype))
         return Head(states, self.tasks[...], self.biases[...])
 
 
 class Motor(nnx.Module):
-    """`relatives` is [vocabulary, model.ancestors]; `log_rates`, [pieces, tasks], starts the biases."""
+    """`log_rates`, [pieces, tasks], starts the biases."""
 
-    def __init__(self, config: Config, relatives: np.ndarray, log_rates: np.ndarray, rngs: nnx.Rngs) -> None:
-        self.encoder = Encoder(config.model, relatives, config.corpus.wait_share > 0, rngs)
+    def __init__(self, config: Config, blends: Blends, log_rates: np.ndarray, rngs: nnx.Rngs) -> None:
+        self.encoder = Encoder(config.model, blends, config.corpus.wait_share > 0, rngs)
         self.head = HazardHead(config.model.width, config.model.piece_width, log_rates, rngs)
 
 

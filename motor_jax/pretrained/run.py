@@ -19,8 +19,8 @@ from motor_jax.training.step import abstract_model, parameters_of, with_paramete
 
 
 def new_model(config: Config, catalogue: Catalogue) -> Motor:
-    relatives = catalogue.vocabulary.nearest_relatives(config.model.ancestors)
-    return Motor(config, relatives, catalogue.log_rates, nnx.Rngs(config.train.seed))
+    blends = catalogue.vocabulary.blends(config.model.ancestors, config.model.value_slopes)
+    return Motor(config, blends, catalogue.log_rates, nnx.Rngs(config.train.seed))
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,4 +1,4 @@
-"""The jitted step: gradients summed over a mesh and over accumulation, then one guarded AdamW update."""
+"""The jitted step: gradients summed over a mesh and over accumulation, then one guarded update."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -13,12 +13,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from motor_jax.config import TrainConfig
 from motor_jax.training.mesh import AXIS, parameter_spec
+from motor_jax.training.optimiser import ADAM, Parameters, learning_rate, update
 
-Parameters = dict[str, Array]
 Totals = dict[str, tuple[Array, Array]]
 
-# The gradient of a mean over thousands of tasks is tiny, and Adam's usual 1e-8 would swamp it.
-_ADAM = optax.scale_by_adam(b1=0.9, b2=0.95, eps=1e-12)
 _FIRST_LOSS_SCALE, _LARGEST_LOSS_SCALE, _STEPS_TO_DOUBLE_SCALE = 2.0**16, 2.0**30, 200
 
 
@@ -81,7 +79,13 @@ class Stepper:
         )
         replicated = NamedSharding(mesh, PartitionSpec())
         self.first_state = jax.jit(self._first_state, out_shardings=shardings)
-        self.step = jax.jit(self._step, donate_argnums=0, out_shardings=(shardings, replicated))
+        on_cpu = mesh.devices.flat[0].platform == "cpu"
+        options = (
+            {"xla_cpu_prefer_vector_width": 512} if on_cpu else None
+        )  # XLA would leave half of AVX-512 idle
+        self.step = jax.jit(
+            self._step, donate_argnums=0, out_shardings=(shardings, replicated), compiler_options=options
+        )
         self._totals = jax.jit(self._per_device(self._local_totals, PartitionSpec()))
 
     def mean_loss(self, parameters: Parameters, batches: Iterable[Any]) -> float:
@@ -92,7 +96,7 @@ class Stepper:
 
     def _first_state(self) -> State:
         parameters = parameters_of(self._build())
-        return State(parameters, _ADAM.init(parameters), jnp.float32(_FIRST_LOSS_SCALE), jnp.int32(0))
+        return State(parameters, ADAM.init(parameters), jnp.float32(_FIRST_LOSS_SCALE), jnp.int32(0))
 
     def _step(self, state: State, batch: Any, step: Array, stop: Array) -> tuple[State, dict[str, Array]]:
         """`step` counts from 0. `stop` has a flag per example, so that all processes learn of any."""
@@ -104,13 +108,10 @@ class Stepper:
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
 
         clip = jnp.minimum(1, self.config.clip_norm / norm) / scale
-        updates, adam = _ADAM.update(jax.tree.map(lambda grad: grad * clip, grads), state.adam)
-        rate = self._learning_rate(step)
-        parameters = {
-            name: p
-            - rate * (updates[name] + (p.ndim > 1 and "bias" not in name) * self.config.weight_decay * p)
-            for name, p in state.parameters.items()
-        }
+        rate = learning_rate(self.config, step)
+        parameters, adam = update(
+            self.config, state.parameters, state.adam, optax.tree.scale(clip, grads), rate
+        )
         parameters, adam = optax.tree.where(finite, (parameters, adam), (state.parameters, state.adam))
         metrics = {
             "loss": loss,
@@ -123,11 +124,6 @@ class Stepper:
         if self.objective.scales_loss:
             state, metrics = _rescaled(state, finite), metrics | {"loss_scale": scale}
         return state, losses | metrics | work
-
-    def _learning_rate(self, step: Array) -> Array:
-        peak, steps = self.config.learning_rate, self.config.steps
-        warmup = int(self.config.warmup_share * steps)
-        return optax.warmup_cosine_decay_schedule(0, peak, warmup, steps + 1, peak / 20)(step + 1)
 
     def _per_device(
         self, function: Callable[..., Any], out_specs: Any, replicated: int = 0

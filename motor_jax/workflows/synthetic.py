@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from motor_jax.config import Config
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.targets import MINUTES_PER_DAY, Targets
-from motor_jax.model.inputs import START_TOKEN, Pack, Rows, Tokens
+from motor_jax.model.inputs import START_TOKEN, Blends, Pack, Rows, Tokens
 from motor_jax.model.motor import Motor
 from motor_jax.pretrained.objective import time_to_event
 from motor_jax.ragged import lasts
@@ -53,8 +53,10 @@ def random_pack(config: Config, tokens: int, target_share: float = 1.0) -> Pack:
 
 def untrained(config: Config) -> Callable[[], Any]:
     corpus = config.corpus
-    relatives = np.full((corpus.vocabulary_size, config.model.ancestors), START_TOKEN, np.int32)
-    return lambda: Motor(config, relatives, np.full((corpus.pieces, corpus.tasks), -8.0), nnx.Rngs(0))
+    parts = 1 + config.model.ancestors + config.model.value_slopes
+    rows = np.arange(corpus.vocabulary_size)[:, None] // np.arange(1, parts + 1)
+    blends = Blends(rows, np.ones(rows.shape))
+    return lambda: Motor(config, blends, np.full((corpus.pieces, corpus.tasks), -8.0), nnx.Rngs(0))
 
 
 def stepper_for(config: Config, compute: Compute, mesh: Mesh) -> Stepper:

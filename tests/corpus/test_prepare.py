@@ -131,3 +131,18 @@ def test_a_withheld_code_stays_in_the_history(corpus):
 def test_a_withheld_pattern_must_match(data, tmp_path):
     with pytest.raises(MotorError, match="no code matches ICD10/I21"):
         motor_jax.prepare(data, tmp_path / "corpus", withhold=["ICD10CM/I63*", "ICD10/I21*"])
+
+
+def test_an_embedding_blends_a_token_with_its_code_its_ancestors_and_its_place_among_the_bins(tmp_path):
+    rows = [(s, at(day), "LAB", day) for s in (1, 2) for day in range(4)]
+    vocabulary = prepare(tmp_path, rows, {"LAB": ["PANEL"], "PANEL": ["ROOT"]}).catalogue.vocabulary
+    names = [code if low is None else low for code, low in vocabulary.table.select("code", "at_least").rows()]
+
+    def blend(name, *settings):
+        rows, weights = (part[names.index(name)] for part in vocabulary.blends(*settings))
+        return {names[row]: round(weight, 2) for row, weight in zip(rows, weights, strict=True) if weight}
+
+    assert blend(1, 0, False) == {1: 1}
+    assert blend(1, 2, False) == {1: 1, "LAB": 1, "PANEL": 1}
+    assert blend("LAB", 5, True) == {"LAB": 1, "PANEL": 1, "ROOT": 1}
+    assert [blend(low, 0, True) for low in (1, 2)] == [{1: 0.3, 3: -0.43}, {2: 0.3, 3: 0.43}]

@@ -10,16 +10,14 @@ from motor_jax.config import load_config
 from motor_jax.kernels.compute import Device, choose_compute
 from motor_jax.kernels.likelihood import Head
 from motor_jax.kernels.targets import Targets
-from motor_jax.model.motor import Motor
 from motor_jax.model.time import rotary_angles
+from motor_jax.workflows.synthetic import untrained
 
 PAPER = load_config("paper")
 
 
 def test_paper_has_143m_parameters():
-    corpus = PAPER.corpus
-    relatives, log_rates = np.zeros((corpus.vocabulary_size, 0)), np.zeros((corpus.pieces, corpus.tasks))
-    model = nnx.eval_shape(lambda: Motor(PAPER, relatives, log_rates, nnx.Rngs(0)))
+    model = nnx.eval_shape(untrained(PAPER))
     assert 142e6 <= sum(math.prod(p.shape) for p in jax.tree.leaves(nnx.state(model, nnx.Param))) <= 144e6
 
 

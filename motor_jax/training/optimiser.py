@@ -1,0 +1,34 @@
+"""The update: AdamW with clipping, warm-up and decay, optionally with Muon's direction for matrices."""
+
+import optax
+from jax import Array
+
+from motor_jax.config import TrainConfig
+
+Parameters = dict[str, Array]
+
+# The gradient of a mean over thousands of tasks is tiny, and the usual epsilon of 1e-8 would swamp it.
+ADAM = optax.scale_by_adam(b1=0.9, b2=0.95, eps=1e-12)
+_ORTHOGONALISE = optax.contrib.scale_by_muon(beta=0, nesterov=False, eps=1e-20)  # Adam keeps the momentum
+_MUON_STEP = 0.3  # the size of an entry's step, as a share of the learning rate: about what Adam takes
+_SMALLEST_MUON_SIDE = 32
+
+
+def learning_rate(config: TrainConfig, step: Array) -> Array:
+    peak, warmup = config.learning_rate, int(config.warmup_share * config.steps)
+    return optax.warmup_cosine_decay_schedule(0, peak, warmup, config.steps + 1, peak / 20)(step + 1)
+
+
+def update(
+    config: TrainConfig, parameters: Parameters, adam: optax.ScaleByAdamState, grads: Parameters, rate: Array
+) -> tuple[Parameters, optax.ScaleByAdamState]:
+    """One step from clipped gradients. Only weights, not biases or scales, decay or take Muon's direction."""
+    directions, adam = ADAM.update(grads, adam)
+    updated = {}
+    for name, p in parameters.items():
+        direction, is_weight = directions[name], p.ndim > 1 and "bias" not in name
+        if config.optimiser == "muon" and is_weight and p.ndim == 2 and min(p.shape) >= _SMALLEST_MUON_SIDE:
+            orthogonal, _ = _ORTHOGONALISE.update(adam.mu[name], _ORTHOGONALISE.init(p))
+            direction = _MUON_STEP * max(p.shape) ** 0.5 * orthogonal
+        updated[name] = p - rate * (direction + is_weight * config.weight_decay * p)
+    return updated, adam

@@ -1,0 +1,48 @@
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from motor_jax.config import TrainConfig
+from motor_jax.training.optimiser import ADAM, learning_rate, update
+
+RNG = np.random.default_rng(0)
+SHAPES = {"matrix": (40, 64), "biases": (40, 64), "scale": (64,)}
+PARAMETERS, GRADS = (
+    {name: jnp.float32(RNG.normal(size=shape)) for name, shape in SHAPES.items()} for _ in range(2)
+)
+
+
+def test_adamw_is_optaxs_with_decay_on_weights_alone():
+    reference = optax.adamw(
+        0.01, 0.9, 0.95, 1e-12, weight_decay=0.1, mask={name: name == "matrix" for name in SHAPES}
+    )
+    expected = optax.apply_updates(
+        PARAMETERS, reference.update(GRADS, reference.init(PARAMETERS), PARAMETERS)[0]
+    )
+    actual, _ = update(TrainConfig(), PARAMETERS, ADAM.init(PARAMETERS), GRADS, 0.01)
+    for name in SHAPES:
+        np.testing.assert_allclose(actual[name], expected[name], atol=1e-6)
+
+
+def test_muon_steps_as_far_in_a_gradients_weak_directions_as_in_its_strongest():
+    grads = GRADS | {"matrix": 1e-7 * (GRADS["matrix"] + 2)}  # tiny, and one direction dominates
+
+    def step(optimiser):
+        updated, _ = update(
+            TrainConfig(optimiser=optimiser, weight_decay=0), PARAMETERS, ADAM.init(PARAMETERS), grads, 1.0
+        )
+        return {name: np.asarray(PARAMETERS[name] - updated[name]) for name in SHAPES}
+
+    strengths = np.linalg.svd(step("muon")["matrix"], compute_uv=False)
+    assert strengths.max() < 2 * strengths.min()
+    assert np.vdot(step("muon")["matrix"], grads["matrix"]) > 0
+    np.testing.assert_array_equal(step("muon")["biases"], step("adamw")["biases"])
+
+
+def test_the_rate_warms_up_then_decays_and_is_never_zero():
+    rates = np.asarray(
+        learning_rate(TrainConfig(steps=100, warmup_share=0.1, learning_rate=1), jnp.arange(100))
+    )
+    assert (rates[0], rates.argmax(), rates.max()) == (pytest.approx(0.1), 9, 1)
+    assert 0.05 < rates[-1] < 0.06
