@@ -106,6 +106,8 @@ def as_id(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():  # beyond the float's precision, an id has already lost digits
         exact_below = 2**24 if column.dtype == pl.Float32 else 2**53
         return column.set((column != column.floor()) | (column.abs() >= exact_below), None).cast(pl.Int64)
+    if column.dtype == pl.String:
+        column = column.str.replace(r"\.0+$", "")
     return column.cast(pl.Int64, strict=False)
 
 

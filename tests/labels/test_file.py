@@ -22,6 +22,7 @@ def read(tmp_path, text, encoding="utf-8"):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";"),
+        CLEAN.replace("993,", "993.0,"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , "),
         CLEAN.replace("subject_id,prediction_time", '"Subject ID",PREDICTION_TIME'),
