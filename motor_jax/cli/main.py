@@ -11,7 +11,7 @@ import motor_jax
 from motor_jax.cli.figures import show_figures
 from motor_jax.cli.options import Data, Labels, Overwrite, Preset, Settings, argument, days, overrides
 from motor_jax.cli.process import (
-    hide_abandoned_writes,
+    hide_background_tracebacks,
     join_cluster,
     keep_compiled_programs,
     reuse_freed_memory,
@@ -110,7 +110,7 @@ def pretrain(
     Settings default to the corpus's.
     """
     reuse_freed_memory()
-    hide_abandoned_writes()
+    hide_background_tracebacks()
     join_cluster(distributed, coordinator, processes, process_id)
     with TrainingBar() as bar:
         motor_jax.pretrain(

@@ -6,7 +6,9 @@ import os
 import platform
 import signal
 import sys
+import threading
 from pathlib import Path
+from typing import Any, TextIO
 
 from motor_jax.messages import MotorError, log
 
@@ -24,10 +26,22 @@ def tidy_up_on_sigterm() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
-def hide_abandoned_writes() -> None:
-    """When one write of a checkpoint fails, each of the others prints a traceback that adds nothing."""
-    show = sys.excepthook
-    sys.excepthook = lambda *error: None if str(error[1]) == "Event loop is closed" else show(*error)
+class _MainThreadOnly:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        return (
+            self._stream.write(text) if threading.current_thread() is threading.main_thread() else len(text)
+        )
+
+
+def hide_background_tracebacks() -> None:
+    """On a full disk, each of a checkpoint's writers prints a traceback. The main thread reports it once."""
+    sys.stderr = _MainThreadOnly(sys.stderr)
 
 
 def reuse_freed_memory() -> None:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from motor_jax.config import Config, CoxConfig, RecordsConfig
 from motor_jax.corpus.vocabulary import Vocabulary
@@ -49,9 +50,9 @@ class Cox:
         cls, dataset: Dataset, labels: Labels, is_train: np.ndarray, config: Config
     ) -> tuple[Self, list[dict[str, Any]]]:
         vocabulary = count_vocabulary(dataset, labels[is_train], config.corpus, min(config.cox.min_subjects))
-        hazards, tried = fit_hazards(
-            count_features(dataset, labels, vocabulary), labels, is_train, config.cox
-        )
+        features = count_features(dataset, labels, vocabulary)
+        with threadpool_limits(1, "blas"):  # the solver's vectors are so short that threads only wait
+            hazards, tried = fit_hazards(features, labels, is_train, config.cox)
         return cls(config.records, vocabulary, hazards), tried
 
     def open_data(self, data: PathLike) -> Dataset:

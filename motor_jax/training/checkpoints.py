@@ -6,6 +6,7 @@ checksum of each file, as the storage format alone would let a flipped bit throu
 
 import json
 import os
+import re
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -94,11 +95,9 @@ class Saver:
         try:
             yield
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
-            cause = (
-                "no space left on device"
-                if "No space left" in str(error)
-                else str(error).splitlines()[0][:160]
-            )
+            cause = getattr(error, "strerror", None) or str(error).splitlines()[0][:160]
+            if reported := re.search(r"OS error (\d+)", str(error)):
+                cause = os.strerror(int(reported[1]))
             raise MotorError(
                 f"{self._run}: a checkpoint could not be written ({cause}). Make room, then run the same "
                 "command to resume from the last whole one."

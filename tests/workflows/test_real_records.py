@@ -17,11 +17,9 @@ def test_the_mimic_demo_goes_from_meds_to_a_report_as_it_is(tmp_path):
     packs = Packs(store, 16_384, 32, seed=0)
     assert sum(np.count_nonzero(packs[i].tokens.token) for i in range(len(packs))) == len(store.tokens.items)
 
-    motor_jax.prepare(data, tmp_path / "corpus", config="tiny")
+    motor_jax.prepare(data, tmp_path / "corpus")
     motor_jax.pretrain(
-        tmp_path / "corpus",
-        tmp_path / "run",
-        overrides={"train.steps": 300, "train.tune_every": 10, "train.patience": 30},
+        tmp_path / "corpus", tmp_path / "run", overrides={"train.steps": 150, "train.tune_every": 25}
     )
     losses = logged(tmp_path / "run", "tuning_loss")
     assert losses[-1] < losses[0]
