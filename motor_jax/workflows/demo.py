@@ -39,7 +39,7 @@ def demo(
     """
     load_config(config, overrides)  # a mistake should not cost a simulation
     note = (
-        f"Simulated data. Both methods had labels for only {min(subjects, _LABELLED_SUBJECTS):,} of the "
+        f"Simulated data. Both methods had labels for {min(subjects, _LABELLED_SUBJECTS):,} of the "
         f"{subjects:,} subjects. true_hazard is the ceiling."
     )
     with new_folder(out, overwrite, f"data/{TRUTH_FOLDER}") as folder:
