@@ -17,6 +17,10 @@ class Stopped(MotorError):
     """Training was asked to stop, and saved a checkpoint first."""
 
 
+class SaveFailed(MotorError):
+    """A checkpoint could not be written. Some of its writers may still be running."""
+
+
 @contextmanager
 def reading(path: Path, remedy: str) -> Iterator[None]:
     """Turns any failure to read `path` into one message.

@@ -18,7 +18,7 @@ from motor_jax.cli.process import (
     tidy_up_on_sigterm,
 )
 from motor_jax.cli.progress import TrainingBar, show_messages
-from motor_jax.messages import MotorError, Stopped
+from motor_jax.messages import MotorError, SaveFailed, Stopped
 
 app = typer.Typer(
     help="Pretrain MOTOR, a time-to-event foundation model, on health records, and adapt it to new outcomes.",
@@ -279,6 +279,9 @@ def main(arguments: list[str] | None = None) -> None:
     except Stopped as stop:
         print(stop, file=sys.stderr)
         sys.exit(os.EX_TEMPFAIL)
+    except SaveFailed as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        os._exit(1)  # an orderly exit would race the abandoned writers, and wait for a cluster's other hosts
     except MotorError as error:
         sys.exit(f"error: {error}")
     except OSError as error:  # no space, no permission

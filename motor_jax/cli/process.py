@@ -42,6 +42,7 @@ class _MainThreadOnly:
 def hide_background_tracebacks() -> None:
     """On a full disk, each of a checkpoint's writers prints a traceback. The main thread reports it once."""
     sys.stderr = _MainThreadOnly(sys.stderr)
+    logging.getLogger("asyncio").disabled = True
 
 
 def reuse_freed_memory() -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.model.inputs import PADDING_TOKEN, UNKNOWN_DAYS, Rows, Tokens
-from motor_jax.ragged import Ragged, spans
+from motor_jax.ragged import Ragged, firsts, spans
 from motor_jax.records.clock import ALWAYS, DAY
 
 
@@ -18,23 +18,25 @@ def padded(values: np.ndarray, size: int, fill: float, dtype: type = np.int32) -
 
 
 def gather(lists: Ragged, subject: np.ndarray, ranges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The places in `lists.items` of each segment's range, end to end, and the segment of each."""
+    """The items in each segment's range of its subject's list, end to end, and the segment of each."""
     starts, stops = (lists.offsets[subject, None] + ranges).T
-    return spans(starts, stops), np.repeat(np.arange(len(subject)), stops - starts)
+    # `take` copies whole records, where indexing would go field by field.
+    return lists.items.take(spans(starts, stops)), np.repeat(np.arange(len(subject)), stops - starts)
 
 
 def lay_out_tokens(
     timelines: Timelines, subject: np.ndarray, ranges: np.ndarray, tokens: int, facts: int
 ) -> Tokens:
     """Each subject's range of tokens, [segments, 2], as one segment."""
-    places, segment = gather(timelines.tokens, subject, ranges)
-    time = timelines.tokens.items["time"][places]
-    is_start = time == ALWAYS
-    before = timelines.tokens.items["time"][places - ~is_start]  # across a cut too
-    time = np.where(is_start, timelines.subjects["origin"][subject][segment], time)
+    items, segment = gather(timelines.tokens, subject, ranges)
+    time = items["time"].copy()
+    before, opens = np.roll(time, 1), firsts(segment)
+    before_cut = timelines.tokens.offsets[subject] + np.maximum(ranges[:, 0] - 1, 0)
+    before[opens] = timelines.tokens.items.take(before_cut)["time"]
+    time = np.where(time == ALWAYS, timelines.subjects["origin"][subject][segment], time)
     static = timelines.facts.take(subject)
     return Tokens(
-        token=padded(timelines.tokens.items["token"][places], tokens, PADDING_TOKEN),
+        token=padded(items["token"], tokens, PADDING_TOKEN),
         segment=padded(segment, tokens, len(subject)),
         minute=padded(timelines.minutes(subject[segment], time), tokens, 0),
         age_days=padded(_age_days(timelines, subject[segment], time), tokens, UNKNOWN_DAYS, np.float32),
@@ -53,7 +55,7 @@ def lay_out_rows(
     rows: int,
 ) -> Rows:
     """Moments, each after that `token` of its subject's timeline, which is at `position` in the pack."""
-    token_time = timelines.tokens.items["time"][timelines.tokens.offsets[subject] + token]
+    token_time = timelines.tokens.items.take(timelines.tokens.offsets[subject] + token)["time"]
     return Rows(
         position=padded(position, rows, 0),
         age_days=padded(_age_days(timelines, subject, time), rows, UNKNOWN_DAYS, np.float32),
@@ -62,7 +64,7 @@ def lay_out_rows(
 
 
 def _age_days(timelines: Timelines, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
-    age = np.maximum(time - timelines.subjects["origin"][subject], 0) / DAY
+    age = np.maximum(time - timelines.subjects.take(subject)["origin"], 0) / DAY
     return np.where(timelines.subjects["has_birth"][subject], age, UNKNOWN_DAYS)
 
 

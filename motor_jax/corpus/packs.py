@@ -42,15 +42,13 @@ class Packs:
     def _build(self, segments: np.ndarray) -> Pack:
         store, subject = self._store, segments["subject"]
         token_room, row_room, occurrence_room, fact_room = self.capacity
-        places, segment = gather(store.rows, subject, segments["rows"])
-        token, time, owner = (
-            store.rows.items["token"][places],
-            store.rows.items["time"][places],
-            subject[segment],
-        )
+        rows, segment = gather(store.rows, subject, segments["rows"])
+        token, time, owner = rows["token"], rows["time"], subject[segment]
         position = _shift(segments["tokens"])[segment] + token
         minute = store.minutes(owner, time)
-        follow_up = np.maximum(store.minutes(owner, store.subjects["follow_up_end"][owner]) - minute, 1)
+        follow_up = np.maximum(
+            store.minutes(subject, store.subjects["follow_up_end"][subject])[segment] - minute, 1
+        )
         row, task, occurrence_minute = self._occurrences(segments)
         return Pack(
             lay_out_tokens(store, subject, segments["tokens"], token_room, fact_room),
@@ -68,11 +66,8 @@ class Packs:
     def _occurrences(self, segments: np.ndarray) -> np.ndarray:
         """[3, occurrences]: row in the pack, task and minute, by row."""
         lists, subject, shift = self._store.occurrences, segments["subject"], _shift(segments["rows"])
-        places, segment = gather(lists, subject, segments["occurrences"])
-        items = lists.items
-        listed = np.stack(
-            [shift[segment] + items["row"][places], items["task"][places], items["minute"][places]]
-        )
+        items, segment = gather(lists, subject, segments["occurrences"])
+        listed = np.stack([shift.astype(np.int32)[segment] + items["row"], items["task"], items["minute"]])
 
         # A cut is not censoring: a segment's last row carries each task's first occurrence after it.
         is_cut = lists.offsets[subject] + segments["occurrences"][:, 1] < lists.offsets[subject + 1]
@@ -83,7 +78,7 @@ class Packs:
             task = np.flatnonzero(first != NO_OCCURRENCE)
             last_row = shift[cut] + segments["rows"][cut, 1] - 1
             at = np.searchsorted(listed[0], last_row, "right")
-            carried = np.stack([np.full(len(task), last_row), task, first[task]])
+            carried = np.stack([np.full(len(task), last_row), task, first[task]], dtype=np.int32)
             listed = np.concatenate([listed[:, :at], carried, listed[:, at:]], axis=1)
         return listed
 

@@ -28,7 +28,7 @@ class Timelines:
 
     def minutes(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """Whole minutes from each subject's origin: the clock that devices get."""
-        minutes = (time - self.subjects["origin"][subject]) // MINUTE
+        minutes = (time - self.subjects.take(subject)["origin"]) // MINUTE
         return np.clip(minutes, -_MINUTE_LIMIT, _MINUTE_LIMIT).astype(np.int32)
 
     def last_token_at(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:

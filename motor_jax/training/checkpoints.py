@@ -19,7 +19,7 @@ from typing import Any, Literal
 import jax
 import orbax.checkpoint as ocp
 
-from motor_jax.messages import MotorError, reading
+from motor_jax.messages import SaveFailed, reading
 
 _CHECKSUMS = "checksums.json"
 
@@ -98,7 +98,7 @@ class Saver:
             cause = getattr(error, "strerror", None) or str(error).splitlines()[0][:160]
             if reported := re.search(r"OS error (\d+)", str(error)):
                 cause = os.strerror(int(reported[1]))
-            raise MotorError(
+            raise SaveFailed(
                 f"{self._run}: a checkpoint could not be written ({cause}). Make room, then run the same "
                 "command to resume from the last whole one."
             ) from error
