@@ -19,7 +19,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 compile-checks: .venv-plan/ready
-	.venv-plan/bin/python eval/compile_checks.py
+	JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 .venv-plan/bin/python eval/compile_checks.py
 
 # uv installs in seconds what takes pip minutes.
 .venv/ready: EXTRA := dev

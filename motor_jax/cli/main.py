@@ -16,6 +16,7 @@ from motor_jax.cli.process import (
     keep_compiled_programs,
     reuse_freed_memory,
     tidy_up_on_sigterm,
+    touch_no_device,
 )
 from motor_jax.cli.progress import TrainingBar, show_messages
 from motor_jax.messages import MotorError, SaveFailed, Stopped
@@ -265,6 +266,7 @@ def plan(
 
     Settings default to the paper's.
     """
+    touch_no_device()
     show_figures(
         motor_jax.plan(device, devices=devices, config=config, overrides=overrides(settings)), as_json
     )

@@ -45,6 +45,12 @@ def hide_background_tracebacks() -> None:
     logging.getLogger("asyncio").disabled = True
 
 
+def touch_no_device() -> None:
+    """With the TPU library installed, JAX would ask a cloud metadata server where it is. Call before importing JAX."""
+    os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+
 def reuse_freed_memory() -> None:
     """On a CPU, XLA frees and allocates its scratch memory at every step.
 

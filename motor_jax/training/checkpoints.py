@@ -96,7 +96,7 @@ class Saver:
             yield
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
             cause = getattr(error, "strerror", None) or str(error).splitlines()[0][:160]
-            if reported := re.search(r"OS error (\d+)", str(error)):
+            if reported := re.search(r"os_error_code=\W*(\d+)", str(error)):
                 cause = os.strerror(int(reported[1]))
             raise SaveFailed(
                 f"{self._run}: a checkpoint could not be written ({cause}). Make room, then run the same "

@@ -120,7 +120,7 @@ def test_a_full_disk_gives_one_message_and_keeps_the_last_checkpoint(corpus, who
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
         errors = process.stderr.read()
     assert process.returncode == 1, errors
-    assert "a checkpoint could not be written" in errors.splitlines()[-1], errors
+    assert "a checkpoint could not be written (File too large)" in errors.splitlines()[-1], errors
     assert "Traceback" not in errors
     assert resumed_from(corpus, run) == 24
     assert_same(run, whole)
