@@ -1,6 +1,6 @@
 """The Mayo Clinic NAFLD cohort (Allen et al., Hepatology 2018), as MEDS.
 
-    python data_prep/nafld.py SOURCE DATA
+    python -m data_prep.nafld SOURCE DATA
 
 SOURCE holds nafld1.csv, nafld2.csv and nafld3.csv, gzipped or not. They ship with R's `survival`
 package (https://cran.r-project.org/package=survival, LGPL). To write them, in R:
@@ -15,22 +15,22 @@ and are put on the index date. `case.id` is left out, as are `chol` and `dbp`, w
 tables hold as copies of `hdl` and `sbp`.
 """
 
-import argparse
 import datetime
-import sys
 from pathlib import Path
 
 import polars as pl
 
+from data_prep import script
 from motor_jax import tables
 from motor_jax.messages import MotorError, reading
 from motor_jax.outputs import new_folder
 from motor_jax.records import meds
+from motor_jax.records.splits import hash_splits
 
 INDEX_DATE = datetime.datetime(2000, 1, 1)
 COPIES = ["chol", "dbp"]
 BODY = ["weight", "height", "bmi"]
-REMEDY = "`python data_prep/nafld.py --help` says where to get the files."
+REMEDY = "`python -m data_prep.nafld --help` says where to get the files."
 
 
 def read(source: Path, name: str, columns: list[str]) -> pl.DataFrame:
@@ -70,21 +70,11 @@ def convert(source: Path, data: Path, overwrite: bool = False) -> None:
             events(people, last_day, pl.lit(meds.EXIT)),
         ]
     )
-    codes = table.select(pl.col("code").unique().sort(), description=None, parent_codes=None)
-    with new_folder(data, overwrite, "metadata/dataset.json", [source]) as folder:
+    with new_folder(data, overwrite, meds.MARKER, [source]) as folder:
         meds.write_events(folder, 0, table)
-        meds.write_metadata(folder, "NAFLD", codes, people["id"].to_list())
+        meds.write_metadata(folder, "NAFLD", meds.bare_codes(table), hash_splits(people["id"]))
     print(f"Wrote {len(table):,} events of {len(people):,} subjects to {data}")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("source", type=Path)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--overwrite", action="store_true")
-    try:
-        convert(**vars(parser.parse_args()))
-    except MotorError as error:
-        sys.exit(f"error: {error}")
+    script.main(convert, __doc__)

@@ -1,6 +1,6 @@
 """A probe beside Cox on the NAFLD cohort: death, heart failure and diabetes from the end of the index day.
 
-    python data_prep/nafld.py SOURCE DATA
+    python -m data_prep.nafld SOURCE DATA
     python eval/nafld.py DATA OUT
 
 The two diagnoses are withheld from pretraining, and death is never a pretraining task. OUT gets a report

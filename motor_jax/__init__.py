@@ -16,18 +16,26 @@ if TYPE_CHECKING:
     from motor_jax.pretrained.embed import embed
     from motor_jax.pretrained.pretrain import pretrain
     from motor_jax.pretrained.run import load_run
+    from motor_jax.records.convert.omop import convert_omop
+    from motor_jax.records.convert.table import convert_table
+    from motor_jax.tables.form import TableFormat
     from motor_jax.workflows.bench import bench
     from motor_jax.workflows.demo import demo
+    from motor_jax.workflows.inspection.inspect import inspect
     from motor_jax.workflows.plan import plan
     from motor_jax.workflows.simulate import simulate
 
 __all__ = [
     "MotorError",
+    "TableFormat",
     "bench",
+    "convert_omop",
+    "convert_table",
     "demo",
     "embed",
     "evaluate",
     "fit",
+    "inspect",
     "label",
     "load_run",
     "plan",
@@ -39,11 +47,15 @@ __all__ = [
 
 _MODULES = {
     "MotorError": "messages",
+    "TableFormat": "tables.form",
     "bench": "workflows.bench",
+    "convert_omop": "records.convert.omop",
+    "convert_table": "records.convert.table",
     "demo": "workflows.demo",
     "embed": "pretrained.embed",
     "evaluate": "evaluation.evaluate",
     "fit": "methods.fit",
+    "inspect": "workflows.inspection.inspect",
     "label": "labels.label",
     "load_run": "pretrained.run",
     "plan": "workflows.plan",

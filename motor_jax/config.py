@@ -13,6 +13,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 import yaml
 
+from motor_jax.limits import LONGEST_TOKEN_TEXT
 from motor_jax.messages import MotorError, nearest, reading
 
 T = TypeVar("T")
@@ -50,7 +51,7 @@ class CorpusConfig:
     vocabulary_size: int = _bounded(65_536, ge=16)
     min_subjects: int = _bounded(10, ge=1)
     value_bins: int = _bounded(10, ge=1)
-    longest_text: int = _bounded(32, ge=0)
+    longest_text: int = _bounded(32, ge=0, le=LONGEST_TOKEN_TEXT)
     drop_repeats: bool = True
     tasks: int = _bounded(8_192, ge=1)
     pieces: int = _bounded(8, ge=1)

@@ -67,7 +67,7 @@ class Curves:
 def predictions_table(keys: pl.DataFrame, curves: Curves, horizons: Sequence[float] = ()) -> pl.DataFrame:
     """The predictions file's columns, with `risk_<days>d` for each horizon."""
     starts = np.tile(curves.piece_starts_days, (len(keys), 1))
-    return keys.select(KEYS).with_columns(
+    return keys.with_columns(
         list_column("piece_starts_days", starts.astype(np.float64)),
         list_column("hazards_per_day", curves.hazards_per_day.astype(np.float32)),
         *(pl.Series(f"risk_{days:.10g}d", curves.risk(days)) for days in dict.fromkeys(horizons)),

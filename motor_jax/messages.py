@@ -1,12 +1,14 @@
 """What the library tells its user: errors, and counts of what it did."""
 
 import difflib
+import heapq
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 log = logging.getLogger("motor_jax")
+progress = logging.getLogger("motor_jax.progress")
 
 
 class MotorError(Exception):
@@ -15,6 +17,10 @@ class MotorError(Exception):
 
 class Stopped(MotorError):
     """Training was asked to stop, and saved a checkpoint first."""
+
+
+class Interrupted(MotorError):
+    """Work ended for a reason outside its input, so what it has done is still good."""
 
 
 class SaveFailed(MotorError):
@@ -49,7 +55,13 @@ def quietly() -> Iterator[None]:
 
 def nearest(word: str, choices: Iterable[str]) -> str:
     """The few choices that look most like `word`, as text for a message."""
-    return ", ".join(difflib.get_close_matches(word, list(choices), n=3, cutoff=0)) or "none"
+    pairs = {word[at : at + 2] for at in range(len(word))}
+    likely = heapq.nlargest(500, choices, key=lambda choice: sum(pair in choice for pair in pairs))
+    return ", ".join(difflib.get_close_matches(word, likely, n=3, cutoff=0)) or "none"
+
+
+def show_progress(title: str, done: int, total: int | None) -> None:
+    progress.debug("%s: %d of %s", title, done, total)
 
 
 def log_counts(title: str, counts: Mapping[str, int]) -> None:

@@ -1,6 +1,9 @@
 """Outputs that appear whole or not at all, and the manifests of stored folders."""
 
+import fcntl
+import glob
 import json
+import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
@@ -76,12 +79,55 @@ def _scratch_beside(path: Path) -> Iterator[Path]:
     except OSError as error:
         raise MotorError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
     try:
-        yield scratch
+        with sole_writer(scratch, ""):
+            _remove_abandoned(path, scratch)
+            yield scratch
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
         with suppress(OSError):  # a folder that received the output is not empty, and stays
             for parent in created:
                 parent.rmdir()
+
+
+def _remove_abandoned(path: Path, own: Path) -> None:
+    """A job that was killed leaves its scratch folder, which nobody then holds a lock on."""
+    for other in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.partial"):
+        with suppress(MotorError, OSError), sole_writer(other, "") as locked:
+            if locked and other != own:
+                shutil.rmtree(other)
+
+
+@contextmanager
+def sole_writer(path: Path, refusal: str) -> Iterator[bool]:
+    """Holds a lock on a file or folder, which dies with its process. Yields whether the system has locks."""
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            locked = True
+        except BlockingIOError as error:
+            raise MotorError(refusal) from error
+        except OSError:  # some cluster file systems have none
+            locked = False
+        yield locked
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def whole_folder(path: Path) -> Iterator[Path]:
+    """Yields a scratch folder that becomes `path`, unless another attempt at the same shard got there first."""
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        scratch.mkdir()
+        yield scratch
+        try:
+            scratch.rename(path)
+        except OSError:
+            if not path.is_dir():
+                raise
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def write_manifest(folder: Path, kind: Kind, facts: Mapping[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Per-subject lists of different lengths, kept flat so that no work loops over their items."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -18,6 +19,11 @@ class Ragged:
         """From items in the order of `owner`, the index of the list that each belongs to."""
         return cls(offsets_of(np.bincount(owner, minlength=lists)), items)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Ragged"]) -> Self:
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(offsets_of(lengths), np.concatenate([part.items for part in parts]))
+
     @property
     def lengths(self) -> np.ndarray:
         return np.diff(self.offsets)
@@ -30,31 +36,35 @@ class Ragged:
         return self.items[self.offsets[index] : self.offsets[index + 1]]
 
     def take(self, indices: np.ndarray) -> "Ragged":
-        starts, stops = self.offsets[indices], self.offsets[indices + 1]
-        return Ragged(offsets_of(stops - starts), self.items[spans(starts, stops)])
+        starts, stops = self.offsets.take(indices), self.offsets[1:].take(indices)
+        return Ragged(offsets_of(stops - starts), self.items.take(spans(starts, stops)))
 
     def column(self, name: str) -> "Ragged":
         return Ragged(self.offsets, self.items[name])
 
     def count_until(self, owner: np.ndarray, value: np.ndarray) -> np.ndarray:
         """For each query, how many items of the sorted list `owner` are at most `value`."""
-        start = self.offsets[owner]
-        low, high = start.copy(), self.offsets[owner + 1]
-        for _ in range(int((high - low).max(initial=0)).bit_length()):
-            middle = (low + high) >> 1
-            passed = (low < high) & (self.items[np.minimum(middle, len(self.items) - 1)] <= value)
-            low, high = np.where(passed, middle + 1, low), np.where(passed, high, middle)
-        return low - start
+        start, items = self.offsets.take(owner), np.ascontiguousarray(self.items)
+        stop, place = self.offsets.take(owner + 1), start - 1  # of the last item known to be at most `value`
+        for bit in reversed(range(int((stop - start).max(initial=0)).bit_length())):
+            further = place + (1 << bit)
+            place += ((further < stop) & (items.take(further, mode="clip") <= value)) * (1 << bit)
+        return place + 1 - start
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
 
 
 def spans(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     """`arange(start, stop)` for each pair, end to end."""
-    offsets = offsets_of(stops - starts)
-    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
+    lengths = stops - starts
+    offsets = offsets_of(lengths)
+    places = np.repeat(starts - offsets[:-1], lengths)
+    places += np.arange(len(places))
+    return places
 
 
 def firsts(*keys: np.ndarray) -> np.ndarray:

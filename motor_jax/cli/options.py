@@ -13,7 +13,8 @@ def argument(name: str, meaning: str) -> Any:
 
 
 Data = Annotated[Path, argument("DATA", "A MEDS folder.")]
-Labels = Annotated[Path, argument("LABELS", "A labels file, in Parquet or CSV.")]
+NewData = Annotated[Path, argument("DATA", "The MEDS folder to write.")]
+Labels = Annotated[Path, argument("LABELS", "A labels file, in Parquet, CSV or Excel.")]
 Preset = Annotated[
     str | None,
     typer.Option("--config", metavar="NAME|FILE", help="A preset (tiny, small, paper) or a YAML file."),
@@ -23,6 +24,16 @@ Settings = Annotated[
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change one setting. Repeatable."),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster to do the work on.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Subjects = Annotated[int, typer.Option(help="How many subjects to simulate.")]
+
+Encoding = Annotated[str, typer.Option(metavar="NAME", help="Of a CSV file, such as cp1252.")]
+Dates = Annotated[
+    str | None, typer.Option(metavar="day-first|month-first", help="For dates such as 01/02/2020.")
+]
+Decimal = Annotated[str | None, typer.Option(metavar="point|comma", help="What marks decimals in a table.")]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="Of an Excel file.")]
 
 
 def overrides(settings: list[str] | None) -> dict[str, Any]:

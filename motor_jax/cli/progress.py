@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
-from motor_jax.messages import log
+from motor_jax.messages import log, progress
 
 
 class _AboveTheBar(logging.Handler):
@@ -18,7 +18,49 @@ class _AboveTheBar(logging.Handler):
             sys.stdout.flush()
 
 
+class _WorkBar(logging.Handler):
+    """A bar for each step that lasts. In a log file, it draws a line every half minute."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._bar: Any = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        arguments: Any = record.args
+        title, done, total = arguments
+        if self._bar is None or self._bar.desc != title:
+            self.clear()
+            wait = 0.2 if sys.stderr.isatty() else 30
+            form = "{desc} {n:,}/{total:,} |{bar}| {remaining} left" if total else "{desc} {n:,}"
+            self._bar = tqdm(
+                desc=title,
+                total=total,
+                leave=False,
+                delay=0 if sys.stderr.isatty() else wait,
+                mininterval=wait,
+                maxinterval=60,
+                bar_format="{desc}..." if total == 1 else form,
+            )
+        self._bar.update(done - self._bar.n)
+        if done == total:
+            self.clear()
+
+    def clear(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        self._bar = None
+
+
+_work_bar = _WorkBar()
+
+
+def clear_progress() -> None:
+    _work_bar.clear()
+
+
 def show_messages() -> None:
+    progress.handlers, progress.propagate = [_work_bar], False
+    progress.setLevel(logging.DEBUG)
     log.handlers, log.propagate = [_AboveTheBar()], False
     log.setLevel(logging.INFO)
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from motor_jax.corpus.vocabulary import Vocabulary
-from motor_jax.kernels.targets import MINUTES_PER_DAY
+from motor_jax.records.clock import MINUTES_PER_DAY
 
 
 @dataclass(frozen=True)

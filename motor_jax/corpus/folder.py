@@ -1,6 +1,8 @@
 """A corpus on disk."""
 
 import hashlib
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -31,12 +33,22 @@ class Corpus:
             return cls(manifest, config, Catalogue.load(path), *(Store.open(path / s) for s in STORED_SPLITS))
 
 
-def content_hash(folder: Path, catalogue: Catalogue) -> str:
+def content_hash(checksums: Sequence[str], catalogue: Catalogue) -> str:
     """Tells corpora apart by what they hold, whichever version of a library wrote the files."""
     tables = (catalogue.vocabulary.table, catalogue.tasks.select("code"))
-    digest = hashlib.sha256(repr([table.rows() for table in tables]).encode())
+    digest = hashlib.sha256(repr([column.to_list() for table in tables for column in table]).encode())
     digest.update(catalogue.piece_starts_minutes.tobytes())
-    for path in sorted(folder.glob("*/*.npy")):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+    digest.update(" ".join(checksums).encode())
     return digest.hexdigest()
+
+
+def store_checksums(folder: Path) -> list[str]:
+    """CRCs are several times as fast as a hash, and nobody is forging corpora."""
+    checksums = []
+    for path in sorted(folder.glob("*/*.npy")):
+        checksum = 0
+        with path.open("rb") as file:
+            while chunk := file.read(2**22):
+                checksum = zlib.crc32(chunk, checksum)
+            checksums.append(f"{file.tell()}:{checksum}")
+    return checksums

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from motor_jax.corpus.tokenizer import Timelines
-from motor_jax.model.inputs import PADDING_TOKEN, UNKNOWN_DAYS, Rows, Tokens
+from motor_jax.model.inputs import UNKNOWN_DAYS, Rows, Tokens
+from motor_jax.model.tokens import PADDING_TOKEN
 from motor_jax.ragged import Ragged, firsts, spans
 from motor_jax.records.clock import ALWAYS, DAY
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from motor_jax.corpus.store import Store
-from motor_jax.kernels.targets import MINUTES_PER_DAY
 from motor_jax.ragged import firsts, keyed_uniform, offsets_of
+from motor_jax.records.clock import MINUTES_PER_DAY
 
-_MOST_OCCURRENCES = 5_000_000  # a larger store is sampled, by subject
+MOST_OCCURRENCES = 2_000_000  # a larger store is sampled, by subject
 _OPEN = 2**31
 
 
@@ -25,22 +25,25 @@ class _Runs(NamedTuple):
 
 def choose_pieces(store: Store, tasks: int, pieces: int) -> tuple[np.ndarray, np.ndarray]:
     """The minute at which each piece starts, and the log of events a day for each piece and task."""
-    stride = -(-len(store.occurrences.items) // _MOST_OCCURRENCES)
-    store = store.take(np.arange(0, len(store), stride))
     subject = store.rows.owners
     row_minute = store.minutes(subject, store.rows.items["time"]).astype(np.int64)
     end_minute = store.minutes(subject, store.subjects["follow_up_end"][subject]).astype(np.int64)
     runs = _runs(store)
     starts = _delay_quantiles(runs, row_minute, pieces)
 
-    rows = _RowSums(subject, row_minute)
+    # Rows and occurrences on one rising clock, each subject's after the last's.
+    row_clock, clock = subject * 2**33 + row_minute, subject.take(runs.start) * 2**33 + runs.minute
+    minutes_before = offsets_of(row_minute)
     events, exposure = np.zeros((2, len(starts) + 1, tasks))
     for edge, limit in enumerate([*starts[1:], _OPEN], 1):
-        occurred, to_occurrence = rows.within(runs, runs.minute, limit)
-        _, to_end = rows.within(runs, end_minute[runs.start], limit)
+        near = np.clip(np.searchsorted(row_clock, clock - limit, side="right"), runs.start, runs.stop)
+        occurred = runs.stop - near  # the rows whose delay is under the limit
+        to_end = offsets_of(np.minimum(end_minute - row_minute, limit))
+        # For those rows, exposure ends at the occurrence, and not where it would if they were censored.
+        through = to_end + minutes_before
+        spared = through.take(runs.stop) - through.take(near) - occurred * runs.minute
         events[edge] = np.bincount(runs.task, occurred, tasks)
-        all_censored = np.minimum(end_minute - row_minute, limit).sum(dtype=float)
-        exposure[edge] = all_censored - np.bincount(runs.task, to_end - to_occurrence, tasks)
+        exposure[edge] = to_end[-1] - np.bincount(runs.task, spared, tasks)
     days = exposure / MINUTES_PER_DAY
     overall = (events[-1] + 0.5) / np.maximum(days[-1], 1 / MINUTES_PER_DAY)
     # Half an event at the task's overall rate keeps an empty piece finite.
@@ -50,12 +53,17 @@ def choose_pieces(store: Store, tasks: int, pieces: int) -> tuple[np.ndarray, np
 
 
 def _runs(store: Store) -> _Runs:
-    items = store.occurrences.items
-    order = np.argsort(items["task"], kind="stable")
-    subject, task = store.occurrences.owners[order], items["task"][order]
-    stop = store.rows.offsets[subject] + items["row"][order] + 1
-    start = np.where(firsts(task, subject), store.rows.offsets[subject], np.roll(stop, 1))
-    return _Runs(task, start, stop, items["minute"][order].astype(np.int64))
+    """In the order of the occurrences, so that neighbours look up rows that lie together."""
+    items, subject = store.occurrences.items, store.occurrences.owners
+    task, first_row = items["task"].astype(np.int64), store.rows.offsets.take(subject)
+    stop = first_row + items["row"] + 1
+    order = np.sort(task << 32 | np.arange(len(task)))
+    is_first, order = firsts(order >> 32), order & 0xFFFFFFFF
+    before = np.empty_like(stop)
+    before[order] = np.where(
+        is_first, 0, np.roll(stop.take(order), 1)
+    )  # the task's last stop, of any subject
+    return _Runs(task, np.maximum(before, first_row), stop, items["minute"].astype(np.int64))
 
 
 def _delay_quantiles(runs: _Runs, row_minute: np.ndarray, pieces: int) -> np.ndarray:
@@ -64,20 +72,7 @@ def _delay_quantiles(runs: _Runs, row_minute: np.ndarray, pieces: int) -> np.nda
     row = runs.start + (keyed_uniform(np.arange(len(size))) * size).astype(np.int64)
     delay = np.maximum(runs.minute - row_minute[row], 1)
     weight = size / np.bincount(runs.task, size)[runs.task]
-    edges = np.quantile(delay, np.arange(pieces) / pieces, weights=weight, method="inverted_cdf")
+    ordered = np.sort(delay << 32 | np.arange(len(delay)))
+    through = np.cumsum(weight.take(ordered & 0xFFFFFFFF))
+    edges = ordered[np.searchsorted(through, through[-1] * np.arange(pieces) / pieces)] >> 32
     return np.unique([0, *edges[1:]])
-
-
-class _RowSums:
-    def __init__(self, subject: np.ndarray, minute: np.ndarray) -> None:
-        self._base = subject * 2**33
-        self._key = self._base + minute
-        self._minutes_before = offsets_of(minute)
-
-    def within(self, runs: _Runs, until: np.ndarray, limit: int) -> tuple[np.ndarray, np.ndarray]:
-        """Over each run's rows: how many delays to `until` are under `limit`, and Σ min(delay, limit)."""
-        near = np.searchsorted(self._key, self._base[runs.start] + until - limit, side="right")
-        near = np.clip(near, runs.start, runs.stop)
-        count = runs.stop - near
-        minutes = count * until - (self._minutes_before[runs.stop] - self._minutes_before[near])
-        return count, minutes + (near - runs.start) * limit

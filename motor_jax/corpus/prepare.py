@@ -2,6 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +12,23 @@ import polars as pl
 
 from motor_jax.config import CorpusConfig, Overrides, load_config
 from motor_jax.corpus.catalogue import Catalogue
-from motor_jax.corpus.folder import STORED_SPLITS, content_hash
-from motor_jax.corpus.pieces import choose_pieces
-from motor_jax.corpus.statistics import CodeCounts
-from motor_jax.corpus.store import Store, merge_stores
+from motor_jax.corpus.folder import STORED_SPLITS, content_hash, store_checksums
+from motor_jax.corpus.pieces import MOST_OCCURRENCES, choose_pieces
+from motor_jax.corpus.statistics import CodeCounts, count_codes
+from motor_jax.corpus.store import Store, merge_stores, sample_store
 from motor_jax.corpus.targets import occurrences, target_rows
-from motor_jax.corpus.tasks import TaskCounts, target_events
+from motor_jax.corpus.tasks import TaskCounts, count_targets, target_events
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.curves import list_column
 from motor_jax.messages import MotorError, log, log_counts
-from motor_jax.outputs import PathLike, new_folder, write_manifest
-from motor_jax.records.dataset import Dataset
+from motor_jax.outputs import PathLike, new_folder, whole_folder, write_manifest
+from motor_jax.ragged import Ragged
+from motor_jax.records.dataset import Dataset, working_on
+from motor_jax.records.ontology import Ontology
+from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, UNASSIGNED
+from motor_jax.work.journal import Parts
 
 
 def prepare(
@@ -32,31 +39,45 @@ def prepare(
     config: PathLike | None = None,
     overrides: Overrides | None = None,
     overwrite: bool = False,
+    scheduler: str | None = None,
 ) -> None:
     """Writes the corpus that `pretrain` reads.
 
     Its vocabulary, tasks and pieces come from the train split alone. Codes that match a glob in
     `withhold`, with their descendants and mapped equivalents, stay in the history but are never predicted.
+    `scheduler` is the address of a Dask cluster to do the work on.
     """
     settings = load_config(config, overrides)
     withhold = [withhold] if isinstance(withhold, str) else list(withhold)
-    with new_folder(corpus, overwrite, "corpus.json", [data]) as folder:
-        dataset = Dataset(data, settings.records)
-        for split in STORED_SPLITS:
-            dataset.subjects_in(split)
-        withheld = np.zeros(len(dataset.ontology), bool)
+    with (
+        new_folder(corpus, overwrite, "corpus.json", [data]) as folder,
+        working_on(data, corpus, scheduler, (settings.records, settings.corpus, withhold)) as work,
+    ):
+        dataset = Dataset(data, settings.records, work=work)
+        ontology = dataset.ontology
+        withheld = np.zeros(len(ontology), bool)
         for pattern in withhold:
-            withheld |= dataset.ontology.with_equivalents(dataset.ontology.require_match([pattern], data))
-        vocabulary, tasks = _choose(dataset, withheld, settings.corpus)
-        counts = _write_stores(dataset, vocabulary, tasks, withheld, settings.corpus, folder)
-        starts, log_rates = choose_pieces(Store.open(folder / "train"), len(tasks), settings.corpus.pieces)
+            withheld |= dataset.related_to(pattern)
+        vocabulary, tasks, shards = _choose(dataset, withheld, settings.corpus)
+        tokenizer, tasks_of_code = (
+            Tokenizer(vocabulary, ontology),
+            ontology.lineage_among(ontology.index(tasks["code"])),
+        )
+        writer = _StoreWriter(
+            tokenizer, tasks_of_code, withheld, dataset.split, settings.corpus, work.scratch()
+        )
+        counts = _write_stores(dataset, shards, writer, folder)
+        with ThreadPoolExecutor(1) as meanwhile:
+            checksums = meanwhile.submit(store_checksums, folder)
+            sample = sample_store(folder / "train", MOST_OCCURRENCES)
+            starts, log_rates = choose_pieces(sample, len(tasks), settings.corpus.pieces)
         catalogue = Catalogue(vocabulary, tasks.with_columns(list_column("log_rates", log_rates.T)), starts)
         catalogue.save(folder)
         facts = {
             "config": settings.as_json(),
             "withhold": withhold,
-            "fingerprint": dataset.fingerprint(),
-            "content_hash": content_hash(folder, catalogue),
+            "fingerprint": dataset.fingerprint,
+            "content_hash": content_hash(checksums.result(), catalogue),
             "counts": counts,
         }
         write_manifest(folder, "corpus", facts)
@@ -72,62 +93,106 @@ def prepare(
     log.info(f"{len(starts):>14}  pieces, starting at days {days}")
 
 
-def _choose(dataset: Dataset, withheld: np.ndarray, config: CorpusConfig) -> tuple[Vocabulary, pl.DataFrame]:
-    code_counts, task_counts = (
-        CodeCounts(dataset.ontology, config.longest_text),
-        TaskCounts(dataset.ontology, withheld),
-    )
-    for shard in dataset.shards(dataset.subjects_in("train")):
-        code_counts.add(shard)
-        task_counts.add(shard)
+def _choose(
+    dataset: Dataset, withheld: np.ndarray, config: CorpusConfig
+) -> tuple[Vocabulary, pl.DataFrame, list[Path]]:
+    """The vocabulary and the tasks, and where the shards of train and tuning were kept on the way."""
+    scratch, (train, tuning) = dataset.work.scratch(), map(dataset.subjects_in, STORED_SPLITS)
+    code_counts, task_counts = CodeCounts(dataset.ontology, scratch), TaskCounts(dataset.ontology, len(train))
+    is_train = dataset.split == SPLITS.index("train")
+    count = partial(_keep_and_count, dataset.ontology, is_train, withheld, config.longest_text, scratch)
+    shards = []
+    for parts in dataset.map("Counting codes", count, np.concatenate([train, tuning])):
+        code_counts.add(parts)
+        task_counts.add(parts)
+        shards.append(scratch / parts["name"])
     tasks = task_counts.choose(config.tasks, config.min_subjects)
     if tasks.is_empty():
         raise MotorError(
             f"{dataset.path}: there is no task, as no code that is not withheld occurs during follow-up in "
             f"{config.min_subjects} training subjects. Lower corpus.min_subjects, or give more data."
         )
-    return Vocabulary.choose(
+    vocabulary = Vocabulary.choose(
         code_counts, config.vocabulary_size, config.min_subjects, config.value_bins
-    ), tasks
+    )
+    return vocabulary, tasks, shards
+
+
+def _keep_and_count(
+    ontology: Ontology,
+    is_train: np.ndarray,
+    withheld: np.ndarray,
+    longest_text: int,
+    scratch: Path,
+    shard: Shard,
+) -> Parts:
+    name = str(shard.subjects[0])
+    with whole_folder(scratch / name) as folder:
+        shard.save(folder)
+    train = replace(shard, history=shard.history.where(is_train[shard.subjects].take(shard.history.subject)))
+    return {
+        "name": name,
+        **count_codes(train, ontology, longest_text),
+        **count_targets(train, ontology, withheld),
+    }
+
+
+@dataclass(frozen=True)
+class _StoreWriter:
+    """Saves a shard's subjects that have something to predict, as a store for each split."""
+
+    tokenizer: Tokenizer
+    tasks_of_code: Ragged
+    withheld: np.ndarray
+    split: np.ndarray
+    config: CorpusConfig
+    scratch: Path
+
+    def __call__(self, kept_shard: Path) -> Parts:
+        shard = Shard.load(kept_shard)
+        timelines = self.tokenizer.timelines(shard, self.config.drop_repeats)
+        rows = target_rows(shard, timelines, self.config.wait_share)
+        listed = occurrences(target_events(shard, self.withheld), self.tasks_of_code, timelines, rows)
+        store = Store(timelines.subjects, timelines.tokens, timelines.facts, rows, listed)
+        parts = {"name": kept_shard.name, "events": shard.counts, "follow_up": shard.follow_up_counts}
+        kept = {}
+        with whole_folder(self.scratch / kept_shard.name) as folder:
+            for split in STORED_SPLITS:
+                useful = np.flatnonzero(
+                    (rows.lengths > 0) & (self.split[shard.subjects] == SPLITS.index(split))
+                )
+                store.take(useful).save(folder / split)
+                kept[split] = shard.subjects[useful]
+        return parts | kept
 
 
 def _write_stores(
-    dataset: Dataset,
-    vocabulary: Vocabulary,
-    tasks: pl.DataFrame,
-    withheld: np.ndarray,
-    config: CorpusConfig,
-    folder: Path,
+    dataset: Dataset, shards: list[Path], writer: _StoreWriter, folder: Path
 ) -> dict[str, dict[str, int]]:
-    tokenizer = Tokenizer(vocabulary, dataset.ontology)
-    tasks_of_code = dataset.ontology.lineage_among(dataset.ontology.index(tasks["code"]))
-    subjects, events, follow_up = Counter[str](), Counter[str](), Counter[str]()
+    members = np.concatenate([dataset.subjects_in(split) for split in STORED_SPLITS])
+    results = list(dataset.work.map("Tokenising", writer, shards))
+    subjects, follow_up = Counter[str](), Counter[str]()
+    events = Counter({"read": int(dataset.event_counts[members].sum())})
+    for parts in results:
+        events.update(parts["events"])
+        follow_up.update(parts["follow_up"])
     for split in STORED_SPLITS:
-        parts = []
-        for number, shard in enumerate(dataset.shards(dataset.subjects_in(split))):
-            timelines = tokenizer.timelines(shard, config.drop_repeats)
-            rows = target_rows(shard, timelines, config.wait_share)
-            listed = occurrences(target_events(shard, withheld), tasks_of_code, timelines, rows)
-            useful = np.flatnonzero(rows.lengths)
-            parts.append((folder / f"{split}-{number}", shard.subjects[useful]))
-            Store(timelines.subjects, timelines.tokens, timelines.facts, rows, listed).take(useful).save(
-                parts[-1][0]
-            )
-            subjects[f"in {split}"] += len(useful)
-            subjects[f"left out of {split}: no moment with follow-up after it"] += len(shard) - len(useful)
-            events["read"] += int(dataset.event_counts[shard.subjects].sum())
-            events.update(shard.counts)
-            follow_up.update(shard.follow_up_counts)
-        merge_stores(parts, folder / split)
-        if not len(Store.open(folder / split).occurrences.items):
+        merge_stores(
+            [(writer.scratch / parts["name"] / split, parts[split]) for parts in results], folder / split
+        )
+        store = Store.open(folder / split)
+        if not len(store.occurrences.items):
             raise MotorError(
                 f"{dataset.path}: the {split} split has nothing to predict, as no task occurs after an earlier "
                 "event and within follow-up. Give it more subjects."
             )
+        subjects[f"in {split}"] = len(store)
+        idle = len(dataset.subjects_in(split)) - len(store)
+        subjects[f"left out of {split}: no moment with follow-up after it"] = idle
     subjects["in held_out, never read"] = int((dataset.split == SPLITS.index("held_out")).sum())
     subjects["left out: in no split"] = int((dataset.split == UNASSIGNED).sum())
     return {
-        "Subjects": dict(subjects),
-        "Events of train and tuning": dict(events) | dict(tokenizer.counts),
-        "Subjects whose follow-up ends": dict(follow_up),
+        "Subjects": subjects,
+        "Events of train and tuning": events,
+        "Subjects whose follow-up ends": follow_up,
     }

@@ -1,20 +1,28 @@
 """Counts over training subjects. All are whole numbers, so their sums do not depend on sharding."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 from scipy import sparse
 
+from motor_jax.ragged import Ragged, firsts
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events, Shard
+from motor_jax.work.journal import Parts
+from motor_jax.work.tally import CommonKeys, Tally
 
 _DROPPED_MANTISSA_BITS = 11  # leaves 12, or nearly four digits
 
 
 def subjects_with(events: Events, subjects: int, ontology: Ontology) -> np.ndarray:
     """For each code, how many subjects have it or a descendant among these events."""
-    ones = np.ones(len(events.code), bool)
-    has = sparse.csr_array((ones, (events.subject, events.code)), (subjects, len(ontology)))
-    return np.bincount((has @ ontology.lineage.astype(bool)).indices, minlength=len(ontology))
+    pairs = np.sort(events.subject.astype(np.int64) << 32 | events.code)
+    pairs = pairs[firsts(pairs)]
+    has = Ragged.from_owners(pairs >> 32, subjects, pairs.astype(np.int32))
+    ones = np.ones(len(pairs), bool)
+    matrix = sparse.csr_array((ones, has.items, has.offsets.astype(np.int32)), (subjects, len(ontology)))
+    return np.bincount((matrix @ ontology.implies).indices, minlength=len(ontology))
 
 
 def rounded_down(number: np.ndarray) -> np.ndarray:
@@ -23,34 +31,40 @@ def rounded_down(number: np.ndarray) -> np.ndarray:
     return (np.where(number < 0, bits + low, bits) & ~low).view(np.float32)
 
 
+def count_codes(shard: Shard, ontology: Ontology, longest_text: int) -> Parts:
+    """One shard's share of CodeCounts."""
+    history = shard.history
+    measured = history.where(~np.isnan(history.number))
+    pairs = np.sort(measured.code.astype(np.int64) << 32 | measured.subject)
+    bits = np.sort(measured.code.astype(np.int64) << 32 | rounded_down(measured.number).view(np.uint32))
+    starts = np.flatnonzero(firsts(bits))
+    numbers = {
+        "code": (bits[starts] >> 32).astype(np.int32),
+        "number": bits[starts].astype(np.uint32).view(np.float32),
+        "count": np.diff(starts, append=len(bits)),
+    }
+    short = shard.texts_of(history).filter(pl.col("text").str.len_chars() <= longest_text)
+    texts = short.with_columns(subject=history.subject[short["event"].to_numpy()]).group_by("code", "text")
+    return {
+        "subjects": subjects_with(history, len(shard), ontology),
+        "subjects_with_number": np.bincount(pairs[firsts(pairs)] >> 32, minlength=len(ontology)),
+        "numbers": pl.DataFrame(numbers),
+        "texts": texts.agg(count=pl.col("subject").n_unique().cast(pl.Int64)),
+    }
+
+
 class CodeCounts:
     """What the vocabulary is chosen from."""
 
-    def __init__(self, ontology: Ontology, longest_text: int) -> None:
+    def __init__(self, ontology: Ontology, scratch: Path) -> None:
         self.ontology = ontology
-        self._longest_text = longest_text
         self.subjects = np.zeros(len(ontology), np.int64)
         self.subjects_with_number = np.zeros(len(ontology), np.int64)
-        self.numbers = pl.DataFrame(schema={"code": pl.Int32, "number": pl.Float32, "count": pl.Int64})
-        self.texts = pl.DataFrame(schema={"code": pl.Int32, "text": pl.String, "count": pl.Int64})
+        self.numbers = Tally(["code", "number"], pl.col("count").sum())  # of events
+        self.texts = CommonKeys(scratch)  # of subjects
 
-    def add(self, shard: Shard) -> None:
-        history = shard.history
-        self.subjects += subjects_with(history, len(shard), self.ontology)
-
-        measured = history.where(~np.isnan(history.number))
-        pairs = np.unique(measured.code.astype(np.int64) * len(shard) + measured.subject)
-        self.subjects_with_number += np.bincount(pairs // len(shard), minlength=len(self.ontology))
-        numbers = pl.DataFrame({"code": measured.code, "number": rounded_down(measured.number)})
-        self.numbers = _counted(self.numbers, numbers)
-
-        texts = pl.DataFrame(
-            {"subject": history.subject, "code": history.code, "text": shard.texts.gather(history.source_row)}
-        )
-        short = texts.filter(pl.col("text").str.len_chars() <= self._longest_text)
-        self.texts = _counted(self.texts, short.unique().drop("subject"))
-
-
-def _counted(totals: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-    ones = rows.with_columns(count=pl.lit(1, pl.Int64))
-    return pl.concat([totals, ones]).group_by(rows.columns).agg(pl.col("count").sum())
+    def add(self, parts: Parts) -> None:
+        self.subjects += parts["subjects"]
+        self.subjects_with_number += parts["subjects_with_number"]
+        self.numbers.add(parts["numbers"])
+        self.texts.add(parts["texts"])

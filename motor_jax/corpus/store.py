@@ -1,16 +1,21 @@
 """The token store: one split's timelines, rows and occurrences, as memory-mapped arrays."""
 
-import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+from numpy.lib import format as npy
 
 from motor_jax.corpus.tokenizer import Timelines
-from motor_jax.ragged import Ragged, offsets_of, spans
+from motor_jax.ragged import Ragged, firsts, offsets_of
 
 _LISTS = ("tokens", "facts", "rows", "occurrences")
+_MOST_MAPPED_OCCURRENCES = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -39,25 +44,48 @@ class Store(Timelines):
         return cls(mapped("subjects"), *(Ragged(mapped(f"{name}_offsets"), mapped(name)) for name in _LISTS))
 
 
-def merge_stores(parts: list[tuple[Path, np.ndarray]], folder: Path) -> None:
-    """Moves saved stores into one, in the order of the keys that come with each: one per subject.
+def merge_stores(parts: Sequence[tuple[Path, np.ndarray]], folder: Path) -> None:
+    """Copies saved stores into one, in the order of the keys that come with each: one per subject.
 
-    So the result is the same however the subjects were sharded.
+    So the result is the same however the subjects were sharded. Only one part is in memory at a time.
     """
-    stores = [Store.open(path) for path, _ in parts]
     order = np.argsort(np.concatenate([keys for _, keys in parts]))
-    places = np.split(np.argsort(order), np.cumsum([len(store) for store in stores])[:-1])
+    places = np.split(np.argsort(order), np.cumsum([len(keys) for _, keys in parts])[:-1])
     folder.mkdir()
-    np.save(folder / "subjects.npy", np.concatenate([store.subjects for store in stores])[order])
-    for name in _LISTS:
-        lists: list[Ragged] = [getattr(store, name) for store in stores]
-        offsets = offsets_of(np.concatenate([part.lengths for part in lists])[order])
-        np.save(folder / f"{name}_offsets.npy", offsets)
-        items = np.lib.format.open_memmap(
-            folder / f"{name}.npy", "w+", lists[0].items.dtype, (int(offsets[-1]),)
-        )
-        for part, place in zip(lists, places, strict=True):
-            items[spans(offsets[place], offsets[place + 1])] = part.items
-        items.flush()
-    for path, _ in parts:
-        shutil.rmtree(path)
+    np.save(
+        folder / "subjects.npy", np.concatenate([np.load(path / "subjects.npy") for path, _ in parts])[order]
+    )
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(partial(_merge_lists, [path for path, _ in parts], places, order, folder), _LISTS))
+
+
+def _merge_lists(
+    paths: list[Path], places: list[np.ndarray], order: np.ndarray, folder: Path, name: str
+) -> None:
+    lengths = [np.diff(np.load(path / f"{name}_offsets.npy")) for path in paths]
+    offsets = offsets_of(np.concatenate(lengths)[order])
+    np.save(folder / f"{name}_offsets.npy", offsets)
+    dtype = np.load(paths[0] / f"{name}.npy", mmap_mode="r").dtype
+    with (folder / f"{name}.npy").open("wb") as file:
+        header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": (int(offsets[-1]),)}
+        npy.write_array_header_1_0(file, header)
+        first_byte = file.tell()
+        for path, place, length in zip(paths, places, lengths, strict=True):
+            runs = np.flatnonzero(firsts(place - np.arange(len(place))))  # of subjects that stay neighbours
+            edges = (offsets_of(length)[np.append(runs, len(place))] * dtype.itemsize).tolist()
+            content = np.load(path / f"{name}.npy").view(np.uint8).data
+            for start, (low, high) in zip(offsets[place[runs]].tolist(), pairwise(edges), strict=True):
+                file.seek(first_byte + start * dtype.itemsize)
+                file.write(content[low:high])
+
+
+def sample_store(folder: Path, most_occurrences: int) -> Store:
+    """Evenly spaced subjects of a saved store, with about that many occurrences at most."""
+    store = Store.open(folder)
+    subjects = np.arange(0, len(store), -(-len(store.occurrences.items) // most_occurrences))
+    # Mapped pages count as the process's memory, so the store is mapped anew for each stretch.
+    stretch = store.occurrences.offsets[subjects] // _MOST_MAPPED_OCCURRENCES
+    groups = np.split(subjects, np.flatnonzero(np.diff(stretch)) + 1)
+    parts = [Store.open(folder).take(group) for group in groups]
+    lists = (Ragged.joined([getattr(part, name) for part in parts]) for name in _LISTS)
+    return Store(store.subjects[subjects], *lists)

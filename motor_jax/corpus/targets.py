@@ -43,18 +43,25 @@ def target_rows(shard: Shard, timelines: Timelines, wait_share: float) -> Ragged
 
 def occurrences(events: Events, tasks_of_code: Ragged, timelines: Timelines, rows: Ragged) -> Ragged:
     """Each task's first occurrence after each row, up to and including the next row's time."""
-    events = events.where(tasks_of_code.lengths[events.code] > 0)
-    is_new = firsts(events.subject, events.time)
-    rows_before = rows.column("time").count_until(events.subject[is_new], events.time[is_new] - 1)
-    row = rows_before[np.cumsum(is_new) - 1] - 1
-    events, row = events.where(row >= 0), row[row >= 0]
+    starts = np.flatnonzero(firsts(events.subject, events.time))  # of moments
+    subject, time = events.subject[starts], events.time[starts]
+    row = rows.column("time").count_until(subject, time - 1) - 1
 
+    # One sort, on a key of the row's first moment, the task, and how many moments later this one is.
+    first = np.maximum.accumulate(np.arange(len(starts)) * firsts(subject, row))
+    later = np.arange(len(starts)) - first
+    later_bits, task_bits = (int(part.max(initial=0)).bit_length() for part in (later, tasks_of_code.items))
     tasks = tasks_of_code.take(events.code)
-    event = tasks.owners
-    _, earliest = np.unique(
-        (rows.offsets[events.subject] + row)[event] << 32 | tasks.items, return_index=True
+    key = np.repeat(
+        first << (task_bits + later_bits) | later, np.diff(tasks.offsets[starts], append=len(tasks.items))
     )
-    event = event[earliest]
-    minute = timelines.minutes(events.subject, events.time)
-    items = records_of(OCCURRENCE, row=row[event], task=tasks.items[earliest], minute=minute[event])
-    return Ragged.from_owners(events.subject[event], len(timelines.subjects), items)
+    key |= tasks.items.astype(np.int64) << later_bits
+    key.sort()
+    key = key[firsts(key >> later_bits)]
+    moment = (key >> (task_bits + later_bits)) + (key & (2**later_bits - 1))
+    follows_a_row = (row >= 0)[moment]
+    key, moment = key[follows_a_row], moment[follows_a_row]
+    task, minute = key >> later_bits & (2**task_bits - 1), timelines.minutes(subject, time)
+    items = records_of(OCCURRENCE, row=row[moment], task=task, minute=minute[moment])
+    owners = subject[moment]
+    return Ragged(np.searchsorted(owners, np.arange(len(timelines.subjects) + 1, dtype=owners.dtype)), items)

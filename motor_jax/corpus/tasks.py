@@ -7,31 +7,36 @@ from scipy.special import entr
 from motor_jax.corpus.statistics import subjects_with
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events, Shard
+from motor_jax.work.journal import Parts
 
 
 def target_events(shard: Shard, withheld: np.ndarray) -> Events:
     """The events that can be occurrences: dated, within follow-up, and not of a withheld code."""
     events = shard.history
-    followed = (events.time > shard.entry[events.subject]) & (
-        events.time <= shard.follow_up_end[events.subject]
-    )
-    return events.where(followed & ~withheld[events.code])
+    entry, end = shard.entry.take(events.subject), shard.follow_up_end.take(events.subject)
+    return events.where((events.time > entry) & (events.time <= end) & ~withheld.take(events.code))
+
+
+def count_targets(shard: Shard, ontology: Ontology, withheld: np.ndarray) -> Parts:
+    """One shard's share of TaskCounts."""
+    events = target_events(shard, withheld)
+    return {
+        "target_subjects": subjects_with(events, len(shard), ontology),
+        "target_events": np.bincount(events.code, minlength=len(ontology)),
+    }
 
 
 class TaskCounts:
     """How many training subjects and events each code has, with its descendants, among target events."""
 
-    def __init__(self, ontology: Ontology, withheld: np.ndarray) -> None:
-        self._ontology, self._withheld = ontology, withheld
-        self._everyone = 0
+    def __init__(self, ontology: Ontology, everyone: int) -> None:
+        self._ontology, self._everyone = ontology, everyone
         self._subjects = np.zeros(len(ontology), np.int64)
         self._own_events = np.zeros(len(ontology), np.int64)
 
-    def add(self, shard: Shard) -> None:
-        events = target_events(shard, self._withheld)
-        self._everyone += len(shard)
-        self._subjects += subjects_with(events, len(shard), self._ontology)
-        self._own_events += np.bincount(events.code, minlength=len(self._ontology))
+    def add(self, parts: Parts) -> None:
+        self._subjects += parts["target_subjects"]
+        self._own_events += parts["target_events"]
 
     def choose(self, tasks: int, min_subjects: int) -> pl.DataFrame:
         """The codes of highest entropy given their parents: H(C|O) = p(O) · H(p(C) / p(O)).

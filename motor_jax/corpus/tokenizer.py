@@ -1,13 +1,12 @@
 """From events to timelines of tokens."""
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from motor_jax.corpus.vocabulary import Vocabulary
-from motor_jax.model.inputs import PADDING_TOKEN, START_TOKEN
+from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN
 from motor_jax.ragged import Ragged, firsts, records_of
 from motor_jax.records.clock import ALWAYS, DAY, MINUTE, NEVER
 from motor_jax.records.ontology import Ontology
@@ -37,15 +36,15 @@ class Timelines:
 
 
 class Tokenizer:
-    """Applies a vocabulary to the codes of one data set, and counts what that costs."""
+    """Applies a vocabulary to the codes of one data set. What that costs is added to the shard's counts."""
 
     def __init__(self, vocabulary: Vocabulary, ontology: Ontology) -> None:
-        self.counts: Counter[str] = Counter()
         code = ontology.index(vocabulary.table["code"])
         lineage = vocabulary.lineage(ontology)
         self._code_token = np.full(len(ontology), PADDING_TOKEN, np.int32)
         self._code_token[lineage.lengths > 0] = lineage.items[lineage.offsets[:-1][lineage.lengths > 0]]
-        self._is_exact = code[self._code_token] == np.arange(len(ontology))
+        self.known_codes = self._code_token != PADDING_TOKEN
+        self.exact_codes = code[self._code_token] == np.arange(len(ontology))
         self._family = np.where(
             code >= 0, self._code_token[code], np.arange(len(code))
         )  # a token's bare code
@@ -60,11 +59,12 @@ class Tokenizer:
         token = self._code_token[events.code]
         measured = np.flatnonzero(~np.isnan(events.number))
         token[measured] += self._edges.count_until(events.code[measured], events.number[measured])
-        texts = pl.DataFrame({"code": events.code, "text": shard.texts.gather(events.source_row)})
-        named = texts.with_row_index().drop_nulls().join(self._texts, on=["code", "text"])
-        token[named["index"].to_numpy()] = named["token"].to_numpy()
-        self.counts[UNKNOWN_CODE] += int((token == PADDING_TOKEN).sum())
-        self.counts["kept as an ancestor's token"] += int((~self._is_exact[events.code] & (token > 0)).sum())
+        named = shard.texts_of(events).join(self._texts, on=["code", "text"])
+        token[named["event"].to_numpy()] = named["token"].to_numpy()
+        shard.counts[UNKNOWN_CODE] += int((token == PADDING_TOKEN).sum())
+        shard.counts["kept as an ancestor's token"] += int(
+            (~self.exact_codes[events.code] & (token > 0)).sum()
+        )
         return token
 
     def timelines(self, shard: Shard, drop_repeats: bool) -> Timelines:
@@ -73,13 +73,13 @@ class Tokenizer:
         token = (np.sort(moment << 32 | token) & 0xFFFFFFFF).astype(np.int32)  # the order within one time
         known, static = token != PADDING_TOKEN, time == ALWAYS
         fact = known & static & firsts(moment, token)
-        self.counts["dropped: a static fact given twice"] += int((known & static & ~fact).sum())
+        shard.counts["dropped: a static fact given twice"] += int((known & static & ~fact).sum())
         kept = known & ~static
         if drop_repeats:
-            repeats = kept & self._repeats(token, np.cumsum(firsts(subject, time // DAY)))
-            self.counts["dropped: repeats its code's previous token on the same day"] += int(repeats.sum())
+            repeats = kept & self.repeats(token, np.cumsum(firsts(subject, time // DAY)))
+            shard.counts["dropped: repeats its code's previous token on the same day"] += int(repeats.sum())
             kept &= ~repeats
-        self.counts["kept as tokens or static facts"] += int(kept.sum() + fact.sum())
+        shard.counts["kept as tokens or static facts"] += int(kept.sum() + fact.sum())
 
         timed = Ragged.from_owners(
             subject[kept], len(shard), records_of(TOKEN, token=token[kept], time=time[kept])
@@ -97,7 +97,8 @@ class Tokenizer:
             Ragged.from_owners(subject[fact], len(shard), token[fact]),
         )
 
-    def _repeats(self, token: np.ndarray, day: np.ndarray) -> np.ndarray:
+    def repeats(self, token: np.ndarray, day: np.ndarray) -> np.ndarray:
+        """Marks each token that is the same as its code's previous one that day."""
         by_code = np.sort(self._family[token].astype(np.int64) << 32 | np.arange(len(token))) & 0xFFFFFFFF
         repeats = np.empty(len(token), bool)
         repeats[by_code] = ~firsts(day[by_code], token[by_code])

@@ -9,13 +9,14 @@ import numpy as np
 import polars as pl
 
 from motor_jax.corpus.statistics import CodeCounts
-from motor_jax.model.inputs import PADDING_TOKEN, START_TOKEN, Blends
+from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN, Blends
 from motor_jax.ragged import Ragged, spans
 from motor_jax.records.ontology import Ontology
 
 RESERVED_TOKENS = START_TOKEN + 1
 _OWN_WEIGHT_OF_A_BIN = 0.3
-_COLUMNS = ["code", "at_least", "below", "text", "subjects"]
+_EDGES = ["at_least", "below"]
+_COLUMNS = ["code", *_EDGES, "text", "subjects"]
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,23 @@ class Vocabulary:
         ontology = counts.ontology
         codes = pl.DataFrame({"code": np.arange(len(ontology), dtype=np.int32), "subjects": counts.subjects})
         binned = np.flatnonzero(counts.subjects_with_number >= min_subjects)
-        bins = _bins(counts.numbers.filter(pl.col("code").is_in(binned)), value_bins).join(codes, on="code")
+        bins = _bins(counts.numbers.total().filter(pl.col("code").is_in(binned)), value_bins).join(
+            codes, on="code"
+        )
         ranked = (
-            pl.concat([codes, bins, counts.texts.rename({"count": "subjects"})], how="diagonal")
+            pl.concat(
+                [codes, bins, counts.texts.at_least(min_subjects).rename({"count": "subjects"})],
+                how="diagonal",
+            )
             .filter(pl.col("subjects") >= min_subjects)
             .sort(-pl.col("subjects"), "code", "text", "at_least", nulls_last=False)
             .with_row_index("place", RESERVED_TOKENS)
             .filter(pl.col("place").max().over("code", "text") < size)
         )
         chosen = ranked.with_columns(ontology.codes.gather(ranked["code"])).select(_COLUMNS)
-        links = ontology.links.filter(counts.subjects[ontology.child] > 0)
+        links = ontology.links.filter(
+            counts.subjects[ontology.child] >= min_subjects
+        )  # a rare code can name someone
         return cls(pl.concat([chosen.clear(RESERVED_TOKENS), chosen]), links)
 
     @cached_property
@@ -51,6 +59,21 @@ class Vocabulary:
         """Marks the tokens that stand for a code alone."""
         alone = pl.col("code").is_not_null() & pl.col("at_least").is_null() & pl.col("text").is_null()
         return self.table.select(alone).to_series().to_numpy()
+
+    @cached_property
+    def names(self) -> pl.Series:
+        """Each token in words."""
+        low, high = (pl.col(edge).round_sig_figs(4).cast(pl.String).str.strip_suffix(".0") for edge in _EDGES)
+        value = (
+            pl.when(pl.col("at_least") == -np.inf)
+            .then("below " + high)
+            .when(pl.col("below") == np.inf)
+            .then(low + " or more")
+            .otherwise(low + " to " + high)
+        )
+        return self.table.select(
+            pl.concat_str("code", value, "text", separator=": ", ignore_nulls=True)
+        ).to_series()
 
     def lineage(self, ontology: Ontology) -> Ragged:
         """For each code of `ontology`, the tokens of itself and its ancestors, most specific first."""

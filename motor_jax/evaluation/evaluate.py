@@ -14,6 +14,7 @@ from motor_jax.evaluation.report import REPORT_PAGE, ScoredTask, write_report
 from motor_jax.labels.file import Labels, read_labels
 from motor_jax.messages import MotorError
 from motor_jax.outputs import PathLike, new_folder
+from motor_jax.tables.form import TableFormat
 
 
 def evaluate(
@@ -23,6 +24,7 @@ def evaluate(
     *,
     bootstraps: int = 1_000,
     reference: str | None = None,
+    table_format: TableFormat | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
     """Scores the rows that were predicted, writes the report into `out`, and returns its metrics.csv.
@@ -40,7 +42,7 @@ def evaluate(
     if bootstraps < 0:
         raise MotorError("--bootstraps must be 0 or more.")
     with new_folder(out, overwrite, REPORT_PAGE, [labels, *paths]) as folder:
-        task = score_task(read_labels(labels), paths, reference or methods[0], bootstraps)
+        task = score_task(read_labels(labels, form=table_format), paths, reference or methods[0], bootstraps)
         return write_report(folder, [task], bootstraps).to_arrow()
 
 

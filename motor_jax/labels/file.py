@@ -13,11 +13,13 @@ from motor_jax.config import Config, RecordsConfig, stored_config
 from motor_jax.curves import KEYS
 from motor_jax.messages import MotorError
 from motor_jax.outputs import PathLike
+from motor_jax.tables.form import PLAIN, TableFormat
 
+SOURCE_ID = "source_id"
 _METADATA_KEY = "motor_jax"
 _OUTCOME = ["days", "observed"]
 _PARSERS: dict[str, tables.Parser] = {
-    "subject_id": tables.as_id,
+    "subject_id": tables.as_source_id,
     "prediction_time": tables.as_time,
     "days": tables.as_number,
     "observed": tables.as_boolean,
@@ -48,6 +50,11 @@ class Labels:
         return set(_OUTCOME) <= set(self.table.columns)
 
     @property
+    def keys(self) -> pl.DataFrame:
+        """What names each row in an output: with the id as the file spelt it, if that was text."""
+        return self.table.select(name for name in (*KEYS, SOURCE_ID) if name in self.table)
+
+    @property
     def subject_ids(self) -> np.ndarray:
         return self.table["subject_id"].to_numpy()
 
@@ -72,19 +79,20 @@ class Labels:
         return self.days, self.observed, self.weight
 
 
-def read_labels(path: PathLike, need_outcomes: bool = True) -> Labels:
+def read_labels(path: PathLike, need_outcomes: bool = True, form: TableFormat | None = None) -> Labels:
     path = Path(path)
     required = KEYS + _OUTCOME if need_outcomes else KEYS
     remedy = f"Give a table with {', '.join(required)}, as `motor label` writes."
-    table = tables.read_table(path, required, _PARSERS, remedy)
+    table = tables.read_table(path, required, _PARSERS, remedy, form or PLAIN)
     if table.is_empty():
         raise MotorError(f"{path}: has no rows. {remedy}")
     unused = [name for name in table.columns if name not in required and table[name].is_null().all()]
-    table = table.drop(unused)
+    names = table["subject_id"].alias(SOURCE_ID)
+    table = table.drop(unused).with_columns(subject_id=tables.as_id(names, PLAIN))
 
     def refuse(bad: pl.Series, what: str, remedy: str) -> None:
         if len(rows := bad.arg_true()):
-            first = ", ".join(f"subject {table['subject_id'][row]} in row {row + 1}" for row in rows[:3])
+            first = ", ".join(f"subject {names[row]} in row {row + 1}" for row in rows[:3])
             raise MotorError(f"{path}: {len(rows):,} rows have {what} (first: {first}). {remedy}")
 
     for column in table:
@@ -97,7 +105,9 @@ def read_labels(path: PathLike, need_outcomes: bool = True) -> Labels:
             refuse(~table[name].is_finite(), f"{name} that is not finite", remedy)
             refuse(table[name] <= 0, f"{name} <= 0", remedy)
     refuse(table.select(KEYS).is_duplicated(), "the same subject_id and prediction_time", "Keep one of each.")
-    has_metadata = path.is_file() and path.suffix.lower() not in tables.TEXT_SUFFIXES
+    if (table["subject_id"].cast(pl.String) != names).any():
+        table = table.with_columns(names)
+    has_metadata = path.is_file() and tables.is_parquet_name(path)
     metadata = pl.read_parquet_metadata(path) if has_metadata else {}
     return Labels(path, table, json.loads(metadata.get(_METADATA_KEY, "{}")))
 

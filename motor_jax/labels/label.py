@@ -2,24 +2,34 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from motor_jax.config import SHIPPED, Config, Overrides, flatten, load_config, read_named_yaml
+from motor_jax.config import SHIPPED, Config, LabelsConfig, Overrides, flatten, load_config, read_named_yaml
 from motor_jax.curves import KEYS
 from motor_jax.labels.file import write_labels
 from motor_jax.labels.times import first_occurrence, prediction_times
 from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.outputs import PathLike, new_file
 from motor_jax.records.clock import DAY
-from motor_jax.records.dataset import Dataset
+from motor_jax.records.dataset import Dataset, working_on
+from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS
+from motor_jax.records.stays import Stays
+from motor_jax.work.journal import Parts
 
 TASKS = SHIPPED / "tasks"
+
+
+class Task(NamedTuple):
+    name: str
+    codes: list[str]
+    mapped: bool = False
 
 
 def label(
@@ -28,30 +38,37 @@ def label(
     *,
     task: PathLike | None = None,
     codes: Sequence[str] = (),
+    mapped: bool = False,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
     overwrite: bool = False,
+    scheduler: str | None = None,
 ) -> pa.Table:
     """Writes, and returns, the days from each prediction time to an outcome or the end of follow-up.
 
     The outcome is a `task`, by name or as a file, or else the first of `codes`: globs that also cover
-    the descendants of what they match.
+    the descendants of what they match, and with `mapped` the concepts that those map to.
     """
     codes = [codes] if isinstance(codes, str) else list(codes)
     if (task is None) == (not codes):
         raise MotorError("Give the outcome either as --task NAME|FILE or as --code PATTERN, and not as both.")
-    name, settings = Path(labels).stem, load_config(config)
+    outcome, settings = Task(Path(labels).stem, codes), load_config(config)
     if task is not None:
-        name, codes, settings = read_task(task, settings)
-    settings = settings.updated(overrides or {})
+        outcome, settings = read_task(task, settings)
+    outcome, settings = outcome._replace(mapped=outcome.mapped or mapped), settings.updated(overrides or {})
 
-    with new_file(labels, overwrite) as scratch:
-        dataset = Dataset(data, settings.records)
-        if task is None:  # a task file may spell a code several ways, but each --code is meant to match
-            for pattern in codes:
-                dataset.ontology.require_match([pattern], data)
-        dataset.ontology.require_match(codes, data)
-        table, facts = label_dataset(dataset, name, codes, settings)
+    with (
+        new_file(labels, overwrite) as scratch,
+        working_on(data, labels, scheduler, (outcome, settings.records, settings.labels)) as work,
+    ):
+        dataset = Dataset(data, settings.records, work=work)
+        for pattern in codes:  # a task file may spell a code several ways, but each --code is meant to match
+            dataset.matching([pattern], mapped)
+        covered = dataset.ontology.codes.filter(dataset.matching(outcome.codes, outcome.mapped))
+        log.info(
+            f"The outcome covers {len(covered):,} codes: {', '.join(covered[:8])}{', ...' * (len(covered) > 8)}"
+        )
+        table, facts = label_dataset(dataset, outcome, settings, covered)
         if table.is_empty():
             reasons = "; ".join(
                 f"{count:,} {reason}" for reason, count in facts["attrition"].items() if count
@@ -67,47 +84,63 @@ def label(
     return table.to_arrow()
 
 
-def read_task(task: PathLike, settings: Config) -> tuple[str, list[str], Config]:
-    """The task's name and code patterns, and `settings` with the task's own laid over them."""
+def read_task(task: PathLike, settings: Config) -> tuple[Task, Config]:
+    """The task, and `settings` with the task's own laid over them."""
     path, content = read_named_yaml(task, TASKS, "task")
-    codes = content.pop("codes", None)
+    codes, mapped = content.pop("codes", None), content.pop("mapped", False)
     codes = [codes] if isinstance(codes, str) else codes
     if not isinstance(codes, list) or not codes or not all(isinstance(code, str) for code in codes):
         raise MotorError(f"{path}: needs `codes`, a list of code patterns. Quote any that look like numbers.")
+    if not isinstance(mapped, bool):
+        raise MotorError(f"{path}: mapped must be true or false, not {mapped!r}.")
     if others := sorted(map(str, set(content) - {"labels"})):
-        raise MotorError(f"{path}: unknown key {others[0]}. A task holds codes, and optionally labels.")
-    return path.stem, codes, settings.updated(flatten(content), path)
+        raise MotorError(
+            f"{path}: unknown key {others[0]}. A task holds codes, and optionally mapped and labels."
+        )
+    return Task(path.stem, codes, mapped), settings.updated(flatten(content), path)
 
 
 def label_dataset(
-    dataset: Dataset, task: str, codes: list[str], config: Config
+    dataset: Dataset, task: Task, config: Config, covered: pl.Series
 ) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """The labels, and the facts to store with them."""
-    outcome_codes = dataset.ontology.matching(codes)
+    """The labels for the first of the `covered` codes, and the facts to store with them."""
+    outcome_codes = dataset.ontology.codes.is_in(covered.implode()).to_numpy()
     at_codes = np.zeros(len(dataset.ontology), bool)
     if config.labels.at_codes:
-        at_codes = dataset.ontology.require_match(config.labels.at_codes, dataset.path)
-    parts = []
+        at_codes = dataset.matching(config.labels.at_codes, task.mapped)
+    tables = []
     attrition = Counter({"subjects in the data": len(dataset.subject_ids)})
     follow_up: Counter[str] = Counter()
-    for shard in dataset.shards():
-        subject, time, excluded = prediction_times(shard, config.labels, dataset.corrector.stays, at_codes)
-        outcome = first_occurrence(shard, outcome_codes)[subject]
-        end = shard.follow_up_end[subject]
-        prevalent, observed = outcome <= time, outcome <= end
-        columns = {
-            "subject_id": shard.subject_ids[subject],
-            "prediction_time": time.astype("datetime64[us]"),
-            "days": (np.minimum(outcome, end) - time) / DAY,
-            "observed": observed,
-            "competing": ~observed & (shard.death[subject] == end),
-        }
-        parts.append(pl.DataFrame(columns).filter(~prevalent))
-        follow_up.update(shard.follow_up_counts)
-        attrition.update(excluded)
-        attrition["prediction times"] += len(time)
-        attrition["prediction times at or after the outcome"] += int(prevalent.sum())
-        attrition["labels"] += len(parts[-1])
+    job = partial(_label_shard, config.labels, dataset.corrector.stays, at_codes, outcome_codes)
+    for parts in dataset.map("Labelling", job):
+        tables.append(parts["labels"])
+        attrition.update(parts["attrition"])
+        follow_up.update(parts["follow_up"])
+    facts = {"task": task.name, "codes": task.codes, "mapped": task.mapped}
     sections = {section: config.as_json()[section] for section in ("records", "labels")}
-    facts = {"task": task, "codes": codes, "attrition": attrition, "follow_up": follow_up, "config": sections}
-    return pl.concat(parts).sort(KEYS), facts
+    return pl.concat(tables).sort(KEYS), facts | {
+        "attrition": attrition,
+        "follow_up": follow_up,
+        "config": sections,
+    }
+
+
+def _label_shard(
+    config: LabelsConfig, stays: Stays, at_codes: np.ndarray, outcome_codes: np.ndarray, shard: Shard
+) -> Parts:
+    subject, time, attrition = prediction_times(shard, config, stays, at_codes)
+    outcome = first_occurrence(shard, outcome_codes)[subject]
+    end = shard.follow_up_end[subject]
+    prevalent, observed = outcome <= time, outcome <= end
+    columns = {
+        "subject_id": shard.subject_ids[subject],
+        "prediction_time": time.astype("datetime64[us]"),
+        "days": (np.minimum(outcome, end) - time) / DAY,
+        "observed": observed,
+        "competing": ~observed & (shard.death[subject] == end),
+    }
+    table = pl.DataFrame(columns).filter(~prevalent)
+    attrition["prediction times"] = len(time)
+    attrition["prediction times at or after the outcome"] = int(prevalent.sum())
+    attrition["labels"] = len(table)
+    return {"labels": table, "attrition": attrition, "follow_up": shard.follow_up_counts}

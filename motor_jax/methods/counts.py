@@ -1,18 +1,21 @@
 """Count features: how often each code, ancestor, binned value and text occurs by the prediction time."""
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
 from motor_jax.config import CorpusConfig
-from motor_jax.corpus.statistics import CodeCounts
+from motor_jax.corpus.statistics import CodeCounts, count_codes
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.labels.file import Labels, require_same_corrections
-from motor_jax.model.inputs import PADDING_TOKEN
+from motor_jax.model.tokens import PADDING_TOKEN
 from motor_jax.ragged import Ragged, spans
 from motor_jax.records.clock import DAY, NEVER
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
+from motor_jax.work.journal import Parts
 
 _AGE_KNOTS_DECADES = np.arange(9)
 AGE_FEATURES = len(_AGE_KNOTS_DECADES) + 1
@@ -20,38 +23,38 @@ _MOST_FEATURES = 2**20
 
 
 def count_vocabulary(dataset: Dataset, train: Labels, config: CorpusConfig, min_subjects: int) -> Vocabulary:
-    counts = CodeCounts(dataset.ontology, config.longest_text)
-    for shard in dataset.shards(dataset.find(train.subject_ids, train.path)):
-        counts.add(shard)
+    counts = CodeCounts(dataset.ontology, dataset.work.scratch())
+    job = partial(count_codes, ontology=dataset.ontology, longest_text=config.longest_text)
+    for parts in dataset.map("Counting codes", job, dataset.find(train.subject_ids, train.path)):
+        counts.add(parts)
     return Vocabulary.choose(counts, _MOST_FEATURES, min_subjects, config.value_bins)
 
 
 def count_features(dataset: Dataset, labels: Labels, vocabulary: Vocabulary) -> sparse.csr_array:
     """[labels, tokens + AGE_FEATURES]. An event counts for its token and for each token that implies."""
     require_same_corrections(labels, dataset.config)
-    subjects, times = dataset.find(labels.subject_ids, labels.path), labels.times
-    tokenizer, relatives, size = (
-        Tokenizer(vocabulary, dataset.ontology),
-        vocabulary.relatives,
-        len(vocabulary),
-    )
+    relatives, size = vocabulary.relatives, len(vocabulary)
     implies = sparse.csr_array(
         (np.ones(len(relatives.items)), relatives.items, relatives.offsets), (size, size)
     )
-    implies += sparse.eye_array(size)
-    parts, rows = [], []
-    for shard in dataset.shards(subjects):
-        here, subject = shard.holds(subjects)
-        order = np.lexsort((times[here], subject))
-        here, subject = here[order], subject[order]
-        counts = _token_counts(shard, tokenizer.tokens(shard), size, subject, times[here])
-        parts.append(
-            sparse.hstack([counts @ implies, _age_features(shard.birth[subject], times[here])], "csr")
-        )
-        rows.append(here)
-    features = sparse.vstack(parts, "csr")[np.argsort(np.concatenate(rows))]
+    job = partial(_shard_features, Tokenizer(vocabulary, dataset.ontology), implies + sparse.eye_array(size))
+    blocks, rows = [], []
+    for own, parts in dataset.map_rows(
+        "Counting features", job, dataset.find(labels.subject_ids, labels.path), labels.times
+    ):
+        arrays = parts["values"], parts["columns"], parts["offsets"]
+        blocks.append(sparse.csr_array(arrays, (len(own), size + AGE_FEATURES)))
+        rows.append(own)
+    return sparse.vstack(blocks, "csr")[np.argsort(np.concatenate(rows))]
+
+
+def _shard_features(
+    tokenizer: Tokenizer, implies: sparse.csr_array, shard: Shard, subject: np.ndarray, time: np.ndarray
+) -> Parts:
+    counts = _token_counts(shard, tokenizer.tokens(shard), implies.shape[0], subject, time)
+    features = sparse.hstack([counts @ implies, _age_features(shard.birth[subject], time)], "csr")
     features.sort_indices()  # so that equal rows sum in the same order, and tie
-    return features
+    return {"values": features.data, "columns": features.indices, "offsets": features.indptr}
 
 
 def _token_counts(

@@ -19,6 +19,7 @@ from motor_jax.methods.counts import AGE_FEATURES, count_features, count_vocabul
 from motor_jax.methods.cox_solver import CoxProblem
 from motor_jax.outputs import PathLike
 from motor_jax.records.dataset import Dataset
+from motor_jax.work.journal import Work
 
 _GRIDS = (8, 16, 32)
 _SMALLEST_PENALTY = 1e-3  # as a share of the largest
@@ -55,8 +56,8 @@ class Cox:
             hazards, tried = fit_hazards(features, labels, is_train, config.cox)
         return cls(config.records, vocabulary, hazards), tried
 
-    def open_data(self, data: PathLike) -> Dataset:
-        return Dataset(data, self.records, self.vocabulary.links)
+    def open_data(self, data: PathLike, work: Work) -> Dataset:
+        return Dataset(data, self.records, self.vocabulary.links, work)
 
     def predict(self, dataset: Dataset, labels: Labels) -> Curves:
         return self.hazards(count_features(dataset, labels, self.vocabulary))

@@ -17,8 +17,9 @@ from motor_jax.methods.cox import Cox
 from motor_jax.methods.probe import Probe
 from motor_jax.outputs import PathLike, new_file, new_folder, read_manifest, remedy_for, write_manifest
 from motor_jax.pretrained.run import Run, as_run, open_data, require_same_held_out
-from motor_jax.records.dataset import Dataset
+from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.splits import SPLITS
+from motor_jax.tables.form import TableFormat
 
 METHODS: dict[str, type[Probe] | type[Cox]] = {"probe": Probe, "cox": Cox}
 
@@ -32,7 +33,9 @@ def fit(
     run: Run | PathLike | None = None,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
+    table_format: TableFormat | None = None,
     overwrite: bool = False,
+    scheduler: str | None = None,
 ) -> None:
     """Fits a task on the labels of train subjects, choosing its settings on those of tuning subjects.
 
@@ -43,23 +46,26 @@ def fit(
     if method == "probe" and run is None:
         raise MotorError("A probe needs a pretrained run. Give one with --run.")
     inputs = [data, labels] + ([] if run is None else [run.path if isinstance(run, Run) else run])
-    with new_folder(model, overwrite, "model.json", inputs) as folder:
-        rows = read_labels(labels)
-        run = None if run is None else as_run(run)
-        settings = load_config(config, overrides, None if run is None else run.config)
+    rows = read_labels(labels, form=table_format)
+    run = None if run is None else as_run(run)
+    settings = load_config(config, overrides, None if run is None else run.config)
+    with (
+        new_folder(model, overwrite, "model.json", inputs) as folder,
+        working_on(data, model, scheduler, (method, settings, table_format), inputs[1:]) as work,
+    ):
         fitted: Probe | Cox
         if method == "probe" and run is not None:
             settings = _with_settings_of(run, settings, overrides or {})
-            dataset = open_data(run, data)
+            dataset = open_data(run, data, work)
             fitted, tried = Probe.fit(dataset, *_train_and_tuning(dataset, rows), settings, run)
         else:
-            dataset = Dataset(data, settings.records)
+            dataset = Dataset(data, settings.records, work=work)
             fitted, tried = Cox.fit(dataset, *_train_and_tuning(dataset, rows), settings)
         fitted.save(folder)
         chosen = min(tried, key=lambda trial: trial["tuning_loss"])
         facts = {"method": method, "task": rows.task, "chosen": chosen, "tried": tried}
         write_manifest(
-            folder, "model", facts | {"fingerprint": dataset.fingerprint(), "config": settings.as_json()}
+            folder, "model", facts | {"fingerprint": dataset.fingerprint, "config": settings.as_json()}
         )
     spelt = ", ".join(
         f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}"
@@ -76,7 +82,9 @@ def predict(
     *,
     split: str | None = None,
     horizons: Sequence[float] = (),
+    table_format: TableFormat | None = None,
     overwrite: bool = False,
+    scheduler: str | None = None,
 ) -> pa.Table:
     """Writes, and returns, a hazard curve for each row of `labels` in `split`, with the risk by each horizon.
 
@@ -86,18 +94,21 @@ def predict(
         raise MotorError("--horizons must be numbers of days above 0, such as 30,365.")
     if not len(horizons):
         tables.require_parquet_name(predictions, "CSV holds only risks by a day, so it needs --horizons")
-    with new_file(predictions, overwrite, [labels]) as scratch:
-        rows = read_labels(labels, need_outcomes=False)
+    with (
+        new_file(predictions, overwrite, [labels]) as scratch,
+        working_on(data, predictions, scheduler, (split, table_format), [model, labels]) as work,
+    ):
+        rows = read_labels(labels, need_outcomes=False, form=table_format)
         split = split or ("held_out" if rows.has_outcomes else "all")
         if split not in (*SPLITS, "all"):
             raise MotorError(f"There is no split {split!r}. Choose one of {', '.join(SPLITS)} or all.")
         fitted, manifest = _load(Path(model))
-        dataset = fitted.open_data(data)
+        dataset = fitted.open_data(data, work)
         require_same_held_out(manifest["fingerprint"], dataset, Path(model))
         if split != "all":
             rows = rows[_in_split(dataset, rows, split)]
-        table = predictions_table(rows.table, fitted.predict(dataset, rows), horizons)
-        if scratch.suffix.lower() in tables.TEXT_SUFFIXES:
+        table = predictions_table(rows.keys, fitted.predict(dataset, rows), horizons)
+        if tables.is_text_name(scratch):
             table = table.drop("piece_starts_days", "hazards_per_day")
         tables.write_table(table, scratch)
     log.info(f"Predicted {len(table):,} rows ({split})")

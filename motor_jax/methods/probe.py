@@ -15,6 +15,7 @@ from motor_jax.outputs import PathLike
 from motor_jax.pretrained.embed import states_at
 from motor_jax.pretrained.run import Run, copy_run, load_run, open_data, require_same_held_out
 from motor_jax.records.dataset import Dataset
+from motor_jax.work.journal import Work
 
 _SMOOTHINGS = (3.0, 30.0, 300.0)
 _L2_PER_EVENT = (1e2, 1e-4)  # the path's ends, for features of unit variance
@@ -53,8 +54,8 @@ class Probe:
         )
         return cls(run, hazards), tried
 
-    def open_data(self, data: PathLike) -> Dataset:
-        dataset = open_data(self.run, data)
+    def open_data(self, data: PathLike, work: Work) -> Dataset:
+        dataset = open_data(self.run, data, work)
         require_same_held_out(self.run._fingerprint, dataset, self.run.path)
         return dataset
 

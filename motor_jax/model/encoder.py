@@ -12,8 +12,9 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from motor_jax.config import ModelConfig
 from motor_jax.kernels.attention import KEPT
 from motor_jax.kernels.compute import Compute
-from motor_jax.model.inputs import Blends, Rows, Tokens
+from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.model.time import TIME_FEATURES, rotary_angles, rotate, time_features
+from motor_jax.model.tokens import Blends
 
 # Initialisation decides whether a small model learns at all: embeddings are small, attention starts
 # as a plain average, and each block starts close to doing nothing.

@@ -7,7 +7,8 @@ from jaxtyping import Array, Int
 
 from motor_jax.config import ModelConfig
 from motor_jax.kernels.attention import first_visible
-from motor_jax.model.inputs import PADDING_TOKEN, Pack
+from motor_jax.model.inputs import Pack
+from motor_jax.model.tokens import PADDING_TOKEN
 
 Count = TypeVar("Count", float, Array)
 

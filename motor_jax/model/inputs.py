@@ -2,21 +2,11 @@
 
 from typing import NamedTuple
 
-import numpy as np
 from jaxtyping import Array, Float, Int
 
 from motor_jax.kernels.targets import Targets
 
-PADDING_TOKEN = 0
-START_TOKEN = 1  # opens every record, so that an empty history has a state too
 UNKNOWN_DAYS = -1.0
-
-
-class Blends(NamedTuple):
-    """Each token's embedding as a weighted sum of rows of the table. It comes from the vocabulary."""
-
-    rows: Int[np.ndarray, "vocabulary parts"]
-    weights: Float[np.ndarray, "vocabulary parts"]
 
 
 class Tokens(NamedTuple):

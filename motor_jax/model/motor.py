@@ -10,7 +10,8 @@ from motor_jax.config import Config
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.likelihood import Head
 from motor_jax.model.encoder import Encoder, normal_weights
-from motor_jax.model.inputs import Blends, Pack
+from motor_jax.model.inputs import Pack
+from motor_jax.model.tokens import Blends
 
 _PIECE_DRIFT = 0.2
 

@@ -11,7 +11,7 @@ from motor_jax import tables
 from motor_jax.corpus.layout import lay_out_rows, lay_out_tokens
 from motor_jax.corpus.segments import first_fit
 from motor_jax.corpus.tokenizer import UNKNOWN_CODE, Timelines, Tokenizer
-from motor_jax.curves import KEYS, list_column
+from motor_jax.curves import list_column
 from motor_jax.kernels.compute import Compute
 from motor_jax.labels.file import Labels, read_labels, require_same_corrections
 from motor_jax.messages import log
@@ -19,18 +19,28 @@ from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.outputs import PathLike, new_file
 from motor_jax.pretrained.run import Run, as_run, open_data
 from motor_jax.ragged import firsts, offsets_of, spans
-from motor_jax.records.dataset import Dataset
+from motor_jax.records.dataset import Dataset, working_on
+from motor_jax.tables.form import TableFormat
 
 
 def embed(
-    run: Run | PathLike, data: PathLike, labels: PathLike, embeddings: PathLike, *, overwrite: bool = False
+    run: Run | PathLike,
+    data: PathLike,
+    labels: PathLike,
+    embeddings: PathLike,
+    *,
+    table_format: TableFormat | None = None,
+    overwrite: bool = False,
 ) -> pa.Table:
     """Writes, and returns, the final normalised state for each row of `labels`, in its order."""
-    with new_file(embeddings, overwrite, [labels]) as scratch:
+    with (
+        new_file(embeddings, overwrite, [labels]) as scratch,
+        working_on(data, embeddings, None, "embed", [labels]) as work,
+    ):
         tables.require_parquet_name(embeddings, "embeddings are lists, which CSV cannot hold")
-        rows, run = read_labels(labels, need_outcomes=False), as_run(run)
-        states = states_at(run, open_data(run, data), rows)
-        table = rows.table.select(KEYS).with_columns(list_column("embedding", states))
+        rows, run = read_labels(labels, need_outcomes=False, form=table_format), as_run(run)
+        states = states_at(run, open_data(run, data, work), rows)
+        table = rows.keys.with_columns(list_column("embedding", states))
         tables.write_table(table, scratch)
     return table.to_arrow()
 
@@ -44,14 +54,14 @@ def states_at(run: Run, dataset: Dataset, labels: Labels) -> np.ndarray:
     tokenizer = Tokenizer(run._catalogue.vocabulary, dataset.ontology)
     room = max(run.config.train.pack_tokens, 2 * encoder.reach + 2)
     states = np.empty((len(labels), run.config.model.width), np.float32)
-    events = 0
-    for shard in dataset.shards(subjects):
+    events = unknown = 0
+    for shard in dataset.shards(subjects, "Embedding"):
         here, subject = shard.holds(subjects)
         timelines = tokenizer.timelines(shard, run.config.corpus.drop_repeats)
-        events += len(shard.history.code)
+        events, unknown = events + len(shard.history.code), unknown + shard.counts[UNKNOWN_CODE]
         for asked, tokens, rows in _packs(timelines, subject, times[here], room, encoder.reach):
             states[here[asked]] = np.asarray(_encode(graph, weights, tokens, rows))[: len(asked)]
-    if unknown := tokenizer.counts[UNKNOWN_CODE]:
+    if unknown:
         report = log.warning if unknown > events / 2 else log.info
         report(f"{unknown:,} of these subjects' {events:,} events have a code that the run does not know.")
     return states

@@ -1,9 +1,7 @@
 """Pretraining: from a corpus to a run."""
 
-import fcntl
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +14,7 @@ from motor_jax.corpus.folder import Corpus
 from motor_jax.corpus.packs import Packs
 from motor_jax.kernels.compute import choose_compute, device_of
 from motor_jax.messages import MotorError, log
-from motor_jax.outputs import PathLike, new_folder, read_manifest, write_manifest
+from motor_jax.outputs import PathLike, new_folder, read_manifest, sole_writer, write_manifest
 from motor_jax.pretrained.objective import time_to_event
 from motor_jax.pretrained.run import new_model
 from motor_jax.training.loop import OnStep, train
@@ -147,18 +145,7 @@ def _create(path: Path, corpus: Path, source: Corpus, settings: Config, overwrit
         write_manifest(folder, "run", facts)
 
 
-@contextmanager
-def _sole_writer(run: Path) -> Iterator[None]:
-    """Refuses a run that another job is training. The lock dies with its process."""
+def _sole_writer(run: Path) -> AbstractContextManager:
     if jax.process_index() or not (run / "run.json").exists():
-        yield
-        return
-    with (run / "run.json").open("r+") as file:
-        with suppress(OSError):  # some cluster file systems have no locks
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise MotorError(
-                    f"{run}: another job is training it. Wait for that one, or stop it."
-                ) from error
-        yield
+        return nullcontext()
+    return sole_writer(run / "run.json", f"{run}: another job is training it. Wait for that one, or stop it.")

@@ -16,6 +16,7 @@ from motor_jax.outputs import PathLike, read_manifest, remedy_for
 from motor_jax.records.dataset import Dataset
 from motor_jax.training import checkpoints
 from motor_jax.training.step import abstract_model, parameters_of, with_parameters
+from motor_jax.work.journal import Work
 
 
 def new_model(config: Config, catalogue: Catalogue) -> Motor:
@@ -84,14 +85,14 @@ def copy_run(run: Run, folder: Path) -> None:
     saver.wait()
 
 
-def open_data(run: Run, data: PathLike) -> Dataset:
+def open_data(run: Run, data: PathLike, work: Work | None = None) -> Dataset:
     """The data as the run reads it: with its corrections, and its ontology added to the data's own."""
-    return Dataset(data, run.config.records, run._catalogue.vocabulary.links)
+    return Dataset(data, run.config.records, run._catalogue.vocabulary.links, work)
 
 
 def require_same_held_out(fingerprint: dict[str, Any], dataset: Dataset, source: Path) -> None:
     """Refuses the very data that `source` learnt from, if other subjects are now held out."""
-    now = dataset.fingerprint()
+    now = dataset.fingerprint
     if now["data"] == fingerprint["data"] and now["held_out"] != fingerprint["held_out"]:
         raise MotorError(
             f"{source}: was trained on {dataset.path} under another split, so it may have seen subjects "

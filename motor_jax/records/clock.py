@@ -5,7 +5,8 @@ import datetime
 import numpy as np
 
 MINUTE = 60_000_000
-DAY = 1_440 * MINUTE
+MINUTES_PER_DAY = 1_440
+DAY = MINUTES_PER_DAY * MINUTE
 
 # Far enough out to order before and after every real time, near enough that differences fit in int64.
 ALWAYS = -(2**61)  # the time of a static fact

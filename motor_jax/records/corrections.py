@@ -12,6 +12,10 @@ from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events, Shard
 from motor_jax.records.stays import Stays
 
+LONG_AFTER_DEATH = "dropped: more than a day after death"
+AT_LAST_EVENT = "on the day of the last event (this overstates hazards)"
+LATE_DEATH = "(of these, before a later death, which is then no event)"
+
 
 class Corrector:
     """Turns events as they were stored into a Shard."""
@@ -33,13 +37,12 @@ class Corrector:
     ) -> Shard:
         size = len(subjects)
         counts: Counter[str] = Counter()
-        is_marker = self._marker[events.code]
-        undated = is_marker & (events.time == ALWAYS)
-        counts["used as the date of birth, death, or the start or end of observation"] = int(
-            (is_marker & ~undated).sum()
-        )
+        is_marker = self._marker.take(events.code)
+        markers = events.where(is_marker)
+        undated = markers.time == ALWAYS
+        counts["used as the date of birth, death, or the start or end of observation"] = int((~undated).sum())
         counts["dropped: a birth, death or limit of observation with no time"] = int(undated.sum())
-        markers, history = events.where(is_marker & ~undated).in_order(), events.where(~is_marker)
+        markers = markers.where(~undated).in_order()
 
         birth = markers.where(self._birth[markers.code]).first_time(size)
         markers = markers.where(~self._birth[markers.code])
@@ -47,13 +50,14 @@ class Corrector:
         death = markers.where(self._death[markers.code]).first_time(size)
         entry = markers.where(self._entry[markers.code]).first_time(size)
 
-        too_late = history.time > death[history.subject] + DAY
-        counts["dropped: more than a day after death"] = int(too_late.sum())
-        history = self._move_to_known_time(history.where(~too_late), birth, counts).in_order()
+        too_late = ~is_marker & (events.time > (death + DAY).take(events.subject))
+        counts[LONG_AFTER_DEATH] = int(too_late.sum())
+        history = self._move_to_known_time(events.where(~(too_late | is_marker)), birth, counts)
         follow_up_end, follow_up_counts = self._follow_up_end(history, markers, entry, death)
         history = self._move_billing(history, size, counts)
-        counts["moved back to the time of death"] = int((history.time > death[history.subject]).sum())
-        history = history._replace(time=np.minimum(history.time, death[history.subject])).in_order()
+        latest = death.take(history.subject)
+        counts["moved back to the time of death"] = int(np.count_nonzero(history.time > latest))
+        history = history._replace(time=np.minimum(history.time, latest)).in_order()
         return Shard(
             subjects=subjects,
             subject_ids=subject_ids,
@@ -69,20 +73,20 @@ class Corrector:
         )
 
     def _move_to_known_time(self, events: Events, birth: np.ndarray, counts: Counter[str]) -> Events:
-        timed, born = events.time != ALWAYS, birth[events.subject]
-        early = timed & (born != NEVER) & (events.time < born)
-        counts["moved from before birth to birth"] += int(early.sum())
-        time = np.where(early, born, events.time)
+        time, born = events.time.copy(), np.where(birth == NEVER, ALWAYS, birth).take(events.subject)
+        early = np.flatnonzero(time < born)
+        early = early[time[early] != ALWAYS]
+        counts["moved from before birth to birth"] += len(early)
+        time[early] = born[early]
         if self._config.midnight_to_end_of_day:  # midnight stands for "some time that day"
-            midnight = timed & (time % DAY == 0)
-            counts["moved from midnight to 23:59"] += int(midnight.sum())
+            midnight = np.flatnonzero(time // DAY * DAY == time)
+            counts["moved from midnight to 23:59"] += len(midnight)
             time[midnight] = end_of_day(time[midnight])
         return events._replace(time=time)
 
     def _move_billing(self, history: Events, size: int, counts: Counter[str]) -> Events:
-        billed = np.flatnonzero(self._billing[history.code] & (history.time != ALWAYS))
-        timed = history.where(history.time != ALWAYS)
-        end = self.stays.end_of_stay(timed, size, history.subject[billed], history.time[billed])
+        billed = np.flatnonzero(self._billing.take(history.code) & (history.time != ALWAYS))
+        end = self.stays.end_of_stay(history, size, history.subject[billed], history.time[billed])
         moves = (end != NEVER) & (end > history.time[billed])
         counts["moved to the end of their stay: billing codes"] = int(moves.sum())
         time = history.time.copy()
@@ -92,13 +96,13 @@ class Corrector:
     def _follow_up_end(
         self, history: Events, markers: Events, entry: np.ndarray, death: np.ndarray
     ) -> tuple[np.ndarray, Counter[str]]:
-        last = history.last_time(len(death))
-        last = np.maximum(np.where(last == NEVER, ALWAYS, last), np.where(entry == NEVER, ALWAYS, entry))
+        last = np.where(entry == NEVER, ALWAYS, entry)
+        np.maximum.at(last, history.subject, history.time)
         date, days = self._config.follow_up_end_date, self._config.follow_up_days_after_last_event
         if date is not None and days is None:
             rule, end = "at records.follow_up_end_date", np.full(len(last), end_of_date(date))
         elif days is None:
-            rule, end = "on the day of the last event (this overstates hazards)", end_of_day(last)
+            rule, end = AT_LAST_EVENT, end_of_day(last)
         else:
             rule = f"{days} days after the last event" + (f", by {date} at the latest" if date else "")
             end = np.minimum(end_of_day(last) + days * DAY, end_of_date(date) if date else NEVER)
@@ -110,6 +114,6 @@ class Corrector:
             rule: ~died & (stated == NEVER) & (end != ALWAYS),
             "at death": died,
             "nowhere: the record has no dated event": end == ALWAYS,
-            "(of these, before a later death, which is then no event)": ~died & (death != NEVER),
+            LATE_DEATH: ~died & (death != NEVER),
         }
         return np.minimum(end, death), Counter({case: int(mask.sum()) for case, mask in cases.items()})

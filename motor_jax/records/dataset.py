@@ -1,24 +1,36 @@
 """A MEDS folder, served as shards of whole, corrected records."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from motor_jax.config import RecordsConfig
-from motor_jax.messages import MotorError
+from motor_jax.messages import MotorError, log, nearest, show_progress
 from motor_jax.outputs import PathLike
-from motor_jax.ragged import offsets_of
+from motor_jax.ragged import Ragged
 from motor_jax.records import meds
-from motor_jax.records.clock import ALWAYS
 from motor_jax.records.corrections import Corrector
+from motor_jax.records.icd import with_spelt_parents
+from motor_jax.records.index import Index
 from motor_jax.records.ontology import Ontology
-from motor_jax.records.shard import Events, Shard
+from motor_jax.records.reader import Place, Reader
+from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
+from motor_jax.work.journal import Parts, Work, resumable
 
-SHARD_EVENTS = 2_000_000
+_MOST_READS = 4  # of each event, on average, before it is cheaper to sort a copy
+
+
+def working_on(
+    data: PathLike, output: PathLike, scheduler: str | None, facts: object, inputs: Sequence[PathLike] = ()
+) -> AbstractContextManager[Work]:
+    """Resumable work from a MEDS folder and other `inputs` toward `output`."""
+    return resumable(output, scheduler, facts, [Path(data) / "data", Path(data) / "metadata", *inputs])
 
 
 class Dataset:
@@ -28,28 +40,20 @@ class Dataset:
     """
 
     def __init__(
-        self, path: PathLike, config: RecordsConfig, extra_links: pl.DataFrame | None = None
+        self,
+        path: PathLike,
+        config: RecordsConfig,
+        extra_links: pl.DataFrame | None = None,
+        work: Work | None = None,
     ) -> None:
-        self.path = Path(path)
-        self.config = config
-        self._files = meds.event_files(self.path)
-        places, codes = [], pl.Series("code", [], pl.String)
-        for number, file in enumerate(self._files):
-            events = meds.read_events(file, ["subject_id", "code"])
-            places.append(events.group_by("subject_id").len("events").with_columns(file=number))
-            codes = pl.concat([codes, events["code"].unique()]).unique()
-        self._places = pl.concat(places)
-        subjects = (
-            self._places.group_by("subject_id")
-            .agg(pl.col("events").cast(pl.Int64).sum(), pl.col("file").min())
-            .sort("subject_id")
-        )
-        if subjects.is_empty():
-            raise MotorError(f"{self.path}: its files hold no events. Export the data again.")
-        self.subject_ids, self.event_counts, self._first_file = (column.to_numpy() for column in subjects)
+        self.path, self.config, self.work = Path(path), config, work or Work()
+        self._index = Index.of(meds.event_files(self.path), self.work, self.path)
+        self._regrouped = False
+        self.subject_ids, self.event_counts = self._index.subject_ids, self._index.event_counts
         self.split = read_splits(self.path, self.subject_ids)
-        links = meds.read_links(self.path)
-        self.ontology = Ontology(codes, links if extra_links is None else pl.concat([links, extra_links]))
+        links = with_spelt_parents(self._index.codes, meds.read_links(self.path))
+        self._links = links if extra_links is None else pl.concat([links, extra_links])
+        self.ontology = Ontology(self._index.codes, self._links)
         self.corrector = Corrector(self.ontology, config)
 
     def subjects_in(self, split: str) -> np.ndarray:
@@ -65,13 +69,44 @@ class Dataset:
     def find(self, subject_ids: np.ndarray, source: object) -> np.ndarray:
         """The number of each subject that `source` names."""
         subjects = np.minimum(np.searchsorted(self.subject_ids, subject_ids), len(self.subject_ids) - 1)
-        if len(unknown := subject_ids[self.subject_ids[subjects] != subject_ids]):
+        if len(unknown := np.flatnonzero(self.subject_ids[subjects] != subject_ids)):
             raise MotorError(
                 f"{source}: {len(unknown):,} rows are of subjects that {self.path} does not have "
-                f"(first: {', '.join(map(str, unknown[:3]))}). Remove them, or give the data they came from."
+                f"(first: {', '.join(map(str, subject_ids[unknown[:3]]))}). Remove them, or give the data they "
+                "came from. Ids must be spelt alike in both: 007 is not 7."
             )
         return subjects
 
+    def matching(self, patterns: Sequence[str], mapped: bool = False) -> np.ndarray:
+        """Marks the codes that the patterns cover, with `mapped` in other terminologies too. There must be some."""
+        covered = self.ontology.matching(patterns)
+        if mapped:
+            covered = self._in_use(self._listed.with_mapped(self._listed.named(patterns)))
+        return self._require_some(covered, patterns)
+
+    def related_to(self, pattern: str) -> np.ndarray:
+        """Marks all that the pattern could stand for: more than `matching` does with `mapped`."""
+        return self._require_some(
+            self._in_use(self._listed.with_equivalents(self._listed.matching([pattern]))), [pattern]
+        )
+
+    @cached_property
+    def _listed(self) -> Ontology:
+        """With the codes that only the metadata has, such as the ICD codes that map to concepts in use."""
+        return Ontology(pl.concat([self.ontology.codes, self._links["code"]]), self._links)
+
+    def _in_use(self, listed: np.ndarray) -> np.ndarray:
+        return listed[self._listed.index(self.ontology.codes)]
+
+    def _require_some(self, covered: np.ndarray, patterns: Sequence[str]) -> np.ndarray:
+        if covered.any():
+            return covered
+        hint = f"The nearest codes: {nearest(patterns[0].strip('*'), self.ontology.codes)}."
+        if self._in_use(self._listed.with_mapped(self._listed.named(patterns))).any():
+            hint = "The data has concepts that it maps to. To count those in `motor label`, pass --mapped."
+        raise MotorError(f"{self.path}: no code matches {' or '.join(patterns)}. {hint}")
+
+    @cached_property
     def fingerprint(self) -> dict[str, str]:
         """Hashes of the records' ids and sizes, and of each split's ids. No id can be read from them."""
         parts = {"data": np.stack([self.subject_ids, self.event_counts])}
@@ -80,29 +115,50 @@ class Dataset:
             name: hashlib.sha256(part.astype("<i8").tobytes()).hexdigest() for name, part in parts.items()
         }
 
-    def shards(self, subjects: np.ndarray | None = None) -> Iterator[Shard]:
-        """Each of the subjects (or of all) exactly once, in shards of about SHARD_EVENTS events."""
-        subjects = np.arange(len(self.subject_ids)) if subjects is None else np.unique(subjects)
-        subjects = subjects[np.argsort(self._first_file[subjects], kind="stable")]  # few files per shard
-        shard_of = offsets_of(self.event_counts[subjects])[:-1] // SHARD_EVENTS
-        for members in np.split(subjects, np.flatnonzero(np.diff(shard_of)) + 1):
-            if len(members):
-                yield self._read(np.sort(members))
+    def shards(self, subjects: np.ndarray | None = None, title: str = "Reading") -> Iterator[Shard]:
+        """Each of the subjects (or of all) exactly once, read in this process."""
+        plan, reader = self._plan(subjects), Reader(self.ontology, self.corrector)
+        for number, place in enumerate(plan):
+            show_progress(title, number, len(plan))
+            yield reader(place)
+        show_progress(title, len(plan), len(plan))
 
-    def _read(self, subjects: np.ndarray) -> Shard:
-        ids = pl.Series(self.subject_ids[subjects])
-        files = self._places.filter(pl.col("subject_id").is_in(ids.implode()))["file"].unique().sort()
-        table = pl.concat([meds.read_events(self._files[file], meds.COLUMNS, ids) for file in files])
-        text = pl.col("text_value").str.strip_chars()
-        number = pl.coalesce(pl.col("numeric_value").fill_nan(None), text.cast(pl.Float64, strict=False))
-        table = table.with_columns(number=number.cast(pl.Float32), text=text.replace("", None))
-        number_array = table["number"].to_numpy()
-        events = Events(
-            subject=np.searchsorted(ids.to_numpy(), table["subject_id"].to_numpy()).astype(np.int32),
-            time=table["time"].cast(pl.Int64).fill_null(ALWAYS).to_numpy(),
-            code=self.ontology.index(table["code"]),
-            number=np.where(np.isfinite(number_array), number_array, np.nan),
-            source_row=np.arange(len(table), dtype=np.int32),
-        )
-        texts = table.select(pl.when(pl.col("number").is_null()).then("text")).to_series()
-        return self.corrector.correct(subjects, ids.to_numpy(), events, texts)
+    def map(
+        self, title: str, job: Callable[[Shard], Parts], subjects: np.ndarray | None = None
+    ) -> Iterator[Parts]:
+        """`job(shard)` for the same shards, through the executor."""
+        items = [(place, ()) for place in self._plan(subjects)]
+        return self.work.map(title, partial(_apply, Reader(self.ontology, self.corrector), job), items)
+
+    def map_rows(
+        self,
+        title: str,
+        job: Callable[[Shard, np.ndarray, np.ndarray], Parts],
+        subjects: np.ndarray,
+        times: np.ndarray,
+    ) -> Iterator[tuple[np.ndarray, Parts]]:
+        """`job(shard, subject, time)` for each shard's rows, by subject and time, beside those rows' places."""
+        order = np.lexsort((times, subjects))
+        by_subject = Ragged.from_owners(subjects[order], len(self.subject_ids), order)
+        plan = self._plan(subjects)
+        rows = [by_subject.take(place.subjects) for place in plan]
+        items = [(place, (own.owners, times[own.items])) for place, own in zip(plan, rows, strict=True)]
+        results = self.work.map(title, partial(_apply, Reader(self.ontology, self.corrector), job), items)
+        return zip((own.items for own in rows), results, strict=True)
+
+    def _plan(self, subjects: np.ndarray | None) -> list["Place"]:
+        subjects = np.arange(len(self.subject_ids)) if subjects is None else np.unique(subjects)
+        plan = self._index.plan(subjects)
+        reads = sum(block.rows for _, blocks in plan for block in blocks)
+        if reads > _MOST_READS * self.event_counts.sum() and not self._regrouped:
+            log.info(
+                "Subjects are scattered over the files, so a copy is sorted first. Sorted files save this."
+            )
+            self._index, self._regrouped = self._index.regrouped(self.work, self.path), True
+            plan = self._index.plan(subjects)
+        return [Place(members, self.subject_ids[members], blocks) for members, blocks in plan]
+
+
+def _apply(reader: Reader, job: Callable[..., Parts], item: tuple[Place, tuple]) -> Parts:
+    place, arguments = item
+    return job(reader(place), *arguments)

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from motor_jax.messages import MotorError, nearest
 from motor_jax.ragged import Ragged
+from motor_jax.records.icd import ICD
 
 # MEDS lists "maps to" and "is a" alike as parent_codes. A link into one of these terminologies from
 # outside it is a mapping.
-_TERMINOLOGIES = r"^(SNOMED|ICD9CM|ICD9Proc|ICD10|ICD10CM|ICD10PCS|LOINC|RxNorm|CPT4|HCPCS)/"
+_TERMINOLOGIES = (*ICD, "SNOMED", "LOINC", "RxNorm", "CPT4", "HCPCS")
 
 
 class Ontology:
@@ -29,7 +29,7 @@ class Ontology:
             known = pl.concat([known, found])
         self.codes = known.sort().alias("code")
         self.links = links.filter(pl.col("code").is_in(known.implode())).sort("code", "parent")
-        self._enum = pl.Enum(self.codes)
+        self._numbers = self.codes.to_frame().with_columns(number=pl.int_range(pl.len(), dtype=pl.Int32))
         self.child, self.parent = self.index(self.links["code"]), self.index(self.links["parent"])
 
     def __len__(self) -> int:
@@ -37,7 +37,8 @@ class Ontology:
 
     def index(self, codes: pl.Series) -> np.ndarray:
         """Each code's number, or -1 if it is unknown."""
-        return codes.cast(self._enum, strict=False).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        found = codes.to_frame("code").join(self._numbers, on="code", how="left", maintain_order="left")
+        return found["number"].fill_null(-1).to_numpy()
 
     @cached_property
     def lineage(self) -> sparse.csr_array:
@@ -52,6 +53,11 @@ class Ontology:
             reached = reached + frontier * generation
         return reached
 
+    @cached_property
+    def implies(self) -> sparse.csr_array:
+        """`lineage`, as true or false."""
+        return self.lineage.astype(bool)
+
     def lineage_among(self, codes: np.ndarray) -> Ragged:
         """For every code, the places in `codes` of itself and its ancestors, nearest first.
 
@@ -62,32 +68,61 @@ class Ontology:
         order = np.lexsort((-found.col, found.data, found.row))
         return Ragged.from_owners(found.row[order], len(self), places[found.col[order]].astype(np.int32))
 
-    def with_descendants(self, chosen: np.ndarray) -> np.ndarray:
-        return self.lineage @ chosen.astype(np.int32) > 0
+    def with_descendants(self, chosen: np.ndarray, barred: np.ndarray | None = None) -> np.ndarray:
+        """Adds what lies under the chosen codes, going through no `barred` one."""
+        chosen = chosen.copy()
+        open_links = np.ones(len(self.child), bool) if barred is None else ~barred[self.child]
+        while len(added := self.child[open_links & chosen[self.parent] & ~chosen[self.child]]):
+            chosen[added] = True
+        return chosen
+
+    def named(self, patterns: Sequence[str]) -> np.ndarray:
+        """Marks the codes that a glob matches or spells out."""
+        named = np.zeros(len(self), bool)
+        for pattern in patterns:
+            start = re.split(r"[*?[]", pattern)[0]
+            places, glob = (
+                self.codes.str.starts_with(start).arg_true(),
+                re.compile(fnmatch.translate(pattern)),
+            )
+            found = [code == pattern or bool(glob.match(code)) for code in self.codes.gather(places)]
+            named[places.to_numpy()] |= np.array(found, bool)
+        return named
 
     def matching(self, patterns: Sequence[str]) -> np.ndarray:
-        """Marks the codes that a glob matches or spells out, and their descendants."""
-        if not patterns:
-            return np.zeros(len(self), bool)
-        glob = re.compile("|".join(map(fnmatch.translate, patterns)))
-        matched = [code in patterns or bool(glob.match(code)) for code in self.codes]
-        return self.with_descendants(np.array(matched, bool))
-
-    def require_match(self, patterns: Sequence[str], source: object) -> np.ndarray:
-        """`matching`, refusing patterns that together match nothing."""
-        matched = self.matching(patterns)
-        if not matched.any():
-            raise MotorError(
-                f"{source}: no code matches {' or '.join(patterns)}. "
-                f"The nearest codes: {nearest(patterns[0].strip('*'), self.codes)}."
-            )
-        return matched
+        """Marks those codes and their descendants."""
+        return self.with_descendants(self.named(patterns))
 
     def with_equivalents(self, chosen: np.ndarray) -> np.ndarray:
-        """Adds the codes that chosen ones map to in other terminologies, and their descendants."""
-        terminology = self.codes.str.extract(_TERMINOLOGIES).fill_null("").to_numpy()
-        maps = (terminology[self.parent] != "") & (terminology[self.parent] != terminology[self.child])
+        """Adds every code that chosen ones map to in other terminologies, and their descendants."""
+        _, maps = self._mappings()
         chosen = chosen.copy()
         while len(added := self.parent[maps & chosen[self.child] & ~chosen[self.parent]]):
             chosen[added] = True
         return self.with_descendants(chosen)
+
+    def with_mapped(self, named: np.ndarray) -> np.ndarray:
+        """Adds descendants, and the concepts that the named codes map to, with theirs.
+
+        A code that maps to several concepts means them all at once, so none of them stands for it. And a
+        concept can be broader than its code: what the terminology's other codes map to is left out, as
+        an old infarct (I25.2) is from the infarcts (I21).
+        """
+        terminology, maps = self._mappings()
+        maps &= (terminology[self.child] != 0) & (np.bincount(self.child[maps], minlength=len(self)) == 1)[
+            self.child
+        ]
+        classified = (terminology != 0) & (terminology <= len(ICD))
+        own = self.with_descendants(named & (classified | (terminology == 0)))
+        rivals = np.isin(terminology, terminology[named & classified]) & ~own
+        wanted, barred = named | own, rivals.copy()
+        wanted[self.parent[maps & (named | (own & classified))[self.child]]] = True
+        barred[self.parent[maps & rivals[self.child]]] = True
+        return self.with_descendants(wanted, barred)
+
+    def _mappings(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each code's terminology as a number, 0 for none, and which links are mappings."""
+        names = self.codes.str.extract(f"^({'|'.join(_TERMINOLOGIES)})/").cast(pl.Enum(_TERMINOLOGIES))
+        terminology = (names.to_physical() + 1).fill_null(0).to_numpy()
+        to = terminology[self.parent]
+        return terminology, (to != 0) & (to != terminology[self.child])

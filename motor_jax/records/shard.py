@@ -1,14 +1,18 @@
 """The records of some subjects, in memory."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from motor_jax.ragged import firsts, lasts
-from motor_jax.records.clock import NEVER
+from motor_jax.records.clock import ALWAYS, NEVER
+
+NO_TEXT = -1
 
 
 class Events(NamedTuple):
@@ -16,18 +20,34 @@ class Events(NamedTuple):
     time: np.ndarray  # ALWAYS for a static fact
     code: np.ndarray  # index into the ontology
     number: np.ndarray  # NaN where there is none
-    source_row: np.ndarray  # index into the shard's texts
+    text: np.ndarray  # index into the shard's texts, or NO_TEXT
 
     def where(self, rows: np.ndarray) -> "Events":
-        return Events(*(column[rows] for column in self))
+        if rows.dtype == bool:
+            kept = np.count_nonzero(rows)
+            if kept == len(rows):
+                return self
+            if kept > 0.7 * len(rows):  # long runs are copied whole
+                return Events(*(column[rows] for column in self))
+            rows = np.flatnonzero(rows)
+        return Events(*(column.take(rows) for column in self))
 
     def in_order(self) -> "Events":
         """Sorted by subject, then time."""
-        subject_steps = np.diff(self.subject)
-        if np.all((subject_steps > 0) | ((subject_steps == 0) & (np.diff(self.time) >= 0))):
+        if self._is_ordered():
             return self
-        keys = pl.DataFrame({"subject": self.subject, "time": self.time})
-        return self.where(keys.select(pl.arg_sort_by("subject", "time")).to_series().to_numpy())
+        # Corrections leave events nearly in order, where a merge sort on one key takes about one pass.
+        is_dated = self.time != ALWAYS
+        since = np.maximum(self.time - self.time.min(where=is_dated, initial=NEVER) + 2**20, 0)
+        room = 63 - int(self.subject.max()).bit_length()
+        since >>= max(int(since.max()).bit_length() - room, 0)
+        events = self.where(np.argsort(self.subject.astype(np.int64) << room | since, kind="stable"))
+        return events if events._is_ordered() else events.where(np.lexsort((events.time, events.subject)))
+
+    def _is_ordered(self) -> bool:
+        subject, time = self.subject, self.time
+        falls = np.flatnonzero(time[1:] < time[:-1])
+        return bool(np.all(subject[falls] != subject[falls + 1]) and np.all(subject[1:] >= subject[:-1]))
 
     def first_time(self, subjects: int) -> np.ndarray:
         """Each subject's earliest time among these ordered events, or NEVER."""
@@ -39,6 +59,7 @@ class Events(NamedTuple):
 
     def _time_at(self, rows: np.ndarray, subjects: int) -> np.ndarray:
         times = np.full(subjects, NEVER)
+        rows = np.flatnonzero(rows)
         times[self.subject[rows]] = self.time[rows]
         return times
 
@@ -61,6 +82,39 @@ class Shard:
 
     def __len__(self) -> int:
         return len(self.subjects)
+
+    def save(self, folder: Path) -> None:
+        arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+        for part in ("history", "markers"):
+            arrays |= {f"{part}.{name}": column for name, column in getattr(self, part)._asdict().items()}
+        for name, array in arrays.items():
+            np.save(folder / f"{name}.npy", array)
+        (folder / "words.json").write_text(
+            json.dumps([self.texts.to_list(), self.counts, self.follow_up_counts])
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        arrays = {path.stem: np.load(path) for path in folder.glob("*.npy")}
+        history, markers = (
+            Events(*(arrays.pop(f"{part}.{name}") for name in Events._fields))
+            for part in ("history", "markers")
+        )
+        texts, counts, follow_up = json.loads((folder / "words.json").read_text())
+        return cls(
+            history=history,
+            markers=markers,
+            texts=pl.Series(texts, dtype=pl.String),
+            counts=Counter(counts),
+            follow_up_counts=Counter(follow_up),
+            **arrays,
+        )
+
+    def texts_of(self, events: Events) -> pl.DataFrame:
+        """The place, code and text of each of these events that has a text."""
+        places = np.flatnonzero(events.text != NO_TEXT)
+        text = self.texts.gather(events.text[places])
+        return pl.DataFrame({"event": places, "code": events.code[places], "text": text})
 
     def holds(self, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these subjects of the data set are here, and the index of each in this shard."""

@@ -1,6 +1,7 @@
 """Which subjects are for training, for tuning and held out."""
 
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,14 @@ def hash_split(subject_id: int) -> int:
     message = (97).to_bytes(4, "big") + subject_id.to_bytes(4 if fits else 8, "big", signed=not fits)
     percentile = int.from_bytes(hashlib.sha256(message).digest(), "big") % 100
     return (percentile >= 70) + (percentile >= 85)
+
+
+def hash_splits(subject_ids: Iterable[int]) -> pl.DataFrame:
+    """The table of the splits file."""
+    ids = pl.Series("subject_id", subject_ids, pl.Int64)
+    return ids.to_frame().with_columns(
+        split=pl.Series([SPLITS[hash_split(i)] for i in ids], dtype=pl.Enum(SPLITS))
+    )
 
 
 def read_splits(data: Path, subject_ids: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 from motor_jax.config import RecordsConfig
 from motor_jax.messages import log
 from motor_jax.ragged import Ragged, firsts, lasts
-from motor_jax.records.clock import DAY, NEVER
+from motor_jax.records.clock import ALWAYS, DAY, NEVER
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events
 
@@ -39,7 +39,8 @@ class Stays:
         return np.where((count > 0) & (time <= end), end, NEVER)
 
     def _find(self, events: Events) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        marks = events.where((self._admits | self._discharges)[events.code])
+        marks = events.where((self._admits | self._discharges).take(events.code))
+        marks = marks.where(marks.time != ALWAYS).in_order()
         if not len(marks.time):
             return marks.subject, marks.time, marks.time
         moments = np.flatnonzero(firsts(marks.subject, marks.time))

@@ -12,7 +12,7 @@ from motor_jax.corpus.packs import Packs
 from motor_jax.corpus.store import Store
 from motor_jax.corpus.targets import OCCURRENCE, ROW
 from motor_jax.corpus.tokenizer import SUBJECT, TOKEN
-from motor_jax.model.inputs import START_TOKEN
+from motor_jax.model.tokens import START_TOKEN
 from motor_jax.ragged import Ragged, offsets_of, records_of, spans
 from motor_jax.records.clock import ALWAYS, MINUTE
 from motor_jax.workflows.synthetic import OCCURRENCES_PER_TOKEN

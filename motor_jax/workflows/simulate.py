@@ -8,7 +8,7 @@ import polars as pl
 
 from motor_jax import tables
 from motor_jax.config import Config
-from motor_jax.curves import predictions_table
+from motor_jax.curves import KEYS, predictions_table
 from motor_jax.labels.file import write_labels
 from motor_jax.labels.label import label_dataset, read_task
 from motor_jax.messages import MotorError, log
@@ -16,7 +16,7 @@ from motor_jax.outputs import PathLike, new_folder
 from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.simulator import OUTCOMES, Cohort, code_table
-from motor_jax.records.splits import SPLITS
+from motor_jax.records.splits import SPLITS, hash_splits
 
 TRUTH_FOLDER = "simulation"
 _SUBJECTS_PER_SHARD = 10_000
@@ -36,7 +36,7 @@ def simulate(data: PathLike, *, subjects: int = 20_000, seed: int = 0, overwrite
             table = cohort.events(rng)
             meds.write_events(folder, shard, table)
             events += len(table)
-        meds.write_metadata(folder, "motor-jax simulation", code_table(), range(subjects))
+        meds.write_metadata(folder, "motor-jax simulation", code_table(), hash_splits(range(subjects)))
         _write_truth(folder, subjects, seed)
     log.info(f"Simulated {events:,} events of {subjects:,} subjects")
 
@@ -53,13 +53,16 @@ def _write_truth(data: Path, subjects: int, seed: int) -> None:
     for task, outcome in OUTCOMES.items():
         folder = data / TRUTH_FOLDER / task
         folder.mkdir(parents=True)
-        table, facts = label_dataset(dataset, *read_task(task, Config()))
+        covered = pl.Series([f"ICD10CM/{code}" for code in outcome.codes])
+        table, facts = label_dataset(dataset, *read_task(task, Config()), covered)
         write_labels(table, folder / "labels.parquet", facts)
         parts = []
         for cohort, _ in _cohorts(subjects, seed):
             rows = table.filter(pl.col("subject_id").is_in(np.intersect1d(held_out, cohort.subject_ids)))
             times = rows["prediction_time"].cast(pl.Int64).to_numpy()
             parts.append(
-                predictions_table(rows, cohort.true_curves(outcome, rows["subject_id"].to_numpy(), times))
+                predictions_table(
+                    rows.select(KEYS), cohort.true_curves(outcome, rows["subject_id"].to_numpy(), times)
+                )
             )
         tables.write_table(pl.concat(parts), folder / "true_hazard.parquet")

@@ -10,8 +10,9 @@ from jax.sharding import Mesh
 from motor_jax.config import Config
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.targets import MINUTES_PER_DAY, Targets
-from motor_jax.model.inputs import START_TOKEN, Blends, Pack, Rows, Tokens
+from motor_jax.model.inputs import Pack, Rows, Tokens
 from motor_jax.model.motor import Motor
+from motor_jax.model.tokens import START_TOKEN, Blends
 from motor_jax.pretrained.objective import time_to_event
 from motor_jax.ragged import lasts
 from motor_jax.training.step import Stepper

@@ -1,0 +1,110 @@
+"""Time and memory of conversion and preparation, on random records. Run it on an idle machine.
+
+    python -m eval.scale prepare|shuffled|omop|athena SCRATCH [--events N]
+
+Each time is of the whole command, start-up included, and each memory is the peak of any one process.
+SCRATCH keeps the inputs for the next run. It needs about 100 bytes an event.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import polars as pl
+
+from eval import hospital
+from motor_jax.records import meds
+from motor_jax.work import sql
+
+_ATHENA_CONCEPTS, _ATHENA_RELATIONSHIPS = 6_000_000, 40_000_000
+
+
+def measure(*arguments: object) -> tuple[float, float]:
+    """Seconds, and gigabytes."""
+    start = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{arguments} failed")
+    return time.perf_counter() - start, usage.ru_maxrss * 1_024 / 1e9
+
+
+def motor(name: str, events: int, *arguments: object) -> float:
+    seconds, gigabytes = measure("-m", "motor_jax", *arguments, "--overwrite")
+    print(
+        f"{name}: {events:,} rows in {seconds:.1f} s, {events / seconds / 1e6:.2f}M a second, {gigabytes:.2f} GB"
+    )
+    return seconds
+
+
+def records(scratch: Path, events: int) -> Path:
+    if not (scratch / f"meds-{events}" / meds.MARKER).exists():
+        hospital.write_meds(scratch / f"meds-{events}", events)
+    return scratch / f"meds-{events}"
+
+
+def prepare(scratch: Path, events: int) -> None:
+    data = records(scratch, events)
+    for preset in ("small", "paper"):
+        motor(f"prepare --config {preset}", events, "prepare", data, scratch / "corpus", "--config", preset)
+    motor("label", events, "label", data, scratch / "labels.parquet", "--code", "SNOMED/1000")
+    motor("inspect", events, "inspect", data)
+
+
+def shuffled(scratch: Path, events: int) -> None:
+    source, data = records(scratch, events), scratch / f"shuffled-{events}"
+    if not data.exists():
+        (data / "data").mkdir(parents=True)
+        (data / "metadata").symlink_to((source / "metadata").absolute())
+        with sql.connect(scratch) as database:
+            rows = sql.parquet(meds.event_files(source))
+            sql.write(database, f"FROM {rows} ORDER BY random()", data / "data/0.parquet")
+    motor("prepare, rows in random order", events, "prepare", data, scratch / "corpus")
+
+
+def omop(scratch: Path, events: int) -> None:
+    for suffix in ("csv", "parquet"):
+        source = scratch / f"omop-{events}-{suffix}"
+        if not source.exists():
+            hospital.write_omop(source, events, suffix)
+        ours = motor(f"convert omop, {suffix}", events, "convert", "omop", source, scratch / "converted")
+        bare, _ = measure("-m", "eval.sort_omop", source, suffix)
+        print(f"DuckDB alone: {bare:.1f} s. The ratio is {ours / bare:.2f}")
+
+
+def athena(scratch: Path, events: int) -> None:
+    """A vocabulary of a full download's size, for a table that uses one concept in fifty."""
+    folder, used = scratch / "athena", _ATHENA_CONCEPTS // 50
+    if not folder.exists():
+        hospital.write_athena(folder, _ATHENA_CONCEPTS, _ATHENA_RELATIONSHIPS)
+    codes = pl.select(
+        subject_id=pl.int_range(used), time=None, code=pl.format("SNOMED/{}", pl.int_range(used) * 50)
+    )
+    codes.write_parquet(scratch / "codes.parquet")
+    rows = _ATHENA_CONCEPTS + 2 * _ATHENA_RELATIONSHIPS
+    motor(
+        "vocabulary",
+        rows,
+        "convert",
+        "table",
+        scratch / "codes.parquet",
+        scratch / "converted",
+        "--vocabulary",
+        folder,
+    )
+
+
+if __name__ == "__main__":
+    studies = {study.__name__: study for study in (prepare, shuffled, omop, athena)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("study", choices=studies)
+    parser.add_argument("scratch", type=Path)
+    parser.add_argument("--events", type=int, default=20_000_000)
+    options = parser.parse_args()
+    options.scratch.mkdir(parents=True, exist_ok=True)
+    studies[options.study](options.scratch, options.events)

@@ -1,0 +1,159 @@
+"""The commands that make, examine and prepare records."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import motor_jax
+from motor_jax.cli.options import (
+    Data,
+    Dates,
+    Decimal,
+    Encoding,
+    NewData,
+    Overwrite,
+    Preset,
+    Scheduler,
+    Settings,
+    Sheet,
+    Subjects,
+    argument,
+    overrides,
+)
+
+_Vocabulary = Annotated[
+    str | None,
+    typer.Option(metavar="ATHENA_DIR", help="OHDSI's vocabulary, for the codes' names and ancestors."),
+]
+
+
+def convert_omop(
+    source: Annotated[
+        str, argument("SOURCE", "A folder of tables, a DuckDB or SQLite file, or a postgresql:// URL.")
+    ],
+    data: NewData,
+    vocabulary: _Vocabulary = None,
+    schema: Annotated[
+        str | None, typer.Option(metavar="NAME", help="If several have a person table.")
+    ] = None,
+    config: Preset = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Convert OMOP CDM 5.3 or 5.4."""
+    motor_jax.convert_omop(
+        source,
+        data,
+        vocabulary=vocabulary,
+        schema=schema,
+        config=config,
+        overrides=overrides(settings),
+        overwrite=overwrite,
+        scheduler=scheduler,
+    )
+
+
+def convert_table(
+    file: Annotated[Path, argument("FILE", "CSV, TSV, Parquet or Excel, or a folder of shards.")],
+    data: NewData,
+    subject: Annotated[str, typer.Option(metavar="COLUMN", help="Whose event it is.")] = "subject_id",
+    time: Annotated[
+        str, typer.Option(metavar="COLUMN", help="When it was known. Empty for a static fact.")
+    ] = "time",
+    code: Annotated[str, typer.Option(metavar="COLUMN", help="What it was.")] = "code",
+    value: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="Its number or text. By default value, numeric_value and text_value."
+        ),
+    ] = None,
+    birth: Annotated[str | None, typer.Option(metavar="CODE", help="The code that stands for birth.")] = None,
+    death: Annotated[str | None, typer.Option(metavar="CODE", help="The code that stands for death.")] = None,
+    vocabulary: _Vocabulary = None,
+    encoding: Encoding = "utf-8",
+    dates: Dates = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Convert one long table of subject, time, code and value."""
+    motor_jax.convert_table(
+        file,
+        data,
+        subject=subject,
+        time=time,
+        code=code,
+        value=value,
+        birth=birth,
+        death=death,
+        vocabulary=vocabulary,
+        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
+        overwrite=overwrite,
+        scheduler=scheduler,
+    )
+
+
+def inspect(
+    data: Data,
+    run: Annotated[
+        Path | None,
+        typer.Option("--run", metavar="RUN", help="Show how much of the data its vocabulary covers."),
+    ] = None,
+    subject: Annotated[
+        str | None, typer.Option(metavar="ID", help="Show one subject's timeline, as the model sees it.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="PAGE.html", help="Also write a page with plots.")
+    ] = None,
+    config: Preset = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Summarise records, and warn of what would bias a model."""
+    motor_jax.inspect(
+        data,
+        run=run,
+        subject=subject,
+        out=out,
+        config=config,
+        overrides=overrides(settings),
+        overwrite=overwrite,
+        scheduler=scheduler,
+    )
+
+
+def simulate(
+    data: NewData,
+    subjects: Subjects = 20_000,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same records.")] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write simulated records, with their true hazards."""
+    motor_jax.simulate(data, subjects=subjects, seed=seed, overwrite=overwrite)
+
+
+def prepare(
+    data: Data,
+    corpus: Annotated[Path, argument("CORPUS", "The folder to write.")],
+    withhold: Annotated[
+        list[str] | None, typer.Option(metavar="CODE_PATTERN", help="Never predict these codes. Repeatable.")
+    ] = None,
+    config: Preset = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Turn records into a corpus to pretrain on."""
+    motor_jax.prepare(
+        data,
+        corpus,
+        withhold=withhold or (),
+        config=config,
+        overrides=overrides(settings),
+        overwrite=overwrite,
+        scheduler=scheduler,
+    )

@@ -1,0 +1,178 @@
+"""The commands that label, fit and score an outcome."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import motor_jax
+from motor_jax.cli.options import (
+    Data,
+    Dates,
+    Decimal,
+    Encoding,
+    Labels,
+    Overwrite,
+    Preset,
+    Scheduler,
+    Settings,
+    Sheet,
+    argument,
+    days,
+    overrides,
+)
+
+
+def label(
+    data: Data,
+    labels: Annotated[Path, argument("LABELS", "The Parquet or CSV file to write.")],
+    task: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|FILE",
+            help="celiac_disease, heart_attack, lupus, nafld, pancreatic_cancer, stroke, or a YAML file.",
+        ),
+    ] = None,
+    code: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CODE_PATTERN", help="The outcome, such as 'ICD10CM/I21*'. Repeatable."),
+    ] = None,
+    mapped: Annotated[
+        bool, typer.Option("--mapped", help="Also count the concepts that the codes map to.")
+    ] = False,
+    config: Preset = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Label the time to an outcome's first occurrence."""
+    motor_jax.label(
+        data,
+        labels,
+        task=task,
+        codes=code or (),
+        mapped=mapped,
+        config=config,
+        overrides=overrides(settings),
+        overwrite=overwrite,
+        scheduler=scheduler,
+    )
+
+
+def fit(
+    method: Annotated[str, argument("METHOD", "probe or cox.")],
+    data: Data,
+    labels: Labels,
+    model: Annotated[Path, argument("MODEL", "The folder to write.")],
+    run: Annotated[
+        Path | None, typer.Option("--run", metavar="RUN", help="The pretrained run, for a probe.")
+    ] = None,
+    config: Preset = None,
+    settings: Settings = None,
+    encoding: Encoding = "utf-8",
+    dates: Dates = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Fit a model of one outcome."""
+    motor_jax.fit(
+        method,
+        data,
+        labels,
+        model,
+        run=run,
+        config=config,
+        overrides=overrides(settings),
+        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
+        overwrite=overwrite,
+        scheduler=scheduler,
+    )
+
+
+def predict(
+    model: Annotated[Path, argument("MODEL", "A folder that `motor fit` wrote.")],
+    data: Data,
+    labels: Labels,
+    predictions: Annotated[
+        Path, argument("PREDICTIONS", "The Parquet file to write, or CSV for the risks alone.")
+    ],
+    split: Annotated[
+        str | None,
+        typer.Option(
+            metavar="held_out|tuning|train|all", help="By default held_out, or all if LABELS has no outcomes."
+        ),
+    ] = None,
+    horizons: Annotated[
+        str | None, typer.Option(metavar="DAYS,DAYS", help="Add the risk by each of these days.")
+    ] = None,
+    encoding: Encoding = "utf-8",
+    dates: Dates = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Predict a hazard curve for each label."""
+    motor_jax.predict(
+        model,
+        data,
+        labels,
+        predictions,
+        split=split,
+        horizons=days(horizons),
+        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
+        overwrite=overwrite,
+        scheduler=scheduler,
+    )
+
+
+def embed(
+    run: Annotated[Path, argument("RUN", "A folder that `motor pretrain` wrote.")],
+    data: Data,
+    labels: Labels,
+    embeddings: Annotated[Path, argument("EMBEDDINGS", "The Parquet file to write.")],
+    encoding: Encoding = "utf-8",
+    dates: Dates = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the model's state at each prediction time."""
+    motor_jax.embed(
+        run,
+        data,
+        labels,
+        embeddings,
+        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
+        overwrite=overwrite,
+    )
+
+
+def evaluate(
+    labels: Labels,
+    predictions: Annotated[list[Path], argument("PREDICTIONS...", "One file per method, named after it.")],
+    out: Annotated[Path, typer.Option(metavar="REPORT", help="The folder to write.")],
+    bootstraps: Annotated[int, typer.Option(help="Resamples for the intervals.")] = 1_000,
+    reference: Annotated[
+        str | None,
+        typer.Option(metavar="METHOD", help="What to take differences from. By default the first."),
+    ] = None,
+    encoding: Encoding = "utf-8",
+    dates: Dates = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score predictions, and write a report."""
+    motor_jax.evaluate(
+        labels,
+        predictions,
+        out,
+        bootstraps=bootstraps,
+        reference=reference,
+        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
+        overwrite=overwrite,
+    )
+    typer.echo(f"\nReport: {out.resolve() / 'report.html'}")

@@ -1,0 +1,15 @@
+"""What a vocabulary and the network agree on. It needs no JAX, so neither does preparing data."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+PADDING_TOKEN = 0
+START_TOKEN = 1  # opens every record, so that an empty history has a state too
+
+
+class Blends(NamedTuple):
+    """Each token's embedding as a weighted sum of rows of the table. It comes from the vocabulary."""
+
+    rows: np.ndarray  # [vocabulary, parts]
+    weights: np.ndarray  # [vocabulary, parts]

@@ -1,0 +1,135 @@
+"""The event files of a MEDS folder, cut into blocks that can be read alone and in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from motor_jax import limits, tables
+from motor_jax.messages import MotorError, reading
+
+_BLOCK_ROWS = 100_000
+_BATCH_ROWS, _BATCH_BYTES = 2**18, 2**26
+_DAMAGED = "It is not a whole Parquet file: copy or export it again."
+COLUMNS = ("subject_id", "time", "code", "numeric_value", "text_value")
+
+
+class Block(NamedTuple):
+    path: Path
+    row_groups: list[int]
+    rows: int  # of events, or about that many in a nested file
+    batch_rows: int
+    coded: list[str]  # the columns to read as dictionaries, which grow with their row group
+
+
+def blocks_of(path: Path) -> list[Block]:
+    with reading(path, _DAMAGED):
+        metadata = pq.read_metadata(path)
+    blocks: list[Block] = []
+    texts = [
+        c.path
+        for c in metadata.schema
+        if c.path in ("code", "text_value") and c.physical_type == "BYTE_ARRAY"
+    ]
+    for number in range(metadata.num_row_groups):
+        group = metadata.row_group(number)
+        if not group.num_rows:
+            continue
+        chunks = map(group.column, range(group.num_columns))
+        codes = [c.num_values for c in chunks if c.path_in_schema.rpartition(".")[2] == "code"]
+        rows = max(codes, default=group.num_rows)
+        share = min(_BATCH_ROWS / rows, _BATCH_BYTES / max(group.total_byte_size, 1))
+        coded = [name for name in texts if name == "code" or group.total_byte_size < 4 * _BATCH_BYTES]
+        block = Block(path.absolute(), [number], rows, max(int(share * group.num_rows), 1), coded)
+        if blocks and blocks[-1].rows < _BLOCK_ROWS:
+            last = blocks.pop()
+            batch_rows = min(last.batch_rows, block.batch_rows)
+            block = Block(block.path, [*last.row_groups, number], last.rows + rows, batch_rows, coded)
+        blocks.append(block)
+    return blocks
+
+
+class Coded(NamedTuple):
+    """A column of text as places in a list of its values, or -1 for none. The list may have unused values."""
+
+    places: np.ndarray
+    values: pl.Series
+
+    def decoded(self) -> pl.Series:
+        return self.values.gather(pl.Series(self.places).replace(-1, None))
+
+
+class Batch(NamedTuple):
+    subject_id: pl.Series
+    code: Coded
+    text: Coded
+    time: pl.Series
+    number: pl.Series
+
+    def table(self) -> pl.DataFrame:
+        columns = (self.subject_id, self.time, self.code.decoded(), self.number, self.text.decoded())
+        return pl.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
+
+
+def read_block(block: Block, columns: Sequence[str] = COLUMNS) -> Iterator[Batch]:
+    """Its events, with the types of MEDS. Columns that are absent, or not asked for, are empty."""
+    path = block.path
+    with reading(path, _DAMAGED), pq.ParquetFile(path, read_dictionary=block.coded) as file:
+        names = file.schema_arrow.names
+        subject = "patient_id" if "subject_id" not in names and "patient_id" in names else "subject_id"
+        nested = "events" in names and "code" not in names
+        present = ["subject_id" if name == subject else name for name in names]
+        required = ["subject_id"] if nested else ["subject_id", "time", "code"]
+        tables.require_columns(path, present, required, "MEDS events need subject_id, time and code.")
+        wanted = {subject, *(("events", "static_measurements") if nested else columns)} & set(names)
+        for rows in file.iter_batches(block.batch_rows, block.row_groups, list(wanted), use_threads=False):
+            if nested:
+                rows = _flattened(pl.DataFrame(rows), subject).to_arrow()
+            for name in (subject, "code"):
+                if empty := rows[name].null_count:
+                    raise MotorError(f"{path}: {empty:,} events have no {name}. Fill it in, or remove them.")
+            yield Batch(
+                _typed(path, rows, subject, tables.as_id),
+                _coded(path, rows, "code", limits.MOST_CODE_BYTES),
+                _coded(path, rows, "text_value", limits.MOST_VALUE_BYTES),
+                _typed(path, rows, "time", tables.as_time),
+                _typed(path, rows, "numeric_value", tables.as_number),
+            )
+
+
+def _typed(path: Path, rows: pa.RecordBatch, name: str, parser: tables.Parser) -> pl.Series:
+    column = pl.Series(name, rows[name]) if name in rows.column_names else pl.Series(name).clear(len(rows))
+    return tables.parse_column(path, column, parser)
+
+
+def _coded(path: Path, rows: pa.RecordBatch, name: str, most_bytes: int) -> Coded:
+    if name not in rows.column_names or rows[name].null_count == len(rows):
+        return Coded(np.full(len(rows), -1), pl.Series(name, [], pl.String))
+    column = rows[name].combine_chunks() if isinstance(rows, pa.Table) else rows[name]
+    if not pa.types.is_dictionary(column.type):
+        column = column.cast(pa.large_string()).dictionary_encode()
+    values = tables.parse_column(path, pl.Series(name, column.dictionary), tables.as_text)
+    if (longest := values.str.len_bytes().to_numpy().max()) > most_bytes:
+        raise MotorError(
+            f"{path}: a {name} has {longest:,} bytes, and the limit is {most_bytes:,}. Shorten it."
+        )
+    return Coded(pl.Series(column.indices).cast(pl.Int32).fill_null(-1).to_numpy(), values)
+
+
+def _flattened(table: pl.DataFrame, subject: str) -> pl.DataFrame:
+    """MEDS 0.1 and 0.2 hold a row per subject, with a list of events that may each list measurements."""
+
+    def opened(table: pl.DataFrame, keys: list[str], name: str) -> pl.DataFrame:
+        items = table.select(*keys, name).explode(name).drop_nulls(name)
+        fields = [field for field in items[name].struct.fields if field in (*COLUMNS, "measurements")]
+        return items.select(*keys, *(pl.col(name).struct[field] for field in fields if field not in keys))
+
+    events = opened(table, [subject], "events")
+    parts = [opened(events, [subject, "time"], "measurements") if "measurements" in events else events]
+    if "static_measurements" in table and table["static_measurements"].dtype == pl.List(pl.Struct):
+        parts.append(opened(table, [subject], "static_measurements"))
+    return pl.concat(parts, how="diagonal_relaxed")

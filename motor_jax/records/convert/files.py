@@ -1,0 +1,122 @@
+"""OMOP tables as files: CSV, TSV or Parquet, gzipped or not, whole or as a folder of shards."""
+
+import csv
+import io
+import re
+from collections import defaultdict
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from motor_jax import tables
+from motor_jax.limits import MOST_VALUE_BYTES
+from motor_jax.messages import MotorError, reading
+from motor_jax.records.convert import cdm
+from motor_jax.work import sql
+from motor_jax.work.sql import Database
+
+_NAME = re.compile(rf"(?:cdm_|2b_)?({'|'.join(cdm.TABLES)})(?:_cpt4)?(?:[-_.]\d+)*")
+_SUFFIXES = re.compile(r"(\.(csv|tsv|txt|snappy|parquet|gz))+$")
+_HEADER_WITHIN = 20
+
+
+class Part(NamedTuple):
+    """Some of a table's rows."""
+
+    origin: str  # for messages
+    relation: str  # what follows FROM
+    names: list[str] | None = None  # if they are not the relation's own
+
+
+class Files:
+    def __init__(self, folder: Path) -> None:
+        self.name, self.inputs, self.state = str(folder), [folder], ""
+        self._files: dict[str, list[Path]] = defaultdict(list)
+        self.unread: list[str] = []
+        seen: dict[str, Path] = {}
+        for path in sorted(folder.iterdir()):
+            stem = _SUFFIXES.sub("", path.name.lower())
+            if not (match := _NAME.fullmatch(stem)):
+                self.unread += [path.name] * (not path.name.startswith("."))
+                continue
+            if seen.setdefault(stem, path) != path:
+                raise MotorError(
+                    f"{folder}: has both {seen[stem].name} and {path.name}. Keep one of the two."
+                )
+            inside = [f for f in path.rglob("*") if not any(p[0] in "._" for p in f.relative_to(path).parts)]
+            self._files[match[1]] += sorted(file for file in [path, *inside] if file.is_file())
+        self.tables = list(self._files)
+
+    def parts(self, database: Database, table: str, wanted: list[str], scratch: Path) -> list[Part]:
+        files = [file for file in self._files.get(table, []) if file.stat().st_size]
+        parquet = [file for file in files if file.suffix.lower() == ".parquet"]
+        parts = []
+        if parquet:
+            relation = f"read_parquet({sql.paths(parquet)}, union_by_name = true, hive_partitioning = false)"
+            parts.append(Part(_origin(parquet), relation))
+        alike: dict[_Layout, list[Path]] = defaultdict(list)
+        for file in files:
+            if file not in parquet and (layout := _layout(file, table)):
+                alike[layout].append(file)
+        return parts + [csv_part(own, layout, table) for layout, own in alike.items()]
+
+    def close(self) -> None:
+        """Nothing is held open."""
+
+
+class _Layout(NamedTuple):
+    delimiter: str
+    quote: str
+    skip: int
+    names: tuple[str, ...]
+
+
+def exported_part(path: Path, names: list[str], table: str, origin: str) -> Part:
+    """A database's table, from the plain CSV with no header that it was copied to."""
+    return csv_part([path], _Layout(",", '"', 0, tuple(names)), table)._replace(origin=origin)
+
+
+def csv_part(files: list[Path], layout: _Layout, table: str) -> Part:
+    columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(len(layout.names)))
+    longest = f", max_line_size = {2 * MOST_VALUE_BYTES}" * (table == "note")
+    relation = (
+        f"read_csv({sql.paths(files)}, auto_detect = false, hive_partitioning = false, header = false, "
+        f"skip = {layout.skip}, delim = {sql.text(layout.delimiter)}, quote = {sql.text(layout.quote)}, "
+        f"escape = {sql.text(layout.quote)}, nullstr = ['', 'NULL', '\\N'], columns = {{{columns}}}{longest})"
+    )
+    return Part(_origin(files), relation, list(layout.names))
+
+
+def _origin(files: list[Path]) -> str:
+    return str(files[0]) + f" and {len(files) - 1:,} more" * (len(files) > 1)
+
+
+def _layout(path: Path, table: str) -> _Layout | None:
+    """None for a file with no line of text."""
+    with (
+        reading(path, "It must be CSV or TSV in UTF-8, or Parquet."),
+        io.TextIOWrapper(pa.input_stream(path), "utf-8-sig") as file,
+    ):
+        lines = [line[:100_000] for line in islice(file, _HEADER_WITHIN)]
+    found = [
+        (at, delimiter, next(csv.reader([line], delimiter=delimiter)))
+        for at, line in enumerate(lines)
+        if line.strip()
+        for delimiter in [max(",\t;|", key=line.count)]
+    ]
+    if not found:
+        return None
+    headers = [
+        (at, delimiter, cells)
+        for at, delimiter, cells in found
+        if cdm.key_of(table) in map(tables.plain_name, cells)
+    ]
+    at, delimiter, cells = (headers or found)[0]
+    names = tuple(map(tables.plain_name, cells))
+    has_header = any(name.endswith("_id") for name in names)
+    # Athena writes tabs, and quotes that are part of the text.
+    bare = table in cdm.VOCABULARY_TABLES and delimiter == "\t" and not lines[at].startswith('"')
+    positional = tuple(f"column{place}" for place in range(len(names)))
+    return _Layout(delimiter, "" if bare else '"', at + has_header, names if has_header else positional)

@@ -1,0 +1,159 @@
+"""From one long table of events to a MEDS folder."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from motor_jax import tables
+from motor_jax.messages import MotorError, log, nearest, show_progress
+from motor_jax.outputs import PathLike, new_folder
+from motor_jax.records import meds
+from motor_jax.records.convert.athena import Vocabulary, codes_table, open_vocabulary
+from motor_jax.records.convert.shards import (
+    ACCOUNT_FILE,
+    Account,
+    Range,
+    finish,
+    sort_by_subject,
+    write_shards,
+)
+from motor_jax.tables.form import PLAIN, TableFormat
+from motor_jax.work import sql
+from motor_jax.work.journal import Parts, resumable
+from motor_jax.work.sql import Database
+
+IDS_FILE = "metadata/subject_ids.parquet"
+
+_VALUE_COLUMNS = ("numeric_value", "value", "text_value")
+_REMEDY = "Name the columns with --subject, --time, --code and --value."
+
+
+def convert_table(
+    file: PathLike,
+    data: PathLike,
+    *,
+    subject: str = "subject_id",
+    time: str = "time",
+    code: str = "code",
+    value: str | None = None,
+    birth: str | None = None,
+    death: str | None = None,
+    vocabulary: PathLike | None = None,
+    table_format: TableFormat | None = None,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+) -> None:
+    """Writes a table with a row per event as MEDS. A row with no time is a static fact.
+
+    `subject`, `time`, `code` and `value` name its columns; a value is a number or a text. `birth` and
+    `death` are the codes that stand for those. Text ids become numbers, listed in metadata/subject_ids.parquet.
+    """
+    path, form = Path(file), table_format or PLAIN
+    names = [tables.plain_name(name) for name in (subject, time, code, *([value] if value else []))]
+    if len(set(names)) < len(names):
+        raise MotorError(f"{path}: --subject, --time, --code and --value must name different columns.")
+    renamed = {
+        own: standard for own, standard in [(birth, meds.BIRTH), (death, meds.DEATH)] if own is not None
+    }
+    with ExitStack() as stack:
+        sources = [] if vocabulary is None else [stack.enter_context(closing(open_vocabulary(vocabulary)))]
+        inputs = [path, *(own for source in sources for own in source.inputs)]
+        folder = stack.enter_context(new_folder(data, overwrite, ACCOUNT_FILE, inputs))
+        work = stack.enter_context(resumable(data, scheduler, (names, renamed, form), inputs))
+
+        copies, scratch = work.scratch(), work.scratch()
+        read = work.once("Reading", partial(_copy, path, names, renamed, form, copies))
+        ordered = work.once("Sorting by subject", partial(_sort, path, read["files"], scratch))
+        written = write_shards(str(path), {"events": ordered["files"]}, None, _make_events, work, folder)
+        for own, standard in renamed.items():
+            if standard not in written.codes:
+                raise MotorError(
+                    f"{path}: has no code {own}. The nearest codes: {nearest(own, written.codes)}."
+                )
+        codes = Vocabulary(sources, work).describe(written.codes) if sources else codes_table(written.codes)
+        finish(folder, path.name, written, codes, {path.name: Counter(read["account"])})
+        if len(ordered["ids"]):
+            ordered["ids"].write_parquet(folder / IDS_FILE)
+            log.info(f"{len(ordered['ids']):>14,}  text ids, with their numbers in {IDS_FILE}")
+    if not read["account"]["(with a number)"] + read["account"]["(with a text)"]:
+        log.info("No event has a value. If a column holds values, name it with --value.")
+    if not written.codes.str.starts_with(meds.BIRTH).any():
+        log.warning(
+            "No event is a birth, so age is unknown. If a code stands for birth, name it with --birth."
+        )
+
+
+def _copy(
+    path: Path, names: list[str], renamed: Mapping[str, str], form: TableFormat, scratch: Path
+) -> Parts:
+    subject, time, code = names[:3]
+    values = names[3:] or [name for name in _VALUE_COLUMNS if name not in names]
+    parsers = dict.fromkeys(values, tables.as_value) | {
+        subject: tables.as_source_id,
+        time: tables.as_time,
+        code: tables.as_text,
+    }
+    if "text_value" in values and len(values) > 1:
+        parsers["text_value"] = tables.as_text
+    account: Counter[str] = Counter()
+    files = []
+    for rows in tables.read_batches(path, names, parsers, _REMEDY, form):
+        given = [pl.col(name) for name in values if name in rows] or [pl.lit(None, pl.String)]
+        numbers = [text.cast(pl.Float64, strict=False) for text in given]
+        events = rows.select(
+            source_id=subject,
+            subject_id=tables.as_id(rows[subject], form),
+            time=time,
+            code=pl.col(code).str.strip_chars().replace({"": None, **renamed}),
+            numeric_value=pl.coalesce(numbers).cast(pl.Float32).fill_nan(None),
+            text_value=pl.coalesce(
+                pl.when(n.is_null()).then(text) for n, text in zip(numbers, given, strict=True)
+            ),
+        )
+        known = events.drop_nulls("subject_id")
+        kept = known.drop_nulls("code")
+        account.update(
+            {
+                "rows": len(events),
+                "kept": len(kept),
+                "dropped: no subject": len(events) - len(known),
+                "dropped: no code": len(known) - len(kept),
+                "(with no time, as static facts)": kept["time"].null_count(),
+                "(with a number)": kept["numeric_value"].count(),
+                "(with a text)": kept["text_value"].count(),
+            }
+        )
+        if len(kept):
+            files.append(str(scratch / f"{len(files)}.parquet"))
+            kept.write_parquet(files[-1], compression="lz4")
+        show_progress("Rows read", account["rows"], None)
+    if not files:
+        raise MotorError(f"{path}: has no row with a subject and a code. {_REMEDY}")
+    return {"files": files, "account": account}
+
+
+def _sort(path: Path, files: list[str], scratch: Path) -> Parts:
+    rows = sql.parquet(files)
+    with sql.connect(scratch) as database:
+        database.execute(f"CREATE TABLE ids AS SELECT DISTINCT subject_id, source_id FROM {rows}")
+        if clash := database.execute(
+            "SELECT list(source_id) FROM ids GROUP BY subject_id HAVING count(*) > 1"
+        ).fetchone():
+            raise MotorError(
+                f"{path}: the ids {' and '.join(clash[0])} give the same number. Change one of them."
+            )
+        return {
+            "ids": sql.table(database, "FROM ids WHERE source_id != subject_id::VARCHAR ORDER BY source_id"),
+            "files": sort_by_subject(
+                database, f"SELECT * EXCLUDE (source_id) FROM {rows}", scratch / "sorted"
+            ),
+        }
+
+
+def _make_events(database: Database, part: Range) -> Account:
+    database.execute(f"CREATE VIEW events AS FROM {part.rows('events')}")
+    return {}

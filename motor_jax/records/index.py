@@ -1,0 +1,127 @@
+"""Which subjects and codes a MEDS folder has, and which blocks hold each subject."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from motor_jax import limits
+from motor_jax.messages import MotorError
+from motor_jax.outputs import whole_folder
+from motor_jax.ragged import offsets_of
+from motor_jax.records.blocks import Block, blocks_of, read_block
+from motor_jax.work import sql
+from motor_jax.work.journal import Parts, Work
+from motor_jax.work.tally import Tally
+
+SHARD_EVENTS = 1_000_000
+
+_SUBJECT_TOTALS = (pl.col("events").sum(), pl.col("first").min(), pl.col("last").max())
+
+
+def cut_by_size(sizes: np.ndarray, most: int) -> list[np.ndarray]:
+    """The places of consecutive items, in groups whose sizes sum to about `most`."""
+    group = offsets_of(sizes)[:-1] // most
+    return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(group)) + 1) if len(sizes) else []
+
+
+def require_within_limits(source: object, subjects: pl.DataFrame, codes: int) -> None:
+    """`subjects` has subject_id and events."""
+    if len(over := subjects.filter(pl.col("events") > limits.MOST_EVENTS_PER_SUBJECT)):
+        raise MotorError(
+            f"{source}: subject {over['subject_id'][0]} has {over['events'][0]:,} events, and the limit is "
+            f"{limits.MOST_EVENTS_PER_SUBJECT:,}. If that id stands for unknown people, remove it. Else thin "
+            "its signals."
+        )
+    if codes > limits.MOST_CODES:
+        raise MotorError(
+            f"{source}: has over {limits.MOST_CODES:,} distinct codes, which is the limit. Move values, dates "
+            "and free text out of the codes."
+        )
+
+
+@dataclass(frozen=True)
+class Index:
+    blocks: list[Block]
+    codes: pl.Series
+    subject_ids: np.ndarray  # rising
+    event_counts: np.ndarray
+    first_block: np.ndarray
+    last_block: np.ndarray
+
+    @classmethod
+    def of(cls, files: Sequence[Path], work: Work, source: Path) -> Self:
+        blocks = [block for file in files for block in blocks_of(file)]
+        subjects, codes = Tally(["subject_id"], *_SUBJECT_TOTALS), pl.Series("code", [], pl.String)
+        for parts in work.map("Indexing", partial(_survey, source), _batches(blocks, 2 * SHARD_EVENTS)):
+            subjects.add(parts["subjects"])
+            codes = pl.concat([codes, parts["codes"]["code"]]).unique()
+            require_within_limits(source, parts["subjects"], len(codes))
+        if not len(codes):
+            raise MotorError(f"{source}: its files hold no events. Export the data again.")
+        table = subjects.total().sort("subject_id")
+        require_within_limits(source, table, len(codes))
+        return cls(blocks, codes, *(column.to_numpy() for column in table))
+
+    def plan(self, subjects: np.ndarray) -> list[tuple[np.ndarray, list[Block]]]:
+        """The subjects in shards of about SHARD_EVENTS events, each with the blocks that it must read."""
+        subjects = subjects[np.argsort(self.first_block[subjects], kind="stable")]
+        shards = []
+        for places in cut_by_size(self.event_counts[subjects], SHARD_EVENTS):
+            members = np.sort(subjects[places])
+            opened, closed = (
+                np.bincount(edge, minlength=len(self.blocks) + 1)
+                for edge in (self.first_block[members], self.last_block[members] + 1)
+            )
+            shards.append((members, [self.blocks[at] for at in np.flatnonzero(np.cumsum(opened - closed))]))
+        return shards
+
+    def regrouped(self, work: Work, source: Path) -> "Index":
+        """The index of a copy in which each subject's events lie together."""
+        copies, ordered = work.scratch(), work.scratch()
+        batches = _batches(self.blocks, SHARD_EVENTS)
+        files = [
+            file for parts in work.map("Copying", partial(_copy, copies), batches) for file in parts["files"]
+        ]
+
+        def sort() -> Parts:
+            with sql.connect(copies) as database:
+                return {
+                    "files": list(
+                        map(str, sql.write_by_subject(database, f"FROM {sql.parquet(files)}", ordered))
+                    )
+                }
+
+        return Index.of(list(map(Path, work.once("Sorting by subject", sort)["files"])), work, source)
+
+
+def _batches(blocks: list[Block], rows: int) -> list[dict[int, Block]]:
+    groups = cut_by_size(np.array([block.rows for block in blocks], np.int64), rows)
+    return [{number: blocks[number] for number in group.tolist()} for group in groups]
+
+
+def _survey(source: Path, blocks: dict[int, Block]) -> Parts:
+    subjects, codes = Tally(["subject_id"], *_SUBJECT_TOTALS), pl.Series("code", [], pl.String)
+    for number, block in blocks.items():
+        for batch in read_block(block, ["code", "text_value"]):
+            runs = batch.subject_id.rle().struct.unnest().rename({"value": "subject_id"})
+            own = runs.group_by("subject_id").agg(events=pl.col("len").cast(pl.Int64).sum())
+            subjects.add(own.with_columns(first=number, last=number))
+            used = batch.code.values.filter(
+                np.bincount(batch.code.places, minlength=len(batch.code.values)) > 0
+            )
+            codes = pl.concat([codes, used]).unique()
+            require_within_limits(source, own, len(codes))
+    return {"subjects": subjects.total(), "codes": codes.to_frame()}
+
+
+def _copy(scratch: Path, blocks: dict[int, Block]) -> Parts:
+    target = scratch / str(min(blocks))
+    with whole_folder(target) as folder:
+        for number, batch in enumerate(batch for block in blocks.values() for batch in read_block(block)):
+            batch.table().write_parquet(folder / f"{number}.parquet", compression="lz4")
+    return {"files": sorted(map(str, target.iterdir()))}

@@ -1,0 +1,31 @@
+"""What a table's file cannot say about itself."""
+
+import io
+from dataclasses import dataclass
+
+from motor_jax.messages import MotorError
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableFormat:
+    """How to read a CSV or Excel file that is ambiguous. Each field is the flag of the same name."""
+
+    encoding: str = "utf-8"
+    dates: str | None = None  # day-first or month-first
+    decimal: str | None = None  # point or comma
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.dates not in (None, "day-first", "month-first"):
+            raise MotorError(f"--dates must be day-first or month-first, not {self.dates!r}.")
+        if self.decimal not in (None, "point", "comma"):
+            raise MotorError(f"--decimal must be point or comma, not {self.decimal!r}.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding)
+        except LookupError as error:
+            raise MotorError(
+                f"--encoding {self.encoding}: is no encoding. Common ones are cp1252, latin-1 and utf-16."
+            ) from error
+
+
+PLAIN = TableFormat()

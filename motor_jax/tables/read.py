@@ -1,0 +1,118 @@
+"""The one table reader."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import polars as pl
+import pyarrow.parquet as pq
+
+from motor_jax.messages import MotorError, reading
+from motor_jax.tables import cells
+from motor_jax.tables.cells import plain_name
+from motor_jax.tables.form import PLAIN, TableFormat
+from motor_jax.tables.parsers import YEAR_LAST, Parser, as_time, parse_column
+from motor_jax.tables.write import is_excel_name, is_text_name
+
+
+def read_table(
+    path: Path, required: Sequence[str], parsers: Mapping[str, Parser], remedy: str, form: TableFormat = PLAIN
+) -> pl.DataFrame:
+    """The columns that `parsers` names, each parsed. Other columns are left out."""
+    return pl.concat(read_batches(path, required, parsers, remedy, form), how="diagonal")
+
+
+def read_batches(
+    path: Path, required: Sequence[str], parsers: Mapping[str, Parser], remedy: str, form: TableFormat = PLAIN
+) -> Iterator[pl.DataFrame]:
+    """`read_table` in bounded memory. `path` is a file, or a folder of shards."""
+    times = [name for name, parser in parsers.items() if parser is as_time]
+    for file in table_files(path, remedy):
+        before = 0
+        for columns in _columns(file, required, list(parsers), remedy, form):
+            if form.dates is None and len(_days_and_months(columns, times)):
+                form = replace(form, dates=_order_of_dates(path, required, times, form))
+            yield pl.DataFrame([parse_column(file, c, parsers[c.name], form, before) for c in columns])
+            before += len(columns[0])
+
+
+def table_files(path: Path, remedy: str) -> list[Path]:
+    if not path.exists():
+        raise MotorError(f"{path}: no such file. {remedy}")
+    if not path.is_dir():
+        return [path]
+    found = [
+        file
+        for file in sorted(path.rglob("*"))
+        if file.is_file()
+        and (file.suffix.lower() == ".parquet" or (is_text_name(file) and file.suffix.lower() != ".txt"))
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+    ]
+    if not found:
+        raise MotorError(f"{path}: is a folder with no Parquet or CSV file. {remedy}")
+    return found
+
+
+def require_columns(path: object, present: Sequence[str], required: Sequence[str], remedy: str) -> None:
+    if missing := [name for name in required if name not in present]:
+        found = ", ".join(present)[:200] or "none"
+        raise MotorError(f"{path}: has no column {', '.join(missing)} (its columns: {found}). {remedy}")
+
+
+def _columns(
+    file: Path, required: Sequence[str], wanted: Sequence[str], remedy: str, form: TableFormat
+) -> Iterator[list[pl.Series]]:
+    if is_text_name(file):
+        batches = cells.csv_cells(file, required, form)
+    elif is_excel_name(file):
+        batches = cells.excel_cells(file, required, form)
+    else:
+        batches = _parquet_columns(file, wanted)
+    with reading(file, "It must be a whole Parquet file, or CSV or Excel with a name that says so."):
+        for columns in batches:
+            names = [column.name for column in columns]
+            require_columns(file, names, required, remedy)
+            if twice := [name for name in wanted if names.count(name) > 1]:
+                raise MotorError(f"{file}: has two columns named {twice[0]}. Remove one.")
+            yield [column for column in columns if column.name in wanted]
+
+
+def _parquet_columns(path: Path, wanted: Sequence[str]) -> Iterator[list[pl.Series]]:
+    with pq.ParquetFile(path) as file:
+        names = file.schema_arrow.names
+        yield [pl.Series(plain_name(name), []) for name in names]
+        for batch in file.iter_batches(
+            cells.BATCH_ROWS, columns=[n for n in names if plain_name(n) in wanted]
+        ):
+            yield [column.alias(plain_name(column.name)) for column in pl.DataFrame(batch)]
+
+
+def _days_and_months(columns: list[pl.Series], times: Sequence[str]) -> pl.DataFrame:
+    """The first two numbers of each date that has its year last."""
+    texts = [column.alias("date") for column in columns if column.name in times and column.dtype == pl.String]
+    dates = pl.concat([pl.Series("date", [], pl.String), *texts])
+    return (
+        dates.filter(dates.str.contains(YEAR_LAST))
+        .str.extract_groups(YEAR_LAST)
+        .struct.unnest()
+        .cast(pl.Int32)
+    )
+
+
+def _order_of_dates(path: Path, required: Sequence[str], times: Sequence[str], form: TableFormat) -> str:
+    """The one order that fits every date of the table."""
+    orders = {"day-first": "2", "month-first": "1"}  # and which number is then the month
+    for file in table_files(path, ""):
+        for columns in _columns(file, required, times, "", form):
+            numbers = _days_and_months(columns, times)
+            orders = {order: month for order, month in orders.items() if (numbers[month] <= 12).all()}
+    if len(orders) == 1:
+        return next(iter(orders))
+    if orders:
+        raise MotorError(
+            f"{path}: the dates in {times[0]} could be day-first or month-first. Pass --dates day-first or "
+            "--dates month-first."
+        )
+    raise MotorError(
+        f"{path}: {times[0]} mixes day-first and month-first dates. Write all with the year first."
+    )

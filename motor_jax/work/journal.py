@@ -1,0 +1,133 @@
+"""A command's steps. What each shard gave is kept beside the output until the command ends."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from motor_jax.messages import Interrupted, MotorError, log, show_progress
+from motor_jax.outputs import PathLike, sole_writer, whole_folder
+from motor_jax.work.executors import Dask, Executor, Local
+
+# What one shard gives, by name: tables, arrays, or anything that JSON holds. So nothing is pickled to disk.
+Parts = Mapping[str, Any]
+
+
+class Work:
+    """Steps are told apart by their order, so a command must take the same ones each time it is run."""
+
+    def __init__(self, folder: Path | None = None, executor: Executor | None = None) -> None:
+        if folder is None:
+            self._temporary = tempfile.TemporaryDirectory(prefix="motor-jax-")
+            folder = Path(self._temporary.name)
+        self._folder, self._executor, self._steps = folder, executor or Local(), 0
+
+    def scratch(self) -> Path:
+        """A folder for what later steps write. A resumed command gets the same one."""
+        self._steps += 1
+        folder = self._folder / str(self._steps)
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def map(self, title: str, job: Callable[[Any], Parts], items: Sequence[Any]) -> Iterator[Parts]:
+        """`job(item)` for each item in order, through the executor, unless an earlier attempt finished it."""
+        return self._journalled(title, self.scratch(), items, lambda left: self._executor.map(job, left))
+
+    def map_here(self, title: str, job: Callable[[Any], Parts], items: Sequence[Any]) -> Iterator[Parts]:
+        """The same in this process, for a job that has threads of its own or holds a connection."""
+        return self._journalled(title, self.scratch(), items, lambda left: (job(item) for item in left))
+
+    def once(self, title: str, job: Callable[[], Parts]) -> Parts:
+        (parts,) = self.map_here(title, lambda _: job(), [None])
+        return parts
+
+    def _journalled(
+        self, title: str, folder: Path, items: Sequence[Any], run: Callable[[list[Any]], Any]
+    ) -> Iterator[Parts]:
+        paths = [folder / f"{number}-of-{len(items)}" for number in range(len(items))]
+        finished = [path.exists() for path in paths]
+        with closing(run([item for item, done in zip(items, finished, strict=True) if not done])) as results:
+            for number, (path, done) in enumerate(zip(paths, finished, strict=True)):
+                show_progress(title, number, len(items))
+                if not done:
+                    _save(next(results), path)
+                yield _load(path)
+            next(results, None)  # lets the executor end in good order
+        show_progress(title, len(items), len(items))
+
+
+def _save(parts: Parts, path: Path) -> None:
+    with whole_folder(path) as folder:
+        for name, part in parts.items():
+            if isinstance(part, pl.DataFrame):
+                part.write_ipc(folder / f"{name}.arrow")
+            elif isinstance(part, np.ndarray):
+                np.save(folder / f"{name}.npy", part)
+            else:
+                (folder / f"{name}.json").write_text(json.dumps(part), "utf-8")
+
+
+def _load(folder: Path) -> Parts:
+    readers: dict[str, Callable[[Any], Any]] = {".arrow": pl.read_ipc, ".npy": np.load, ".json": json.load}
+    parts = {}
+    for path in folder.iterdir():
+        with path.open("rb") as file:
+            parts[path.stem] = readers[path.suffix](file)
+    return parts
+
+
+@contextmanager
+def temporary(scheduler: str | None) -> Iterator[Work]:
+    """Work that has no output to be kept beside. A cluster must be able to see TMPDIR."""
+    with (
+        closing(Dask(scheduler) if scheduler else Local()) as executor,
+        tempfile.TemporaryDirectory(prefix="motor-jax-") as folder,
+    ):
+        yield Work(Path(folder), executor)
+
+
+@contextmanager
+def resumable(
+    output: PathLike, scheduler: str | None, facts: object, inputs: Iterable[PathLike]
+) -> Iterator[Work]:
+    """Work toward `output`. It takes up an earlier attempt if `facts` and the files in `inputs` are the same."""
+    output = Path(output).resolve()
+    home = output.with_name(f".{output.name}.work")
+    with closing(Dask(scheduler) if scheduler else Local()) as executor:
+        home.mkdir(mode=0o700, exist_ok=True)
+        (home / "lock").touch()
+        with sole_writer(
+            home / "lock", f"{output}: another job is writing it. Wait for that one, or stop it."
+        ):
+            folder = home / _identity(facts, inputs)
+            if folder.exists():
+                log.info("Resuming an earlier attempt")
+            for other in home.glob("*/"):
+                if other != folder:
+                    shutil.rmtree(other)
+            folder.mkdir(exist_ok=True)
+            try:
+                yield Work(folder, executor)
+            except BaseException as error:
+                if isinstance(error, MotorError) and not isinstance(error, Interrupted):
+                    shutil.rmtree(home, ignore_errors=True)
+                else:
+                    log.warning(f"Run the same command to resume, or delete {home}: it holds patient data.")
+                raise
+            shutil.rmtree(home, ignore_errors=True)
+
+
+def _identity(facts: object, inputs: Iterable[PathLike]) -> str:
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))  # another version may take other steps
+    for path in (Path(path).resolve() for path in inputs):
+        inside = (file for file in path.rglob("*") if "/." not in f"/{file.relative_to(path)}")
+        files += [file for file in [path, *sorted(inside)] if file.is_file()]
+    stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return hashlib.sha256(repr((facts, stamps)).encode()).hexdigest()[:16]

@@ -1,0 +1,77 @@
+"""DuckDB, for the sorts and joins that may not fit in memory."""
+
+import glob
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+import loky
+import polars as pl
+import psutil
+
+from motor_jax.messages import Interrupted
+
+Database = duckdb.DuckDBPyConnection
+
+_BYTES_PER_THREAD = 500 * 10**6
+_SORTED_FILE_BYTES = 64 * 10**6
+
+
+@contextmanager
+def connect(scratch: Path, threads: int | None = None) -> Iterator[Database]:
+    """A database in bounded memory that spills into `scratch`, and never downloads an extension."""
+    room = max(psutil.virtual_memory().total // 2 // _BYTES_PER_THREAD, 1)
+    threads = threads or min(loky.cpu_count(), room)
+    with tempfile.TemporaryDirectory(prefix=".", dir=scratch) as spill:
+        settings = {
+            "threads": str(threads),
+            "memory_limit": f"{max(threads, 2) * _BYTES_PER_THREAD}B",
+            "temp_directory": spill,
+            "autoinstall_known_extensions": "false",
+            "autoload_known_extensions": "false",
+        }
+        with duckdb.connect(config=dict(settings)) as database:
+            database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+            database.execute("SET enable_external_file_cache = false")
+            try:
+                yield database
+            except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+                cause = str(error).splitlines()[0]
+                raise Interrupted(
+                    f"{cause}. Put that right, and run the command again: it resumes."
+                ) from error
+
+
+def text(value: object) -> str:
+    return "'" + str(value).replace("'", "''") + "'"
+
+
+def name(value: str) -> str:
+    return '"' + value.replace('"', '""') + '"'
+
+
+def paths(files: Iterable[Path | str]) -> str:
+    return "[" + ", ".join(text(glob.escape(str(Path(file).absolute()))) for file in files) + "]"
+
+
+def parquet(files: Iterable[Path | str]) -> str:
+    return f"read_parquet({paths(files)}, hive_partitioning = false)"
+
+
+def table(database: Database, query: str) -> pl.DataFrame:
+    return pl.DataFrame(database.execute(query).to_arrow_table())
+
+
+def write(database: Database, query: str, path: Path, options: str = "") -> None:
+    database.execute(f"COPY ({query}) TO {text(path.absolute())} (FORMAT parquet{options})")
+
+
+def write_by_subject(database: Database, query: str, folder: Path) -> list[Path]:
+    """The query's rows, in the order of subject_id over files of a bounded size."""
+    shutil.rmtree(folder, ignore_errors=True)
+    options = f", FILE_SIZE_BYTES {_SORTED_FILE_BYTES}, PRESERVE_ORDER true, FILENAME_PATTERN '{{i}}'"
+    write(database, f"SELECT * FROM ({query}) ORDER BY subject_id", folder, options)
+    return sorted(folder.glob("*.parquet"), key=lambda file: int(file.stem))

@@ -1,0 +1,1 @@
+"""Looking at records before training on them."""

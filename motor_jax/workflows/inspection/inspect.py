@@ -1,0 +1,167 @@
+"""A summary of a MEDS folder, or one subject's timeline."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from motor_jax.config import Config, Overrides, load_config, stored_config
+from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.messages import log, reading
+from motor_jax.outputs import PathLike, new_file, read_manifest, remedy_for
+from motor_jax.pages.html import write_page
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.splits import SPLITS
+from motor_jax.work.journal import temporary
+from motor_jax.workflows.inspection.biases import biases
+from motor_jax.workflows.inspection.survey import Survey
+from motor_jax.workflows.inspection.timeline import frame_of, record_of, timeline_of
+
+_COMMONEST_PRINTED, _COMMONEST_ON_PAGE = 10, 30
+
+
+def inspect(
+    data: PathLike,
+    *,
+    run: PathLike | None = None,
+    subject: int | str | None = None,
+    out: PathLike | None = None,
+    config: PathLike | None = None,
+    overrides: Overrides | None = None,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+) -> dict[str, Any]:
+    """Logs a summary of the records with warnings of what would bias a model, and writes it to the page `out`.
+
+    Returns `subjects`, `events` and `warnings`. With a `run`, the summary has how much its vocabulary covers,
+    and `known_events` counts those. With a `subject`, it shows and returns that one's `timeline` instead.
+    """
+    default, vocabulary = None, None
+    if run is not None:
+        manifest = read_manifest(Path(run), "run")
+        with reading(Path(run), remedy_for("run")):
+            default, vocabulary = stored_config(manifest["config"], Path(run)), Vocabulary.load(Path(run))
+    settings = load_config(config, overrides, default)
+    with ExitStack() as stack:
+        page = None if out is None else stack.enter_context(new_file(out, overwrite))
+        work = stack.enter_context(temporary(scheduler))
+        dataset = Dataset(data, settings.records, None if vocabulary is None else vocabulary.links, work)
+        if subject is not None:
+            return _show_subject(dataset, str(subject), vocabulary, settings, page)
+        return _show_all(dataset, vocabulary, settings, page)
+
+
+def _show_all(
+    dataset: Dataset, vocabulary: Vocabulary | None, config: Config, page: Path | None
+) -> dict[str, Any]:
+    survey = Survey.of(dataset, None if vocabulary is None else Tokenizer(vocabulary, dataset.ontology))
+    blocks, warnings = _blocks(dataset, survey), biases(dataset, survey)
+    commonest = survey.commonest(_COMMONEST_ON_PAGE, config.corpus.min_subjects)
+    listed = {
+        f"{row['code']}  {row['description'] or ''}".strip()[:100]: row["subjects"]
+        for row in commonest.head(_COMMONEST_PRINTED).to_dicts()
+    }
+    for title, block in (blocks | {"Subjects with the commonest codes": listed}).items():
+        lines = [f"{v if isinstance(v, str) else f'{v:,}':>14}  {name}" for name, v in block.items() if v]
+        if lines:
+            log.info("\n".join([title, *lines]))
+    for warning in warnings:
+        log.warning(warning)
+    if page is not None:
+        from motor_jax.workflows.inspection.plots import survey_plot  # Matplotlib takes a second
+
+        write_page(
+            page,
+            "workflows/inspection/summary.html.jinja",
+            name=dataset.path.resolve().name,
+            blocks=blocks,
+            warnings=warnings,
+            plot=survey_plot(survey),
+            commonest=commonest.to_dicts(),
+            min_subjects=config.corpus.min_subjects,
+        )
+    totals = {
+        "subjects": len(survey.subjects),
+        "events": int(dataset.event_counts.sum()),
+        "warnings": warnings,
+    }
+    return totals | ({} if vocabulary is None else {"known_events": survey.events_of(pl.col("known"))})
+
+
+def _blocks(dataset: Dataset, survey: Survey) -> dict[str, dict[str, Any]]:
+    def spread(values: np.ndarray) -> str:
+        return (
+            "{:,.0f} ({:,.0f} to {:,.0f})".format(*np.quantile(values, [0.5, 0.05, 0.95]))
+            if len(values)
+            else ""
+        )
+
+    def share(codes: pl.Expr) -> str:
+        return f"{survey.events_of(codes) / max(survey.events_of(pl.lit(True)), 1):.1%}"
+
+    years = survey.months["month"].dt.year()
+    blocks: dict[str, dict[str, Any]] = {
+        "Subjects": {
+            "in all": len(survey.subjects),
+            **{f"in {split}": int(np.sum(dataset.split == number)) for number, split in enumerate(SPLITS)},
+            "with a birth": survey.subjects["birth"].count(),
+            "with a death": survey.subjects["death"].count(),
+        },
+        "Events": {
+            "in all": int(dataset.event_counts.sum()),
+            "years": f"{years[0]} to {years[-1]}" if len(years) else "",
+            **survey.changes,
+        },
+        "Records: median (5th to 95th percentile)": {
+            "events": spread(survey.subjects["events"].to_numpy()),
+            "days from the first event to the last": spread(survey.record_days),
+            "days of follow-up after the last": spread(survey.follow_up_days),
+        },
+        "Subjects whose follow-up ends": dict(survey.follow_up),
+        "Ontology": {
+            "codes in use": len(survey.codes),
+            "codes with a parent": int(survey.codes["has_parent"].sum()),
+            "of events have a code with a parent": share(pl.col("has_parent")),
+        },
+    }
+    if "known" in survey.codes:
+        blocks["The run's vocabulary"] = {
+            "of events have their own code in it": share(pl.col("exact")),
+            "have only an ancestor in it": share(pl.col("known") & ~pl.col("exact")),
+            "have neither, and are dropped": share(~pl.col("known")),
+        }
+    return blocks
+
+
+def _show_subject(
+    dataset: Dataset, subject: str, vocabulary: Vocabulary | None, config: Config, page: Path | None
+) -> dict[str, Any]:
+    shard = record_of(dataset, subject)
+    timeline, frame = timeline_of(dataset, shard, vocabulary, config.corpus.drop_repeats), frame_of(shard)
+    rows = [
+        {
+            "time": "static" if event["time"] is None else f"{event['time']:%Y-%m-%d %H:%M}",
+            "value": event["text_value"]
+            or ("" if event["numeric_value"] is None else f"{event['numeric_value']:g}"),
+            "age": "" if event["age"] is None else f"{event['age']:.1f}",
+            "code": event["code"],
+            "description": event["description"] or "",
+            "token": event.get("token", ""),
+        }
+        for event in timeline
+    ]
+    if page is None:
+        lines = [f"{time}  ({name})" for name, time in frame.items()] + [
+            f"{row['time']:16}  {row['code']} {row['value']}".rstrip()
+            + f"  ->  {row['token']}" * bool(row["token"])
+            for row in rows
+        ]
+        log.info("\n".join(lines))
+    else:
+        template = "workflows/inspection/timeline.html.jinja"
+        write_page(page, template, subject=subject, frame=frame, rows=rows, has_tokens=vocabulary is not None)
+        log.warning("The page holds one subject's record. Keep it as you keep the data.")
+    return {"timeline": timeline}
