@@ -16,6 +16,7 @@ import datetime
 import io
 import tarfile
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -44,9 +45,7 @@ def read_stays(path: Path) -> pl.DataFrame:
 
 
 def events_of(rows: pl.DataFrame) -> pl.DataFrame:
-    def select(
-        table: pl.DataFrame, time: object, code: pl.Expr, value: pl.Expr | None = None
-    ) -> pl.DataFrame:
+    def select(table: pl.DataFrame, time: Any, code: pl.Expr, value: pl.Expr | None = None) -> pl.DataFrame:
         return table.select("subject_id", time=time, code=code, numeric_value=value)
 
     name, value, clock = (

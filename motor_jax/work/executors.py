@@ -79,9 +79,7 @@ class Dask:
         try:
             import distributed
         except ImportError as error:
-            raise MotorError(
-                '--scheduler needs Dask. Install it with: pip install "motor-jax[dask]"'
-            ) from error
+            raise MotorError("--scheduler needs Dask: pip install distributed") from error
         self._address = address
         self._lost = (distributed.KilledWorker, distributed.comm.CommClosedError, CancelledError)
         try:
@@ -102,7 +100,7 @@ class Dask:
                 "Give each thread 2 GB, and run the command again: it resumes."
             ) from error
 
-    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Future:
+    def _submit(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._client.submit(function, *arguments, pure=False)
 
     def close(self) -> None:

@@ -62,7 +62,7 @@ def parquet(files: Iterable[Path | str]) -> str:
 
 
 def table(database: Database, query: str) -> pl.DataFrame:
-    return pl.DataFrame(database.execute(query).to_arrow_table())
+    return pl.DataFrame(database.sql(query).to_arrow_table())
 
 
 def write(database: Database, query: str, path: Path, options: str = "") -> None:

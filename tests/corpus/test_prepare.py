@@ -8,8 +8,8 @@ import pytest
 import motor_jax
 from motor_jax import MotorError
 from motor_jax.corpus.folder import Corpus
-from motor_jax.records import dataset as dataset_module
-from tests.builders import at, read_meds, rewrite_meds, write_meds
+from motor_jax.records import index
+from tests.builders import at, column, read_meds, rewrite_meds, write_meds
 
 
 def prepare(folder, rows, parents=None, **settings):
@@ -48,13 +48,35 @@ def test_changing_tuning_and_held_out_subjects_changes_no_vocabulary_task_or_pie
     assert not np.array_equal(before.tuning.tokens.items, after.tuning.tokens.items)
 
 
-def test_row_order_and_sharding_change_nothing(data, corpus, tmp_path, monkeypatch):
-    monkeypatch.setattr(dataset_module, "SHARD_EVENTS", 15_000)
-    shuffled = rewrite_meds(
-        data, tmp_path / "data", read_meds(data).sample(fraction=1, shuffle=True, seed=0), shards=7
-    )
-    motor_jax.prepare(shuffled, tmp_path / "corpus", config="tiny", withhold=["ICD10CM/I21*"])
+def test_a_shuffled_resharded_and_retyped_copy_gives_the_same_corpus_and_embeddings(
+    data, corpus, run, labels, tmp_path, monkeypatch, caplog
+):
+    before = motor_jax.embed(run, data, labels, tmp_path / "before.parquet")
+    monkeypatch.setattr(index, "SHARD_EVENTS", 15_000)
+    types = {
+        "subject_id": pl.Int32,
+        "time": pl.Datetime("ns"),
+        "code": pl.Categorical,
+        "numeric_value": pl.Float64,
+    }
+    events = read_meds(data).sample(fraction=1, shuffle=True, seed=0).cast(types)
+    shuffled = rewrite_meds(data, tmp_path / "data", events, shards=7)
+    with caplog.at_level(logging.INFO, "motor_jax"):
+        motor_jax.prepare(shuffled, tmp_path / "corpus", config="tiny", withhold=["ICD10CM/I21*"])
+    assert "a copy is sorted first" in caplog.text
     assert Corpus.open(tmp_path / "corpus").manifest == Corpus.open(corpus).manifest
+    after = motor_jax.embed(run, shuffled, labels, tmp_path / "after.parquet")
+    np.testing.assert_allclose(column(after, "embedding"), column(before, "embedding"), atol=1e-5)
+
+
+def test_nothing_that_one_subject_alone_has_reaches_a_shared_file(tmp_path):
+    rows = [(1, at(day), code, None, "secret text") for day in range(50) for code in ("NOTE", "secret code")]
+    corpus = prepare(tmp_path, [*rows, (2, at(1), "NOTE")], {"secret code": ["secret parent"]})
+    assert "NOTE" in corpus.catalogue.vocabulary.table["code"]
+    for path in (tmp_path / "corpus").glob("*.*"):
+        assert "secret" not in (
+            str(pl.read_parquet(path).rows()) if path.suffix == ".parquet" else path.read_text()
+        )
 
 
 def test_every_event_is_accounted_for_and_the_account_is_printed(data, tmp_path, caplog):

@@ -1,4 +1,5 @@
 import datetime
+import tarfile
 
 import meds
 import polars as pl
@@ -6,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import motor_jax
-from data_prep import mimic_iv_demo, nafld
+from data_prep import mimic_iv_demo, nafld, physionet2012
 from tests.builders import SHARED, at, needs_shared, read_meds, write_meds
 
 AT_INDEX = {"labels.at": "code", "labels.at_codes": ["OBSERVATION_START"], "labels.min_history_days": 0}
@@ -58,6 +59,29 @@ def test_the_mimic_script_splits_pressures_and_keeps_splits_and_parents(tmp_path
     assert pl.read_parquet(tmp_path / "out/metadata/codes.parquet").filter(code="LAB")[
         "parent_codes"
     ].to_list() == [["LOINC/1"]]
+
+
+def test_physionet_holds_out_set_b_and_drops_unknown_values(tmp_path):
+    for name, stay in [("a", 11), ("b", 22)]:
+        rows = (
+            f"00:00,RecordID,{stay}\n00:00,Age,54\n00:00,Gender,-1\n00:00,ICUType,4\n24:00,HR,80\n48:00,HR,70"
+        )
+        (tmp_path / f"{stay}.txt").write_text(f"Time,Parameter,Value\n{rows}\n")
+        with tarfile.open(tmp_path / f"set-{name}.tar.gz", "w:gz") as archive:
+            archive.add(tmp_path / f"{stay}.txt", f"set-{name}/{stay}.txt")
+        (tmp_path / f"Outcomes-{name}.txt").write_text(
+            f"RecordID,Survival,In-hospital_death\n{stay},-1,{stay % 2}\n"
+        )
+    physionet2012.convert(tmp_path, tmp_path / "data")
+    assert dict(pl.read_parquet(tmp_path / "data/metadata/subject_splits.parquet").rows())[22] == "held_out"
+    labels = pl.read_parquet(tmp_path / "data/labels/death_in_hospital.parquet")
+    assert labels.rows() == [(11, physionet2012.END, True), (22, physionet2012.END, False)]
+    timeline = motor_jax.inspect(tmp_path / "data", subject=11)["timeline"]
+    assert [(event["time"], event["code"]) for event in timeline] == [
+        (None, "UNIT/surgical"),
+        (physionet2012.END - datetime.timedelta(days=1), "ICU/HR"),
+        (physionet2012.END, "ICU/HR"),
+    ]
 
 
 def test_a_missing_source_file_says_where_to_get_it(tmp_path):

@@ -5,8 +5,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from motor_jax import MotorError
-from motor_jax.records import dataset as dataset_module
+from motor_jax import MotorError, limits
+from motor_jax.records import index
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.splits import SPLITS, hash_split
 from tests.builders import at, events_table, only_shard, write_meds
@@ -25,7 +25,7 @@ def test_the_hash_split_is_the_papers():
 
 def test_each_subject_comes_once_and_whole_however_the_files_cut_them(tmp_path, monkeypatch):
     dataset, _ = only_shard(write_meds(tmp_path, ROWS[::-1], shards=5))
-    monkeypatch.setattr(dataset_module, "SHARD_EVENTS", 4)
+    monkeypatch.setattr(index, "SHARD_EVENTS", 4)
     shards = list(dataset.shards())
     assert sorted(shard.subject_ids.item() for shard in shards) == [-5, 3, 2**60 + 1]
     assert all(shard.history.number.tolist() == [0, 1, 2, 3] for shard in shards)
@@ -50,6 +50,53 @@ def test_other_types_and_columns_read_the_same(tmp_path, change):
     _, clean = only_shard(write_meds(tmp_path / "clean", ROWS))
     _, other = only_shard(write_meds(tmp_path / "other", change(events_table(ROWS))))
     np.testing.assert_equal(other.history, clean.history)
+
+
+def nested(table, version):
+    if version == "0.1":
+        table = table.group_by("subject_id", "time").agg(measurements=pl.struct("code", "numeric_value"))
+    return (
+        table.group_by(patient_id="subject_id")
+        .agg(events=pl.struct(pl.exclude("subject_id")))
+        .select("patient_id", "events")
+    )
+
+
+@pytest.mark.parametrize("version", ["0.1", "0.2"])
+def test_nested_events_read_the_same(tmp_path, version):
+    _, clean = only_shard(write_meds(tmp_path / "clean", ROWS))
+    _, other = only_shard(write_meds(tmp_path / "other", nested(events_table(ROWS), version)))
+    np.testing.assert_equal(other.history, clean.history)
+
+
+def test_subfolders_an_empty_shard_and_no_metadata_are_read(tmp_path):
+    table = events_table([(7, at(0), "A"), (7, None, "SEX/F")]).drop("numeric_value")
+    for name, rows in {
+        "train/0": table.cast({"subject_id": pl.Int32, "time": pl.Datetime("ms")}),
+        "x/1": table[:0],
+    }.items():
+        rows.write_parquet(tmp_path / f"data/{name}.parquet", mkdir=True)
+    dataset, shard = only_shard(tmp_path)
+    assert dataset.ontology.codes.gather(shard.history.code).to_list() == ["SEX/F", "A"]
+    assert dataset.split.tolist() == [hash_split(7)]
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "message"),
+    [
+        ("MOST_EVENTS_PER_SUBJECT", 4, "subject 3 has 5 events, and the limit is 4"),
+        ("MOST_CODES", 4, "over 4 distinct codes"),
+        ("MOST_CODE_BYTES", 3, "a code has 4 bytes"),
+        ("MOST_VALUE_BYTES", 5, "a text_value has 6 bytes"),
+    ],
+)
+def test_data_past_a_limit_is_refused(tmp_path, monkeypatch, limit, value, message):
+    write_meds(tmp_path, [*ROWS, (3, at(9), "LONG", None, "sixsix")])
+    monkeypatch.setattr(limits, limit, value + 1)
+    only_shard(tmp_path)
+    monkeypatch.setattr(limits, limit, value)
+    with pytest.raises(MotorError, match=message):
+        only_shard(tmp_path)
 
 
 def test_a_number_that_is_not_finite_is_no_number(tmp_path):

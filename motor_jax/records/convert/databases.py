@@ -100,7 +100,9 @@ class Sqlite(_Catalogue):
         query = f"SELECT {', '.join(map(self._value, columns))} FROM {self._qualified(table)}"
         with copy.open("w", encoding="utf-8", newline="") as file:
             try:
-                csv.writer(file).writerows(self._connection.execute(query))
+                csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(
+                    self._connection.execute(query)
+                )
             except sqlite3.Error as error:
                 raise MotorError(f"{origin}: cannot be read ({error}). Export it again.") from error
         return [exported_part(copy, list(map(tables.plain_name, columns)), table, origin)]
@@ -125,7 +127,7 @@ class Postgres(_Catalogue):
         try:
             import psycopg
         except ImportError:
-            raise MotorError('PostgreSQL needs a driver: pip install "motor-jax[postgres]"') from None
+            raise MotorError('PostgreSQL needs a driver: pip install "psycopg[binary]"') from None
         self._url, self._errors, self.name = url, psycopg.Error, without_password(url, url)
         if any(re.search(r"[@/]|%(?![0-9A-Fa-f]{2})", found) for found in re.findall(_PASSWORDS[0], url)):
             raise MotorError(

@@ -75,16 +75,19 @@ class _Layout(NamedTuple):
 
 def exported_part(path: Path, names: list[str], table: str, origin: str) -> Part:
     """A database's table, from the plain CSV with no header that it was copied to."""
-    return csv_part([path], _Layout(",", '"', 0, tuple(names)), table)._replace(origin=origin)
+    # Left to itself, DuckDB would take a line break inside the first row's text for the file's own.
+    return csv_part([path], _Layout(",", '"', 0, tuple(names)), table, ", new_line = '\\n'")._replace(
+        origin=origin
+    )
 
 
-def csv_part(files: list[Path], layout: _Layout, table: str) -> Part:
+def csv_part(files: list[Path], layout: _Layout, table: str, options: str = "") -> Part:
     columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(len(layout.names)))
-    longest = f", max_line_size = {2 * MOST_VALUE_BYTES}" * (table == "note")
+    options += f", max_line_size = {2 * MOST_VALUE_BYTES}" * (table == "note")
     relation = (
         f"read_csv({sql.paths(files)}, auto_detect = false, hive_partitioning = false, header = false, "
         f"skip = {layout.skip}, delim = {sql.text(layout.delimiter)}, quote = {sql.text(layout.quote)}, "
-        f"escape = {sql.text(layout.quote)}, nullstr = ['', 'NULL', '\\N'], columns = {{{columns}}}{longest})"
+        f"escape = {sql.text(layout.quote)}, nullstr = ['', 'NULL', '\\N'], columns = {{{columns}}}{options})"
     )
     return Part(_origin(files), relation, list(layout.names))
 

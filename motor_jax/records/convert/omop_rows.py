@@ -4,16 +4,15 @@ import tempfile
 from pathlib import Path
 
 from motor_jax.records.convert import cdm
-from motor_jax.records.convert.shards import all_rows, sort_by_subject
+from motor_jax.records.convert.shards import SortedFile, all_rows, sort_by_subject
 from motor_jax.records.convert.source import HEADER, Kind, Source, count_problems, reading_table, typed
 from motor_jax.work import sql
 from motor_jax.work.journal import Parts
 
 NOTE_ROW_GROUP = ", ROW_GROUP_SIZE 4096"
 
-Reading = tuple[
-    str, dict[str, Kind], list[list[str]]
-]  # what to select, from which columns, and which must be there
+# What to select, from which columns, and which of those must be there.
+Reading = tuple[str, dict[str, Kind], list[list[str]]]
 
 
 def copy_table(source: Source, scratch: Path, table: str) -> Parts:
@@ -37,7 +36,7 @@ def copy_table(source: Source, scratch: Path, table: str) -> Parts:
         query = f"SELECT person_id AS subject_id, {selected}, problem FROM ({rows})"
         if table == "note":  # too bulky to sort
             sql.write(database, query, scratch / "note.parquet", NOTE_ROW_GROUP)
-            files = [(str(scratch / "note.parquet"), None, None)]
+            files: list[SortedFile] = [(str(scratch / "note.parquet"), None, None)]
         else:
             files = sort_by_subject(database, query, scratch / table)
         count, headers, unreadable = count_problems(database, source, table, all_rows(files))
@@ -101,7 +100,8 @@ def _person() -> Reading:
     )
     dates = [f"TRY(make_date({year}, {m}, {d}))" for m, d in [(month, day), (month, "1"), ("1", "1")]]
     selected = [f"coalesce(CASE WHEN {agrees} THEN birth_datetime END, {', '.join(dates)}) AS birth"]
-    kinds: dict[str, Kind] = {"birth_datetime": "TIMESTAMP"} | dict.fromkeys(given.values(), "BIGINT")
+    kinds: dict[str, Kind] = dict.fromkeys(given.values(), "BIGINT")
+    kinds["birth_datetime"] = "TIMESTAMP"
     for stem in cdm.DEMOGRAPHICS:
         concept, own_kinds = _concept(stem, f"{stem}_")
         selected.append(concept)

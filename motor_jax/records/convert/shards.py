@@ -59,7 +59,8 @@ def sort_by_subject(database: Database, query: str, folder: Path) -> list[Sorted
         files = [folder / "0.parquet"]
         sql.write(database, f"FROM ({query}) LIMIT 0", files[0])
     ends = "SELECT min(subject_id), max(subject_id) FROM "
-    return [(str(file), *database.execute(ends + sql.parquet([file])).fetchall()[0]) for file in files]
+    found = (database.execute(ends + sql.parquet([file])).fetchall()[0] for file in files)
+    return [(str(file), low, high) for file, (low, high) in zip(files, found, strict=True)]
 
 
 def all_rows(files: Sequence[SortedFile]) -> str:
@@ -176,9 +177,7 @@ def _write(source: str, make: MakeEvents, scratch: Path, part: Range) -> Parts:
         ("code", codes["code"].str.len_bytes(), limits.MOST_CODE_BYTES),
         ("value", codes["longest"], limits.MOST_VALUE_BYTES),
     ]:
-        if (longest > most).any():
-            raise MotorError(
-                f"{source}: a {name} has {longest.max():,} bytes, and the limit is {most:,}. Shorten it."
-            )
+        if (size := longest.fill_null(0).to_numpy().max(initial=0)) > most:
+            raise MotorError(f"{source}: a {name} has {size:,} bytes, and the limit is {most:,}. Shorten it.")
     subjects = hash_splits(subjects["subject_id"]).with_columns(subjects["events"])
     return {"file": path.name, "subjects": subjects, "codes": codes.select("code"), "account": account}

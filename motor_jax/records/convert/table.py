@@ -100,7 +100,7 @@ def _copy(
     if "text_value" in values and len(values) > 1:
         parsers["text_value"] = tables.as_text
     account: Counter[str] = Counter()
-    files = []
+    files: list[str] = []
     for rows in tables.read_batches(path, names, parsers, _REMEDY, form):
         given = [pl.col(name) for name in values if name in rows] or [pl.lit(None, pl.String)]
         numbers = [text.cast(pl.Float64, strict=False) for text in given]

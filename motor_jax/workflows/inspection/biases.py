@@ -37,7 +37,7 @@ def _of_follow_up(survey: Survey) -> Iterator[str]:
         )
     if not deaths:
         yield f"No subject has a {meds.DEATH}. If some died, they seem to stay at risk, which understates hazards."
-    if (count := survey.changes[LONG_AFTER_DEATH]) > _NOTABLE_SHARE * survey.subjects["events"].sum():
+    if (count := survey.changes[LONG_AFTER_DEATH]) > _NOTABLE_SHARE * survey.events_of(pl.lit(True)):
         yield f"{count:,} events come more than a day after a death, and are dropped. Check the dates of death."
 
 
@@ -51,7 +51,7 @@ def _of_records(survey: Survey) -> Iterator[str]:
             "pretraining. If its id stands for unknown people, remove it."
         )
     months = survey.months
-    if count := months.filter(pl.col("month") > datetime.date.today())["events"].sum():
+    if count := int(months.filter(pl.col("month") > datetime.date.today())["events"].sum()):
         yield (
             f"{count:,} events are dated in the future. If dates were shifted for each subject, a calendar date "
             "means nothing: use no setting that names one."
