@@ -17,5 +17,3 @@ model:
 train:
   pack_tokens: 16384
   learning_rate: 1.0e-4
-cox:
-  min_subjects: [100, 1000]

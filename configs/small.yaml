@@ -26,7 +26,23 @@ train:
   tune_every: 200
   tuning_packs: 48
   patience: 3
+fit:
+  competing: true
+finetune:
+  learning_rates: [3.0e-4, 3.0e-3]
+  dropouts: [0.1]
+  epochs: 6
+counts:
+  min_subjects: [10]
 cox:
   penalties: 25
   l1_ratios: [0.5, 0.05]
-  min_subjects: [10]
+rsf:
+  trees: 100
+  node_sizes: [15, 50]
+networks:
+  first_widths: [32, 128]
+  learning_rates: [2.0e-3]
+  dropouts: [0.1, 0.5]
+  ranking_weight: 0.25
+  components: [3]

@@ -27,7 +27,29 @@ train:
 probe:
   penalties: 6
   quantiles: 4
+finetune:
+  learning_rates: [3.0e-3]
+  dropouts: [0]
+  epochs: 1
+counts:
+  min_subjects: [5]
+  quantiles: [8]
 cox:
   penalties: 8
   l1_ratios: [0.5]
-  min_subjects: [5]
+rsf:
+  trees: 10
+  node_sizes: [30]
+networks:
+  first_widths: [16]
+  second_width: 8
+  learning_rates: [1.0e-2]
+  dropouts: [0]
+  epochs: 10
+  ranking_weight: 0.25
+  components: [2]
+  distributions: [weibull]
+trees:
+  leaves: [4]
+  learning_rate: 0.1
+  rounds: 50

@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from motor_jax.evaluation.evaluate import evaluate
     from motor_jax.labels.label import label
     from motor_jax.messages import MotorError
-    from motor_jax.methods.fit import fit, predict
+    from motor_jax.methods.fit import fit
+    from motor_jax.methods.model import load_model
+    from motor_jax.methods.predict import predict
     from motor_jax.pretrained.embed import embed
     from motor_jax.pretrained.pretrain import pretrain
     from motor_jax.pretrained.run import load_run
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from motor_jax.records.convert.table import convert_table
     from motor_jax.tables.form import TableFormat
     from motor_jax.workflows.bench import bench
+    from motor_jax.workflows.compare import compare
     from motor_jax.workflows.demo import demo
     from motor_jax.workflows.inspection.inspect import inspect
     from motor_jax.workflows.plan import plan
@@ -29,6 +32,7 @@ __all__ = [
     "MotorError",
     "TableFormat",
     "bench",
+    "compare",
     "convert_omop",
     "convert_table",
     "demo",
@@ -37,6 +41,7 @@ __all__ = [
     "fit",
     "inspect",
     "label",
+    "load_model",
     "load_run",
     "plan",
     "predict",
@@ -49,6 +54,7 @@ _MODULES = {
     "MotorError": "messages",
     "TableFormat": "tables.form",
     "bench": "workflows.bench",
+    "compare": "workflows.compare",
     "convert_omop": "records.convert.omop",
     "convert_table": "records.convert.table",
     "demo": "workflows.demo",
@@ -57,9 +63,10 @@ _MODULES = {
     "fit": "methods.fit",
     "inspect": "workflows.inspection.inspect",
     "label": "labels.label",
+    "load_model": "methods.model",
     "load_run": "pretrained.run",
     "plan": "workflows.plan",
-    "predict": "methods.fit",
+    "predict": "methods.predict",
     "prepare": "corpus.prepare",
     "pretrain": "pretrained.pretrain",
     "simulate": "workflows.simulate",

@@ -5,7 +5,7 @@ its meaning. What users get by default is the preset `small`, laid over them.
 """
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, fields
 from importlib.resources import files
 from pathlib import Path
@@ -25,6 +25,18 @@ SHIPPED = Path(str(files("motor_jax.configs")))
 
 def _bounded(default: T, **bounds: float) -> T:
     return field(default=default, metadata=bounds)
+
+
+def _grid(default: T, allowed: str = "above 0") -> T:
+    """Values to try, each of which must be `allowed`."""
+    return field(default=default, metadata={"min_length": 1, "each": allowed})
+
+
+_ALLOWED: dict[str, Callable[[Any], bool]] = {
+    "above 0": lambda value: value > 0,
+    "above 0 and at most 1": lambda value: 0 < value <= 1,
+    "at least 0 and below 1": lambda value: 0 <= value < 1,
+}
 
 
 @dataclass(frozen=True)
@@ -82,7 +94,7 @@ class TrainConfig:
     seed: int = _bounded(0, ge=0, lt=2**31)
     pack_tokens: int = _bounded(16_384, ge=16)
     packs_per_step: int = _bounded(8, ge=1)
-    objective: Literal["time_to_event"] = "time_to_event"
+    objective: Literal["time_to_event", "next_code"] = "time_to_event"
     optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = _bounded(1e-4, gt=0)
     warmup_share: float = _bounded(0.01, ge=0, lt=1)
@@ -107,6 +119,8 @@ class LabelsConfig:
     at_codes: tuple[str, ...] = ()
     visit: Literal["stay_or_day", "day"] = "stay_or_day"
     min_history_days: int = _bounded(365, ge=0, le=36_500)
+    drop_censored: float = _bounded(0.0, ge=0, lt=1)
+    weighted: bool = True
     seed: int = _bounded(0, ge=0, lt=2**31)
 
     def __post_init__(self) -> None:
@@ -117,22 +131,64 @@ class LabelsConfig:
 
 
 @dataclass(frozen=True)
+class FitConfig:
+    competing: bool = False
+    seed: int = _bounded(0, ge=0, lt=2**31)
+
+
+@dataclass(frozen=True)
 class ProbeConfig:
     penalties: int = _bounded(16, ge=2)
     quantiles: int = _bounded(8, ge=1)
 
 
 @dataclass(frozen=True)
+class FinetuneConfig:
+    learning_rates: tuple[float, ...] = _grid((1e-3, 1e-4, 1e-5))
+    dropouts: tuple[float, ...] = _grid((0.0, 0.1), "at least 0 and below 1")
+    epochs: int = _bounded(10, ge=1)
+    patience: int = _bounded(4, ge=1)
+
+
+@dataclass(frozen=True)
+class CountsConfig:
+    min_subjects: tuple[int, ...] = _grid((100, 1_000))
+    quantiles: tuple[int, ...] = _grid((8, 16, 32))
+
+
+@dataclass(frozen=True)
 class CoxConfig:
     penalties: int = _bounded(50, ge=2)
-    l1_ratios: tuple[float, ...] = _bounded((1.0, 0.5, 0.05), min_length=1)
-    min_subjects: tuple[int, ...] = _bounded((100, 1_000), min_length=1)
+    l1_ratios: tuple[float, ...] = _grid((1.0, 0.5, 0.05), "above 0 and at most 1")
 
-    def __post_init__(self) -> None:
-        if not all(0 < ratio <= 1 for ratio in self.l1_ratios):
-            raise ValueError("cox.l1_ratios must each be above 0 and at most 1")
-        if min(self.min_subjects) < 1:
-            raise ValueError("cox.min_subjects must each be at least 1")
+
+@dataclass(frozen=True)
+class ForestConfig:
+    trees: int = _bounded(500, ge=1)
+    node_sizes: tuple[int, ...] = _grid((5, 15, 50, 100))
+
+
+@dataclass(frozen=True)
+class NetworksConfig:
+    first_widths: tuple[int, ...] = _grid((32, 128, 256, 512))
+    second_width: int = _bounded(32, ge=1)
+    learning_rates: tuple[float, ...] = _grid((1e-3, 1e-4, 1e-5))
+    dropouts: tuple[float, ...] = _grid((0.0, 0.1), "at least 0 and below 1")
+    batch_size: int = _bounded(256, ge=2)
+    epochs: int = _bounded(200, ge=1)
+    patience: int = _bounded(10, ge=1)
+    ranking_weight: float = _bounded(4.0, ge=0)
+    components: tuple[int, ...] = _grid((3, 4, 6))
+    distributions: tuple[Literal["weibull", "log_normal"], ...] = _bounded(
+        ("weibull", "log_normal"), min_length=1
+    )
+
+
+@dataclass(frozen=True)
+class TreesConfig:
+    leaves: tuple[int, ...] = _grid((4, 8, 16, 32))
+    learning_rate: float = _bounded(0.02, gt=0)
+    rounds: int = _bounded(3_000, ge=1)
 
 
 @dataclass(frozen=True)
@@ -144,8 +200,21 @@ class Config:
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     labels: LabelsConfig = LabelsConfig()
+    fit: FitConfig = FitConfig()
     probe: ProbeConfig = ProbeConfig()
+    finetune: FinetuneConfig = FinetuneConfig()
+    counts: CountsConfig = CountsConfig()
     cox: CoxConfig = CoxConfig()
+    rsf: ForestConfig = ForestConfig()
+    networks: NetworksConfig = NetworksConfig()
+    trees: TreesConfig = TreesConfig()
+
+    def __post_init__(self) -> None:
+        for name, section in vars(self).items():
+            for key in fields(section):
+                allowed = key.metadata.get("each")
+                if allowed and not all(map(_ALLOWED[allowed], getattr(section, key.name))):
+                    raise ValueError(f"{name}.{key.name} must each be {allowed}")
 
     def as_json(self) -> dict[str, dict[str, Any]]:
         return {
@@ -153,7 +222,7 @@ class Config:
             for section, values in asdict(self).items()
         }
 
-    def updated(self, overrides: Overrides, source: str | Path = "--set") -> "Config":
+    def updated(self, overrides: Overrides, source: object = "--set") -> "Config":
         """A copy with the settings `{"section.key": value}` changed, and checked."""
         from pydantic import TypeAdapter, ValidationError  # an accelerator machine may lack it
 
@@ -204,7 +273,7 @@ def flatten(sections: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def stored_config(sections: Mapping[str, Any], source: Path) -> Config:
+def stored_config(sections: Mapping[str, Any], source: object) -> Config:
     """The settings that `Config.as_json` wrote into `source`."""
     return Config().updated(flatten(sections), source)
 

@@ -1,14 +1,9 @@
-"""Piecewise-constant hazards, and the predictions file that holds them."""
+"""What a method predicts: piecewise-constant hazards, or the chance of a yes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import polars as pl
-
-from motor_jax import tables
-from motor_jax.messages import MotorError
 
 KEYS = ["subject_id", "prediction_time"]
 
@@ -42,9 +37,21 @@ class Curves:
 
     piece_starts_days: np.ndarray  # [pieces]
     hazards_per_day: np.ndarray  # [rows, pieces]
+    competing_hazards_per_day: np.ndarray | None = None  # the same, of a death before the outcome
 
     def __getitem__(self, rows: np.ndarray) -> "Curves":
-        return Curves(self.piece_starts_days, self.hazards_per_day[rows])
+        competing = self.competing_hazards_per_day
+        return Curves(
+            self.piece_starts_days, self.hazards_per_day[rows], None if competing is None else competing[rows]
+        )
+
+    def with_competing(self, other: "Curves") -> "Curves":
+        """These hazards beside the other's, on the pieces of both."""
+        starts = np.union1d(self.piece_starts_days, other.piece_starts_days)
+        return Curves(
+            starts,
+            *(own.hazards_per_day[:, piece_of(starts, own.piece_starts_days)] for own in (self, other)),
+        )
 
     def cumulative_hazard(self, days: np.ndarray | float) -> np.ndarray:
         """Each row's hazard integrated up to `days`: one day for all rows, or one for each."""
@@ -55,7 +62,16 @@ class Curves:
         return np.exp(-self.cumulative_hazard(days))
 
     def risk(self, days: float) -> np.ndarray:
+        """The chance of the outcome by `days` if nobody died first."""
         return -np.expm1(-self.cumulative_hazard(days))
+
+    def absolute_risk(self, days: float) -> np.ndarray:
+        """The cumulative incidence: Σ_p S(S_p) · λ/(λ + μ) · (1 − e^(−(λ + μ)U)), with S surviving both."""
+        assert self.competing_hazards_per_day is not None
+        either = self.hazards_per_day.astype(float) + self.competing_hazards_per_day
+        passed = either * exposure_days(np.asarray(days), self.piece_starts_days)
+        share = np.divide(self.hazards_per_day, either, out=np.zeros_like(either), where=either > 0)
+        return (np.exp(passed - np.cumsum(passed, axis=1)) * share * -np.expm1(-passed)).sum(axis=1)
 
     def loss(self, days: np.ndarray, observed: np.ndarray, weight: np.ndarray) -> float:
         """The mean negative log likelihood of the outcomes."""
@@ -64,47 +80,21 @@ class Curves:
         return float(np.average(self.cumulative_hazard(days) - observed * log_hazard, weights=weight))
 
 
-def predictions_table(keys: pl.DataFrame, curves: Curves, horizons: Sequence[float] = ()) -> pl.DataFrame:
-    """The predictions file's columns, with `risk_<days>d` for each horizon."""
-    starts = np.tile(curves.piece_starts_days, (len(keys), 1))
-    return keys.with_columns(
-        list_column("piece_starts_days", starts.astype(np.float64)),
-        list_column("hazards_per_day", curves.hazards_per_day.astype(np.float32)),
-        *(pl.Series(f"risk_{days:.10g}d", curves.risk(days)) for days in dict.fromkeys(horizons)),
-    )
+@dataclass(frozen=True)
+class Chances:
+    probability: np.ndarray  # [rows]
+
+    def __getitem__(self, rows: np.ndarray) -> "Chances":
+        return Chances(self.probability[rows])
+
+    def loss(self, observed: np.ndarray, weight: np.ndarray) -> float:
+        """The mean negative log likelihood of the outcomes."""
+        chance = np.where(observed, self.probability, 1 - self.probability)
+        return float(-np.average(np.log(np.maximum(chance, np.finfo(np.float32).tiny)), weights=weight))
+
+
+Predicted = Curves | Chances
 
 
 def list_column(name: str, rows: np.ndarray) -> pl.Series:
     return pl.Series(name, np.ascontiguousarray(rows)).arr.to_list()
-
-
-def read_predictions(path: Path) -> tuple[pl.DataFrame, Curves]:
-    """The rows' keys and their curves."""
-    parsers = {
-        "subject_id": tables.as_id,
-        "prediction_time": tables.as_time,
-        "piece_starts_days": tables.as_numbers,
-        "hazards_per_day": tables.as_numbers,
-    }
-    table = tables.read_table(path, list(parsers), parsers, "Give a Parquet file as `motor predict` writes.")
-    if table.is_empty():
-        raise MotorError(f"{path}: has no rows. Predict a split that has labels.")
-    if empty := [column.name for column in table if column.has_nulls()]:
-        raise MotorError(f"{path}: {empty[0]} is empty in some rows. Every row needs a whole curve.")
-    if repeats := table.select(KEYS).is_duplicated().sum():
-        raise MotorError(
-            f"{path}: {repeats:,} rows share a subject_id and prediction_time. Keep one of each."
-        )
-    starts = table["piece_starts_days"][0].to_numpy()
-    increasing = len(starts) and starts[0] == 0 and np.all(np.diff(starts) > 0)
-    if not increasing or table["piece_starts_days"].n_unique() > 1:
-        raise MotorError(f"{path}: piece_starts_days must rise from 0, and be the same in every row.")
-    if (table["hazards_per_day"].list.len() != len(starts)).any():
-        raise MotorError(f"{path}: hazards_per_day must have one value for each of the {len(starts)} pieces.")
-    hazards = table["hazards_per_day"].list.to_array(len(starts)).to_numpy()
-    if len(bad := np.flatnonzero(~(np.isfinite(hazards) & (hazards >= 0)).all(axis=1))):
-        raise MotorError(
-            f"{path}: {len(bad):,} rows have a hazard that is negative or not finite "
-            f"(first: subject {table['subject_id'][int(bad[0])]}). Hazards are events per day."
-        )
-    return table.select(KEYS), Curves(starts, hazards)

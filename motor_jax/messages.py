@@ -5,7 +5,6 @@ import heapq
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 log = logging.getLogger("motor_jax")
 progress = logging.getLogger("motor_jax.progress")
@@ -15,20 +14,20 @@ class MotorError(Exception):
     """A problem that the user can fix. The message names the file, the cause and the remedy."""
 
 
-class Stopped(MotorError):
-    """Training was asked to stop, and saved a checkpoint first."""
-
-
 class Interrupted(MotorError):
     """Work ended for a reason outside its input, so what it has done is still good."""
 
 
-class SaveFailed(MotorError):
+class Stopped(Interrupted):
+    """Training was asked to stop, and saved a checkpoint first."""
+
+
+class SaveFailed(Interrupted):
     """A checkpoint could not be written. Some of its writers may still be running."""
 
 
 @contextmanager
-def reading(path: Path, remedy: str) -> Iterator[None]:
+def reading(path: object, remedy: str) -> Iterator[None]:
     """Turns any failure to read `path` into one message.
 
     Arrow, Polars, NumPy and Orbax each raise several unrelated types for a damaged file.
@@ -58,6 +57,12 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     pairs = {word[at : at + 2] for at in range(len(word))}
     likely = heapq.nlargest(500, choices, key=lambda choice: sum(pair in choice for pair in pairs))
     return ", ".join(difflib.get_close_matches(word, likely, n=3, cutoff=0)) or "none"
+
+
+def spell_settings(settings: Mapping[str, object]) -> str:
+    return ", ".join(
+        f"{name} {v:.4g}" if isinstance(v, float) else f"{name} {v}" for name, v in settings.items()
+    )
 
 
 def show_progress(title: str, done: int, total: int | None) -> None:

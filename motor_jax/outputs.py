@@ -4,10 +4,11 @@ import fcntl
 import glob
 import json
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal
@@ -22,7 +23,7 @@ _MADE_BY: dict[Kind, str] = {"corpus": "motor prepare", "run": "motor pretrain",
 
 
 @contextmanager
-def new_file(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()) -> Iterator[Path]:
+def new_file(path: PathLike, overwrite: bool, inputs: Iterable[object] = ()) -> Iterator[Path]:
     """Yields a scratch path, which becomes `path` if the block succeeds."""
     path = Path(path)
     if path.is_dir():
@@ -33,10 +34,20 @@ def new_file(path: PathLike, overwrite: bool, inputs: Iterable[PathLike] = ()) -
         (scratch / path.name).replace(path.resolve())
 
 
+def optional_file(
+    path: PathLike | None, overwrite: bool, inputs: Iterable[object] = ()
+) -> AbstractContextManager[Path | None]:
+    return nullcontext() if path is None else new_file(path, overwrite, inputs)
+
+
+def optional_folder(
+    path: PathLike | None, overwrite: bool, marker: str, inputs: Iterable[object] = ()
+) -> AbstractContextManager[Path | None]:
+    return nullcontext() if path is None else new_folder(path, overwrite, marker, inputs)
+
+
 @contextmanager
-def new_folder(
-    path: PathLike, overwrite: bool, marker: str, inputs: Iterable[PathLike] = ()
-) -> Iterator[Path]:
+def new_folder(path: PathLike, overwrite: bool, marker: str, inputs: Iterable[object] = ()) -> Iterator[Path]:
     """Yields a scratch folder, which becomes `path` if the block succeeds.
 
     Only a folder that holds `marker`, and so is an earlier output of this kind, is ever replaced.
@@ -60,9 +71,13 @@ def new_folder(
         (scratch / "new").replace(target)
 
 
-def _check_free(path: Path, taken: bool, overwrite: bool, inputs: Iterable[PathLike]) -> None:
+def _check_free(path: Path, taken: bool, overwrite: bool, inputs: Iterable[object]) -> None:
     for source in inputs:
-        if taken and Path(source).resolve().is_relative_to(path.resolve()):
+        if (
+            taken
+            and isinstance(source, str | os.PathLike)
+            and Path(source).resolve().is_relative_to(path.resolve())
+        ):
             raise MotorError(f"{path}: writing it would destroy the input {source}. Choose another name.")
     if taken and not overwrite:
         raise MotorError(f"{path}: already exists. Choose another name, or pass --overwrite to replace it.")
@@ -130,9 +145,13 @@ def whole_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def as_file_name(name: str) -> str:
+    return re.sub(r"[^\w-]+", "_", name)[:60]
+
+
 def write_manifest(folder: Path, kind: Kind, facts: Mapping[str, Any]) -> None:
     header = {"format_version": FORMAT_VERSIONS[kind], "motor_jax_version": version("motor-jax")}
-    (folder / f"{kind}.json").write_text(json.dumps(header | dict(facts), indent=2) + "\n", "utf-8")
+    (folder / f"{kind}.json").write_text(json.dumps(header | dict(facts) | header, indent=2) + "\n", "utf-8")
 
 
 def read_manifest(folder: Path, kind: Kind) -> dict[str, Any]:

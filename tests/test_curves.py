@@ -4,7 +4,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from motor_jax import MotorError
-from motor_jax.curves import Curves, predictions_table, read_predictions, weighted_quantile
+from motor_jax.curves import Curves, weighted_quantile
+from motor_jax.predictions import predictions_table, read_predictions
 from tests.builders import at
 
 CURVES = Curves(np.array([0.0, 10]), np.array([[0.1, 0.01], [0.0, 0.5]]))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from motor_jax.cli import data, runs, tasks
+from motor_jax.cli import data, reports, runs, tasks
 from motor_jax.cli.process import keep_compiled_programs, tidy_up_on_sigterm
 from motor_jax.cli.progress import clear_progress, show_messages
 from motor_jax.messages import MotorError, SaveFailed, Stopped
@@ -36,7 +36,8 @@ _COMMANDS: list[Callable[..., None]] = [
     tasks.fit,
     tasks.predict,
     tasks.embed,
-    tasks.evaluate,
+    reports.evaluate,
+    reports.compare,
     runs.bench,
     runs.plan,
 ]

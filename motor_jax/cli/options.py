@@ -25,6 +25,19 @@ Settings = Annotated[
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster to do the work on.")]
+RunOption = Annotated[
+    Path | None,
+    typer.Option("--run", metavar="RUN", help="The pretrained run, for probe, finetune and scratch."),
+]
+Split = Annotated[
+    str | None,
+    typer.Option(
+        metavar="held_out|tuning|train|all", help="By default held_out, or all if LABELS has no outcomes."
+    ),
+]
+Horizons = Annotated[
+    str | None, typer.Option(metavar="DAYS,DAYS", help="Add the risk by each of these days.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Subjects = Annotated[int, typer.Option(help="How many subjects to simulate.")]
 

@@ -1,4 +1,4 @@
-"""The commands that label, fit and score an outcome."""
+"""The commands that label, fit and predict an outcome."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,16 +11,20 @@ from motor_jax.cli.options import (
     Dates,
     Decimal,
     Encoding,
+    Horizons,
     Labels,
     Overwrite,
     Preset,
+    RunOption,
     Scheduler,
     Settings,
     Sheet,
+    Split,
     argument,
     days,
     overrides,
 )
+from motor_jax.cli.process import reuse_freed_memory
 
 
 def label(
@@ -60,13 +64,13 @@ def label(
 
 
 def fit(
-    method: Annotated[str, argument("METHOD", "probe or cox.")],
+    method: Annotated[
+        str, argument("METHOD", "probe, finetune, scratch, cox, rsf, deepsurv, deephit, dsm or trees.")
+    ],
     data: Data,
     labels: Labels,
     model: Annotated[Path, argument("MODEL", "The folder to write.")],
-    run: Annotated[
-        Path | None, typer.Option("--run", metavar="RUN", help="The pretrained run, for a probe.")
-    ] = None,
+    run: RunOption = None,
     config: Preset = None,
     settings: Settings = None,
     encoding: Encoding = "utf-8",
@@ -77,6 +81,7 @@ def fit(
     scheduler: Scheduler = None,
 ) -> None:
     """Fit a model of one outcome."""
+    reuse_freed_memory()
     motor_jax.fit(
         method,
         data,
@@ -98,15 +103,8 @@ def predict(
     predictions: Annotated[
         Path, argument("PREDICTIONS", "The Parquet file to write, or CSV for the risks alone.")
     ],
-    split: Annotated[
-        str | None,
-        typer.Option(
-            metavar="held_out|tuning|train|all", help="By default held_out, or all if LABELS has no outcomes."
-        ),
-    ] = None,
-    horizons: Annotated[
-        str | None, typer.Option(metavar="DAYS,DAYS", help="Add the risk by each of these days.")
-    ] = None,
+    split: Split = None,
+    horizons: Horizons = None,
     encoding: Encoding = "utf-8",
     dates: Dates = None,
     decimal: Decimal = None,
@@ -148,31 +146,3 @@ def embed(
         table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
         overwrite=overwrite,
     )
-
-
-def evaluate(
-    labels: Labels,
-    predictions: Annotated[list[Path], argument("PREDICTIONS...", "One file per method, named after it.")],
-    out: Annotated[Path, typer.Option(metavar="REPORT", help="The folder to write.")],
-    bootstraps: Annotated[int, typer.Option(help="Resamples for the intervals.")] = 1_000,
-    reference: Annotated[
-        str | None,
-        typer.Option(metavar="METHOD", help="What to take differences from. By default the first."),
-    ] = None,
-    encoding: Encoding = "utf-8",
-    dates: Dates = None,
-    decimal: Decimal = None,
-    sheet: Sheet = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Score predictions, and write a report."""
-    motor_jax.evaluate(
-        labels,
-        predictions,
-        out,
-        bootstraps=bootstraps,
-        reference=reference,
-        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
-        overwrite=overwrite,
-    )
-    typer.echo(f"\nReport: {out.resolve() / 'report.html'}")

@@ -1,5 +1,6 @@
 """From events to timelines of tokens."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import polars as pl
 
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN
-from motor_jax.ragged import Ragged, firsts, records_of
+from motor_jax.ragged import Ragged, firsts, offsets_of, records_of, spans
 from motor_jax.records.clock import ALWAYS, DAY, MINUTE, NEVER
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
@@ -29,6 +30,19 @@ class Timelines:
         """Whole minutes from each subject's origin: the clock that devices get."""
         minutes = (time - self.subjects.take(subject)["origin"]) // MINUTE
         return np.clip(minutes, -_MINUTE_LIMIT, _MINUTE_LIMIT).astype(np.int32)
+
+    def between(self, subject: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> "Timelines":
+        """Those subjects' timelines, each cut down to a range of its tokens."""
+        first = self.tokens.offsets[subject]
+        tokens = Ragged(
+            offsets_of(stops - starts), self.tokens.items.take(spans(first + starts, first + stops))
+        )
+        return Timelines(self.subjects[subject], tokens, self.facts.take(subject))
+
+    @staticmethod
+    def joined(parts: Sequence["Timelines"]) -> "Timelines":
+        lists = (Ragged.joined([getattr(part, name) for part in parts]) for name in ("tokens", "facts"))
+        return Timelines(np.concatenate([part.subjects for part in parts]), *lists)
 
     def last_token_at(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """The place, in its subject's timeline, of the last token at or before each time."""

@@ -19,7 +19,7 @@ _EDGES = ["at_least", "below"]
 _COLUMNS = ["code", *_EDGES, "text", "subjects"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Vocabulary:
     """Row i of `table` is token i. A code's own token is followed at once by its bins, in rising order."""
 

@@ -1,63 +1,93 @@
 """The paired bootstrap: every method is scored on the same resamples of subjects."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
-from motor_jax.curves import Curves
-from motor_jax.evaluation.metrics import METRICS
-from motor_jax.evaluation.outcomes import Outcomes, Sample
+from motor_jax.curves import Predicted
+from motor_jax.evaluation.metrics import AnyOutcomes, metrics_of
+from motor_jax.messages import show_progress
+from motor_jax.work.executors import Local
 
 _LEAST_DEFINED_SHARE = 0.9  # of resamples, for an interval to mean anything
+_ROWS_WORTH_PROCESSES = 2 * 10**7  # over all resamples and methods
+_PARTS = 4  # of one method's resamples, so that a few methods still use several cores
+_ESTIMATES = ["value", "low", "high"]
+_DIFFERENCES = ["difference", "difference_low", "difference_high"]
 
 
-def score_resamples(outcomes: Outcomes, subject: np.ndarray, curves: Curves, resamples: int) -> np.ndarray:
-    """[1 + resamples, metrics], the first being the rows as they are. `subject` numbers the subjects from 0."""
-    scorers = [metric.scorer(outcomes, curves) for metric in METRICS.values()]
-    subjects = subject.max() + 1
-    scores = np.empty((1 + resamples, len(scorers)))
-    for number in range(len(scores)):
+@threadpool_limits.wrap(1, "blas")
+def score_resamples(
+    outcomes: AnyOutcomes, subject: np.ndarray, job: tuple[Predicted, np.ndarray]
+) -> list[np.ndarray]:
+    """For each metric, [resamples, 1 + its horizons]. Resample 0 is the rows as they are.
+
+    `job` has the predictions and the resamples' numbers. `subject` numbers the subjects from 0.
+    """
+    predicted, numbers = job
+    scorers = [metric.scorer(outcomes, predicted) for metric in metrics_of(outcomes).values()]
+    subjects, scores = subject.max() + 1, []
+    for number in numbers.tolist():
         drawn = (
             np.random.default_rng(number).integers(subjects, size=subjects) if number else np.arange(subjects)
         )
-        sample = Sample(outcomes, outcomes.weight * np.bincount(drawn, minlength=subjects)[subject])
-        scores[number] = [scorer(sample) for scorer in scorers]
-    return scores
+        sample = outcomes.sample(outcomes.weight * np.bincount(drawn, minlength=subjects).take(subject))
+        scores.append([scorer(sample) for scorer in scorers])
+    return [np.reshape(own, (len(numbers), -1)) for own in zip(*scores, strict=True)]
 
 
 def score_table(
-    outcomes: Outcomes, subject_ids: np.ndarray, curves: Mapping[str, Curves], reference: str, resamples: int
+    outcomes: AnyOutcomes,
+    subject_ids: np.ndarray,
+    predicted: Mapping[str, Predicted],
+    reference: str,
+    resamples: int,
 ) -> pl.DataFrame:
     """Each method's metrics, and their differences from the reference's, with 95% intervals.
 
-    The subjects and curves are in the outcomes' order.
+    `horizon` is 0 for the whole metric. The subjects and predictions are in the outcomes' order.
     """
     _, subject = np.unique(subject_ids, return_inverse=True)
-    scores = {method: score_resamples(outcomes, subject, own, resamples) for method, own in curves.items()}
+    is_large = len(subject) * resamples * len(predicted) > _ROWS_WORTH_PROCESSES
+    numbers = np.array_split(np.arange(1 + resamples), min(_PARTS, 1 + resamples) if is_large else 1)
+    jobs = [(method, part) for method in predicted for part in numbers]
+    results = (Local().map if is_large else map)(
+        partial(score_resamples, outcomes, subject), [(predicted[method], part) for method, part in jobs]
+    )
+    found: dict[str, list[list[np.ndarray]]] = {method: [] for method in predicted}
+    for done, ((method, _), result) in enumerate(zip(jobs, results, strict=True), 1):
+        found[method].append(result)
+        show_progress("Resampling", done, len(jobs))
+    scores = {method: list(map(np.concatenate, zip(*parts, strict=True))) for method, parts in found.items()}
     rows = []
-    for method, own in scores.items():
-        with np.errstate(invalid="ignore"):  # infinite less infinite
-            differences = own - scores[reference] if method != reference else np.full_like(own, np.nan)
-        for column, metric in enumerate(METRICS):
-            rows.append(
-                (method, metric, *_estimate(own[:, column]), reference, *_estimate(differences[:, column]))
-            )
-    names = [
-        "method",
-        "metric",
-        "value",
-        "low",
-        "high",
-        "reference",
-        "difference",
-        "difference_low",
-        "difference_high",
-    ]
+    for method in predicted:
+        for metric, own, theirs in zip(metrics_of(outcomes), scores[method], scores[reference], strict=True):
+            with np.errstate(invalid="ignore"):  # infinite less infinite
+                differences = own - theirs if method != reference else np.full_like(own, np.nan)
+            rows += [
+                (
+                    method,
+                    metric,
+                    horizon,
+                    *estimate(own[:, horizon]),
+                    reference,
+                    *estimate(differences[:, horizon]),
+                )
+                for horizon in range(own.shape[1])
+            ]
+    names = ["method", "metric", "horizon", *_ESTIMATES, "reference", *_DIFFERENCES]
     return pl.DataFrame(rows, names, orient="row").fill_nan(None)
 
 
-def _estimate(scores: np.ndarray) -> tuple[float, float, float]:
+def without_estimates(scores: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
+    return scores.with_columns(pl.when(~where).then(pl.col(*_ESTIMATES, *_DIFFERENCES)))
+
+
+def estimate(scores: np.ndarray) -> tuple[float, float, float]:
+    """The first score, and the 2.5th and 97.5th percentiles of the rest."""
     resampled = scores[1:][np.isfinite(scores[1:])]
     if len(resampled) < max(2, _LEAST_DEFINED_SHARE * (len(scores) - 1)) or np.isnan(scores[0]):
         return float(scores[0]), np.nan, np.nan

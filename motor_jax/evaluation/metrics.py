@@ -6,43 +6,49 @@ and returns a function of a Sample. That gives NaN where the metric is undefined
 
 from collections.abc import Callable
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from motor_jax.curves import Curves, exposure_days, piece_of
-from motor_jax.evaluation.outcomes import Outcomes, Sample, ratio, survival_at
+from motor_jax.evaluation import binary
+from motor_jax.evaluation.outcomes import Outcomes, Sample, ratio
 from motor_jax.evaluation.ranks import PrefixRanks
 
 Scorer = Callable[[Sample], float]
 
 CALIBRATION_BINS = 10
 _BRIER_POINTS = 257
+_BRIER_ROWS = 8_192
 
 
-def time_dependent_c(outcomes: Outcomes, curves: Curves) -> Scorer:
-    """Σ w(t) AUC(t) / Σ w(t) over event times t ≤ τ, with w = (Ŝ(t−) − Ŝ(t)) Ŝ(t) (Heagerty and Zheng)."""
+def time_dependent_c(outcomes: Outcomes, curves: Curves) -> Callable[[Sample], np.ndarray]:
+    """Σ w(t) AUC(t) / Σ w(t) over event times t ≤ τ, with w = (Ŝ(t−) − Ŝ(t)) Ŝ(t) (Heagerty and Zheng).
+
+    After it come the same within each tenth of the event times.
+    """
     event_days = outcomes.days[outcomes.events]
-    piece = np.where(event_days <= outcomes.tau_days, piece_of(event_days, curves.piece_starts_days), -1)
+    piece, by_tau = piece_of(event_days, curves.piece_starts_days), event_days <= outcomes.tau_days
     parts = []
-    for number in np.unique(piece[piece >= 0]):
-        cases = np.flatnonzero(piece == number)
-        hazard, stops = curves.hazards_per_day[:, number], outcomes.compared_with[cases]
-        parts.append((cases, PrefixRanks(hazard[: stops.max()], hazard[outcomes.events[cases]], stops)))
+    for number in np.unique(piece):
+        cases, hazard = np.flatnonzero(piece == number), curves.hazards_per_day[:, number]
+        parts.append(
+            (cases, PrefixRanks(hazard, hazard[outcomes.events[cases]], outcomes.compared_with[cases]))
+        )
     time = outcomes.time_of[outcomes.events]
 
-    def score(sample: Sample) -> float:
+    def score(sample: Sample) -> np.ndarray:
         below = np.zeros(len(time))
         for cases, ranks in parts:
             below[cases] = ranks.weight_below(sample.weight)
         # Each case's share of w(t): Ŝ(t−) − Ŝ(t) = Ŝ(t−) · events / at risk.
-        before = np.append(sample.survival[1:], 1)
-        share = (
-            ratio(before * sample.survival, sample.at_risk)[time]
-            * sample.weight[outcomes.events]
-            * (piece >= 0)
+        before = np.append(sample.survival[1:], 1)[time]
+        share = ratio(before * sample.survival[time], sample.at_risk[time]) * sample.cases
+        ordered, compared = (
+            np.append(own @ by_tau, np.bincount(outcomes.event_decile, own, 10))
+            for own in (share * ratio(below, sample.controls), share * (sample.controls > 0))
         )
-        return _quotient(share @ ratio(below, sample.controls), share @ (sample.controls > 0))
+        return np.divide(ordered, compared, out=np.full(len(ordered), np.nan), where=compared > 0)
 
     return score
 
@@ -53,16 +59,19 @@ def harrell_c(outcomes: Outcomes, curves: Curves) -> Scorer:
     ranks = PrefixRanks(risk, risk[outcomes.events], outcomes.compared_with)
 
     def score(sample: Sample) -> float:
-        cases = sample.weight[outcomes.events]
-        return _quotient(cases @ ranks.weight_below(sample.weight), cases @ sample.controls)
+        pairs = sample.cases @ sample.controls
+        return sample.cases @ ranks.weight_below(sample.weight) / pairs if pairs > 0 else np.nan
 
     return score
 
 
-def calibration_bins(outcomes: Outcomes, curves: Curves) -> Callable[[Sample], tuple[np.ndarray, np.ndarray]]:
+def _calibration_bins(
+    outcomes: Outcomes, curves: Curves
+) -> Callable[[Sample], tuple[np.ndarray, np.ndarray]]:
     """Mean predicted and Kaplan-Meier survival at the median event time, in ten bins of the prediction."""
     predicted = curves.survival(outcomes.median_days)
     order = np.lexsort((outcomes.order, predicted))
+    first_early = np.count_nonzero(outcomes.days > outcomes.median_days)
 
     def bins(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         weight = sample.weight[order]
@@ -76,10 +85,13 @@ def calibration_bins(outcomes: Outcomes, curves: Curves) -> Callable[[Sample], t
         for number, (low, high) in enumerate(pairwise(edges)):
             inside = slice(np.searchsorted(through, low, "right"), np.searchsorted(through, high) + 1)
             copies = np.minimum(through[inside], high) - np.maximum(through[inside] - weight[inside], low)
-            rows, copies = order[inside][copies > 0], copies[copies > 0]
-            by_time = np.argsort(rows)
+            copies, rows = np.maximum(copies, 0), order[inside]
             means[number] = copies @ predicted[rows] / copies.sum()
-            estimates[number] = survival_at(outcomes, rows[by_time], copies[by_time], outcomes.median_days)
+            # Kaplan-Meier: taking tied events one at a time gives the same product.
+            early = np.flatnonzero((rows >= first_early) & (copies > 0))
+            early = early[np.argsort(rows[early])]
+            at_risk = copies @ (rows < first_early) + np.cumsum(copies[early])
+            estimates[number] = np.prod(1 - ratio(copies[early] * outcomes.observed[rows[early]], at_risk))
         return means, estimates
 
     return bins
@@ -87,7 +99,7 @@ def calibration_bins(outcomes: Outcomes, curves: Curves) -> Callable[[Sample], t
 
 def nd_calibration(outcomes: Outcomes, curves: Curves) -> Scorer:
     """Σ (KM − p̄)² / (p̄ (1 − p̄)) over the bins (Nam and D'Agostino, less the bins' size)."""
-    bins = calibration_bins(outcomes, curves)
+    bins = _calibration_bins(outcomes, curves)
 
     def score(sample: Sample) -> float:
         predicted, observed = bins(sample)
@@ -104,31 +116,33 @@ def integrated_brier(outcomes: Outcomes, curves: Curves) -> Scorer:
         return lambda _: np.nan
     grid = np.linspace(outcomes.early_days, outcomes.tau_days, _BRIER_POINTS)
     trapezoid = np.concatenate([[0.5], np.ones(_BRIER_POINTS - 2), [0.5]]) / (_BRIER_POINTS - 1)
-    survival = np.exp(-curves.hazards_per_day @ exposure_days(grid, curves.piece_starts_days).T)
-    alive = outcomes.days[:, None] > grid
-    as_case = (survival[outcomes.events] ** 2 * ~alive[outcomes.events]) @ trapezoid
-    as_control = (1 - survival) ** 2 * alive
-    grid_time = np.searchsorted(-outcomes.times, -grid)
+    exposure, grid_time = (
+        exposure_days(grid, curves.piece_starts_days).T,
+        np.searchsorted(-outcomes.times, -grid),
+    )
+    as_case, as_control = np.empty(len(outcomes.days)), []
+    for start in range(0, len(outcomes.days), _BRIER_ROWS):
+        rows = slice(start, start + _BRIER_ROWS)
+        survival, alive = np.exp(-curves.hazards_per_day[rows] @ exposure), outcomes.days[rows, None] > grid
+        as_case[rows] = (survival**2 * ~alive) @ trapezoid
+        # Rows fall in time, so a block's first row says how many points any of them is alive at.
+        as_control.append((rows, np.ascontiguousarray(((1 - survival) ** 2 * alive)[:, alive[0]])))
+    as_case, event_time = as_case[outcomes.events], outcomes.time_of[outcomes.events]
 
     def score(sample: Sample) -> float:
-        inverse = ratio(1.0, sample.uncensored)
-        cases = sample.weight[outcomes.events] * inverse[outcomes.time_of[outcomes.events]]
-        return (
-            cases @ as_case + (sample.weight @ as_control) @ (trapezoid * inverse[grid_time])
-        ) / sample.at_risk[-1]
+        total = (sample.cases * ratio(1.0, sample.uncensored[event_time])) @ as_case
+        by_point = trapezoid * ratio(1.0, sample.uncensored[grid_time])
+        total += sum(sample.weight[rows] @ block @ by_point[: block.shape[1]] for rows, block in as_control)
+        return total / sample.at_risk[-1]
 
     return score
-
-
-def _quotient(numerator: float, denominator: float) -> float:
-    return numerator / denominator if denominator > 0 else np.nan
 
 
 class Metric(NamedTuple):
     title: str
     higher_is_better: bool
     decimals: int
-    scorer: Callable[[Outcomes, Curves], Scorer]
+    scorer: Callable[[Any, Any], Callable[[Any], Any]]
 
 
 METRICS = {
@@ -137,3 +151,15 @@ METRICS = {
     "nd_calibration": Metric("ND calibration", False, 3, nd_calibration),
     "integrated_brier": Metric("Integrated Brier", False, 4, integrated_brier),
 }
+BINARY_METRICS = {
+    "auroc": Metric("AUROC", True, 3, binary.auroc),
+    "auprc": Metric("AUPRC", True, 3, binary.auprc),
+    "brier": Metric("Brier", False, 4, binary.brier),
+}
+ALL_METRICS = METRICS | BINARY_METRICS
+
+AnyOutcomes = Outcomes | binary.BinaryOutcomes
+
+
+def metrics_of(outcomes: AnyOutcomes) -> dict[str, Metric]:
+    return METRICS if isinstance(outcomes, Outcomes) else BINARY_METRICS

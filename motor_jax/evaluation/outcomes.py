@@ -27,9 +27,14 @@ class Outcomes:
         self.time_of = np.cumsum(new_time) - 1
         self.times = self.days[new_time]
         first_event = firsts(self.time_of[self.events])
-        self.compared_with = self.events[first_event][
-            np.cumsum(first_event) - 1
-        ]  # per event: a prefix's length
+        # For each event, the length of that prefix.
+        self.compared_with = self.events[first_event][np.cumsum(first_event) - 1]
+        deciles = weighted_quantile(self.days[self.events], self.weight[self.events], np.arange(1, 11) / 10)
+        self.decile_edges_days = np.concatenate([[0], deciles])
+        self.event_decile = np.searchsorted(deciles[:-1], self.days[self.events])
+
+    def sample(self, weight: np.ndarray) -> "Sample":
+        return Sample(self, weight)
 
 
 class Sample:
@@ -39,7 +44,8 @@ class Sample:
         self.weight = weight
         self._leaving = np.bincount(outcomes.time_of, weight)
         self.at_risk = np.cumsum(self._leaving)
-        self.events = np.bincount(outcomes.time_of, weight * outcomes.observed)
+        self.cases = weight.take(outcomes.events)
+        self.events = np.bincount(outcomes.time_of.take(outcomes.events), self.cases, len(outcomes.times))
         self.controls = np.concatenate([[0], np.cumsum(weight)])[outcomes.compared_with]  # per event
 
     @cached_property
@@ -60,10 +66,3 @@ def ratio(numerator: np.ndarray | float, denominator: np.ndarray) -> np.ndarray:
 
 def _product_limit(leaving: np.ndarray, at_risk: np.ndarray) -> np.ndarray:
     return np.cumprod((1 - ratio(leaving, at_risk))[::-1])[::-1]
-
-
-def survival_at(outcomes: Outcomes, rows: np.ndarray, weight: np.ndarray, days: float) -> float:
-    """The Kaplan-Meier estimate at `days` among some rows, given in rising order with their weights."""
-    # Taking tied events one at a time gives the same product.
-    counts = outcomes.observed[rows] & (outcomes.days[rows] <= days)
-    return float(np.prod(1 - ratio(weight[counts], np.cumsum(weight)[counts])))

@@ -1,58 +1,166 @@
-"""The report's figures, as SVG."""
+"""The report's figures. Each pools many subjects in every point."""
 
-import io
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator
 
-import matplotlib as mpl
 import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from motor_jax.curves import Curves
-from motor_jax.evaluation.metrics import calibration_bins
-from motor_jax.evaluation.outcomes import Outcomes, Sample
+from motor_jax.curves import Predicted
+from motor_jax.evaluation.metrics import metrics_of
+from motor_jax.evaluation.observed import (
+    aalen_johansen,
+    calibration_points,
+    predicted_risk,
+    risk_groups,
+    shows_incidence,
+)
+from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.evaluation.scoring import ALL, ScoredTask
+from motor_jax.pages.figures import COLOURS, GREY, as_svg, shortened
 
-_STYLE = {
-    "text.parse_math": False,  # a method's name is text, dollar signs and all
-    "svg.hashsalt": "motor-jax",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
-_COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
-_MARKERS = "osD^vPX*h"
+_WIDTH = 9
+_LEAST_ROWS_PER_GROUP = 10
+_CURVE_POINTS = 25
+_THIRDS = [("lowest third", COLOURS[0]), ("middle", COLOURS[4]), ("highest third", COLOURS[1])]
 
 
-def calibration_plot(outcomes: Outcomes, curves: Mapping[str, Curves]) -> str | None:
-    """Observed against predicted risk at the median event time. None if there are too few rows."""
-    sample = Sample(outcomes, outcomes.weight)
-    risks = np.array([calibration_bins(outcomes, own)(sample) for own in curves.values()])
-    if np.isnan(risks).any():
+@as_svg
+def difference_plot(task: ScoredTask) -> Figure | None:
+    """A forest plot of each method less the reference."""
+    others = task.scores.filter(pl.col("method") != pl.col("reference"), subgroup=ALL)
+    if not others["difference"].count():
         return None
-    risks = 1 - risks
-    with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=(4.8, 4.4), layout="constrained")
-        axes = figure.subplots()
-        top = 1.05 * max(risks.max(), 1e-6)
-        axes.plot([0, top], [0, top], color="#bbbbbb", linewidth=1, linestyle="--")
-        lines = [
-            axes.plot(
-                *points,
-                marker=_MARKERS[i % 9],
-                color=_COLOURS[i % 8],
-                markersize=4,
-                linewidth=1,
-                clip_on=False,
-            )[0]
-            for i, points in enumerate(risks)
+    methods, metrics = others["method"].unique(maintain_order=True), metrics_of(task.outcomes)
+    figure = Figure(figsize=(_WIDTH, 1.1 + 0.25 * len(methods)))
+    for axes, (name, metric) in zip(
+        figure.subplots(1, len(metrics), sharey=True), metrics.items(), strict=True
+    ):
+        axes.axvline(0, color=GREY, linewidth=1)
+        rows = others.filter(metric=name).select("difference", "difference_low", "difference_high").rows()
+        for place, (value, low, high) in enumerate(rows):
+            if low is not None:
+                axes.plot([low, high], [place, place], color=COLOURS[0], linewidth=1.2)
+            if value is not None and math.isfinite(value):
+                filled = low is not None and (low > 0 or high < 0)
+                axes.plot(
+                    value,
+                    place,
+                    "o",
+                    color=COLOURS[0],
+                    markerfacecolor=None if filled else "white",
+                    markersize=5,
+                )
+        axes.set(title=metric.title, xlabel="better →" if metric.higher_is_better else "← better")
+        axes.set_yticks(range(len(methods)), map(shortened, methods))
+        axes.set_ylim(len(methods) - 0.5, -0.5)
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+    return figure
+
+
+@as_svg
+def calibration_plot(task: ScoredTask) -> Figure | None:
+    groups = min(10, len(task.labels) // _LEAST_ROWS_PER_GROUP)
+    if groups < 2:
+        return None
+    days = task.outcomes.median_days if isinstance(task.outcomes, Outcomes) else 0
+    figure, top = _figure(task), 1e-6
+    for axes, predicted in _panels(figure, task):
+        points = calibration_points(task.labels, predicted, days, groups)
+        top = max(top, 1.05 * points.max())
+        axes.axline((0, 0), slope=1, color=GREY, linewidth=1, linestyle="--")
+        axes.plot(*points, marker="o", markersize=3.5, linewidth=1, color=COLOURS[0], clip_on=False)
+        axes.set(xlim=(0, top), ylim=(0, top), box_aspect=1)
+        axes.xaxis.set(major_formatter=PercentFormatter(1), major_locator=_few_ticks())
+    figure.supxlabel(f"Predicted risk by day {days:,.4g}" if days else "Predicted chance", size=9)
+    figure.supylabel("Observed", size=9)
+    return figure
+
+
+@as_svg
+def risk_group_plot(task: ScoredTask) -> Figure | None:
+    """Observed and predicted curves in thirds of the predicted risk, on a grid that shows no one's own time."""
+    if not isinstance(task.outcomes, Outcomes) or len(task.labels) < len(_THIRDS) * _LEAST_ROWS_PER_GROUP:
+        return None
+    figure, labels, days = _figure(task), task.labels, np.linspace(0, task.outcomes.tau_days, _CURVE_POINTS)
+    lines = {}
+    for axes, predicted in _panels(figure, task):
+        risks = np.stack([predicted_risk(labels, predicted, day) for day in days], axis=1)
+        groups = risk_groups(labels, risks[:, -1], len(_THIRDS))
+        styles = {1: [("all", GREY)], 2: [("lower", COLOURS[5]), ("higher", COLOURS[3])], 3: _THIRDS}[
+            len(groups)
         ]
-        axes.set(xlim=(0, top), ylim=(0, top), aspect="equal")
-        axes.set(
-            xlabel=f"Predicted risk by day {outcomes.median_days:,.5g}", ylabel="Observed risk (Kaplan-Meier)"
+        for rows, (name, colour) in zip(groups, styles, strict=True):
+            observed = aalen_johansen(labels[rows], days, shows_incidence(labels, predicted))
+            (lines[name],) = axes.step(days, observed, where="mid", color=colour, linewidth=1.2)
+            axes.plot(
+                days,
+                np.average(risks[rows], 0, labels.weight[rows]),
+                color=colour,
+                linewidth=1,
+                linestyle=":",
+            )
+        axes.xaxis.set_major_locator(_few_ticks())
+        axes.margins(0, 0.02)
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines))
+    figure.supxlabel("Days", size=9)
+    figure.supylabel("Risk of the outcome", size=9)
+    return figure
+
+
+@as_svg
+def horizon_plot(task: ScoredTask) -> Figure | None:
+    """Each cell has the method's C, and its colour the difference from the reference."""
+    table, methods = task.horizons, list(task.predicted)
+    if table.is_empty() or not table["value"].count():
+        return None
+    values, differences = (
+        table[name].to_numpy().reshape(len(methods), -1) for name in ("value", "difference")
+    )
+    most = max(np.abs(np.nan_to_num(differences)).max(), 0.02)
+    figure = Figure(figsize=(_WIDTH, 1.2 + 0.28 * len(methods)))
+    axes = figure.subplots()
+    cells = axes.pcolormesh(
+        np.nan_to_num(differences), cmap="RdBu", vmin=-most, vmax=most, edgecolors="white"
+    )
+    for (row, column), value in np.ndenumerate(values):
+        colour = "white" if abs(differences[row, column]) > 0.6 * most else "black"
+        text = "too few" if np.isnan(value) else f"{value:.2f}"
+        axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, size=8)
+    edges = [0, *table["through_day"][: values.shape[1] - 1]]
+    axes.set_xticks(range(len(edges)), [f"{day:,.0f}" if day >= 10 else f"{day:.2g}" for day in edges])
+    axes.set_yticks(np.arange(len(methods)) + 0.5, map(shortened, methods))
+    axes.set(
+        xlabel="Days, at each decile of the event times", ylim=(len(methods), 0), title="Time-dependent C"
+    )
+    axes.spines[:].set_visible(False)
+    if len(methods) > 1:
+        figure.colorbar(
+            cells, label=f"less {shortened(table['reference'][0], 14)}", aspect=3 * len(methods), pad=0.02
         )
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(PercentFormatter(1))
-        axes.legend(lines, list(curves), frameon=False, loc="upper left")
-        svg = io.StringIO()
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return svg.getvalue()
+    return figure
+
+
+def _figure(task: ScoredTask) -> Figure:
+    return Figure(
+        figsize=(_WIDTH, 0.7 + (2.1 if len(task.predicted) > 3 else 2.7) * math.ceil(len(task.predicted) / 4))
+    )
+
+
+def _panels(figure: Figure, task: ScoredTask) -> Iterator[tuple[Axes, Predicted]]:
+    count = len(task.predicted)
+    grid = figure.subplots(math.ceil(count / 4), min(count, 4), sharex=True, sharey=True, squeeze=False)
+    for axes in grid.flat[count:]:
+        axes.remove()
+    for axes, (method, predicted) in zip(grid.flat, task.predicted.items(), strict=False):
+        axes.set_title(shortened(method, 24) + " †" * shows_incidence(task.labels, predicted))
+        axes.yaxis.set(major_formatter=PercentFormatter(1), major_locator=_few_ticks())
+        axes.tick_params(labelbottom=True)
+        yield axes, predicted
+
+
+def _few_ticks() -> MaxNLocator:
+    return MaxNLocator(4, steps=[1, 2, 5, 10])

@@ -8,13 +8,20 @@ class PrefixRanks:
 
     This is a wavelet matrix. Rows are partitioned by each bit of their rank in turn; that and each
     query's path through it are found once, so that a new weighting costs one cumulative sum per bit.
+    The rows that every prefix holds need none of that, and are only counted by rank.
     """
 
     def __init__(self, scores: np.ndarray, query_scores: np.ndarray, stops: np.ndarray) -> None:
         levels, query_rank = np.unique(query_scores, return_inverse=True)
         query_rank = 2 * query_rank + 1  # odd ranks equal a query's score, and even ones lie between
+        scores, self._shared = scores[: stops.max()], stops.min()
         rank = np.searchsorted(levels, scores, "left") + np.searchsorted(levels, scores, "right")
-        rows, low, high = np.arange(len(scores)), np.zeros_like(stops), stops
+        self._shared_rank, self._query_rank, self._ranks = (
+            rank[: self._shared],
+            query_rank,
+            2 * len(levels) + 1,
+        )
+        rows, low, high = np.arange(self._shared, len(scores)), np.zeros_like(stops), stops - self._shared
         self._terms: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = []
         for bit in reversed(range((2 * len(levels)).bit_length())):
             is_one, query_is_one = (rank[rows] >> bit & 1).astype(bool), (query_rank >> bit & 1).astype(bool)
@@ -25,9 +32,10 @@ class PrefixRanks:
         self._terms.append((rows, low, high, 0.5))
 
     def weight_below(self, weights: np.ndarray) -> np.ndarray:
-        total = np.zeros(len(self._terms[0][1]))
+        by_rank = np.bincount(self._shared_rank, weights[: self._shared], self._ranks)
+        total = (np.cumsum(by_rank) - by_rank / 2).take(self._query_rank)
         for rows, low, high, share in self._terms:
             running = np.zeros(len(rows) + 1)
-            np.cumsum(weights[rows], out=running[1:])
-            total += share * (running[high] - running[low])
+            np.cumsum(weights.take(rows), out=running[1:])
+            total += share * (running.take(high) - running.take(low))
         return total

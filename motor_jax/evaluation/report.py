@@ -1,74 +1,135 @@
 """The files of a report."""
 
-import base64
+import json
+import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-import jinja2
 import polars as pl
+import pyarrow as pa
 
 from motor_jax import tables
-from motor_jax.curves import Curves
+from motor_jax.evaluation import result_tables
+from motor_jax.evaluation.observed import shows_incidence
 from motor_jax.evaluation.outcomes import Outcomes
-from motor_jax.evaluation.plots import calibration_plot
-from motor_jax.evaluation.result_tables import (
-    Grid,
-    as_latex,
-    as_markdown,
-    as_text,
-    difference_grid,
-    overview_grid,
-    score_grid,
-)
-from motor_jax.labels.file import Labels
-from motor_jax.messages import log
+from motor_jax.evaluation.scoring import ALL, LEAST_EVENTS, ScoredTask
+from motor_jax.messages import log, spell_settings
+from motor_jax.outputs import as_file_name
+from motor_jax.pages.grids import Grid, as_latex, as_markdown, as_text
+from motor_jax.pages.html import write_page
 
 REPORT_PAGE = "report.html"
 _FEW_EVENTS = 30
+_LIBRARIES = ("motor-jax", "jax", "flax", "numpy", "scipy", "scikit-survival", "lightgbm")
 
 
 @dataclass(frozen=True)
-class ScoredTask:
-    labels: Labels
-    outcomes: Outcomes
-    curves: Mapping[str, Curves]
-    scores: pl.DataFrame
+class Report:
+    tasks: Sequence[ScoredTask]
+    bootstraps: int
+    note: str = ""
+    failures: Sequence[str] = ()
+
+    def publish(self, folder: Path | None) -> pa.Table:
+        """Logs the main table, writes the files into `folder`, and returns what metrics.csv holds."""
+        scores = pl.concat(task.scores for task in self.tasks)
+        overview = result_tables.overview_grids(scores.filter(subgroup=ALL))
+        sections = [_Section(task) for task in self.tasks]
+        shown = [as_text(grid) for grid in overview] or [sections[0].summary, as_text(*sections[0].main)]
+        log.info(
+            "\n\n".join(
+                [*shown, *(as_text(own.subgroups) for own in sections if own.subgroups and not overview)]
+            )
+        )
+        if folder is not None:
+            self._write(folder, scores, overview, sections)
+        return scores.to_arrow()
+
+    def _write(
+        self, folder: Path, scores: pl.DataFrame, overview: list[Grid], sections: list["_Section"]
+    ) -> None:
+        grids = overview + [grid for own in sections for grid in (*own.main, own.subgroups) if grid]
+        tables.write_csv(scores, folder / "metrics.csv")
+        if horizons := [task.horizons for task in self.tasks if len(task.horizons)]:
+            tables.write_csv(pl.concat(horizons), folder / "horizons.csv")
+        (folder / "metrics.md").write_text("\n".join(map(as_markdown, grids)), "utf-8")
+        (folder / "metrics.tex").write_text("\n".join(map(as_latex, grids)), "utf-8")
+        (folder / "figures").mkdir()
+        figures = [own.figures() for own in sections]
+        for number, (task, drawn) in enumerate(zip(self.tasks, figures, strict=True), 1):
+            stem = as_file_name(task.labels.task)
+            for name, svg in drawn.items():
+                if svg:
+                    (folder / "figures" / f"{number}-{stem}-{name}.svg").write_text(svg, "utf-8")
+        versions = {"Python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+        made = {
+            task.labels.task: {"labels": task.labels.facts, "methods": task.provenance} for task in self.tasks
+        }
+        settings = {"versions": versions, "bootstraps": self.bootstraps, "tasks": made}
+        (folder / "settings.json").write_text(json.dumps(settings, indent=2) + "\n", "utf-8")
+        write_page(
+            folder / REPORT_PAGE,
+            "evaluation/report.html.jinja",
+            report=self,
+            overview=overview,
+            sections=list(zip(sections, figures, strict=True)),
+            settings=self._settings(),
+            versions=spell_settings(versions),
+            least_events=LEAST_EVENTS,
+        )
+
+    def _settings(self) -> dict[str, list[str]]:
+        """Each section of the settings, with each different way in which it was set."""
+        found: dict[str, dict[str, None]] = {}
+        for task in self.tasks:
+            for sections in (
+                task.labels.facts.get("config", {}),
+                *(own.get("settings", {}) for own in task.provenance.values()),
+            ):
+                for name, values in sections.items():
+                    found.setdefault(name, {})[spell_settings(values)] = None
+        return {name: list(ways) for name, ways in found.items()}
+
+
+class _Section:
+    """What the page says of one task."""
+
+    def __init__(self, task: ScoredTask) -> None:
+        self._task, self.labels, scores = task, task.labels, task.scores.filter(subgroup=ALL)
+        self.main = [
+            result_tables.score_grid(scores),
+            *([result_tables.difference_grid(scores)] * (len(task.predicted) > 1)),
+        ]
+        self.subgroups = result_tables.subgroup_grid(task.scores) if len(task.scores) > len(scores) else []
+        self.reference = scores["reference"][0]
+        self.tau_days = task.outcomes.tau_days if isinstance(task.outcomes, Outcomes) else None
+        self.has_incidence = any(shows_incidence(task.labels, own) for own in task.predicted.values())
+        self.choices = {
+            method: _choice(facts) for method, facts in task.provenance.items() if "chosen" in facts
+        }
 
     @property
     def summary(self) -> str:
-        subjects, events = self.labels.table["subject_id"].n_unique(), len(self.outcomes.events)
-        caution = " With so few events, these figures and their intervals are unreliable." * (
+        subjects, events = self.labels.table["subject_id"].n_unique(), self.labels.observed.sum()
+        caution = " With so few events, these figures and their intervals are unreliable." * int(
             events < _FEW_EVENTS
         )
         return f"{len(self.labels):,} rows of {subjects:,} subjects, {events:,} with the outcome.{caution}"
 
-    @property
-    def grids(self) -> list[Grid]:
-        return [score_grid(self.scores), *([difference_grid(self.scores)] if len(self.curves) > 1 else [])]
+    def figures(self) -> dict[str, str]:
+        from motor_jax.evaluation import plots  # Matplotlib takes a second
 
-    @property
-    def calibration(self) -> str:
-        return base64.b64encode((calibration_plot(self.outcomes, self.curves) or "").encode()).decode()
+        drawers = {
+            "differences": plots.difference_plot,
+            "calibration": plots.calibration_plot,
+            "risk_groups": plots.risk_group_plot,
+            "horizons": plots.horizon_plot,
+        }
+        return {name: draw(self._task) for name, draw in drawers.items()}
 
 
-def write_report(folder: Path, tasks: Sequence[ScoredTask], bootstraps: int, note: str = "") -> pl.DataFrame:
-    """Writes the page and the tables, logs the main table, and returns what metrics.csv holds."""
-    scores = pl.concat(task.scores for task in tasks)
-    overview = [overview_grid(scores)] if len(tasks) > 1 else []
-    grids = overview + [grid for task in tasks for grid in task.grids]
-    tables.write_csv(scores, folder / "metrics.csv")
-    (folder / "metrics.md").write_text("\n".join(map(as_markdown, grids)), "utf-8")
-    (folder / "metrics.tex").write_text("\n".join(map(as_latex, grids)), "utf-8")
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("motor_jax.evaluation", ""),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    page = pages.get_template(f"{REPORT_PAGE}.jinja").render(
-        tasks=tasks, overview=overview, bootstraps=bootstraps, note=note, version=version("motor-jax")
-    )
-    (folder / REPORT_PAGE).write_text(page, "utf-8")
-    log.info(as_text(*overview) if overview else f"{tasks[0].summary}\n\n{as_text(*grids)}")
-    return scores
+def _choice(facts: Mapping[str, Any]) -> str:
+    return f"Best of {facts['fits']}: {spell_settings(facts['chosen'])}"

@@ -14,6 +14,7 @@ from jaxtyping import Array
 from motor_jax.config import TrainConfig
 from motor_jax.kernels.attention import blocked_attention
 from motor_jax.kernels.likelihood import Head, fused_likelihood
+from motor_jax.kernels.next_code import tiled_next_code
 from motor_jax.kernels.targets import Targets
 from motor_jax.kernels.tile import xla_tile
 from motor_jax.messages import MotorError
@@ -94,6 +95,9 @@ class Compute:
         return fused_likelihood(
             head, targets, piece_starts_minutes, _TILE_ROWS[self.platform], self._tile_kernel()
         )
+
+    def next_code(self, states: Array, weights: Array, biases: Array, targets: Targets) -> Array:
+        return tiled_next_code(states, weights, biases, targets, _TILE_ROWS[self.platform])
 
     def _tile_kernel(self) -> Any:
         if not self.pallas_likelihood:

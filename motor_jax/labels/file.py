@@ -1,8 +1,7 @@
 """The labels file."""
 
-import json
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,21 @@ import polars as pl
 
 from motor_jax import tables
 from motor_jax.config import Config, RecordsConfig, stored_config
-from motor_jax.curves import KEYS
+from motor_jax.curves import KEYS, Chances, Predicted
 from motor_jax.messages import MotorError
-from motor_jax.outputs import PathLike
 from motor_jax.tables.form import PLAIN, TableFormat
 
 SOURCE_ID = "source_id"
-_METADATA_KEY = "motor_jax"
+BOOLEAN = "boolean_value"
 _OUTCOME = ["days", "observed"]
 _PARSERS: dict[str, tables.Parser] = {
     "subject_id": tables.as_source_id,
     "prediction_time": tables.as_time,
     "days": tables.as_number,
     "observed": tables.as_boolean,
+    "competing": tables.as_boolean,
     "weight": tables.as_number,
+    BOOLEAN: tables.as_boolean,
 }
 
 
@@ -31,7 +31,7 @@ _PARSERS: dict[str, tables.Parser] = {
 class Labels:
     """Checked rows of a labels file, and the facts that `label` stored with them, if it made them."""
 
-    path: Path
+    path: tables.Source
     table: pl.DataFrame
     facts: dict[str, Any]
 
@@ -47,7 +47,11 @@ class Labels:
 
     @property
     def has_outcomes(self) -> bool:
-        return set(_OUTCOME) <= set(self.table.columns)
+        return self.is_binary or set(_OUTCOME) <= set(self.table.columns)
+
+    @property
+    def is_binary(self) -> bool:
+        return BOOLEAN in self.table and not set(_OUTCOME) <= set(self.table.columns)
 
     @property
     def keys(self) -> pl.DataFrame:
@@ -68,7 +72,13 @@ class Labels:
 
     @property
     def observed(self) -> np.ndarray:
-        return self.table["observed"].to_numpy()
+        return self.table[BOOLEAN if self.is_binary else "observed"].to_numpy()
+
+    @property
+    def competing(self) -> np.ndarray | None:
+        return (
+            self.table["competing"].to_numpy() if "competing" in self.table and not self.is_binary else None
+        )
 
     @property
     def weight(self) -> np.ndarray:
@@ -78,17 +88,37 @@ class Labels:
     def outcomes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.days, self.observed, self.weight
 
+    def of_death(self) -> "Labels":
+        """The labels of the competing event, which the outcome censors."""
+        return replace(self, table=self.table.with_columns(observed="competing", competing="observed"))
 
-def read_labels(path: PathLike, need_outcomes: bool = True, form: TableFormat | None = None) -> Labels:
-    path = Path(path)
-    required = KEYS + _OUTCOME if need_outcomes else KEYS
-    remedy = f"Give a table with {', '.join(required)}, as `motor label` writes."
-    table = tables.read_table(path, required, _PARSERS, remedy, form or PLAIN)
+    def loss(self, predicted: Predicted) -> float:
+        if isinstance(predicted, Chances):
+            return predicted.loss(self.observed, self.weight)
+        return predicted.loss(*self.outcomes)
+
+
+def read_labels(
+    labels: tables.TableLike,
+    need_outcomes: bool = True,
+    form: TableFormat | None = None,
+    groups: Sequence[str] = (),
+) -> Labels:
+    """Each of the columns `groups` that the file has is kept as text, under the name `group_column` gives."""
+    path = tables.source_of(labels, "labels")
+    remedy = f"Give a table with {', '.join(KEYS + _OUTCOME * need_outcomes)}, as `motor label` writes."
+    extras = [tables.plain_name(name) for name in groups]
+    table = tables.read_table(
+        path, KEYS, dict.fromkeys(extras, tables.as_text) | _PARSERS, remedy, form or PLAIN
+    )
     if table.is_empty():
         raise MotorError(f"{path}: has no rows. {remedy}")
-    unused = [name for name in table.columns if name not in required and table[name].is_null().all()]
+    grouped = [table[name].cast(pl.String).alias(group_column(name)) for name in set(extras) if name in table]
+    table = table.select(c for c in table if c.name in KEYS or (c.name in _PARSERS and c.count()))
+    if need_outcomes and BOOLEAN not in table:
+        tables.require_columns(path, table.columns, _OUTCOME, f"{remedy} Yes/no labels need {BOOLEAN}.")
     names = table["subject_id"].alias(SOURCE_ID)
-    table = table.drop(unused).with_columns(subject_id=tables.as_id(names, PLAIN))
+    table = table.with_columns(subject_id=tables.as_id(names, PLAIN))
 
     def refuse(bad: pl.Series, what: str, remedy: str) -> None:
         if len(rows := bad.arg_true()):
@@ -105,23 +135,35 @@ def read_labels(path: PathLike, need_outcomes: bool = True, form: TableFormat | 
             refuse(~table[name].is_finite(), f"{name} that is not finite", remedy)
             refuse(table[name] <= 0, f"{name} <= 0", remedy)
     refuse(table.select(KEYS).is_duplicated(), "the same subject_id and prediction_time", "Keep one of each.")
+    if "observed" in table and "competing" in table:
+        refuse(
+            table["observed"] & table["competing"], "both observed and competing", "Only one can come first."
+        )
     if (table["subject_id"].cast(pl.String) != names).any():
         table = table.with_columns(names)
-    has_metadata = path.is_file() and tables.is_parquet_name(path)
-    metadata = pl.read_parquet_metadata(path) if has_metadata else {}
-    return Labels(path, table, json.loads(metadata.get(_METADATA_KEY, "{}")))
+    return Labels(path, table.with_columns(grouped), tables.stored_facts(path))
+
+
+def group_column(name: str) -> str:
+    return f"group {tables.plain_name(name)}"
+
+
+def records_config_of(labels: Labels, default: RecordsConfig | None = None) -> RecordsConfig:
+    """The settings that `label` read the records with, if it made these."""
+    if "config" not in labels.facts:
+        return default or RecordsConfig()
+    return stored_config(labels.facts["config"], labels.path).records
 
 
 def require_same_corrections(labels: Labels, config: RecordsConfig) -> None:
     """Refuses labels whose event times were corrected otherwise: a model could then see its outcome."""
-    made_with = stored_config(labels.facts.get("config", {"records": asdict(config)}), labels.path)
-    for name, (theirs, ours) in made_with.differences(Config(records=config), "records").items():
+    for name, (theirs, ours) in (
+        Config(records=records_config_of(labels, config))
+        .differences(Config(records=config), "records")
+        .items()
+    ):
         if not name.startswith("records.follow_up"):
             raise MotorError(
                 f"{labels.path}: was made with {name}={theirs}, but the model reads records with {ours}, so "
                 "the two disagree on when events happened. Use the same records settings for both."
             )
-
-
-def write_labels(table: pl.DataFrame, path: Path, facts: dict[str, Any]) -> None:
-    tables.write_table(table, path, {_METADATA_KEY: json.dumps(facts)})

@@ -12,15 +12,16 @@ import pyarrow as pa
 
 from motor_jax.config import SHIPPED, Config, LabelsConfig, Overrides, flatten, load_config, read_named_yaml
 from motor_jax.curves import KEYS
-from motor_jax.labels.file import write_labels
 from motor_jax.labels.times import first_occurrence, prediction_times
 from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.outputs import PathLike, new_file
+from motor_jax.ragged import keyed_uniform
 from motor_jax.records.clock import DAY
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS
 from motor_jax.records.stays import Stays
+from motor_jax.tables import as_arrow, write_table
 from motor_jax.work.journal import Parts
 
 TASKS = SHIPPED / "tasks"
@@ -74,14 +75,14 @@ def label(
                 f"{count:,} {reason}" for reason, count in facts["attrition"].items() if count
             )
             raise MotorError(f"{data}: no label is left ({reasons}). See the labels settings.")
-        write_labels(table, scratch, facts)
+        write_table(table, scratch, facts)
     log_counts("Subjects whose follow-up ends", facts["follow_up"])
     log_counts("Cohort", facts["attrition"])
     split = dataset.split[dataset.find(table["subject_id"].to_numpy(), labels)]
     for number, part in enumerate(SPLITS):
         observed = table["observed"].to_numpy()[split == number]
         log.info(f"{len(observed):>14,}  in {part}, {observed.sum():,} with the outcome")
-    return table.to_arrow()
+    return as_arrow(table, facts)
 
 
 def read_task(task: PathLike, settings: Config) -> tuple[Task, Config]:
@@ -142,5 +143,14 @@ def _label_shard(
     table = pl.DataFrame(columns).filter(~prevalent)
     attrition["prediction times"] = len(time)
     attrition["prediction times at or after the outcome"] = int(prevalent.sum())
+    if config.drop_censored:
+        keys = (table[name].to_physical().to_numpy() for name in KEYS)
+        kept = table["observed"] | pl.Series(keyed_uniform(config.seed, *keys) >= config.drop_censored)
+        attrition["censored labels dropped at random"] = int((~kept).sum())
+        table = table.filter(kept)
+        if config.weighted:
+            table = table.with_columns(
+                weight=pl.when("observed").then(1).otherwise(1 / (1 - config.drop_censored))
+            )
     attrition["labels"] = len(table)
     return {"labels": table, "attrition": attrition, "follow_up": shard.follow_up_counts}

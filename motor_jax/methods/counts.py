@@ -1,5 +1,7 @@
 """Count features: how often each code, ancestor, binned value and text occurs by the prediction time."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -22,6 +24,31 @@ AGE_FEATURES = len(_AGE_KNOTS_DECADES) + 1
 _MOST_FEATURES = 2**20
 
 
+@dataclass(frozen=True)
+class Matrix:
+    """A row for each label. The first `counts` columns are counts, and the rest are measures such as age."""
+
+    values: sparse.csr_array
+    counts: int
+
+    def __getitem__(self, rows: np.ndarray) -> "Matrix":
+        return replace(self, values=self.values[rows])
+
+    def logged(self) -> sparse.csr_array:
+        """With log(1 + count) for each count."""
+        values = self.values.astype(float)
+        is_count = values.indices < self.counts
+        values.data[is_count] = np.log1p(values.data[is_count])
+        return values
+
+    def common(self, subject_ids: np.ndarray, min_subjects: int) -> np.ndarray:
+        """Marks the measures, and the counts that so many of the rows' subjects have."""
+        _, subject = np.unique(subject_ids, return_inverse=True)
+        owns = sparse.csr_array((np.ones(len(subject)), (subject, np.arange(len(subject)))))
+        subjects = np.bincount((owns @ self.values).indices, minlength=self.values.shape[1])
+        return (subjects >= min_subjects) | (np.arange(len(subjects)) >= self.counts)
+
+
 def count_vocabulary(dataset: Dataset, train: Labels, config: CorpusConfig, min_subjects: int) -> Vocabulary:
     counts = CodeCounts(dataset.ontology, dataset.work.scratch())
     job = partial(count_codes, ontology=dataset.ontology, longest_text=config.longest_text)
@@ -30,31 +57,45 @@ def count_vocabulary(dataset: Dataset, train: Labels, config: CorpusConfig, min_
     return Vocabulary.choose(counts, _MOST_FEATURES, min_subjects, config.value_bins)
 
 
-def count_features(dataset: Dataset, labels: Labels, vocabulary: Vocabulary) -> sparse.csr_array:
+def count_features(dataset: Dataset, labels: Labels, vocabulary: Vocabulary) -> Matrix:
     """[labels, tokens + AGE_FEATURES]. An event counts for its token and for each token that implies."""
-    require_same_corrections(labels, dataset.config)
     relatives, size = vocabulary.relatives, len(vocabulary)
     implies = sparse.csr_array(
         (np.ones(len(relatives.items)), relatives.items, relatives.offsets), (size, size)
     )
     job = partial(_shard_features, Tokenizer(vocabulary, dataset.ontology), implies + sparse.eye_array(size))
-    blocks, rows = [], []
-    for own, parts in dataset.map_rows(
-        "Counting features", job, dataset.find(labels.subject_ids, labels.path), labels.times
-    ):
-        arrays = parts["values"], parts["columns"], parts["offsets"]
-        blocks.append(sparse.csr_array(arrays, (len(own), size + AGE_FEATURES)))
+    return Matrix(sparse_rows(dataset, labels, "Counting features", job, size + AGE_FEATURES), size)
+
+
+def sparse_rows(
+    dataset: Dataset,
+    labels: Labels,
+    title: str,
+    job: Callable[[Shard, np.ndarray, np.ndarray], sparse.csr_array],
+    width: int,
+) -> sparse.csr_array:
+    """What `job(shard, subject, time)` gives for each label, in their order."""
+    require_same_corrections(labels, dataset.config)
+    blocks, rows, subjects = [], [], dataset.find(labels.subject_ids, labels.path)
+    for own, parts in dataset.map_rows(title, partial(_as_parts, job), subjects, labels.times):
+        blocks.append(
+            sparse.csr_array((parts["values"], parts["columns"], parts["offsets"]), (len(own), width))
+        )
         rows.append(own)
     return sparse.vstack(blocks, "csr")[np.argsort(np.concatenate(rows))]
 
 
-def _shard_features(
-    tokenizer: Tokenizer, implies: sparse.csr_array, shard: Shard, subject: np.ndarray, time: np.ndarray
-) -> Parts:
-    counts = _token_counts(shard, tokenizer.tokens(shard), implies.shape[0], subject, time)
-    features = sparse.hstack([counts @ implies, _age_features(shard.birth[subject], time)], "csr")
+def _as_parts(job: Callable[..., sparse.csr_array], *arguments: object) -> Parts:
+    features = job(*arguments)
     features.sort_indices()  # so that equal rows sum in the same order, and tie
     return {"values": features.data, "columns": features.indices, "offsets": features.indptr}
+
+
+def _shard_features(
+    tokenizer: Tokenizer, implies: sparse.csr_array, shard: Shard, subject: np.ndarray, time: np.ndarray
+) -> sparse.csr_array:
+    counts = _token_counts(shard, tokenizer.tokens(shard), implies.shape[0], subject, time)
+    return sparse.hstack([counts @ implies, _age_features(shard.birth[subject], time)], "csr")
 
 
 def _token_counts(
@@ -77,9 +118,3 @@ def _age_features(birth: np.ndarray, time: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array(
         np.column_stack([np.maximum(decades[:, None] - _AGE_KNOTS_DECADES, 0), birth == NEVER])
     )
-
-
-def subjects_per_feature(features: sparse.csr_array, subject_ids: np.ndarray) -> np.ndarray:
-    _, subject = np.unique(subject_ids, return_inverse=True)
-    owns = sparse.csr_array((np.ones(len(subject)), (subject, np.arange(len(subject)))))
-    return np.bincount((owns @ features).indices, minlength=features.shape[1])

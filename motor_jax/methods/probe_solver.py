@@ -4,19 +4,32 @@
 
 Here p is the run's piece that encloses `piece`. The penalty is ½ l2 ‖β‖² + ½ smoothing Σ (α[q+1] − α[q])²,
 which leaves the common level of the intercepts, the bias, free. The whole is strictly convex.
+For yes/no labels it is logistic regression on the state itself.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
+from scipy.special import expit
 
 from motor_jax.curves import exposure_days, piece_of
+from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError
 
 _MOST_ITERATIONS = 100
 _TOLERANCE = 1e-9  # of the Newton decrement, per event
 _CHUNK_ROWS = 8_192
+
+
+def events_and_exposure(labels: Labels, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """weight × δ and weight × U, each [rows, pieces]. A yes/no label is one trial."""
+    cases, weight = (labels.weight * labels.observed)[:, None], labels.weight[:, None]
+    if labels.is_binary:
+        return cases, weight
+    return cases * (piece_of(labels.days, starts)[:, None] == np.arange(len(starts))), weight * exposure_days(
+        labels.days, starts
+    )
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,7 @@ class ProbeProblem:
     enclosing: np.ndarray  # [pieces], rising
     events: np.ndarray  # [rows, pieces]: weight × δ
     exposure: np.ndarray  # [rows, pieces]: weight × U
+    logistic: bool = False
 
     @classmethod
     def of(
@@ -34,13 +48,12 @@ class ProbeProblem:
         maps: np.ndarray,
         run_starts: np.ndarray,
         starts: np.ndarray,
-        outcomes: tuple[np.ndarray, np.ndarray, np.ndarray],
+        labels: Labels,
     ) -> "ProbeProblem":
-        days, observed, weight = outcomes
-        events = (weight * observed)[:, None] * (piece_of(days, starts)[:, None] == np.arange(len(starts)))
-        return cls(
-            states, maps, piece_of(starts, run_starts), events, weight[:, None] * exposure_days(days, starts)
-        )
+        outcomes = events_and_exposure(labels, starts)
+        if labels.is_binary:
+            return cls(states, np.eye(states.shape[1])[None], np.zeros(1, int), *outcomes, logistic=True)
+        return cls(states, maps, piece_of(starts, run_starts), *outcomes)
 
     @property
     def rank(self) -> int:
@@ -61,7 +74,7 @@ class ProbeProblem:
         value, expected = self._objective(theta, penalty)
         for _ in range(_MOST_ITERATIONS):
             gradient = self._gradient(expected) + penalty @ theta
-            direction = -np.linalg.solve(self._hessian(expected) + penalty, gradient)
+            direction = -np.linalg.solve(self._hessian(self._curvature(expected)) + penalty, gradient)
             decrement = -gradient @ direction
             if decrement <= _TOLERANCE * self.events.sum():
                 return theta + direction
@@ -74,8 +87,14 @@ class ProbeProblem:
 
     def _objective(self, theta: np.ndarray, penalty: np.ndarray) -> tuple[float, np.ndarray]:
         log_hazard = self.states @ self.coefficients(theta) + theta[self.rank :]
-        expected = np.exp(np.minimum(log_hazard, 100)) * self.exposure  # only a rejected step gets this high
-        return (expected - self.events * log_hazard).sum() + theta @ penalty @ theta / 2, expected
+        if self.logistic:
+            expected, cost = expit(log_hazard) * self.exposure, np.logaddexp(0, log_hazard) * self.exposure
+        else:  # only a rejected step gets as high as the cap
+            expected = cost = np.exp(np.minimum(log_hazard, 100)) * self.exposure
+        return (cost - self.events * log_hazard).sum() + theta @ penalty @ theta / 2, expected
+
+    def _curvature(self, expected: np.ndarray) -> np.ndarray:
+        return expected * (1 - expected / self.exposure) if self.logistic else expected
 
     def _gradient(self, expected: np.ndarray) -> np.ndarray:
         slope = expected - self.events

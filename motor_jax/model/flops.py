@@ -5,9 +5,9 @@ from typing import TypeVar
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from motor_jax.config import ModelConfig
+from motor_jax.config import Config, ModelConfig
 from motor_jax.kernels.attention import first_visible
-from motor_jax.model.inputs import Pack
+from motor_jax.model.inputs import Pack, Tokens
 from motor_jax.model.tokens import PADDING_TOKEN
 
 Count = TypeVar("Count", float, Array)
@@ -29,15 +29,21 @@ def visible_pairs(token: Int[Array, " tokens"], segment: Int[Array, " tokens"], 
     return jnp.where(token != PADDING_TOKEN, seen, 0).sum(dtype=jnp.float32)
 
 
-def pack_work(pack: Pack, config: ModelConfig, pieces: int, tasks: int) -> dict[str, Array]:
-    tokens = jnp.count_nonzero(pack.tokens.token != PADDING_TOKEN).astype(jnp.float32)
-    rows = jnp.count_nonzero(pack.targets.follow_up_minutes).astype(jnp.float32)
-    pairs = visible_pairs(pack.tokens.token, pack.tokens.segment, config.window)
+def encoder_work(pack: Tokens, config: ModelConfig) -> dict[str, Array]:
+    tokens = jnp.count_nonzero(pack.token != PADDING_TOKEN).astype(jnp.float32)
+    pairs = visible_pairs(pack.token, pack.segment, config.window)
     projections = tokens * (_PER_PRODUCT * config.width * (4 * config.width + 2 * config.mlp_width))
-    head = rows * (_PER_PRODUCT * config.width * pieces * config.piece_width)
-    flops = config.layers * (projections + attention_flops(pairs, config)) + head
-    return {
-        "tokens": tokens,
-        "token_room": jnp.float32(len(pack.tokens.token)),
-        "flops": flops + likelihood_flops(rows, config, pieces, tasks),
-    }
+    flops = config.layers * (projections + attention_flops(pairs, config))
+    return {"tokens": tokens, "token_room": jnp.float32(len(pack.token)), "flops": flops}
+
+
+def pack_work(pack: Pack, config: Config, pieces: int, tasks: int) -> dict[str, Array]:
+    model, rows = config.model, jnp.count_nonzero(pack.targets.follow_up_minutes).astype(jnp.float32)
+    if config.train.objective == "next_code":
+        head = rows * (_PER_PRODUCT * model.width * tasks)
+    else:
+        head = rows * (_PER_PRODUCT * model.width * pieces * model.piece_width) + likelihood_flops(
+            rows, model, pieces, tasks
+        )
+    work = encoder_work(pack.tokens, model)
+    return work | {"flops": work["flops"] + head}

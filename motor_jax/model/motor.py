@@ -1,4 +1,6 @@
-"""The whole network: the encoder under a low-rank piecewise exponential head."""
+"""The whole network: the encoder under a low-rank piecewise exponential head, or a next-code one."""
+
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from motor_jax.config import Config
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.likelihood import Head
+from motor_jax.kernels.next_code import next_code_shares
 from motor_jax.model.encoder import Encoder, normal_weights
 from motor_jax.model.inputs import Pack
 from motor_jax.model.tokens import Blends
@@ -36,12 +39,30 @@ class HazardHead(nnx.Module):
         return Head(states, self.tasks[...], self.biases[...])
 
 
+class NextCodeHead(nnx.Module):
+    """logit_k = state · E_k + b_k"""
+
+    def __init__(self, width: int, log_rates: np.ndarray, rngs: nnx.Rngs) -> None:
+        self.piece_count, tasks = log_rates.shape
+        self.tasks = normal_weights(rngs, (tasks, width), 0.1 * width**-0.5)
+        self.biases = nnx.Param(jnp.asarray(log_rates.mean(axis=0), jnp.float32))
+
+    @property
+    def maps(self) -> Float[Array, "width pieces width"]:
+        """A probe reads the final state itself, in every piece."""
+        return jnp.eye(self.tasks.shape[1])[:, None].repeat(self.piece_count, axis=1)
+
+
 class Motor(nnx.Module):
     """`log_rates`, [pieces, tasks], starts the biases."""
 
     def __init__(self, config: Config, blends: Blends, log_rates: np.ndarray, rngs: nnx.Rngs) -> None:
         self.encoder = Encoder(config.model, blends, config.corpus.wait_share > 0, rngs)
-        self.head = HazardHead(config.model.width, config.model.piece_width, log_rates, rngs)
+        self.head: Any = (
+            NextCodeHead(config.model.width, log_rates, rngs)
+            if config.train.objective == "next_code"
+            else HazardHead(config.model.width, config.model.piece_width, log_rates, rngs)
+        )
 
 
 def time_to_event_loss(
@@ -61,3 +82,12 @@ def time_to_event_loss(
             rows * len(head.weights),
         )
     }
+
+
+def next_code_loss(
+    model: Motor, pack: Pack, dropout_key: PRNGKeyArray | None, *, compute: Compute
+) -> dict[str, tuple[Array, Array]]:
+    """The cross-entropy summed over the rows that a task follows, and how many of those there are."""
+    states = model.encoder(pack.tokens, pack.rows, compute, dropout_key).astype(compute.dtype)
+    total = compute.next_code(states, model.head.tasks[...], model.head.biases[...], pack.targets)
+    return {"loss": (total, next_code_shares(pack.targets).sum())}

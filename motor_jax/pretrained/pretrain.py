@@ -15,10 +15,10 @@ from motor_jax.corpus.packs import Packs
 from motor_jax.kernels.compute import choose_compute, device_of
 from motor_jax.messages import MotorError, log
 from motor_jax.outputs import PathLike, new_folder, read_manifest, sole_writer, write_manifest
-from motor_jax.pretrained.objective import time_to_event
+from motor_jax.pretrained.objective import pretraining_objective
 from motor_jax.pretrained.run import new_model
 from motor_jax.training.loop import OnStep, train
-from motor_jax.training.mesh import data_mesh, on_first_process, place_batch
+from motor_jax.training.mesh import data_mesh, in_batches, on_first_process, place_batch
 from motor_jax.training.step import Parameters, Stepper
 from motor_jax.training.watch import require_tensorboard
 
@@ -64,7 +64,7 @@ def pretrain(
     mesh = data_mesh(size)
     device = device_of(mesh.devices.flat[0])
     compute = choose_compute(settings.train, device)
-    objective = time_to_event(settings, catalogue.piece_starts_minutes, len(catalogue.tasks), compute)
+    objective = pretraining_objective(settings, catalogue.piece_starts_minutes, len(catalogue.tasks), compute)
     stepper = Stepper(partial(new_model, settings, catalogue), objective, settings.train, mesh)
     packs = Packs(source.train, settings.train.pack_tokens, len(catalogue.tasks), settings.train.seed)
     tuning = Packs(source.tuning, settings.train.pack_tokens, len(catalogue.tasks), seed=0)
@@ -74,14 +74,9 @@ def pretrain(
     def batch(step: int) -> Any:
         return place_batch(mesh, size, lambda slot: stream[step * size + slot])
 
-    def tuning_batch(first: int) -> Any:
-        chosen = scored[first : first + mesh.size]
-        return place_batch(
-            mesh, mesh.size, lambda slot: tuning[chosen[slot]] if slot < len(chosen) else tuning.empty()
-        )
-
     def score(parameters: Parameters) -> float:
-        return stepper.mean_loss(parameters, map(tuning_batch, range(0, len(scored), mesh.size)))
+        batches = in_batches(mesh, scored, lambda index: tuning.empty() if index is None else tuning[index])
+        return stepper.mean_loss(parameters, batches)
 
     if not resuming:
         on_first_process(partial(_create, path, Path(corpus), source, settings, overwrite))

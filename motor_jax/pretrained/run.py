@@ -1,7 +1,6 @@
 """A run on disk, and loading its best checkpoint."""
 
-import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,11 @@ from motor_jax.config import Config, stored_config
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.messages import MotorError, reading
 from motor_jax.model.motor import Motor
-from motor_jax.outputs import PathLike, read_manifest, remedy_for
+from motor_jax.outputs import PathLike, read_manifest, remedy_for, write_manifest
 from motor_jax.records.dataset import Dataset
+from motor_jax.tables import TableLike
 from motor_jax.training import checkpoints
+from motor_jax.training.ledger import best_parameters
 from motor_jax.training.step import abstract_model, parameters_of, with_parameters
 from motor_jax.work.journal import Work
 
@@ -26,14 +27,14 @@ def new_model(config: Config, catalogue: Catalogue) -> Motor:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Run:
-    """A pretrained MOTOR. `path`, `step`, `config`, `parameters` and `tasks` are public."""
+    """A pretrained MOTOR. `path`, `step`, `config`, `parameters`, `tasks` and `is_adapted` are public."""
 
     path: Path
     step: int
     config: Config
     _catalogue: Catalogue
     _model: Motor
-    _fingerprint: dict[str, str]
+    _manifest: dict[str, Any]
 
     def __repr__(self) -> str:
         size = sum(array.size for array in self.parameters.values())
@@ -43,6 +44,11 @@ class Run:
     def parameters(self) -> dict[str, jax.Array]:
         """The weights, by dotted name."""
         return parameters_of(self._model)
+
+    @property
+    def is_adapted(self) -> bool:
+        """Whether it is a fine-tuned model's copy, whose encoder no longer fits the pretraining head."""
+        return self._manifest.get("adapted", False)
 
     @property
     def tasks(self) -> list[str]:
@@ -56,19 +62,13 @@ def load_run(run: PathLike) -> Run:
     manifest = read_manifest(path, "run")
     with reading(path, remedy_for("run")):
         config, catalogue = stored_config(manifest["config"], path), Catalogue.load(path)
-        fingerprint = manifest["fingerprint"]
-    steps = checkpoints.saved_steps(path, "best")
-    if not steps:
-        raise MotorError(f"{path}: has no best checkpoint. Run `motor pretrain` again to train it further.")
     model = abstract_model(lambda: new_model(config, catalogue))
-    here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-    shapes = {
-        name: jax.ShapeDtypeStruct(p.shape, p.dtype, sharding=here)
-        for name, p in parameters_of(model).items()
-    }
-    remedy = "The checkpoint is damaged: copy the folder again from where it was made, or pretrain anew."
-    parameters, _ = checkpoints.restore(path, "best", steps[0], shapes, remedy)
-    return Run(path, steps[0], config, catalogue, with_parameters(model, parameters), fingerprint)
+    step, parameters = best_parameters(path, parameters_of(model))
+    return Run(path, step, config, catalogue, with_parameters(model, parameters), manifest)
+
+
+def adapted(run: Run, model: Motor) -> Run:
+    return replace(run, _model=model, _manifest=run._manifest | {"adapted": True})
 
 
 def as_run(run: Run | PathLike) -> Run:
@@ -78,19 +78,19 @@ def as_run(run: Run | PathLike) -> Run:
 def copy_run(run: Run, folder: Path) -> None:
     """Copies what `load_run` reads, and not the optimiser's state."""
     folder.mkdir()
-    shutil.copyfile(run.path / "run.json", folder / "run.json")
+    write_manifest(folder, "run", run._manifest)
     run._catalogue.save(folder)
     saver = checkpoints.Saver(folder)
     saver.save("best", run.step, run.parameters, {})
     saver.wait()
 
 
-def open_data(run: Run, data: PathLike, work: Work | None = None) -> Dataset:
+def open_data(run: Run, data: TableLike, work: Work | None = None) -> Dataset:
     """The data as the run reads it: with its corrections, and its ontology added to the data's own."""
     return Dataset(data, run.config.records, run._catalogue.vocabulary.links, work)
 
 
-def require_same_held_out(fingerprint: dict[str, Any], dataset: Dataset, source: Path) -> None:
+def require_same_held_out(fingerprint: dict[str, Any], dataset: Dataset, source: object) -> None:
     """Refuses the very data that `source` learnt from, if other subjects are now held out."""
     now = dataset.fingerprint
     if now["data"] == fingerprint["data"] and now["held_out"] != fingerprint["held_out"]:

@@ -1,6 +1,7 @@
 """A MEDS folder, served as shards of whole, corrected records."""
 
 import hashlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
@@ -21,32 +22,45 @@ from motor_jax.records.ontology import Ontology
 from motor_jax.records.reader import Place, Reader
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
-from motor_jax.work.journal import Parts, Work, resumable
+from motor_jax.tables import InMemory, TableLike, require_columns, source_of
+from motor_jax.work.journal import Parts, Work, resumable, temporary
 
 _MOST_READS = 4  # of each event, on average, before it is cheaper to sort a copy
 
 
 def working_on(
-    data: PathLike, output: PathLike, scheduler: str | None, facts: object, inputs: Sequence[PathLike] = ()
+    data: TableLike,
+    output: PathLike | None,
+    scheduler: str | None,
+    facts: object,
+    inputs: Sequence[object] = (),
 ) -> AbstractContextManager[Work]:
-    """Resumable work from a MEDS folder and other `inputs` toward `output`."""
-    return resumable(output, scheduler, facts, [Path(data) / "data", Path(data) / "metadata", *inputs])
+    """Work from a MEDS folder and other `inputs` toward `output`. It can resume if all of them are files."""
+    files = [Path(own) for own in (data, *inputs) if isinstance(own, str | os.PathLike)]
+    if output is None or len(files) <= len(inputs):
+        return temporary(scheduler)
+    return resumable(output, scheduler, facts, [*meds.parts_of(Path(data)), *files[1:]])
 
 
 class Dataset:
     """An index of the folder's subjects and codes. Events stay on disk until a shard is asked for.
 
     Subjects are numbered in the order of their ids. `extra_links` adds to the folder's own ontology.
+    A table of events in place of the folder is split by the hash of its ids.
     """
 
     def __init__(
         self,
-        path: PathLike,
+        data: TableLike,
         config: RecordsConfig,
         extra_links: pl.DataFrame | None = None,
         work: Work | None = None,
     ) -> None:
-        self.path, self.config, self.work = Path(path), config, work or Work()
+        self.config, self.work, source = config, work or Work(), source_of(data, "events")
+        self.path = self.work.scratch() if isinstance(source, InMemory) else source
+        if isinstance(source, InMemory):
+            require_columns(source, source.table.columns, ["time", "code"], "Give MEDS events.")
+            source.table.write_parquet(self.path / "data/events.parquet", mkdir=True)
         self._index = Index.of(meds.event_files(self.path), self.work, self.path)
         self._regrouped = False
         self.subject_ids, self.event_counts = self._index.subject_ids, self._index.event_counts

@@ -28,6 +28,11 @@ _CODES_SCHEMA = pa.schema(
 )
 
 
+def parts_of(data: Path) -> list[Path]:
+    """What decides a folder's records. Users keep labels and the like beside these."""
+    return [data / "data", data / "metadata"]
+
+
 def event_files(data: Path) -> list[Path]:
     if not data.is_dir():
         cause = "is a file" if data.exists() else "no such folder"

@@ -12,11 +12,32 @@ from motor_jax.tables.parsers import (
     as_value,
     parse_column,
 )
-from motor_jax.tables.read import plain_name, read_batches, read_table, require_columns
-from motor_jax.tables.write import is_parquet_name, is_text_name, require_parquet_name, write_csv, write_table
+from motor_jax.tables.read import (
+    InMemory,
+    Source,
+    TableLike,
+    plain_name,
+    read_batches,
+    read_table,
+    require_columns,
+    source_of,
+    stored_facts,
+)
+from motor_jax.tables.write import (
+    as_arrow,
+    is_parquet_name,
+    is_text_name,
+    require_parquet_name,
+    write_csv,
+    write_table,
+)
 
 __all__ = [
+    "InMemory",
     "Parser",
+    "Source",
+    "TableLike",
+    "as_arrow",
     "as_boolean",
     "as_id",
     "as_number",
@@ -33,6 +54,8 @@ __all__ = [
     "read_table",
     "require_columns",
     "require_parquet_name",
+    "source_of",
+    "stored_facts",
     "write_csv",
     "write_table",
 ]

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from pathlib import Path
 
 import polars as pl
 
@@ -21,7 +20,7 @@ _CALENDARS = ("%Y-%m-%d", "%d-%b-%Y", "%d %B %Y", "%B %d, %Y", "%d%b%Y")
 
 
 def parse_column(
-    path: Path, column: pl.Series, parser: Parser, form: TableFormat = PLAIN, rows_before: int = 0
+    path: object, column: pl.Series, parser: Parser, form: TableFormat = PLAIN, rows_before: int = 0
 ) -> pl.Series:
     """`parser(column)`, refusing any value that it could not read."""
     if column.dtype in (pl.Categorical, pl.Enum):

@@ -1,10 +1,14 @@
 """The one table reader."""
 
+import json
+import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from motor_jax.messages import MotorError, reading
@@ -12,18 +16,54 @@ from motor_jax.tables import cells
 from motor_jax.tables.cells import plain_name
 from motor_jax.tables.form import PLAIN, TableFormat
 from motor_jax.tables.parsers import YEAR_LAST, Parser, as_time, parse_column
-from motor_jax.tables.write import is_excel_name, is_text_name
+from motor_jax.tables.write import FACTS_KEY, is_excel_name, is_parquet_name, is_text_name
+
+
+@dataclass(frozen=True, eq=False)
+class InMemory:
+    """A table that was passed in place of a file. `stem` names it, as a file's would."""
+
+    stem: str
+    table: pl.DataFrame
+    facts: dict[str, Any]
+
+    def __str__(self) -> str:
+        return f"The {self.stem} table"
+
+
+Source = Path | InMemory
+TableLike = Any  # a path, or a table of Arrow, pandas or Polars
+
+
+def source_of(given: TableLike, name: str) -> Source:
+    if isinstance(given, str | os.PathLike):
+        return Path(given)
+    if not hasattr(given, "__arrow_c_stream__"):
+        raise MotorError(
+            f"{name}: must be a path, or a table of Arrow, pandas or Polars, not a {type(given).__name__}."
+        )
+    with reading(name, "Give each column one type."):
+        metadata = (given.schema.metadata if isinstance(given, pa.Table) else None) or {}
+        return InMemory(name, pl.DataFrame(given), json.loads(metadata.get(FACTS_KEY.encode(), "{}")))
 
 
 def read_table(
-    path: Path, required: Sequence[str], parsers: Mapping[str, Parser], remedy: str, form: TableFormat = PLAIN
+    path: Source,
+    required: Sequence[str],
+    parsers: Mapping[str, Parser],
+    remedy: str,
+    form: TableFormat = PLAIN,
 ) -> pl.DataFrame:
     """The columns that `parsers` names, each parsed. Other columns are left out."""
     return pl.concat(read_batches(path, required, parsers, remedy, form), how="diagonal")
 
 
 def read_batches(
-    path: Path, required: Sequence[str], parsers: Mapping[str, Parser], remedy: str, form: TableFormat = PLAIN
+    path: Source,
+    required: Sequence[str],
+    parsers: Mapping[str, Parser],
+    remedy: str,
+    form: TableFormat = PLAIN,
 ) -> Iterator[pl.DataFrame]:
     """`read_table` in bounded memory. `path` is a file, or a folder of shards."""
     times = [name for name, parser in parsers.items() if parser is as_time]
@@ -36,7 +76,9 @@ def read_batches(
             before += len(columns[0])
 
 
-def table_files(path: Path, remedy: str) -> list[Path]:
+def table_files(path: Source, remedy: str) -> Sequence[Source]:
+    if isinstance(path, InMemory):
+        return [path]
     if not path.exists():
         raise MotorError(f"{path}: no such file. {remedy}")
     if not path.is_dir():
@@ -53,6 +95,14 @@ def table_files(path: Path, remedy: str) -> list[Path]:
     return found
 
 
+def stored_facts(path: Source) -> dict[str, Any]:
+    """What `write_table` stored with the table, if anything."""
+    if isinstance(path, InMemory):
+        return path.facts
+    has_metadata = path.is_file() and is_parquet_name(path)
+    return json.loads(pl.read_parquet_metadata(path).get(FACTS_KEY, "{}")) if has_metadata else {}
+
+
 def require_columns(path: object, present: Sequence[str], required: Sequence[str], remedy: str) -> None:
     if missing := [name for name in required if name not in present]:
         found = ", ".join(present)[:200] or "none"
@@ -60,9 +110,13 @@ def require_columns(path: object, present: Sequence[str], required: Sequence[str
 
 
 def _columns(
-    file: Path, required: Sequence[str], wanted: Sequence[str], remedy: str, form: TableFormat
+    file: Source, required: Sequence[str], wanted: Sequence[str], remedy: str, form: TableFormat
 ) -> Iterator[list[pl.Series]]:
-    if is_text_name(file):
+    if isinstance(file, InMemory):
+        batches: Iterator[list[pl.Series]] = iter(
+            [[column.alias(plain_name(column.name)) for column in file.table]]
+        )
+    elif is_text_name(file):
         batches = cells.csv_cells(file, required, form)
     elif is_excel_name(file):
         batches = cells.excel_cells(file, required, form)
@@ -99,7 +153,7 @@ def _days_and_months(columns: list[pl.Series], times: Sequence[str]) -> pl.DataF
     )
 
 
-def _order_of_dates(path: Path, required: Sequence[str], times: Sequence[str], form: TableFormat) -> str:
+def _order_of_dates(path: Source, required: Sequence[str], times: Sequence[str], form: TableFormat) -> str:
     """The one order that fits every date of the table."""
     orders = {"day-first": "2", "month-first": "1"}  # and which number is then the month
     for file in table_files(path, ""):

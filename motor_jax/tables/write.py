@@ -1,10 +1,16 @@
 """The kind of table that a name stands for, and writing tables."""
 
+import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
 from motor_jax.messages import MotorError
+
+FACTS_KEY = "motor_jax"
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
 _EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -33,8 +39,8 @@ def write_csv(table: pl.DataFrame, path: Path) -> None:
     )
 
 
-def write_table(table: pl.DataFrame, path: Path, metadata: dict[str, str] | None = None) -> None:
-    """Writes CSV or Parquet, as the name says. Only Parquet keeps `metadata`."""
+def write_table(table: pl.DataFrame, path: Path, facts: Mapping[str, Any] | None = None) -> None:
+    """Writes CSV or Parquet, as the name says. Only Parquet keeps `facts`."""
     if is_excel_name(path):
         raise MotorError(
             f"{path.name}: Excel files are read, but not written. End the name in .csv or .parquet."
@@ -42,7 +48,12 @@ def write_table(table: pl.DataFrame, path: Path, metadata: dict[str, str] | None
     if is_text_name(path):
         write_csv(table, path)
     else:
-        table.write_parquet(path, metadata=metadata)
+        table.write_parquet(path, metadata={FACTS_KEY: json.dumps(facts)} if facts else None)
+
+
+def as_arrow(table: pl.DataFrame, facts: Mapping[str, Any]) -> pa.Table:
+    """What a public function returns. It carries the facts that its file would."""
+    return table.to_arrow().replace_schema_metadata({FACTS_KEY: json.dumps(facts)})
 
 
 def require_parquet_name(path: str | Path, why: str) -> None:

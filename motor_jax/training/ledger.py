@@ -3,10 +3,12 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import jax
+
 from motor_jax.messages import MotorError, log
 from motor_jax.training import checkpoints
 from motor_jax.training.mesh import on_first_process
-from motor_jax.training.step import State, Stepper
+from motor_jax.training.step import Parameters, State, Stepper
 
 _REMEDY = "The checkpoint is damaged: copy the run again, or start anew with --overwrite."
 _LATEST_KEPT = 2  # so that a damaged one costs only the steps since the other
@@ -22,6 +24,17 @@ class Position:
     scores_since_best: int = 0
     skipped: int = 0
     skipped_in_a_row: int = 0
+
+
+def best_parameters(run: Path, shapes: Parameters) -> tuple[int, Parameters]:
+    """The step with the best tuning loss, and its weights on this process's first device."""
+    steps = checkpoints.saved_steps(run, "best")
+    if not steps:
+        raise MotorError(f"{run}: has no best checkpoint. Run `motor pretrain` again to train it further.")
+    here = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+    placed = {name: jax.ShapeDtypeStruct(p.shape, p.dtype, sharding=here) for name, p in shapes.items()}
+    remedy = "The checkpoint is damaged: copy the folder again from where it was made, or pretrain anew."
+    return steps[0], checkpoints.restore(run, "best", steps[0], placed, remedy)[0]
 
 
 class Ledger:

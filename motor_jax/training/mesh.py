@@ -1,6 +1,6 @@
 """The devices that share a step, and where parameters and examples live on them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -45,6 +45,13 @@ def place_batch(mesh: Mesh, size: int, example: Callable[[int], Any]) -> Any:
         lambda *parts: jax.make_array_from_single_device_arrays((size, *parts[0].shape[1:]), sharding, parts),
         *shares,
     )
+
+
+def in_batches(mesh: Mesh, indices: Sequence[int], example: Callable[[int | None], Any]) -> Iterator[Any]:
+    """One example for each device at a time. `example(None)` fills the last batch, and must add nothing."""
+    for first in range(0, len(indices), mesh.size):
+        own = [*indices[first : first + mesh.size], *[None] * mesh.size]
+        yield place_batch(mesh, mesh.size, lambda slot, own=own: example(own[slot]))  # type: ignore[misc]
 
 
 def place_flag(mesh: Mesh, up: bool) -> jax.Array:

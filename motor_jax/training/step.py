@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax import Array
@@ -61,10 +62,18 @@ def abstract_model(build: Callable[[], Any]) -> Any:
 
 
 class Stepper:
-    """The compiled functions that train and score the model that `build` makes."""
+    """The compiled functions that train and score the model that `build` makes.
+
+    The weights in `start` take the place of those that it is built with.
+    """
 
     def __init__(
-        self, build: Callable[[], Any], objective: Objective, config: TrainConfig, mesh: Mesh
+        self,
+        build: Callable[[], Any],
+        objective: Objective,
+        config: TrainConfig,
+        mesh: Mesh,
+        start: Parameters | None = None,
     ) -> None:
         self.objective, self.config, self.mesh = objective, config, mesh
         self._build, self._model = build, abstract_model(build)
@@ -78,7 +87,7 @@ class Stepper:
             shardings,
         )
         replicated = NamedSharding(mesh, PartitionSpec())
-        self.first_state = jax.jit(self._first_state, out_shardings=shardings)
+        self._start, self._built_state = start or {}, jax.jit(self._first_state, out_shardings=shardings)
         on_cpu = mesh.devices.flat[0].platform == "cpu"
         options = (
             {"xla_cpu_prefer_vector_width": 512} if on_cpu else None
@@ -87,6 +96,16 @@ class Stepper:
             self._step, donate_argnums=0, out_shardings=(shardings, replicated), compiler_options=options
         )
         self._totals = jax.jit(self._per_device(self._local_totals, PartitionSpec()))
+
+    def first_state(self) -> State:
+        state = self._built_state()
+        given = {  # through the host, as a step takes over its input's memory
+            name: jax.make_array_from_callback(
+                p.shape, state.parameters[name].sharding, np.array(p).__getitem__
+            )
+            for name, p in self._start.items()
+        }
+        return state._replace(parameters=state.parameters | given)
 
     def mean_loss(self, parameters: Parameters, batches: Iterable[Any]) -> float:
         """The loss over all the batches as one, without dropout."""

@@ -106,7 +106,8 @@ def resumable(
         with sole_writer(
             home / "lock", f"{output}: another job is writing it. Wait for that one, or stop it."
         ):
-            folder = home / _identity(facts, inputs)
+            code = Path(__file__).parents[1].rglob("*.py")  # another version may take other steps
+            folder = home / identity(facts, [*sorted(code), *inputs])
             if folder.exists():
                 log.info("Resuming an earlier attempt")
             for other in home.glob("*/"):
@@ -124,8 +125,9 @@ def resumable(
             shutil.rmtree(home, ignore_errors=True)
 
 
-def _identity(facts: object, inputs: Iterable[PathLike]) -> str:
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))  # another version may take other steps
+def identity(facts: object, inputs: Iterable[PathLike]) -> str:
+    """A hash of `facts`, and of the names, sizes and times of the files in `inputs`."""
+    files = []
     for path in (Path(path).resolve() for path in inputs):
         inside = (file for file in path.rglob("*") if "/." not in f"/{file.relative_to(path)}")
         files += [file for file in [path, *sorted(inside)] if file.is_file()]

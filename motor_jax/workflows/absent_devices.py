@@ -65,9 +65,7 @@ def compile_step(config: Config, card: Card, devices: int, on_cpu: bool) -> dict
         "parameters": sum(math.prod(p.shape) for p in stepper.abstract_state.parameters.values()),
         "temporary_bytes": memory.temp_size_in_bytes,
         "total_bytes": held + memory.temp_size_in_bytes + memory.generated_code_size_in_bytes,
-        "flops_per_pack": float(
-            pack_work(pack, config.model, config.corpus.pieces, config.corpus.tasks)["flops"]
-        ),
+        "flops_per_pack": float(pack_work(pack, config, config.corpus.pieces, config.corpus.tasks)["flops"]),
         "collective_bytes": collectives,
         "program": text,
     }

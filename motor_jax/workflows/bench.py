@@ -156,7 +156,7 @@ def _step(config: Config, compute: Compute, target_share: float) -> dict[str, An
 
     def work(tokens: int) -> float:
         pack = random_pack(config, tokens, target_share)
-        return float(pack_work(pack, config.model, config.corpus.pieces, config.corpus.tasks)["flops"])
+        return float(pack_work(pack, config, config.corpus.pieces, config.corpus.tasks)["flops"])
 
     @cache
     def prepared(stepper: Stepper, tokens: int) -> tuple[Timed, int]:

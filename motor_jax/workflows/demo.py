@@ -7,16 +7,18 @@ import pyarrow as pa
 
 from motor_jax.config import Overrides, load_config
 from motor_jax.corpus.prepare import prepare
-from motor_jax.evaluation.evaluate import score_task
-from motor_jax.evaluation.report import REPORT_PAGE, ScoredTask, write_report
-from motor_jax.labels.file import read_labels, write_labels
+from motor_jax.evaluation.report import REPORT_PAGE, Report
+from motor_jax.evaluation.scoring import ScoredTask, score_task
+from motor_jax.labels.file import read_labels
 from motor_jax.messages import log, quietly
-from motor_jax.methods.fit import fit, predict
+from motor_jax.methods.fit import fit
+from motor_jax.methods.predict import predict
 from motor_jax.outputs import PathLike, new_folder
 from motor_jax.pretrained.pretrain import pretrain
 from motor_jax.pretrained.run import Run, load_run
 from motor_jax.records.simulator import OUTCOMES
 from motor_jax.records.splits import SPLITS, read_splits
+from motor_jax.tables import write_table
 from motor_jax.training.loop import OnStep
 from motor_jax.workflows.simulate import TRUTH_FOLDER, simulate
 
@@ -55,9 +57,9 @@ def demo(
         tasks = [_fit_and_score(data, run, folder / "tasks" / task) for task in OUTCOMES]
         log.info(f"\n{note}\n")
         (folder / "report").mkdir()
-        scores = write_report(folder / "report", tasks, _BOOTSTRAPS, note)
+        scores = Report(tasks, _BOOTSTRAPS, note).publish(folder / "report")
     log.info(f"\nReport: {Path(out).resolve() / 'report' / REPORT_PAGE}")
-    return scores.to_arrow()
+    return scores
 
 
 def _fit_and_score(data: Path, run: Run, folder: Path) -> ScoredTask:
@@ -68,10 +70,15 @@ def _fit_and_score(data: Path, run: Run, folder: Path) -> ScoredTask:
     held_out = read_splits(data, every.subject_ids) == SPLITS.index("held_out")
     kept = held_out | (every.subject_ids < _LABELLED_SUBJECTS)
     attrition = every.facts["attrition"] | {"labels that the demo does not use": int(np.sum(~kept))}
-    write_labels(every[kept].table, labels, every.facts | {"attrition": attrition})
+    write_table(every[kept].table, labels, every.facts | {"attrition": attrition})
     predictions = [folder / "cox.parquet", folder / "probe.parquet"]
     with quietly():
         for path in predictions:
             fit(path.stem, data, labels, folder / path.stem, run=run)
             predict(folder / path.stem, data, labels, path)
-    return score_task(read_labels(labels), [*predictions, truth / "true_hazard.parquet"], "cox", _BOOTSTRAPS)
+    return score_task(
+        read_labels(labels),
+        {path.stem: path for path in [*predictions, truth / "true_hazard.parquet"]},
+        "cox",
+        _BOOTSTRAPS,
+    )

@@ -6,17 +6,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from motor_jax import tables
 from motor_jax.config import Config
-from motor_jax.curves import KEYS, predictions_table
-from motor_jax.labels.file import write_labels
+from motor_jax.curves import KEYS
 from motor_jax.labels.label import label_dataset, read_task
 from motor_jax.messages import MotorError, log
 from motor_jax.outputs import PathLike, new_folder
+from motor_jax.predictions import predictions_table
 from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.simulator import OUTCOMES, Cohort, code_table
 from motor_jax.records.splits import SPLITS, hash_splits
+from motor_jax.tables import write_table
 
 TRUTH_FOLDER = "simulation"
 _SUBJECTS_PER_SHARD = 10_000
@@ -55,7 +55,7 @@ def _write_truth(data: Path, subjects: int, seed: int) -> None:
         folder.mkdir(parents=True)
         covered = pl.Series([f"ICD10CM/{code}" for code in outcome.codes])
         table, facts = label_dataset(dataset, *read_task(task, Config()), covered)
-        write_labels(table, folder / "labels.parquet", facts)
+        write_table(table, folder / "labels.parquet", facts)
         parts = []
         for cohort, _ in _cohorts(subjects, seed):
             rows = table.filter(pl.col("subject_id").is_in(np.intersect1d(held_out, cohort.subject_ids)))
@@ -65,4 +65,4 @@ def _write_truth(data: Path, subjects: int, seed: int) -> None:
                     rows.select(KEYS), cohort.true_curves(outcome, rows["subject_id"].to_numpy(), times)
                 )
             )
-        tables.write_table(pl.concat(parts), folder / "true_hazard.parquet")
+        write_table(pl.concat(parts), folder / "true_hazard.parquet")

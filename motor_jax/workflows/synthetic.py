@@ -13,7 +13,7 @@ from motor_jax.kernels.targets import MINUTES_PER_DAY, Targets
 from motor_jax.model.inputs import Pack, Rows, Tokens
 from motor_jax.model.motor import Motor
 from motor_jax.model.tokens import START_TOKEN, Blends
-from motor_jax.pretrained.objective import time_to_event
+from motor_jax.pretrained.objective import pretraining_objective
 from motor_jax.ragged import lasts
 from motor_jax.training.step import Stepper
 
@@ -61,5 +61,5 @@ def untrained(config: Config) -> Callable[[], Any]:
 
 
 def stepper_for(config: Config, compute: Compute, mesh: Mesh) -> Stepper:
-    objective = time_to_event(config, piece_starts_minutes(config), config.corpus.tasks, compute)
+    objective = pretraining_objective(config, piece_starts_minutes(config), config.corpus.tasks, compute)
     return Stepper(untrained(config), objective, config.train, mesh)

@@ -4,7 +4,8 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.curves import Curves, predictions_table
+from motor_jax.curves import Curves
+from motor_jax.predictions import predictions_table
 from tests.builders import at
 
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from motor_jax.corpus.folder import Corpus
 from motor_jax.corpus.packs import Packs
 from motor_jax.kernels.compute import Device, choose_compute
-from motor_jax.pretrained.objective import time_to_event
+from motor_jax.pretrained.objective import pretraining_objective
 from motor_jax.pretrained.run import new_model
 from motor_jax.training.mesh import data_mesh, place_batch, place_flag
 from motor_jax.training.step import Stepper
@@ -24,7 +24,7 @@ class Trial:
             source.config.updated(SETTINGS | {f"train.{k}": v for k, v in train.items()}),
             source.catalogue,
         )
-        self.objective = time_to_event(
+        self.objective = pretraining_objective(
             config,
             catalogue.piece_starts_minutes,
             len(catalogue.tasks),

@@ -21,7 +21,7 @@ def test_useful_flops_leave_out_padding_and_what_attention_cannot_see():
     pairs = sum(min(place + 1, 16) for length in (128, 72) for place in range(length))
     per_layer = 200 * (16 * (3 * 16 + 32) + (16 + 32) * 16) + pairs * 2 * 16
     products = 2 * per_layer + 50 * (16 * 4 * 8 + 4 * 8 * 32)
-    assert {k: float(v) for k, v in pack_work(pack, config.model, 4, 32).items()} == {
+    assert {k: float(v) for k, v in pack_work(pack, config, 4, 32).items()} == {
         "tokens": 200,
         "token_room": 256,
         "flops": 6 * products,

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import motor_jax
-from motor_jax.curves import read_predictions
+from motor_jax.predictions import read_predictions
 from motor_jax.records.simulator import OUTCOMES
 from tests.builders import read_meds
 

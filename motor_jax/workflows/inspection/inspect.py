@@ -1,6 +1,5 @@
 """A summary of a MEDS folder, or one subject's timeline."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from motor_jax.config import Config, Overrides, load_config, stored_config
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.messages import log, reading
-from motor_jax.outputs import PathLike, new_file, read_manifest, remedy_for
+from motor_jax.outputs import PathLike, optional_file, read_manifest, remedy_for
 from motor_jax.pages.html import write_page
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import SPLITS
@@ -45,9 +44,7 @@ def inspect(
         with reading(Path(run), remedy_for("run")):
             default, vocabulary = stored_config(manifest["config"], Path(run)), Vocabulary.load(Path(run))
     settings = load_config(config, overrides, default)
-    with ExitStack() as stack:
-        page = None if out is None else stack.enter_context(new_file(out, overwrite))
-        work = stack.enter_context(temporary(scheduler))
+    with optional_file(out, overwrite) as page, temporary(scheduler) as work:
         dataset = Dataset(data, settings.records, None if vocabulary is None else vocabulary.links, work)
         if subject is not None:
             return _show_subject(dataset, str(subject), vocabulary, settings, page)

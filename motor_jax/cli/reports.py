@@ -1,0 +1,122 @@
+"""The commands that write a report."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import motor_jax
+from motor_jax.cli.options import (
+    Data,
+    Dates,
+    Decimal,
+    Encoding,
+    Labels,
+    Overwrite,
+    Preset,
+    RunOption,
+    Scheduler,
+    Settings,
+    Sheet,
+    argument,
+    overrides,
+)
+from motor_jax.cli.process import reuse_freed_memory
+
+Out = Annotated[Path, typer.Option(metavar="REPORT", help="The folder to write.")]
+Bootstraps = Annotated[int, typer.Option(help="Resamples for the intervals.")]
+Reference = Annotated[
+    str | None, typer.Option(metavar="METHOD", help="What to take differences from. By default the first.")
+]
+_By = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="GROUP",
+        help="Subgroups by a column of LABELS, sex, age or a pattern of static codes; "
+        "or visits, to weight by them. Repeatable.",
+    ),
+]
+
+
+def evaluate(
+    labels: Labels,
+    predictions: Annotated[list[Path], argument("PREDICTIONS...", "One file per method, named after it.")],
+    out: Out,
+    bootstraps: Bootstraps = 1_000,
+    reference: Reference = None,
+    data: Annotated[
+        Path | None, typer.Option("--data", metavar="DATA", help="The records, for --by.")
+    ] = None,
+    by: _By = None,
+    encoding: Encoding = "utf-8",
+    dates: Dates = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score predictions, and write a report."""
+    motor_jax.evaluate(
+        labels,
+        predictions,
+        out,
+        bootstraps=bootstraps,
+        reference=reference,
+        data=data,
+        by=by or (),
+        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
+        overwrite=overwrite,
+    )
+    show_report(out)
+
+
+def compare(
+    data: Data,
+    labels: Annotated[list[Path], argument("LABELS...", "One file per task.")],
+    out: Out,
+    run: RunOption = None,
+    methods: Annotated[
+        str | None, typer.Option(metavar="A,B", help="By default all that suit the labels.")
+    ] = None,
+    fits: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Where models and predictions are kept. By default REPORT-fits."),
+    ] = None,
+    split: Annotated[
+        str, typer.Option(metavar="held_out|tuning", help="Whose labels to score.")
+    ] = "held_out",
+    bootstraps: Bootstraps = 1_000,
+    reference: Reference = None,
+    by: _By = None,
+    config: Preset = None,
+    settings: Settings = None,
+    encoding: Encoding = "utf-8",
+    dates: Dates = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+) -> None:
+    """Fit and score every method on every task. Run it again to resume."""
+    reuse_freed_memory()
+    motor_jax.compare(
+        data,
+        labels,
+        out,
+        run=run,
+        methods=None if methods is None else [name.strip() for name in methods.split(",")],
+        fits=fits,
+        split=split,
+        bootstraps=bootstraps,
+        reference=reference,
+        by=by or (),
+        config=config,
+        overrides=overrides(settings),
+        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
+        overwrite=overwrite,
+        scheduler=scheduler,
+    )
+    show_report(out)
+
+
+def show_report(out: Path) -> None:
+    typer.echo(f"\nReport: {out.resolve() / 'report.html'}")

@@ -1,0 +1,53 @@
+"""Predicted risks beside observed ones, for the figures. With a competing death, both are cumulative incidences."""
+
+import numpy as np
+
+from motor_jax.curves import Chances, Curves, Predicted
+from motor_jax.labels.file import Labels
+
+
+def aalen_johansen(labels: Labels, days: np.ndarray, competing: bool) -> np.ndarray:
+    """The share with the outcome by each day. If death censors, this is 1 less the Kaplan-Meier estimate."""
+    times, at = np.unique(labels.days, return_inverse=True)
+    at_risk = np.cumsum(np.bincount(at, labels.weight)[::-1])[::-1]
+    cases = np.bincount(at, labels.weight * labels.observed) / at_risk
+    deaths = (
+        np.bincount(at, labels.weight * labels.competing) / at_risk
+        if competing and labels.competing is not None
+        else 0
+    )
+    before = np.cumprod(np.concatenate([[1], 1 - cases - deaths]))[:-1]
+    return np.concatenate([[0], np.cumsum(before * cases)])[np.searchsorted(times, days, "right")]
+
+
+def shows_incidence(labels: Labels, predicted: Predicted) -> bool:
+    has_hazard = isinstance(predicted, Curves) and predicted.competing_hazards_per_day is not None
+    return has_hazard and labels.competing is not None
+
+
+def predicted_risk(labels: Labels, predicted: Predicted, days: float) -> np.ndarray:
+    if isinstance(predicted, Chances):
+        return predicted.probability
+    return predicted.absolute_risk(days) if shows_incidence(labels, predicted) else predicted.risk(days)
+
+
+def risk_groups(labels: Labels, risk: np.ndarray, groups: int) -> list[np.ndarray]:
+    """The rows in groups of about equal weight, by rising risk. Equal risks share a group."""
+    _, level = np.unique(risk, return_inverse=True)
+    weight = np.bincount(level, labels.weight)
+    group = ((np.cumsum(weight) - weight / 2) / weight.sum() * groups).astype(int)[level]
+    return [np.flatnonzero(group == number) for number in np.unique(group)]
+
+
+def calibration_points(labels: Labels, predicted: Predicted, days: float, groups: int) -> np.ndarray:
+    """[2, groups]: the mean predicted risk by `days`, and the observed one."""
+    risk, points = predicted_risk(labels, predicted, days), []
+    for rows in risk_groups(labels, risk, groups):
+        own = labels[rows]
+        observed = (
+            np.average(own.observed, weights=own.weight)
+            if own.is_binary
+            else aalen_johansen(own, np.array([days]), shows_incidence(labels, predicted))[0]
+        )
+        points.append((np.average(risk[rows], weights=own.weight), observed))
+    return np.transpose(points)

@@ -1,0 +1,145 @@
+"""One task's predictions, scored overall, by horizon and by subgroup."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from motor_jax import tables
+from motor_jax.curves import KEYS, Predicted
+from motor_jax.evaluation.binary import BinaryOutcomes
+from motor_jax.evaluation.bootstrap import score_table, without_estimates
+from motor_jax.evaluation.groups import Group, groups_of
+from motor_jax.evaluation.metrics import AnyOutcomes
+from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.labels.file import Labels
+from motor_jax.messages import MotorError, log
+from motor_jax.predictions import read_predictions
+from motor_jax.records.dataset import Dataset
+
+ALL, TOO_FEW = "all", "too few events"
+LEAST_EVENTS = 10  # for a subgroup or a horizon to get a number
+
+
+@dataclass(frozen=True)
+class ScoredTask:
+    labels: Labels  # these and the predictions are in the outcomes' order
+    outcomes: AnyOutcomes
+    predicted: Mapping[str, Predicted]
+    scores: pl.DataFrame  # as in metrics.csv
+    horizons: pl.DataFrame  # as in horizons.csv
+    provenance: Mapping[str, Mapping[str, Any]]
+
+
+def score_task(
+    labels: Labels,
+    sources: Mapping[str, tables.Source],
+    reference: str,
+    bootstraps: int,
+    by: Sequence[str] = (),
+    dataset: Dataset | None = None,
+) -> ScoredTask:
+    rows, predicted = _paired(labels, sources)
+    if not rows.observed.any() and not rows.is_binary:
+        raise MotorError(
+            f"{labels.path}: none of the {len(rows):,} predicted rows has the outcome, so no metric is defined. "
+            "Choose a commoner outcome, or predict more subjects."
+        )
+    if rows.is_binary and len(set(rows.observed)) == 1:
+        log.warning(
+            f"AUROC is undefined, as all {len(rows):,} predicted rows are {str(rows.observed[0]).lower()}."
+        )
+    groups = list(groups_of(rows, by, dataset))  # first, as a mistake here should not cost the resampling
+    outcomes = _outcomes(rows, 1.0)
+    ordered = {method: own[outcomes.order] for method, own in predicted.items()}
+    whole = score_table(outcomes, rows.subject_ids[outcomes.order], ordered, reference, bootstraps)
+    overall = whole.filter(horizon=0)
+    parts = [_described(overall, rows, ALL)]
+    parts += [_score_group(group, rows, predicted, overall, bootstraps) for group in groups]
+    provenance = {method: tables.stored_facts(source) for method, source in sources.items()}
+    return ScoredTask(
+        rows[outcomes.order],
+        outcomes,
+        ordered,
+        pl.concat(parts),
+        _horizons(whole, outcomes, rows),
+        provenance,
+    )
+
+
+def _outcomes(rows: Labels, weight: np.ndarray | float) -> AnyOutcomes:
+    if rows.is_binary:
+        return BinaryOutcomes(rows.observed, rows.weight * weight)
+    return Outcomes(rows.days, rows.observed, rows.weight * weight)
+
+
+def _score_group(
+    group: Group, labels: Labels, predicted: Mapping[str, Predicted], overall: pl.DataFrame, bootstraps: int
+) -> pl.DataFrame:
+    rows = labels[group.rows]
+    if rows.observed.sum() < LEAST_EVENTS:
+        return _described(without_estimates(overall, pl.lit(True)), rows, group.name).with_columns(
+            note=pl.lit(TOO_FEW)
+        )
+    outcomes = _outcomes(rows, group.weight)
+    own = {method: whole[group.rows[outcomes.order]] for method, whole in predicted.items()}
+    scores = score_table(outcomes, rows.subject_ids[outcomes.order], own, overall["reference"][0], bootstraps)
+    return _described(scores.filter(horizon=0), rows, group.name)
+
+
+def _described(scores: pl.DataFrame, rows: Labels, subgroup: str) -> pl.DataFrame:
+    return scores.select(
+        pl.lit(rows.task).alias("task"),
+        pl.lit(subgroup).alias("subgroup"),
+        *("method", "metric", "value", "low", "high"),
+        pl.lit(len(rows), pl.Int64).alias("rows"),
+        pl.lit(rows.observed.sum(), pl.Int64).alias("events"),
+        *("reference", "difference", "difference_low", "difference_high"),
+        note=pl.when(pl.col("value").is_null()).then(pl.lit("undefined")),
+    )
+
+
+def _horizons(scores: pl.DataFrame, outcomes: AnyOutcomes, rows: Labels) -> pl.DataFrame:
+    """Time-dependent C within each tenth of the event times."""
+    if not isinstance(outcomes, Outcomes):
+        return pl.DataFrame()
+    scores, edges = scores.filter(pl.col("horizon") > 0), outcomes.decile_edges_days
+    decile = scores["horizon"].to_numpy() - 1
+    few = pl.col("events") < LEAST_EVENTS
+    table = _described(scores, rows, ALL).with_columns(
+        events=np.bincount(outcomes.event_decile, minlength=10)[decile]
+    )
+    return without_estimates(table, few).select(
+        "task",
+        pl.Series("decile", decile + 1),
+        pl.Series("after_day", edges[decile]),
+        pl.Series("through_day", edges[decile + 1]),
+        pl.exclude("task", "subgroup", "rows", "note"),
+        note=pl.when(few).then(pl.lit(TOO_FEW)).otherwise("note"),
+    )
+
+
+def _paired(labels: Labels, sources: Mapping[str, tables.Source]) -> tuple[Labels, dict[str, Predicted]]:
+    """The labels that every file predicts, and each file's predictions in their order."""
+    numbered = labels.table.select(KEYS).with_row_index("label")
+    predicted, shared = {}, None
+    for method, path in sources.items():
+        keys, own = read_predictions(path, labels.is_binary)
+        found = keys.join(numbered, on=KEYS, how="left", maintain_order="left")
+        if len(strays := found.filter(pl.col("label").is_null())):
+            raise MotorError(
+                f"{path}: {len(strays):,} rows are not in {labels.path} (first: subject {strays['subject_id'][0]} "
+                f"at {strays['prediction_time'][0]}). Give the labels that were predicted."
+            )
+        rows = found["label"].to_numpy()
+        predicted[method] = own[np.argsort(rows)]
+        shared = np.sort(rows) if shared is None else shared
+        if different := len(np.setxor1d(rows, shared)):
+            raise MotorError(
+                f"{path} and {next(iter(sources.values()))} cover different rows ({different:,} are in only one). "
+                "A paired comparison needs the same rows: predict both with the same --split."
+            )
+    assert shared is not None
+    return labels[shared], predicted

@@ -1,0 +1,55 @@
+"""The cross-entropy of the next code (Appendix K), one tile of rows at a time.
+
+    loss = Σ_rows log Σ_k exp(logit_k) − mean of logit_k over the tasks that occur next
+
+Events at one time have no order, so all the tasks of the next moment share the row's target equally.
+"""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from motor_jax.kernels.targets import NO_OCCURRENCE, Targets
+
+
+def next_code_shares(targets: Targets) -> Float[Array, " occurrences"]:
+    """Each occurrence's share of its row's target: 0 unless it is among the row's earliest."""
+    row, minute, rows = targets.occurrence_row, targets.occurrence_minute, len(targets.minute)
+    earliest = jax.ops.segment_min(minute, row, rows + 1)
+    is_next = ((minute == earliest[row]) & (minute != NO_OCCURRENCE)).astype(jnp.float32)
+    return is_next / jnp.maximum(jax.ops.segment_sum(is_next, row, rows + 1), 1)[row]
+
+
+def plain_next_code(
+    states: Float[Array, "rows width"],
+    weights: Float[Array, "tasks width"],
+    biases: Float[Array, " tasks"],
+    targets: Targets,
+) -> Array:
+    """The twin that the tiled form is tested against."""
+    log_chance = jax.nn.log_softmax(states @ weights.T + biases)
+    chosen = log_chance.at[targets.occurrence_row, targets.occurrence_task].get(mode="fill", fill_value=0)
+    return -(next_code_shares(targets) * chosen).sum()
+
+
+def tiled_next_code(
+    states: Float[Array, "rows width"],
+    weights: Float[Array, "tasks width"],
+    biases: Float[Array, " tasks"],
+    targets: Targets,
+    tile_rows: int,
+) -> Array:
+    """Each tile's logits are computed again for the gradient, so no more than a tile's are ever held."""
+    shares, weights = next_code_shares(targets), weights.astype(states.dtype)
+    tiles = jnp.pad(states, ((0, -len(states) % tile_rows), (0, 0))).reshape(-1, tile_rows, states.shape[1])
+
+    @jax.checkpoint
+    def loss_of(tile: tuple[Array, Array]) -> Array:
+        first, own = tile
+        logits = jnp.matmul(own, weights.T, preferred_element_type=jnp.float32) + biases
+        places = jnp.zeros_like(logits).at[targets.occurrence_row - first, targets.occurrence_task]
+        return -(
+            places.add(shares, mode="drop", wrap_negative_indices=False) * jax.nn.log_softmax(logits)
+        ).sum()
+
+    return jax.lax.map(loss_of, (jnp.arange(len(tiles)) * tile_rows, tiles)).sum()

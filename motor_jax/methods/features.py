@@ -1,0 +1,65 @@
+"""The features of labels in one data set. Each is computed once, however many methods ask."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from motor_jax.config import Config
+from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.curves import KEYS
+from motor_jax.labels.file import Labels, require_same_corrections
+from motor_jax.methods.counts import Matrix, count_features, count_vocabulary
+from motor_jax.methods.summaries import value_summaries
+from motor_jax.pretrained.embed import states_at
+from motor_jax.pretrained.run import Run
+from motor_jax.records.dataset import Dataset
+
+
+class Features:
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self._counted: dict[tuple, Any] = {}
+        self._states: dict[Run, tuple[pl.DataFrame, np.ndarray]] = {}
+
+    def vocabulary(self, train: Labels, config: Config) -> Vocabulary:
+        least = min(config.counts.min_subjects)
+        return self._once(
+            (train.subject_ids.tobytes(), config.corpus, least),
+            lambda: count_vocabulary(self.dataset, train, config.corpus, least),
+        )
+
+    def counts(self, vocabulary: Vocabulary, labels: Labels, with_values: bool) -> Matrix:
+        key = (vocabulary, labels.subject_ids.tobytes(), labels.times.tobytes())
+        matrix = self._once(key, lambda: count_features(self.dataset, labels, vocabulary))
+        if not with_values:
+            return matrix
+        summaries = value_summaries(self.dataset, labels, vocabulary)
+        return Matrix(sparse.hstack([matrix.values, summaries], "csr"), matrix.counts)
+
+    def states(self, run: Run, labels: Labels) -> np.ndarray:
+        """Tasks share most of their prediction times, so a pretrained run's states are kept by row."""
+        if run.is_adapted:
+            return states_at(run, self.dataset, labels)
+        require_same_corrections(labels, self.dataset.config)
+        asked = labels.table.select(KEYS)
+        keys, states = self._states.get(
+            run, (asked.clear(), np.zeros((0, run.config.model.width), np.float32))
+        )
+        place = asked.join(keys.with_row_index(), KEYS, "left", maintain_order="left")["index"]
+        if len(new := place.is_null().arg_true().to_numpy()):
+            place = place.scatter(new, np.arange(len(new)) + len(keys))
+            states = np.concatenate([states, states_at(run, self.dataset, labels[new])])
+            self._states[run] = pl.concat([keys, asked[new]]), states
+        return states[place.to_numpy()]
+
+    def forget_counts(self) -> None:
+        """Counts follow a task's own training subjects, so the next task has no use for them."""
+        self._counted.clear()
+
+    def _once(self, key: tuple, compute: Callable[[], Any]) -> Any:
+        if key not in self._counted:
+            self._counted[key] = compute()
+        return self._counted[key]

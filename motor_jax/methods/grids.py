@@ -1,0 +1,43 @@
+"""Baselines give differences of their cumulative hazard between quantiles of the training event times."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from motor_jax.curves import Curves, weighted_quantile
+from motor_jax.kernels.tile import MAX_LOG_HAZARD
+from motor_jax.labels.file import Labels
+from motor_jax.methods.cox_solver import CoxProblem
+
+
+def quantile_edges(train: Labels, size: int) -> np.ndarray:
+    """0, then an event time at each quantile through the last, so that no piece is left without an event."""
+    cases = train[train.observed]
+    days = np.unique(cases.days)
+    quantiles = weighted_quantile(cases.days, cases.weight, np.arange(1, size + 1) / size)
+    return np.unique([0, *days[np.searchsorted(days, quantiles, side="right") - 1]])
+
+
+def on_grid(edges: np.ndarray, cumulative_hazard: np.ndarray) -> Curves:
+    """From each row's cumulative hazard at the edges after 0. The last piece's hazard holds on after its end."""
+    hazards = np.diff(cumulative_hazard, prepend=0) / np.diff(edges)
+    return Curves(edges[:-1], np.clip(hazards, 0, np.exp(MAX_LOG_HAZARD)))
+
+
+def breslow(
+    cox: CoxProblem, score: np.ndarray, grids: Mapping[int, np.ndarray]
+) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+    """For each grid, where its pieces start and the hazard in them at a score of 0."""
+    cumulative = np.cumsum(cox.baseline_hazard(score))
+    return {
+        size: (
+            edges[:-1],
+            np.diff(cumulative[np.searchsorted(cox.event_days, edges[1:])], prepend=0) / np.diff(edges),
+        )
+        for size, edges in grids.items()
+    }
+
+
+def proportional(score: np.ndarray, piece_starts_days: np.ndarray, baseline_per_day: np.ndarray) -> Curves:
+    hazards = np.exp(np.minimum(score, 100))[:, None] * baseline_per_day
+    return Curves(piece_starts_days, np.minimum(hazards, np.exp(MAX_LOG_HAZARD)))

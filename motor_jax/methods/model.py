@@ -1,0 +1,158 @@
+"""A fitted task, and its folder."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from motor_jax.config import Config, stored_config
+from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.curves import Predicted
+from motor_jax.labels.file import Labels
+from motor_jax.messages import MotorError, reading
+from motor_jax.methods.cox import ProportionalHazards, fit_cox
+from motor_jax.methods.features import Features
+from motor_jax.methods.finetune import finetune, from_scratch
+from motor_jax.methods.forest import Forest, fit_forest
+from motor_jax.methods.networks import Network, fit_deephit, fit_deepsurv, fit_dsm
+from motor_jax.methods.probe import LinearHead, fit_probe
+from motor_jax.methods.problem import Head, Problem, Search
+from motor_jax.methods.trees import BoostedTrees, fit_trees
+from motor_jax.outputs import PathLike, read_manifest, remedy_for, write_manifest
+from motor_jax.pretrained.run import Run, copy_run, load_run, require_same_held_out
+from motor_jax.records.dataset import Dataset
+from motor_jax.tables import TableLike
+from motor_jax.work.journal import Work
+
+
+class Method(NamedTuple):
+    reads: Literal["states", "counts", "counts and values"]
+    fit_head: Callable[[Any, Problem], Search]
+    head: type
+    sections: tuple[str, ...]  # of the settings, beside `fit`
+    times: bool = True  # whether it takes time-to-event labels
+    yes_no: bool = False
+    adapt: Callable[[Features, Problem, Path], Search] | None = (
+        None  # trains the encoder with the outcome's head
+    )
+
+
+METHODS = {
+    "probe": Method("states", fit_probe, LinearHead, ("probe",), yes_no=True),
+    "finetune": Method("states", fit_probe, LinearHead, ("probe", "finetune"), yes_no=True, adapt=finetune),
+    "scratch": Method(
+        "states", fit_probe, LinearHead, ("probe", "finetune"), yes_no=True, adapt=from_scratch
+    ),
+    "cox": Method("counts", fit_cox, ProportionalHazards, ("counts", "cox")),
+    "rsf": Method("counts", fit_forest, Forest, ("counts", "rsf")),
+    "deepsurv": Method("counts", fit_deepsurv, Network, ("counts", "networks")),
+    "deephit": Method("counts", fit_deephit, Network, ("counts", "networks")),
+    "dsm": Method("counts", fit_dsm, Network, ("counts", "networks")),
+    "trees": Method(
+        "counts and values", fit_trees, BoostedTrees, ("counts", "trees"), times=False, yes_no=True
+    ),
+}
+_WEIGHTS_FILES = ("weights.npz", "competing_weights.npz")
+
+
+def method_named(name: str) -> Method:
+    if name not in METHODS:
+        raise MotorError(f"There is no method {name!r}. The methods are {', '.join(METHODS)}.")
+    return METHODS[name]
+
+
+def methods_for(labels: Labels) -> list[str]:
+    return [name for name, method in METHODS.items() if (method.yes_no if labels.is_binary else method.times)]
+
+
+def read_features(method: str, source: Run | Vocabulary, features: Features, labels: Labels) -> Any:
+    if isinstance(source, Run):
+        return features.states(source, labels)
+    return features.counts(source, labels, METHODS[method].reads == "counts and values")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model:
+    """A fitted task. `method`, `config`, `chosen` and `tried` are public."""
+
+    method: str
+    config: Config
+    _source: Run | Vocabulary  # what turns a record into features
+    _heads: list[Head]  # of the outcome, and maybe of a competing death
+    _facts: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"Model({self.method!r}, task {self._facts['task']!r}, chosen {self.chosen})"
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """The settings that were best on tuning, with their `tuning_loss`."""
+        return self._facts["chosen"]
+
+    @property
+    def tried(self) -> list[dict[str, Any]]:
+        return self._facts["tried"]
+
+
+def open_for(model: Model, data: TableLike, work: Work) -> Dataset:
+    source = model._source
+    links = (source._catalogue.vocabulary if isinstance(source, Run) else source).links
+    dataset = Dataset(data, model.config.records, links, work)
+    require_same_held_out(model._facts["fingerprint"], dataset, "The model")
+    if isinstance(source, Run):
+        require_same_held_out(source._manifest["fingerprint"], dataset, source.path)
+    return dataset
+
+
+def predictions_of(model: Model, features: Any) -> Predicted:
+    """From what `read_features` gave."""
+    causes: list[Any] = [head(features) for head in model._heads]
+    return causes[0] if len(causes) == 1 else causes[0].with_competing(causes[1])
+
+
+def provenance(model: Model) -> dict[str, Any]:
+    """What a predictions file says of how it was made."""
+    method, settings = METHODS[model.method], model.config.as_json()
+    sections = ("fit", *method.sections, *(("corpus", "model", "train") if method.reads == "states" else ()))
+    facts = {"method": model.method, "chosen": model.chosen, "fits": len(model.tried)}
+    return facts | {"settings": {name: settings[name] for name in sections}}
+
+
+def save_model(model: Model, folder: Path) -> None:
+    if isinstance(model._source, Run):
+        copy_run(model._source, folder / "run")
+    else:
+        model._source.save(folder)
+    for name, head in zip(_WEIGHTS_FILES, model._heads, strict=False):
+        arrays = dict(vars(head))
+        named = {f"weights.{key}": value for key, value in arrays.pop("weights", {}).items()}
+        np.savez_compressed(folder / name, allow_pickle=False, **arrays, **named)
+    write_manifest(folder, "model", model._facts | {"method": model.method, "config": model.config.as_json()})
+
+
+def load_model(model: PathLike) -> Model:
+    """Opens what `fit` wrote. It needs nothing outside its folder."""
+    folder = Path(model)
+    facts = read_manifest(folder, "model")
+    with reading(folder, remedy_for("model")):
+        method = METHODS[facts["method"]]
+        source = load_run(folder / "run") if method.reads == "states" else Vocabulary.load(folder)
+        heads = [
+            _load_head(method.head, folder / name) for name in _WEIGHTS_FILES[: 1 + ("competing" in facts)]
+        ]
+        return Model(facts["method"], stored_config(facts["config"], folder), source, heads, facts)
+
+
+def as_model(model: Model | PathLike) -> Model:
+    return model if isinstance(model, Model) else load_model(model)
+
+
+def _load_head(kind: type, path: Path) -> Head:
+    with np.load(path) as file:
+        arrays = dict(file)
+    named = {
+        key.removeprefix("weights."): arrays.pop(key) for key in list(arrays) if key.startswith("weights.")
+    }
+    return kind(**arrays, **({"weights": named} if named else {}))

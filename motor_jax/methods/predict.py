@@ -1,0 +1,68 @@
+"""`predict`, the same for every method."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import polars as pl
+import pyarrow as pa
+
+from motor_jax.curves import Chances
+from motor_jax.labels.file import BOOLEAN, Labels, read_labels
+from motor_jax.labels.splits import rows_to_predict
+from motor_jax.messages import MotorError
+from motor_jax.methods.features import Features
+from motor_jax.methods.model import Model, as_model, open_for, predictions_of, provenance, read_features
+from motor_jax.outputs import PathLike, optional_file
+from motor_jax.predictions import predictions_table, require_writable, write_predictions
+from motor_jax.records.dataset import working_on
+from motor_jax.tables import TableLike
+from motor_jax.tables.form import TableFormat
+
+
+def predict(
+    model: Model | PathLike,
+    data: TableLike,
+    labels: TableLike,
+    predictions: PathLike | None = None,
+    *,
+    split: str | None = None,
+    horizons: Sequence[float] = (),
+    table_format: TableFormat | None = None,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+) -> pa.Table:
+    """A hazard curve for each row of `labels` in `split` with the risk by each horizon, or the chance of a yes.
+
+    `split` is held_out if the labels have outcomes, else all. The table is also written to `predictions`, where
+    a name ending in .csv gets the risks alone.
+    """
+    fitted = as_model(model)
+    if not fitted._facts["yes_no"]:
+        require_writable(predictions, horizons)
+    elif len(horizons):
+        raise MotorError(
+            "The model was fitted to yes/no labels, which have no horizon. Leave out --horizons."
+        )
+    with (
+        optional_file(predictions, overwrite, [labels]) as scratch,
+        working_on(data, predictions, scheduler, (split, table_format), [model, labels]) as work,
+    ):
+        rows = read_labels(labels, need_outcomes=False, form=table_format)
+        dataset = open_for(fitted, data, work)
+        return predict_rows(
+            fitted, Features(dataset), rows_to_predict(dataset, rows, split), horizons, scratch
+        )
+
+
+def predict_rows(
+    model: Model, features: Features, labels: Labels, horizons: Sequence[float], path: Path | None
+) -> pa.Table:
+    predicted, keys = (
+        predictions_of(model, read_features(model.method, model._source, features, labels)),
+        labels.keys,
+    )
+    if isinstance(predicted, Chances):
+        keys = keys.with_columns(
+            labels.table.get_column(BOOLEAN, default=pl.Series(BOOLEAN, [None] * len(keys), pl.Boolean))
+        )
+    return write_predictions(predictions_table(keys, predicted, horizons), path, provenance(model))

@@ -1,0 +1,80 @@
+"""What every method is given, and how it chooses among its fits."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from motor_jax.config import Config
+from motor_jax.curves import Predicted
+from motor_jax.labels.file import Labels
+from motor_jax.messages import MotorError
+from motor_jax.methods.grids import quantile_edges
+from motor_jax.pretrained.run import Run
+
+# From the features of some labels to their predictions. Each is a dataclass of arrays, which a MODEL stores.
+Head = Callable[[Any], Predicted]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The labels of train and tuning subjects. No method sees any other."""
+
+    labels: Labels
+    is_train: np.ndarray
+    config: Config
+    run: Run | None = None
+
+    @cached_property
+    def train(self) -> Labels:
+        return self.labels[self.is_train]
+
+    @cached_property
+    def tuning(self) -> Labels:
+        return self.labels[~self.is_train]
+
+    @cached_property
+    def edges(self) -> dict[int, np.ndarray]:
+        """The grid of times for each of `counts.quantiles`."""
+        return {size: quantile_edges(self.train, size) for size in self.config.counts.quantiles}
+
+
+class Search:
+    """What a method tried, and its fit with the best likelihood on tuning. The first wins a tie."""
+
+    def __init__(self, tuning: Labels) -> None:
+        self._tuning, self._loss = tuning, math.inf
+        self._best: Any = None
+        self.tried: list[dict[str, Any]] = []
+        self.place = 0
+
+    @property
+    def best(self) -> Any:
+        if self._best is None:
+            raise MotorError(
+                f"{self._tuning.path}: no fit had a finite loss on tuning. Lower the learning rates."
+            )
+        return self._best
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        return self.tried[self.place]
+
+    def add(self, settings: Mapping[str, Any], fitted: object, predicted: Predicted | None) -> float:
+        """`predicted` is for the tuning labels, or None if the fit diverged."""
+        return self._record(settings, fitted, math.inf if predicted is None else self._tuning.loss(predicted))
+
+    def try_grids(self, settings: Mapping[str, Any], heads: Mapping[int, Head], features: object) -> float:
+        """Adds the best of one fit's grids of times."""
+        losses = {size: self._tuning.loss(head(features)) for size, head in heads.items()}
+        size = min(losses, key=losses.__getitem__)
+        return self._record({**settings, "quantiles": size}, heads[size], losses[size])
+
+    def _record(self, settings: Mapping[str, Any], fitted: object, loss: float) -> float:
+        if loss < self._loss:
+            self._best, self._loss, self.place = fitted, loss, len(self.tried)
+        self.tried.append({**settings, "tuning_loss": loss if math.isfinite(loss) else None})
+        return loss

@@ -1,0 +1,56 @@
+"""The first, last, least, greatest and mean value of each measured code by the prediction time."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.labels.file import Labels
+from motor_jax.methods.counts import sparse_rows
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.shard import Shard
+
+SUMMARIES = ("first", "last", "min", "max", "mean")
+_NEAR_ZERO = 1e-30  # a sparse matrix's 0 says that there is no value
+
+
+def value_summaries(dataset: Dataset, labels: Labels, vocabulary: Vocabulary) -> sparse.csr_array:
+    """[labels, codes with bins × SUMMARIES]"""
+    codes = vocabulary.table.drop_nulls("at_least")["code"].unique(maintain_order=True)
+    number, place = dataset.ontology.index(codes), np.full(len(dataset.ontology), -1)
+    place[number[number >= 0]] = np.flatnonzero(number >= 0)
+    width = len(codes) * len(SUMMARIES)
+    return sparse_rows(dataset, labels, "Summarising values", partial(_summarise, place, width), width)
+
+
+def _summarise(
+    place: np.ndarray, width: int, shard: Shard, subject: np.ndarray, time: np.ndarray
+) -> sparse.csr_array:
+    events = shard.history.where((place[shard.history.code] >= 0) & ~np.isnan(shard.history.number))
+    value, keys = pl.col("value"), ["subject", "code"]
+    columns = {"subject": events.subject.astype(np.int64), "code": place[events.code], "time": events.time}
+    running = (
+        pl.DataFrame(columns | {"value": events.number.astype(float)})
+        .sort("time", "value")
+        .with_columns(
+            first=value.first().over(keys),
+            last=value,
+            min=value.cum_min().over(keys),
+            max=value.cum_max().over(keys),
+            mean=(value.cum_sum() / value.cum_count()).over(keys),
+        )
+    )
+    found = (
+        pl.DataFrame({"subject": subject.astype(np.int64), "time": time})
+        .with_row_index("row")
+        .join(running.select(keys).unique(), "subject")
+        .sort("time")
+        .join_asof(running, on="time", by=keys, check_sortedness=False)
+        .drop_nulls("value")
+    )
+    values = found.select(SUMMARIES).to_numpy().ravel()
+    column = found["code"].to_numpy()[:, None] * len(SUMMARIES) + np.arange(len(SUMMARIES))
+    places = np.repeat(found["row"].to_numpy(), len(SUMMARIES)), column.ravel()
+    return sparse.csr_array((np.where(values == 0, _NEAR_ZERO, values), places), (len(time), width))

@@ -1,0 +1,64 @@
+"""A table of results as text, Markdown or LaTeX."""
+
+import re
+from typing import NamedTuple
+
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "*": "{*}",
+} | {character: "\\" + character for character in "&%$#_{}"}
+
+
+class Cell(NamedTuple):
+    text: str
+    interval: str = ""
+    bold: bool = False
+    marked: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.text}{'*' * self.marked} {self.interval}".strip()
+
+
+Grid = list[list[Cell]]
+
+
+def as_text(*grids: Grid) -> str:
+    widths = [
+        max(len(str(cell)) for cell in column) for column in zip(*(r for g in grids for r in g), strict=True)
+    ]
+    return "\n\n".join(
+        "\n".join(
+            "  ".join(str(c).ljust(width) for c, width in zip(row, widths, strict=True)).rstrip()
+            for row in grid
+        )
+        for grid in grids
+    )
+
+
+def as_markdown(grid: Grid) -> str:
+    def spell(cell: Cell) -> str:
+        text = re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(cell.text.split()))
+        return str(Cell((f"**{text}**" if cell.bold else text) + r"\*" * cell.marked, cell.interval))
+
+    heading, *rows = ("| " + " | ".join(map(spell, row)) + " |" for row in grid)
+    return "\n".join([heading, "|---" * len(grid[0]) + "|", *rows]) + "\n"
+
+
+def as_latex(grid: Grid) -> str:
+    """A tabular for the booktabs package."""
+
+    def spell(cell: Cell) -> str:
+        text = "".join(_LATEX.get(character, character) for character in " ".join(cell.text.split()))
+        return str(cell._replace(text=rf"\textbf{{{text}}}" if cell.bold else text))
+
+    heading, *rows = (" & ".join(map(spell, row)) + r" \\" for row in grid)
+    begin = rf"\begin{{tabular}}{{l{'c' * (len(grid[0]) - 1)}}}"
+    return (
+        "\n".join([begin, r"\toprule", heading, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]) + "\n"
+    )

@@ -1,0 +1,176 @@
+"""Every method on every task, in one report."""
+
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+
+import pyarrow as pa
+
+from motor_jax.config import Config, Overrides, load_config
+from motor_jax.evaluation.evaluate import checked_reference
+from motor_jax.evaluation.groups import groups_of
+from motor_jax.evaluation.report import REPORT_PAGE, Report
+from motor_jax.evaluation.scoring import score_task
+from motor_jax.labels.file import Labels, read_labels
+from motor_jax.labels.splits import rows_to_predict
+from motor_jax.messages import Interrupted, MotorError, log, quietly
+from motor_jax.methods.features import Features
+from motor_jax.methods.fit import fit_method, pose, require_run, with_settings_of
+from motor_jax.methods.model import METHODS, method_named, methods_for, save_model
+from motor_jax.methods.predict import predict_rows
+from motor_jax.outputs import PathLike, as_file_name, new_folder
+from motor_jax.pretrained.run import Run, as_run, open_data
+from motor_jax.records import meds
+from motor_jax.records.dataset import Dataset, working_on
+from motor_jax.tables.form import TableFormat
+from motor_jax.work.journal import identity, resumable
+
+PREDICTIONS = "predictions.parquet"
+_STAMP = "inputs.json"
+
+
+def compare(
+    data: PathLike,
+    labels: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    run: Run | PathLike | None = None,
+    methods: Sequence[str] | None = None,
+    fits: PathLike | None = None,
+    split: str = "held_out",
+    bootstraps: int = 1_000,
+    reference: str | None = None,
+    by: Sequence[str] = (),
+    config: PathLike | None = None,
+    overrides: Overrides | None = None,
+    table_format: TableFormat | None = None,
+    overwrite: bool = False,
+    scheduler: str | None = None,
+) -> pa.Table:
+    """Fits each method to each labels file, scores `split`, writes the report `out`, and returns its metrics.csv.
+
+    Each model and its predictions are kept in `fits`, by default beside `out` with -fits after its name. One that
+    was made from the same inputs is used again, so the same call resumes. A method that fails is left out.
+    """
+    paths = [Path(path) for path in ([labels] if isinstance(labels, str | Path) else labels)]
+    by, methods = [by] if isinstance(by, str) else by, [methods] if isinstance(methods, str) else methods
+    tasks = _told_apart([read_labels(path, form=table_format, groups=by) for path in paths])
+    suited = [name for name in METHODS if any(name in methods_for(task) for task in tasks)]
+    methods = suited if methods is None else list(dict.fromkeys(methods))
+    for method in methods:
+        require_run(method, run)
+        if method not in suited:
+            raise MotorError(f"{method} cannot fit this kind of labels. Choose from {', '.join(suited)}.")
+    reference = checked_reference(methods, reference, bootstraps)
+    run = None if run is None else as_run(run)
+    settings = load_config(config, overrides, None if run is None else run.config)
+    settings = settings if run is None else with_settings_of(run, settings, overrides or {})
+    kept = Path(fits or Path(out).resolve().with_name(f"{Path(out).resolve().name}-fits"))
+    if kept.resolve().is_relative_to(Path(out).resolve()):
+        raise MotorError(f"--fits {fits}: predictions are patient data, so keep them outside the report.")
+
+    with (
+        new_folder(out, overwrite, REPORT_PAGE, [data, *paths, run and run.path]) as folder,
+        working_on(data, None, scheduler, None) as work,
+    ):
+        dataset = Dataset(data, settings.records, work=work) if run is None else open_data(run, data, work)
+        fitter = _Fitter(Features(dataset), settings, run, split, table_format, overwrite)
+        for task in tasks:  # a mistake should not cost the fits
+            with quietly():
+                list(groups_of(rows_to_predict(dataset, task, split), by, dataset))
+        scored, failures = [], list[str]()
+        for task in tasks:
+            wanted = [method for method in methods if method in methods_for(task)]
+            if made := fitter.predictions(task, wanted, kept / as_file_name(task.task), failures):
+                try:
+                    scored.append(
+                        score_task(
+                            task,
+                            made,
+                            reference if reference in made else next(iter(made)),
+                            bootstraps,
+                            by,
+                            dataset,
+                        )
+                    )
+                except MotorError as error:
+                    _record(failures, f"{task.task} could not be scored", error)
+        if not scored:
+            raise MotorError(f"Nothing could be compared. {failures[0]}")
+        return Report(scored, bootstraps, failures=failures).publish(folder)
+
+
+def _told_apart(tasks: list[Labels]) -> list[Labels]:
+    """Tasks of one name, such as one outcome at two prediction times, take their files' names."""
+    for named in (tasks, [replace(task, facts=task.facts | {"task": task.path.stem}) for task in tasks]):
+        if 0 < len(tasks) == len({as_file_name(task.task).lower() for task in named}):
+            return named
+    raise MotorError("Give labels files with different names, as these name the tasks.")
+
+
+@dataclass(frozen=True)
+class _Fitter:
+    features: Features
+    config: Config
+    run: Run | None
+    split: str
+    form: TableFormat | None
+    overwrite: bool
+
+    def predictions(
+        self, task: Labels, methods: Sequence[str], folder: Path, failures: list[str]
+    ) -> dict[str, Path]:
+        made = {}
+        for method in methods:
+            stamp, path = self._stamp(task, method), folder / method
+            if (path / _STAMP).exists() and (path / _STAMP).read_text("utf-8") == stamp:
+                log.info(f"{task.task}, {method}: already fitted")
+            elif (path / _STAMP).exists() and not self.overwrite:
+                raise MotorError(
+                    f"{path}: was fitted with other data, labels or settings. Pass --overwrite to fit it anew."
+                )
+            else:
+                try:
+                    started = time.monotonic()
+                    self._fit(task, method, path, stamp)
+                    log.info(f"{task.task}, {method}: fitted in {time.monotonic() - started:,.0f} s")
+                except Exception as error:
+                    _record(failures, f"{method} failed on {task.task}", error)
+                    continue
+            made[method] = path / PREDICTIONS
+        self.features.forget_counts()
+        return made
+
+    def _fit(self, task: Labels, method: str, path: Path, stamp: str) -> None:
+        dataset = self.features.dataset
+        with quietly(), new_folder(path, True, _STAMP) as folder, resumable(path, None, stamp, []) as work:
+            model = fit_method(
+                method, self.features, pose(dataset, task, self.config, self.run), work.scratch()
+            )
+            save_model(model, folder)
+            predict_rows(
+                model, self.features, rows_to_predict(dataset, task, self.split), (), folder / PREDICTIONS
+            )
+            (folder / _STAMP).write_text(stamp, "utf-8")
+
+    def _stamp(self, task: Labels, name: str) -> str:
+        method, settings = method_named(name), self.config.as_json()
+        sections = ("records", "corpus", "fit", *method.sections, *(["train"] if method.adapt else []))
+        files = [*meds.parts_of(self.features.dataset.path), Path(str(task.path))]
+        run = self.run and (self.run._manifest, self.run.step)
+        facts = {
+            "motor_jax_version": version("motor-jax"),
+            "inputs": identity((run, self.split, self.form), files),
+        }
+        return json.dumps(facts | {section: settings[section] for section in sections}, indent=2)
+
+
+def _record(failures: list[str], what: str, error: Exception) -> None:
+    """The cause can name a path or a subject, so it stays off the page."""
+    if isinstance(error, Interrupted | OSError):
+        raise error
+    log.warning(f"{what}: {error if isinstance(error, MotorError) else repr(error)}")
+    failures.append(f"{what}, and is left out. The log gives the cause.")
