@@ -6,6 +6,8 @@ corpus:
   tasks: 256
   pieces: 8
   wait_share: 0.25
+  death_task: true
+  value_codes: 16
 model:
   width: 64
   mlp_width: 128
@@ -44,5 +46,5 @@ networks:
   first_widths: [32, 128]
   learning_rates: [2.0e-3]
   dropouts: [0.1, 0.5]
-  ranking_weight: 0.25
+  ranking_weights: [0, 0.1]
   components: [3]

@@ -15,6 +15,7 @@ model:
   piece_width: 8
   ancestors: 2
   value_slopes: true
+  latest_values: true
 train:
   steps: 60
   pack_tokens: 512
@@ -46,7 +47,7 @@ networks:
   learning_rates: [1.0e-2]
   dropouts: [0]
   epochs: 10
-  ranking_weight: 0.25
+  ranking_weights: [0, 0.1]
   components: [2]
   distributions: [weibull]
 trees:

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from motor_jax.methods.model import load_model
     from motor_jax.methods.predict import predict
     from motor_jax.pretrained.embed import embed
+    from motor_jax.pretrained.export import export
+    from motor_jax.pretrained.forecast import forecast, list_tasks
     from motor_jax.pretrained.pretrain import pretrain
+    from motor_jax.pretrained.risks import rank_risks
     from motor_jax.pretrained.run import load_run
     from motor_jax.records.convert.omop import convert_omop
     from motor_jax.records.convert.table import convert_table
@@ -24,6 +27,7 @@ if TYPE_CHECKING:
     from motor_jax.workflows.bench import bench
     from motor_jax.workflows.compare import compare
     from motor_jax.workflows.demo import demo
+    from motor_jax.workflows.explanation.explain import explain
     from motor_jax.workflows.inspection.inspect import inspect
     from motor_jax.workflows.plan import plan
     from motor_jax.workflows.simulate import simulate
@@ -38,15 +42,20 @@ __all__ = [
     "demo",
     "embed",
     "evaluate",
+    "explain",
+    "export",
     "fit",
+    "forecast",
     "inspect",
     "label",
+    "list_tasks",
     "load_model",
     "load_run",
     "plan",
     "predict",
     "prepare",
     "pretrain",
+    "rank_risks",
     "simulate",
 ]
 
@@ -60,15 +69,20 @@ _MODULES = {
     "demo": "workflows.demo",
     "embed": "pretrained.embed",
     "evaluate": "evaluation.evaluate",
+    "explain": "workflows.explanation.explain",
+    "export": "pretrained.export",
     "fit": "methods.fit",
+    "forecast": "pretrained.forecast",
     "inspect": "workflows.inspection.inspect",
     "label": "labels.label",
+    "list_tasks": "pretrained.forecast",
     "load_model": "methods.model",
     "load_run": "pretrained.run",
     "plan": "workflows.plan",
     "predict": "methods.predict",
     "prepare": "corpus.prepare",
     "pretrain": "pretrained.pretrain",
+    "rank_risks": "pretrained.risks",
     "simulate": "workflows.simulate",
 }
 

@@ -5,7 +5,7 @@ its meaning. What users get by default is the preset `small`, laid over them.
 """
 
 import datetime
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from importlib.resources import files
 from pathlib import Path
@@ -35,6 +35,8 @@ def _grid(default: T, allowed: str = "above 0") -> T:
 _ALLOWED: dict[str, Callable[[Any], bool]] = {
     "above 0": lambda value: value > 0,
     "above 0 and at most 1": lambda value: 0 < value <= 1,
+    "at least 0": lambda value: value >= 0,
+    "above 0 and below 100": lambda value: 0 < value < 100,
     "at least 0 and below 1": lambda value: 0 <= value < 1,
 }
 
@@ -68,6 +70,10 @@ class CorpusConfig:
     tasks: int = _bounded(8_192, ge=1)
     pieces: int = _bounded(8, ge=1)
     wait_share: float = _bounded(0.0, ge=0, le=1)
+    death_task: bool = False
+    value_rules: tuple[str, ...] = ()
+    value_codes: int = _bounded(0, ge=0)
+    value_percentiles: tuple[float, ...] = _grid((10.0, 90.0), "above 0 and below 100")
 
 
 @dataclass(frozen=True)
@@ -80,6 +86,7 @@ class ModelConfig:
     piece_width: int = _bounded(512, ge=1)
     ancestors: int = _bounded(0, ge=0)
     value_slopes: bool = False
+    latest_values: bool = False
     fastest_radians_per_day: float = _bounded(1.0, gt=0)
     dropout: float = _bounded(0.0, ge=0, lt=1)
 
@@ -177,7 +184,7 @@ class NetworksConfig:
     batch_size: int = _bounded(256, ge=2)
     epochs: int = _bounded(200, ge=1)
     patience: int = _bounded(10, ge=1)
-    ranking_weight: float = _bounded(4.0, ge=0)
+    ranking_weights: tuple[float, ...] = _grid((4.0,), "at least 0")
     components: tuple[int, ...] = _grid((3, 4, 6))
     distributions: tuple[Literal["weibull", "log_normal"], ...] = _bounded(
         ("weibull", "log_normal"), min_length=1
@@ -256,6 +263,16 @@ class Config:
         }
 
 
+def keeping(
+    settings: Config, earlier: Config, sections: Sequence[str], overrides: Overrides, source: object
+) -> Config:
+    """`settings` with those sections as `source` was made, whatever a preset says. To ask otherwise is an error."""
+    fixed = earlier.differences(settings, *sections)
+    if asked := sorted(fixed.keys() & overrides.keys()):
+        raise MotorError(f"{source}: was made with {asked[0]}={fixed[asked[0]][0]}, which cannot change now.")
+    return settings.updated({name: values[0] for name, values in fixed.items()})
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, datetime.date):
         return value.isoformat()
@@ -293,7 +310,7 @@ def load_config(
         base = sections.pop("base", None)
         if base is not None and base not in presets:
             raise MotorError(f"{path}: base must be one of {', '.join(presets)}, not {base!r}.")
-        start = Config() if config in presets else load_config(base, default=default)
+        start = Config() if config in presets and base is None else load_config(base, default=default)
         loaded = start.updated(flatten(sections), path)
     return loaded.updated(overrides) if overrides else loaded
 

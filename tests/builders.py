@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 from motor_jax.config import Config
+from motor_jax.labels.file import read_labels
 from motor_jax.records.dataset import Dataset
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -75,6 +76,17 @@ def only_shard(folder, **records):
     dataset = Dataset(folder, Config().updated({f"records.{k}": v for k, v in records.items()}).records)
     (shard,) = dataset.shards()
     return dataset, shard
+
+
+def labels_of(**columns):
+    """Labels of one row for each subject."""
+    table = pl.DataFrame(columns).with_row_index("subject_id").with_columns(prediction_time=EPOCH)
+    return read_labels(table)
+
+
+def with_split(data, labels):
+    splits = pl.read_parquet(data / "metadata/subject_splits.parquet")
+    return pl.read_parquet(labels).join(splits, on="subject_id", maintain_order="left")
 
 
 def column(table, name):

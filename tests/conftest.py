@@ -1,7 +1,13 @@
+from types import SimpleNamespace
+
 import jax
+import numpy as np
+import polars as pl
 import pytest
 
 import motor_jax
+from motor_jax.records.splits import hash_splits
+from tests.builders import at, write_meds
 
 jax.config.update("jax_num_cpu_devices", 8)
 
@@ -46,3 +52,37 @@ def models(data, labels, run):
     for method in ("probe", "cox"):
         motor_jax.fit(method, data, labels, data.parent / method, run=run)
     return {method: data.parent / method for method in ("probe", "cox")}
+
+
+@pytest.fixture(scope="session")
+def causal(tmp_path_factory):
+    """Records in which one event, CAUSE, makes OUTCOME ten times as frequent, and a run on them."""
+    folder, rng, rows = tmp_path_factory.mktemp("causal"), np.random.default_rng(0), []
+    for subject in range(1_500):
+        end, has_cause = rng.integers(100, 600), subject % 3 == 0
+        rows += [(subject, None, "SMOKES", None, ["often", "=never"][subject % 2]), (subject, at(0), "VISIT")]
+        rows += [
+            (subject, at(int(day)), f"NOISE/{rng.integers(4)}")
+            for day in rng.choice(np.arange(1, 20), 3, False)
+        ]
+        rows += [(subject, at(int(rng.integers(1, 20)), 9), "CAUSE")] * has_cause + [
+            (subject, at(20), "CHECK")
+        ]
+        days = 20 + np.cumsum(rng.exponential(150 if has_cause else 1_500, 12))
+        rows += [(subject, at(int(day) + 1), "OUTCOME") for day in days[days < end - 1]]
+        rows += [
+            (subject, at(int(end)), code)
+            for code in ["OBSERVATION_END", "MEDS_DEATH"][: 1 + (subject % 5 == 1)]
+        ]
+    splits = dict(hash_splits(range(1_500)).rows())
+    data = write_meds(folder / "data", rows, splits=splits)
+    described = {"code": ["CAUSE", "OUTCOME"], "description": ["<b>The cause</b>", "The outcome itself"]}
+    pl.DataFrame(described).write_parquet(data / "metadata/codes.parquet")
+    settings = {"corpus.death_task": True, "corpus.wait_share": 0, "train.steps": 240}
+    motor_jax.prepare(data, folder / "corpus", config="tiny", overrides=settings)
+    motor_jax.pretrain(folder / "corpus", folder / "run")
+    at_check = {"labels.at": "code", "labels.at_codes": "CHECK", "labels.min_history_days": 0}
+    labels = pl.DataFrame(
+        motor_jax.label(data, folder / "labels.parquet", codes="OUTCOME", overrides=at_check)
+    )
+    return SimpleNamespace(data=data, run=folder / "run", labels=labels)

@@ -17,6 +17,7 @@ from motor_jax.cli.options import (
     Scheduler,
     Settings,
     Sheet,
+    Start,
     Subjects,
     argument,
     overrides,
@@ -142,6 +143,7 @@ def prepare(
     withhold: Annotated[
         list[str] | None, typer.Option(metavar="CODE_PATTERN", help="Never predict these codes. Repeatable.")
     ] = None,
+    start: Start = None,
     config: Preset = None,
     settings: Settings = None,
     overwrite: Overwrite = False,
@@ -152,6 +154,7 @@ def prepare(
         data,
         corpus,
         withhold=withhold or (),
+        start=start,
         config=config,
         overrides=overrides(settings),
         overwrite=overwrite,

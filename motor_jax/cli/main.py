@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from motor_jax.cli import data, reports, runs, tasks
+from motor_jax.cli import data, forecasts, reports, runs, tasks
 from motor_jax.cli.process import keep_compiled_programs, tidy_up_on_sigterm
 from motor_jax.cli.progress import clear_progress, show_messages
 from motor_jax.messages import MotorError, SaveFailed, Stopped
@@ -32,12 +32,16 @@ _COMMANDS: list[Callable[..., None]] = [
     data.inspect,
     data.prepare,
     runs.pretrain,
+    forecasts.tasks,
+    forecasts.forecast,
     tasks.label,
     tasks.fit,
     tasks.predict,
     tasks.embed,
+    forecasts.explain,
     reports.evaluate,
     reports.compare,
+    forecasts.export,
     runs.bench,
     runs.plan,
 ]

@@ -15,9 +15,12 @@ def argument(name: str, meaning: str) -> Any:
 Data = Annotated[Path, argument("DATA", "A MEDS folder.")]
 NewData = Annotated[Path, argument("DATA", "The MEDS folder to write.")]
 Labels = Annotated[Path, argument("LABELS", "A labels file, in Parquet, CSV or Excel.")]
+Predictions = Annotated[
+    Path, argument("PREDICTIONS", "The Parquet file to write, or CSV for the risks alone.")
+]
 Preset = Annotated[
     str | None,
-    typer.Option("--config", metavar="NAME|FILE", help="A preset (tiny, small, paper) or a YAML file."),
+    typer.Option("--config", metavar="NAME|FILE", help="A preset (tiny, small, icu, paper) or a YAML file."),
 ]
 Settings = Annotated[
     list[str] | None,
@@ -29,6 +32,10 @@ RunOption = Annotated[
     Path | None,
     typer.Option("--run", metavar="RUN", help="The pretrained run, for probe, finetune and scratch."),
 ]
+Start = Annotated[
+    Path | None, typer.Option("--start", metavar="RUN", help="A run whose pretraining is to be continued.")
+]
+Run = Annotated[Path, argument("RUN", "A folder that `motor pretrain` or `motor export` wrote.")]
 Split = Annotated[
     str | None,
     typer.Option(

@@ -12,6 +12,7 @@ from motor_jax.cli.options import (
     Overwrite,
     Preset,
     Settings,
+    Start,
     Subjects,
     argument,
     overrides,
@@ -48,6 +49,7 @@ def demo(
 def pretrain(
     corpus: Annotated[Path, argument("CORPUS", "A folder that `motor prepare` wrote.")],
     run: Annotated[Path, argument("RUN", "The folder to write, or to resume.")],
+    start: Start = None,
     config: Preset = None,
     settings: Settings = None,
     overwrite: Overwrite = False,
@@ -74,6 +76,7 @@ def pretrain(
         motor_jax.pretrain(
             corpus,
             run,
+            start=start,
             config=config,
             overrides=overrides(settings),
             overwrite=overwrite,

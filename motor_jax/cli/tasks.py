@@ -14,7 +14,9 @@ from motor_jax.cli.options import (
     Horizons,
     Labels,
     Overwrite,
+    Predictions,
     Preset,
+    Run,
     RunOption,
     Scheduler,
     Settings,
@@ -41,6 +43,10 @@ def label(
         list[str] | None,
         typer.Option(metavar="CODE_PATTERN", help="The outcome, such as 'ICD10CM/I21*'. Repeatable."),
     ] = None,
+    value: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RULE", help="An outcome on values, such as 'LAB/creatinine >= 2'. Repeatable."),
+    ] = None,
     mapped: Annotated[
         bool, typer.Option("--mapped", help="Also count the concepts that the codes map to.")
     ] = False,
@@ -55,6 +61,7 @@ def label(
         labels,
         task=task,
         codes=code or (),
+        values=value or (),
         mapped=mapped,
         config=config,
         overrides=overrides(settings),
@@ -100,9 +107,7 @@ def predict(
     model: Annotated[Path, argument("MODEL", "A folder that `motor fit` wrote.")],
     data: Data,
     labels: Labels,
-    predictions: Annotated[
-        Path, argument("PREDICTIONS", "The Parquet file to write, or CSV for the risks alone.")
-    ],
+    predictions: Predictions,
     split: Split = None,
     horizons: Horizons = None,
     encoding: Encoding = "utf-8",
@@ -112,7 +117,8 @@ def predict(
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,
 ) -> None:
-    """Predict a hazard curve for each label."""
+    """Predict a hazard curve, or a chance, for each label."""
+    reuse_freed_memory()
     motor_jax.predict(
         model,
         data,
@@ -127,7 +133,7 @@ def predict(
 
 
 def embed(
-    run: Annotated[Path, argument("RUN", "A folder that `motor pretrain` wrote.")],
+    run: Run,
     data: Data,
     labels: Labels,
     embeddings: Annotated[Path, argument("EMBEDDINGS", "The Parquet file to write.")],
@@ -138,6 +144,7 @@ def embed(
     overwrite: Overwrite = False,
 ) -> None:
     """Write the model's state at each prediction time."""
+    reuse_freed_memory()
     motor_jax.embed(
         run,
         data,

@@ -6,28 +6,34 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 
 from motor_jax.config import CorpusConfig, Overrides, load_config
 from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.corpus.extra_tasks import TaskFinder, choose_extra_tasks, dying
 from motor_jax.corpus.folder import STORED_SPLITS, content_hash, store_checksums
+from motor_jax.corpus.inheritance import Inheritance
 from motor_jax.corpus.pieces import MOST_OCCURRENCES, choose_pieces
 from motor_jax.corpus.statistics import CodeCounts, count_codes
 from motor_jax.corpus.store import Store, merge_stores, sample_store
 from motor_jax.corpus.targets import occurrences, target_rows
-from motor_jax.corpus.tasks import TaskCounts, count_targets, target_events
+from motor_jax.corpus.tasks import TaskCounts, count_targets
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.curves import list_column
 from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.outputs import PathLike, new_folder, whole_folder, write_manifest
 from motor_jax.ragged import Ragged
+from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, UNASSIGNED
+from motor_jax.records.values import ValueRule
 from motor_jax.work.journal import Parts
 
 
@@ -36,6 +42,7 @@ def prepare(
     corpus: PathLike,
     *,
     withhold: Sequence[str] = (),
+    start: PathLike | None = None,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
     overwrite: bool = False,
@@ -43,39 +50,53 @@ def prepare(
 ) -> None:
     """Writes the corpus that `pretrain` reads.
 
-    Its vocabulary, tasks and pieces come from the train split alone. Codes that match a glob in
-    `withhold`, with their descendants and mapped equivalents, stay in the history but are never predicted.
-    `scheduler` is the address of a Dask cluster to do the work on.
+    Its vocabulary, tasks and pieces come from the train split alone, or else from the run `start`, whose
+    pretraining is to be continued. Codes that match a glob in `withhold`, with their descendants and mapped
+    equivalents, stay in the history but are never predicted. `scheduler` is the address of a Dask cluster.
     """
-    settings = load_config(config, overrides)
     withhold = [withhold] if isinstance(withhold, str) else list(withhold)
+    earlier = None if start is None else Inheritance.of(Path(start))
+    settings = load_config(config, overrides, None if earlier is None else earlier.config)
+    if earlier is not None:
+        settings, withhold = earlier.constrain(settings, overrides or {}, withhold)
     with (
-        new_folder(corpus, overwrite, "corpus.json", [data]) as folder,
-        working_on(data, corpus, scheduler, (settings.records, settings.corpus, withhold)) as work,
+        new_folder(corpus, overwrite, "corpus.json", [data, start]) as folder,
+        working_on(
+            data, corpus, scheduler, (settings.records, settings.corpus, withhold), [start] * bool(start)
+        ) as work,
     ):
-        dataset = Dataset(data, settings.records, work=work)
-        ontology = dataset.ontology
-        withheld = np.zeros(len(ontology), bool)
+        links = None if earlier is None else earlier.catalogue.vocabulary.links
+        dataset = Dataset(data, settings.records, links, work)
+        withheld = np.zeros(len(dataset.ontology), bool)
         for pattern in withhold:
-            withheld |= dataset.related_to(pattern)
-        vocabulary, tasks, shards = _choose(dataset, withheld, settings.corpus)
-        tokenizer, tasks_of_code = (
-            Tokenizer(vocabulary, ontology),
-            ontology.lineage_among(ontology.index(tasks["code"])),
-        )
+            withheld |= dataset.related_to(pattern, required=earlier is None)
+        counted = _count(dataset, withheld, settings.corpus)
+        if earlier is None:
+            vocabulary, tasks = _choose(dataset, counted, withheld, settings.corpus)
+        else:
+            vocabulary, tasks = earlier.catalogue.vocabulary, earlier.catalogue.tasks
         writer = _StoreWriter(
-            tokenizer, tasks_of_code, withheld, dataset.split, settings.corpus, work.scratch()
+            Tokenizer(vocabulary, dataset.ontology),
+            TaskFinder(tasks, dataset.ontology, withheld),
+            dataset.split,
+            settings.corpus,
+            work.scratch(),
         )
-        counts = _write_stores(dataset, shards, writer, folder)
+        counts, subjects = _write_stores(dataset, counted.shards, writer, len(tasks), folder)
         with ThreadPoolExecutor(1) as meanwhile:
             checksums = meanwhile.submit(store_checksums, folder)
-            sample = sample_store(folder / "train", MOST_OCCURRENCES)
-            starts, log_rates = choose_pieces(sample, len(tasks), settings.corpus.pieces)
-        catalogue = Catalogue(vocabulary, tasks.with_columns(list_column("log_rates", log_rates.T)), starts)
+            if earlier is None:
+                sample = sample_store(folder / "train", MOST_OCCURRENCES)
+                starts, log_rates = choose_pieces(sample, len(tasks), settings.corpus.pieces)
+                tasks = tasks.with_columns(list_column("log_rates", log_rates.T))
+            else:
+                starts = earlier.catalogue.piece_starts_minutes
+        catalogue = Catalogue(vocabulary, tasks.with_columns(subjects=subjects), starts)
         catalogue.save(folder)
         facts = {
             "config": settings.as_json(),
             "withhold": withhold,
+            "inherited": earlier is not None,
             "fingerprint": dataset.fingerprint,
             "content_hash": content_hash(checksums.result(), catalogue),
             "counts": counts,
@@ -86,36 +107,52 @@ def prepare(
     chosen = {
         "tokens in the vocabulary": len(vocabulary),
         "tasks": len(tasks),
+        "(of these, tasks that no training subject has)": int((subjects == 0).sum()),
         "codes withheld": withheld.sum(),
     }
-    log_counts("Chosen from the train split", chosen)
-    days = ", ".join(f"{start:.4g}" for start in catalogue.piece_starts_days)
+    log_counts("Chosen from the train split" if earlier is None else f"Taken from {start}", chosen)
+    days = ", ".join(f"{day:.4g}" for day in catalogue.piece_starts_days)
     log.info(f"{len(starts):>14}  pieces, starting at days {days}")
 
 
-def _choose(
-    dataset: Dataset, withheld: np.ndarray, config: CorpusConfig
-) -> tuple[Vocabulary, pl.DataFrame, list[Path]]:
-    """The vocabulary and the tasks, and where the shards of train and tuning were kept on the way."""
+class _Counted(NamedTuple):
+    codes: CodeCounts
+    tasks: TaskCounts
+    deaths: int
+    shards: list[Path]  # where those of train and tuning were kept on the way
+
+
+def _count(dataset: Dataset, withheld: np.ndarray, config: CorpusConfig) -> _Counted:
     scratch, (train, tuning) = dataset.work.scratch(), map(dataset.subjects_in, STORED_SPLITS)
     code_counts, task_counts = CodeCounts(dataset.ontology, scratch), TaskCounts(dataset.ontology, len(train))
     is_train = dataset.split == SPLITS.index("train")
     count = partial(_keep_and_count, dataset.ontology, is_train, withheld, config.longest_text, scratch)
-    shards = []
+    shards, deaths = [], 0
     for parts in dataset.map("Counting codes", count, np.concatenate([train, tuning])):
         code_counts.add(parts)
         task_counts.add(parts)
         shards.append(scratch / parts["name"])
-    tasks = task_counts.choose(config.tasks, config.min_subjects)
+        deaths += parts["deaths"]
+    return _Counted(code_counts, task_counts, deaths, shards)
+
+
+def _choose(
+    dataset: Dataset, counted: _Counted, withheld: np.ndarray, config: CorpusConfig
+) -> tuple[Vocabulary, pl.DataFrame]:
+    codes = counted.tasks.choose(config.tasks, config.min_subjects).select("code", kind=pl.lit("code"))
+    tasks = pl.concat([codes, choose_extra_tasks(dataset, counted.codes, counted.deaths, withheld, config)])
     if tasks.is_empty():
         raise MotorError(
             f"{dataset.path}: there is no task, as no code that is not withheld occurs during follow-up in "
             f"{config.min_subjects} training subjects. Lower corpus.min_subjects, or give more data."
         )
+    described = pl.Series(
+        [ValueRule.parse(name).pattern if kind == "value" else name for name, kind in tasks.rows()]
+    ).replace_strict(*meds.read_descriptions(dataset.path), default=None, return_dtype=pl.String)
     vocabulary = Vocabulary.choose(
-        code_counts, config.vocabulary_size, config.min_subjects, config.value_bins
+        counted.codes, config.vocabulary_size, config.min_subjects, config.value_bins
     )
-    return vocabulary, tasks, shards
+    return vocabulary, tasks.with_columns(description=described)
 
 
 def _keep_and_count(
@@ -132,6 +169,7 @@ def _keep_and_count(
     train = replace(shard, history=shard.history.where(is_train[shard.subjects].take(shard.history.subject)))
     return {
         "name": name,
+        "deaths": int(is_train[shard.subjects[dying(shard)]].sum()),
         **count_codes(train, ontology, longest_text),
         **count_targets(train, ontology, withheld),
     }
@@ -142,8 +180,7 @@ class _StoreWriter:
     """Saves a shard's subjects that have something to predict, as a store for each split."""
 
     tokenizer: Tokenizer
-    tasks_of_code: Ragged
-    withheld: np.ndarray
+    finder: TaskFinder
     split: np.ndarray
     config: CorpusConfig
     scratch: Path
@@ -152,7 +189,7 @@ class _StoreWriter:
         shard = Shard.load(kept_shard)
         timelines = self.tokenizer.timelines(shard, self.config.drop_repeats)
         rows = target_rows(shard, timelines, self.config.wait_share)
-        listed = occurrences(target_events(shard, self.withheld), self.tasks_of_code, timelines, rows)
+        listed = occurrences(self.finder(shard), self.finder.tasks_of_code, timelines, rows)
         store = Store(timelines.subjects, timelines.tokens, timelines.facts, rows, listed)
         parts = {"name": kept_shard.name, "events": shard.counts, "follow_up": shard.follow_up_counts}
         kept = {}
@@ -161,19 +198,33 @@ class _StoreWriter:
                 useful = np.flatnonzero(
                     (rows.lengths > 0) & (self.split[shard.subjects] == SPLITS.index(split))
                 )
-                store.take(useful).save(folder / split)
+                own = store.take(useful)
+                own.save(folder / split)
                 kept[split] = shard.subjects[useful]
+                if split == "train":
+                    kept["task_subjects"] = _subjects_per_task(own.occurrences)
         return parts | kept
 
 
+def _subjects_per_task(listed: Ragged) -> np.ndarray:
+    task = np.ascontiguousarray(listed.items["task"])
+    shape = (len(listed.offsets) - 1, task.max(initial=0) + 1)
+    has = sparse.csr_array((np.ones(len(task), bool), task, listed.offsets), shape)
+    # The product merges a subject's repeats in one pass, with no sort.
+    return np.bincount((has @ sparse.eye_array(shape[1], dtype=bool, format="csr")).indices)
+
+
 def _write_stores(
-    dataset: Dataset, shards: list[Path], writer: _StoreWriter, folder: Path
-) -> dict[str, dict[str, int]]:
+    dataset: Dataset, shards: list[Path], writer: _StoreWriter, tasks: int, folder: Path
+) -> tuple[dict[str, dict[str, int]], np.ndarray]:
+    """Returns counts to show, and for each task how many training subjects have it as a target."""
     members = np.concatenate([dataset.subjects_in(split) for split in STORED_SPLITS])
     results = list(dataset.work.map("Tokenising", writer, shards))
     subjects, follow_up = Counter[str](), Counter[str]()
     events = Counter({"read": int(dataset.event_counts[members].sum())})
+    task_subjects = np.zeros(tasks, np.int64)
     for parts in results:
+        task_subjects[: len(parts["task_subjects"])] += parts["task_subjects"]
         events.update(parts["events"])
         follow_up.update(parts["follow_up"])
     for split in STORED_SPLITS:
@@ -195,4 +246,4 @@ def _write_stores(
         "Subjects": subjects,
         "Events of train and tuning": events,
         "Subjects whose follow-up ends": follow_up,
-    }
+    }, task_subjects

@@ -9,10 +9,9 @@ from scipy import sparse
 from motor_jax.ragged import Ragged, firsts
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events, Shard
+from motor_jax.records.values import count_numbers
 from motor_jax.work.journal import Parts
 from motor_jax.work.tally import CommonKeys, Tally
-
-_DROPPED_MANTISSA_BITS = 11  # leaves 12, or nearly four digits
 
 
 def subjects_with(events: Events, subjects: int, ontology: Ontology) -> np.ndarray:
@@ -25,30 +24,17 @@ def subjects_with(events: Events, subjects: int, ontology: Ontology) -> np.ndarr
     return np.bincount((matrix @ ontology.implies).indices, minlength=len(ontology))
 
 
-def rounded_down(number: np.ndarray) -> np.ndarray:
-    """Float32 values on a grid coarse enough to count exactly in little memory."""
-    bits, low = (number + np.float32(0)).view(np.uint32), np.uint32(2**_DROPPED_MANTISSA_BITS - 1)
-    return (np.where(number < 0, bits + low, bits) & ~low).view(np.float32)
-
-
 def count_codes(shard: Shard, ontology: Ontology, longest_text: int) -> Parts:
     """One shard's share of CodeCounts."""
     history = shard.history
     measured = history.where(~np.isnan(history.number))
     pairs = np.sort(measured.code.astype(np.int64) << 32 | measured.subject)
-    bits = np.sort(measured.code.astype(np.int64) << 32 | rounded_down(measured.number).view(np.uint32))
-    starts = np.flatnonzero(firsts(bits))
-    numbers = {
-        "code": (bits[starts] >> 32).astype(np.int32),
-        "number": bits[starts].astype(np.uint32).view(np.float32),
-        "count": np.diff(starts, append=len(bits)),
-    }
     short = shard.texts_of(history).filter(pl.col("text").str.len_chars() <= longest_text)
     texts = short.with_columns(subject=history.subject[short["event"].to_numpy()]).group_by("code", "text")
     return {
         "subjects": subjects_with(history, len(shard), ontology),
         "subjects_with_number": np.bincount(pairs[firsts(pairs)] >> 32, minlength=len(ontology)),
-        "numbers": pl.DataFrame(numbers),
+        "numbers": count_numbers(measured),
         "texts": texts.agg(count=pl.col("subject").n_unique().cast(pl.Int64)),
     }
 

@@ -99,15 +99,16 @@ class Vocabulary:
         rows = np.column_stack([token, np.full((len(self), ancestors), PADDING_TOKEN)])
         rows[:, 1:][np.arange(ancestors) < kept[:, None]] = self.relatives.items[spans(starts, starts + kept)]
         weights = (rows != PADDING_TOKEN).astype(float)
+        codes = self.table["code"].rank("dense").fill_null(0).to_numpy()
         if not value_slopes:
-            return Blends(rows, weights)
+            return Blends(rows, weights, codes)
         is_bin = self.table["at_least"].is_not_null().to_numpy()
         code = np.maximum.accumulate(np.where(is_bin, 0, token))
         bins = np.bincount(code, is_bin)[code].astype(int)
         middle_rank = (token - code - 0.5) / np.maximum(bins, 1)
         weights[is_bin, 0] = _OWN_WEIGHT_OF_A_BIN
         place = is_bin * (middle_rank - 0.5) * 12**0.5  # a uniform rank, at unit variance
-        return Blends(np.column_stack([rows, code + bins]), np.column_stack([weights, place]))
+        return Blends(np.column_stack([rows, code + bins]), np.column_stack([weights, place]), codes)
 
     def save(self, folder: Path) -> None:
         self.table.write_parquet(folder / "vocabulary.parquet")

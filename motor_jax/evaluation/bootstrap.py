@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 import polars as pl
+from scipy import special
 from threadpoolctl import threadpool_limits
 
 from motor_jax.curves import Predicted
-from motor_jax.evaluation.metrics import AnyOutcomes, metrics_of
+from motor_jax.evaluation.metrics import CALIBRATION_BINS, AnyOutcomes, metrics_of
 from motor_jax.messages import show_progress
 from motor_jax.work.executors import Local
 
@@ -72,7 +73,7 @@ def score_table(
                     method,
                     metric,
                     horizon,
-                    *estimate(own[:, horizon]),
+                    *estimate(own[:, horizon], metric == "nd_calibration"),
                     reference,
                     *estimate(differences[:, horizon]),
                 )
@@ -86,10 +87,29 @@ def without_estimates(scores: pl.DataFrame, where: pl.Expr) -> pl.DataFrame:
     return scores.with_columns(pl.when(~where).then(pl.col(*_ESTIMATES, *_DIFFERENCES)))
 
 
-def estimate(scores: np.ndarray) -> tuple[float, float, float]:
+def estimate(scores: np.ndarray, is_sum_of_squares: bool = False) -> tuple[float, float, float]:
     """The first score, and the 2.5th and 97.5th percentiles of the rest."""
     resampled = scores[1:][np.isfinite(scores[1:])]
     if len(resampled) < max(2, _LEAST_DEFINED_SHARE * (len(scores) - 1)) or np.isnan(scores[0]):
         return float(scores[0]), np.nan, np.nan
+    if is_sum_of_squares and np.isfinite(scores[0]):
+        return float(scores[0]), *_squares_interval(float(scores[0]), float(resampled.var()))
     low, high = np.quantile(resampled, [0.025, 0.975]).tolist()
     return float(scores[0]), low, high
+
+
+def _squares_interval(value: float, variance: float) -> tuple[float, float]:
+    """Noise adds to every square, so percentiles would lie above the truth, and often above `value`.
+
+    Such a sum is about c·χ²(k, λ). The resamples' variance, 2kc² + 4c·value, gives c, and the limits are the
+    c·λ under which `value` is just in a 2.5% tail.
+    """
+    k = CALIBRATION_BINS
+    scale = (np.sqrt(value**2 + k * variance / 2) - value) / k
+    if scale <= 1e-6 * value:  # normal by now, and the χ² would lose its digits
+        return value - 1.96 * variance**0.5, value + 1.96 * variance**0.5
+    central = special.chdtr(k, value / scale)
+    low, high = (
+        scale * special.chndtrinc(value / scale, k, p) if p < central else 0.0 for p in (0.975, 0.025)
+    )
+    return float(low), max(float(high), value)

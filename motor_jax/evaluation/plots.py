@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from motor_jax.curves import Predicted
 from motor_jax.evaluation.metrics import metrics_of
@@ -20,7 +20,7 @@ from motor_jax.evaluation.observed import (
 )
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import ALL, ScoredTask
-from motor_jax.pages.figures import COLOURS, GREY, as_svg, shortened
+from motor_jax.pages.figures import COLOURS, GREY, as_svg, percent, shortened
 
 _WIDTH = 9
 _LEAST_ROWS_PER_GROUP = 10
@@ -74,7 +74,7 @@ def calibration_plot(task: ScoredTask) -> Figure | None:
         axes.axline((0, 0), slope=1, color=GREY, linewidth=1, linestyle="--")
         axes.plot(*points, marker="o", markersize=3.5, linewidth=1, color=COLOURS[0], clip_on=False)
         axes.set(xlim=(0, top), ylim=(0, top), box_aspect=1)
-        axes.xaxis.set(major_formatter=PercentFormatter(1), major_locator=_few_ticks())
+        axes.xaxis.set(major_formatter=percent, major_locator=_few_ticks())
     figure.supxlabel(f"Predicted risk by day {days:,.4g}" if days else "Predicted chance", size=9)
     figure.supylabel("Observed", size=9)
     return figure
@@ -157,7 +157,7 @@ def _panels(figure: Figure, task: ScoredTask) -> Iterator[tuple[Axes, Predicted]
         axes.remove()
     for axes, (method, predicted) in zip(grid.flat, task.predicted.items(), strict=False):
         axes.set_title(shortened(method, 24) + " †" * shows_incidence(task.labels, predicted))
-        axes.yaxis.set(major_formatter=PercentFormatter(1), major_locator=_few_ticks())
+        axes.yaxis.set(major_formatter=percent, major_locator=_few_ticks())
         axes.tick_params(labelbottom=True)
         yield axes, predicted
 

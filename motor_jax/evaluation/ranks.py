@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from motor_jax.ragged import offsets_of
+
 
 class PrefixRanks:
     """For each query, the weight of `scores[:stop]` below its score, with ties counting half.
@@ -15,7 +17,8 @@ class PrefixRanks:
         levels, query_rank = np.unique(query_scores, return_inverse=True)
         query_rank = 2 * query_rank + 1  # odd ranks equal a query's score, and even ones lie between
         scores, self._shared = scores[: stops.max()], stops.min()
-        rank = np.searchsorted(levels, scores, "left") + np.searchsorted(levels, scores, "right")
+        below = np.searchsorted(levels, scores)
+        rank = 2 * below + (levels.take(below, mode="clip") == scores)
         self._shared_rank, self._query_rank, self._ranks = (
             rank[: self._shared],
             query_rank,
@@ -23,12 +26,17 @@ class PrefixRanks:
         )
         rows, low, high = np.arange(self._shared, len(scores)), np.zeros_like(stops), stops - self._shared
         self._terms: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = []
+        # Takes and products, as masks and `where` are several times slower on bits that cannot be guessed.
         for bit in reversed(range((2 * len(levels)).bit_length())):
-            is_one, query_is_one = (rank[rows] >> bit & 1).astype(bool), (query_rank >> bit & 1).astype(bool)
-            zeros = np.concatenate([[0], np.cumsum(~is_one)])
-            self._terms.append((rows[~is_one], zeros[low] * query_is_one, zeros[high] * query_is_one, 1))
-            low, high = (np.where(query_is_one, zeros[-1] + at - zeros[at], zeros[at]) for at in (low, high))
-            rows = np.concatenate([rows[~is_one], rows[is_one]])
+            is_zero, query_bit = (rank.take(rows) & 1 << bit) == 0, query_rank >> bit & 1
+            zeros, zero_rows = offsets_of(is_zero), rows.take(np.flatnonzero(is_zero))
+            ends = [zeros.take(low), zeros.take(high)]
+            self._terms.append((zero_rows, ends[0] * query_bit, ends[1] * query_bit, 1))
+            low, high = (
+                end + query_bit * (zeros[-1] + at - 2 * end)
+                for at, end in zip((low, high), ends, strict=True)
+            )
+            rows = np.concatenate([zero_rows, rows.take(np.flatnonzero(~is_zero))])
         self._terms.append((rows, low, high, 0.5))
 
     def weight_below(self, weights: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The labels file."""
 
+import datetime
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -142,6 +143,12 @@ def read_labels(
     if (table["subject_id"].cast(pl.String) != names).any():
         table = table.with_columns(names)
     return Labels(path, table.with_columns(grouped), tables.stored_facts(path))
+
+
+def one_moment(subject: int | str, time: datetime.date | str) -> Labels:
+    """A subject and a prediction time, read as a row of a labels file would be."""
+    table = pl.DataFrame({"subject_id": [str(subject)], "prediction_time": [str(time)]})
+    return replace(read_labels(table, need_outcomes=False), path=tables.InMemory("subject", table, {}))
 
 
 def group_column(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Labels for the time to a code's first occurrence."""
+"""Labels for the time to a code's first occurrence, or to the first value that meets a rule."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS
 from motor_jax.records.stays import Stays
+from motor_jax.records.values import RuleFinder, ValueRule, count_numbers, settle
 from motor_jax.tables import as_arrow, write_table
 from motor_jax.work.journal import Parts
 
@@ -31,6 +32,7 @@ class Task(NamedTuple):
     name: str
     codes: list[str]
     mapped: bool = False
+    values: Sequence[ValueRule] = ()
 
 
 def label(
@@ -39,6 +41,7 @@ def label(
     *,
     task: PathLike | None = None,
     codes: Sequence[str] = (),
+    values: Sequence[str] = (),
     mapped: bool = False,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
@@ -48,12 +51,16 @@ def label(
     """Writes, and returns, the days from each prediction time to an outcome or the end of follow-up.
 
     The outcome is a `task`, by name or as a file, or else the first of `codes`: globs that also cover
-    the descendants of what they match, and with `mapped` the concepts that those map to.
+    the descendants of what they match, and with `mapped` the concepts that those map to. `values` are rules,
+    such as `LAB/creatinine >= 2`, that count as the outcome too.
     """
     codes = [codes] if isinstance(codes, str) else list(codes)
-    if (task is None) == (not codes):
-        raise MotorError("Give the outcome either as --task NAME|FILE or as --code PATTERN, and not as both.")
-    outcome, settings = Task(Path(labels).stem, codes), load_config(config)
+    rules = [ValueRule.parse(text) for text in ([values] if isinstance(values, str) else values)]
+    if (task is None) == (not codes and not rules):
+        raise MotorError(
+            "Give the outcome either as --task NAME|FILE or as --code PATTERN or --value RULE, and not as both."
+        )
+    outcome, settings = Task(Path(labels).stem, codes, values=rules), load_config(config)
     if task is not None:
         outcome, settings = read_task(task, settings)
     outcome, settings = outcome._replace(mapped=outcome.mapped or mapped), settings.updated(overrides or {})
@@ -65,10 +72,15 @@ def label(
         dataset = Dataset(data, settings.records, work=work)
         for pattern in codes:  # a task file may spell a code several ways, but each --code is meant to match
             dataset.matching([pattern], mapped)
-        covered = dataset.ontology.codes.filter(dataset.matching(outcome.codes, outcome.mapped))
-        log.info(
-            f"The outcome covers {len(covered):,} codes: {', '.join(covered[:8])}{', ...' * (len(covered) > 8)}"
-        )
+        covered = dataset.ontology.codes.clear()
+        if outcome.codes:
+            covered = dataset.ontology.codes.filter(dataset.matching(outcome.codes, outcome.mapped))
+            log.info(
+                f"The outcome covers {len(covered):,} codes: {', '.join(covered[:8])}{', ...' * (len(covered) > 8)}"
+            )
+        if outcome.values:
+            outcome = outcome._replace(values=_settled(dataset, outcome.values))
+            log.info(f"The outcome is met by {' or '.join(map(str, outcome.values))}")
         table, facts = label_dataset(dataset, outcome, settings, covered)
         if table.is_empty():
             reasons = "; ".join(
@@ -88,17 +100,39 @@ def label(
 def read_task(task: PathLike, settings: Config) -> tuple[Task, Config]:
     """The task, and `settings` with the task's own laid over them."""
     path, content = read_named_yaml(task, TASKS, "task")
-    codes, mapped = content.pop("codes", None), content.pop("mapped", False)
-    codes = [codes] if isinstance(codes, str) else codes
-    if not isinstance(codes, list) or not codes or not all(isinstance(code, str) for code in codes):
-        raise MotorError(f"{path}: needs `codes`, a list of code patterns. Quote any that look like numbers.")
+    codes, values = (
+        [own] if isinstance(own := content.pop(key, []), str) else own for key in ("codes", "values")
+    )
+    mapped = content.pop("mapped", False)
+    are_texts = all(
+        isinstance(own, list) and all(isinstance(text, str) for text in own) for own in (codes, values)
+    )
+    if not are_texts or not codes + values:
+        raise MotorError(
+            f"{path}: needs `codes`, a list of code patterns, or `values`, a list of rules. "
+            "Quote any that look like numbers."
+        )
     if not isinstance(mapped, bool):
         raise MotorError(f"{path}: mapped must be true or false, not {mapped!r}.")
     if others := sorted(map(str, set(content) - {"labels"})):
         raise MotorError(
-            f"{path}: unknown key {others[0]}. A task holds codes, and optionally mapped and labels."
+            f"{path}: unknown key {others[0]}. A task holds codes or values, and optionally mapped and labels."
         )
-    return Task(path.stem, codes, mapped), settings.updated(flatten(content), path)
+    rules = [ValueRule.parse(text) for text in values]
+    return Task(path.stem, codes, mapped, rules), settings.updated(flatten(content), path)
+
+
+def _settled(dataset: Dataset, rules: Sequence[ValueRule]) -> list[ValueRule]:
+    """Percentiles are those of the training subjects' values."""
+    covered = [dataset.matching([rule.pattern]) for rule in rules]
+    job = partial(_count_numbers, np.any(covered, axis=0))
+    shards = dataset.map("Counting values", job, dataset.subjects_in("train"))
+    return settle(rules, pl.concat(parts["numbers"] for parts in shards), covered)
+
+
+def _count_numbers(codes: np.ndarray, shard: Shard) -> Parts:
+    events = shard.history
+    return {"numbers": count_numbers(events.where(codes[events.code] & ~np.isnan(events.number)))}
 
 
 def label_dataset(
@@ -112,12 +146,24 @@ def label_dataset(
     tables = []
     attrition = Counter({"subjects in the data": len(dataset.subject_ids)})
     follow_up: Counter[str] = Counter()
-    job = partial(_label_shard, config.labels, dataset.corrector.stays, at_codes, outcome_codes)
+    job = partial(
+        _label_shard,
+        config.labels,
+        dataset.corrector.stays,
+        at_codes,
+        outcome_codes,
+        RuleFinder(task.values, dataset.ontology),
+    )
     for parts in dataset.map("Labelling", job):
         tables.append(parts["labels"])
         attrition.update(parts["attrition"])
         follow_up.update(parts["follow_up"])
-    facts = {"task": task.name, "codes": task.codes, "mapped": task.mapped}
+    facts = {
+        "task": task.name,
+        "codes": task.codes,
+        "values": list(map(str, task.values)),
+        "mapped": task.mapped,
+    }
     sections = {section: config.as_json()[section] for section in ("records", "labels")}
     return pl.concat(tables).sort(KEYS), facts | {
         "attrition": attrition,
@@ -127,10 +173,17 @@ def label_dataset(
 
 
 def _label_shard(
-    config: LabelsConfig, stays: Stays, at_codes: np.ndarray, outcome_codes: np.ndarray, shard: Shard
+    config: LabelsConfig,
+    stays: Stays,
+    at_codes: np.ndarray,
+    outcome_codes: np.ndarray,
+    meeting: RuleFinder,
+    shard: Shard,
 ) -> Parts:
     subject, time, attrition = prediction_times(shard, config, stays, at_codes)
-    outcome = first_occurrence(shard, outcome_codes)[subject]
+    outcome = np.minimum(
+        first_occurrence(shard, outcome_codes), meeting(shard.history).first_time(len(shard))
+    )[subject]
     end = shard.follow_up_end[subject]
     prevalent, observed = outcome <= time, outcome <= end
     columns = {

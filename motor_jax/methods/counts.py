@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,12 +17,15 @@ from motor_jax.model.tokens import PADDING_TOKEN
 from motor_jax.ragged import Ragged, spans
 from motor_jax.records.clock import DAY, NEVER
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 from motor_jax.work.journal import Parts
 
 _AGE_KNOTS_DECADES = np.arange(9)
 AGE_FEATURES = len(_AGE_KNOTS_DECADES) + 1
 _MOST_FEATURES = 2**20
+
+RowsJob = Callable[[Shard, np.ndarray, np.ndarray], sparse.csr_array]
 
 
 @dataclass(frozen=True)
@@ -58,37 +62,42 @@ def count_vocabulary(dataset: Dataset, train: Labels, config: CorpusConfig, min_
 
 
 def count_features(dataset: Dataset, labels: Labels, vocabulary: Vocabulary) -> Matrix:
-    """[labels, tokens + AGE_FEATURES]. An event counts for its token and for each token that implies."""
+    job = feature_counter(vocabulary, dataset.ontology)
+    return Matrix(sparse_rows(dataset, labels, "Counting features", job), len(vocabulary))
+
+
+def feature_counter(vocabulary: Vocabulary, ontology: Ontology) -> RowsJob:
+    """Gives [rows, tokens + AGE_FEATURES]. An event counts for its token and for each token that implies."""
     relatives, size = vocabulary.relatives, len(vocabulary)
     implies = sparse.csr_array(
         (np.ones(len(relatives.items)), relatives.items, relatives.offsets), (size, size)
     )
-    job = partial(_shard_features, Tokenizer(vocabulary, dataset.ontology), implies + sparse.eye_array(size))
-    return Matrix(sparse_rows(dataset, labels, "Counting features", job, size + AGE_FEATURES), size)
+    return partial(_shard_features, Tokenizer(vocabulary, ontology), implies + sparse.eye_array(size))
 
 
-def sparse_rows(
-    dataset: Dataset,
-    labels: Labels,
-    title: str,
-    job: Callable[[Shard, np.ndarray, np.ndarray], sparse.csr_array],
-    width: int,
-) -> sparse.csr_array:
+def sparse_rows(dataset: Dataset, labels: Labels, title: str, job: RowsJob) -> sparse.csr_array:
     """What `job(shard, subject, time)` gives for each label, in their order."""
     require_same_corrections(labels, dataset.config)
     blocks, rows, subjects = [], [], dataset.find(labels.subject_ids, labels.path)
     for own, parts in dataset.map_rows(title, partial(_as_parts, job), subjects, labels.times):
         blocks.append(
-            sparse.csr_array((parts["values"], parts["columns"], parts["offsets"]), (len(own), width))
+            sparse.csr_array(
+                (parts["values"], parts["columns"], parts["offsets"]), (len(own), parts["width"])
+            )
         )
         rows.append(own)
     return sparse.vstack(blocks, "csr")[np.argsort(np.concatenate(rows))]
 
 
-def _as_parts(job: Callable[..., sparse.csr_array], *arguments: object) -> Parts:
+def _as_parts(job: RowsJob, *arguments: Any) -> Parts:
     features = job(*arguments)
     features.sort_indices()  # so that equal rows sum in the same order, and tie
-    return {"values": features.data, "columns": features.indices, "offsets": features.indptr}
+    return {
+        "values": features.data,
+        "columns": features.indices,
+        "offsets": features.indptr,
+        "width": int(features.shape[1]),
+    }
 
 
 def _shard_features(

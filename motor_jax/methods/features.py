@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
 from motor_jax.config import Config
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.curves import KEYS
 from motor_jax.labels.file import Labels, require_same_corrections
-from motor_jax.methods.counts import Matrix, count_features, count_vocabulary
-from motor_jax.methods.summaries import value_summaries
+from motor_jax.methods.counts import Matrix, count_features, count_vocabulary, sparse_rows
+from motor_jax.methods.summaries import summariser, with_summaries
 from motor_jax.pretrained.embed import states_at
 from motor_jax.pretrained.run import Run
 from motor_jax.records.dataset import Dataset
@@ -36,8 +35,8 @@ class Features:
         matrix = self._once(key, lambda: count_features(self.dataset, labels, vocabulary))
         if not with_values:
             return matrix
-        summaries = value_summaries(self.dataset, labels, vocabulary)
-        return Matrix(sparse.hstack([matrix.values, summaries], "csr"), matrix.counts)
+        job = summariser(vocabulary, self.dataset.ontology)
+        return with_summaries(matrix, sparse_rows(self.dataset, labels, "Summarising values", job))
 
     def states(self, run: Run, labels: Labels) -> np.ndarray:
         """Tasks share most of their prediction times, so a pretrained run's states are kept by row."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from motor_jax.config import Config, Overrides, load_config
+from motor_jax.config import Config, Overrides, keeping, load_config
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.splits import in_split
@@ -75,18 +75,13 @@ def require_suited(method: str, labels: Labels) -> None:
 
 def with_settings_of(run: Run, settings: Config, overrides: Overrides) -> Config:
     """A method on a run reads records and builds the network as the run did, whatever the preset says."""
-    fixed = run.config.differences(settings, "records", "corpus", "model")
-    if asked := sorted(fixed.keys() & overrides.keys()):
-        raise MotorError(
-            f"{run.path}: was pretrained with {asked[0]}={fixed[asked[0]][0]}, which a fit keeps."
-        )
-    return settings.updated({name: values[0] for name, values in fixed.items()})
+    return keeping(settings, run.config, ("records", "corpus", "model"), overrides, run.path)
 
 
 def pose(dataset: Dataset, labels: Labels, config: Config, run: Run | None) -> Problem:
     """The labels that a method may see, in an order of their own."""
     if run is not None:
-        require_same_held_out(run._manifest["fingerprint"], dataset, run.path)
+        require_same_held_out(run._manifest, dataset, run.path)
     labels = labels[np.lexsort((labels.times, labels.subject_ids))]
     train, tuning = (in_split(dataset, labels, split) for split in ("train", "tuning"))
     for split, inside in [("train", train), ("tuning", tuning)]:

@@ -26,6 +26,7 @@ _SUBJECT_SHARE = 0.632  # in each tree, drawn without replacement
 _MOST_LEVELS = 16  # of a feature: the log-rank rule passes over a node's rows for each
 _SPLIT_TIMES = 8
 _CELLS_AT_ONCE = 2**23
+_POOLINGS = (0.0, 0.5, 0.9, 1.0)
 _LEAF = -1
 
 
@@ -39,6 +40,7 @@ class Forest:
     prior: np.ndarray  # the same of one average row, so that no hazard is 0 or undefined
     fine_starts_days: np.ndarray
     piece_starts_days: np.ndarray  # some of those
+    pooling: np.ndarray  # how far a row's hazard ratio in each piece is drawn toward its ratio over all
 
     def __call__(self, matrix: Matrix) -> Curves:
         return self.curves(self.mean_totals(matrix))
@@ -46,7 +48,11 @@ class Forest:
     def curves(self, totals: np.ndarray) -> Curves:
         first = np.searchsorted(self.fine_starts_days, self.piece_starts_days)
         events, days = np.add.reduceat(totals + self.prior, first, axis=2).swapaxes(0, 1)
-        return Curves(self.piece_starts_days, events / days)
+        average = np.divide(*np.add.reduceat(self.prior, first, axis=1))
+        ratio = events.sum(axis=1, keepdims=True) / (days * average).sum(axis=1, keepdims=True)
+        return Curves(
+            self.piece_starts_days, (1 - self.pooling) * events / days + self.pooling * ratio * average
+        )
 
     def mean_totals(self, matrix: Matrix) -> np.ndarray:
         used, place = np.unique(np.maximum(self.column, 0), return_inverse=True)
@@ -98,12 +104,10 @@ def fit_forest(matrix: Matrix, problem: Problem) -> Search:
                 show_progress("Growing trees", len(trees), config.rsf.trees)
         prior = np.average(totals, axis=0, weights=train.weight) / (config.rsf.trees * node_size) ** 0.5
         forest = _joined(trees, prior, starts)
-        grids = {size: replace(forest, piece_starts_days=edges[:-1]) for size, edges in problem.edges.items()}
-        reached = forest.mean_totals(unknown)
-        for size, own in grids.items():
-            search.add(
-                {"min_subjects": least, "node_size": node_size, "quantiles": size}, own, own.curves(reached)
-            )
+        reached, settings = forest.mean_totals(unknown), {"min_subjects": least, "node_size": node_size}
+        for (size, edges), pooling in product(problem.edges.items(), _POOLINGS):
+            own = replace(forest, piece_starts_days=edges[:-1], pooling=np.array(pooling))
+            search.add(settings | {"quantiles": size, "pooling": pooling}, own, own.curves(reached))
     return search
 
 
@@ -132,7 +136,9 @@ class _Grower:
         tree = SurvivalTree(
             min_samples_split=2,
             min_samples_leaf=1,
-            min_weight_fraction_leaf=min(node_size / weight.sum(), 0.5),
+            min_weight_fraction_leaf=min(
+                node_size / len(rows), 0.5
+            ),  # its fraction is of rows, not of weight
             max_features="sqrt",
             random_state=(seed + number) % 2**32,
             low_memory=True,
@@ -185,4 +191,4 @@ def _joined(trees: list[_Tree], prior: np.ndarray, starts: np.ndarray) -> Forest
         for tree, root, leaf in zip(trees, roots, first_leaves, strict=True)
     ]
     column, threshold, children, totals = map(np.concatenate, zip(*moved, strict=True))
-    return Forest(roots, column, threshold, children, totals, prior, starts, starts)
+    return Forest(roots, column, threshold, children, totals, prior, starts, starts, np.array(0.0))

@@ -100,9 +100,9 @@ def open_for(model: Model, data: TableLike, work: Work) -> Dataset:
     source = model._source
     links = (source._catalogue.vocabulary if isinstance(source, Run) else source).links
     dataset = Dataset(data, model.config.records, links, work)
-    require_same_held_out(model._facts["fingerprint"], dataset, "The model")
+    require_same_held_out(model._facts, dataset, "The model")
     if isinstance(source, Run):
-        require_same_held_out(source._manifest["fingerprint"], dataset, source.path)
+        require_same_held_out(source._manifest, dataset, source.path)
     return dataset
 
 

@@ -35,13 +35,12 @@ def deephit_log_survival(outputs: Float[Array, "rows bins+1"]) -> Float[Array, "
     return jax.lax.cumlogsumexp(jax.nn.log_softmax(outputs), axis=1, reverse=True)
 
 
-def deephit_loss(
-    outputs: Array, batch: Batch, edges: Float[Array, " bins+1"], ranking_weight: float
-) -> Array:
+def deephit_loss(outputs: Array, batch: Batch, given: Float[Array, " 1+bins+1"]) -> Array:
     """The likelihood of the bin, plus a loss on each comparable pair of the batch (Lee et al.).
 
-    A row that is censored within a bin survives that share of it.
+    `given` is the second term's weight, then the edges. A row censored within a bin survives that share of it.
     """
+    ranking_weight, edges = given[0], given[1:]
     log_survival, share = deephit_log_survival(outputs), batch.weight / batch.weight.sum()
     bins = jnp.arange(len(edges))
     end = jax.nn.one_hot(jnp.searchsorted(edges, batch.days), len(edges))  # of its bin; none if past the last

@@ -88,13 +88,13 @@ def fit_deepsurv(matrix: Matrix, problem: Problem) -> Search:
 
 def fit_deephit(matrix: Matrix, problem: Problem) -> Search:
     def variants() -> Iterator[Variant]:
-        loss = _with(deephit_loss, ranking_weight=problem.config.networks.ranking_weight)
-        for size, edges in problem.edges.items():
+        for (size, edges), ranking in product(problem.edges.items(), problem.config.networks.ranking_weights):
             events, exposure = (part.sum(axis=0) for part in events_and_exposure(problem.train, edges))
             rates = (events[:-1] + 0.5) / exposure[:-1]
             survival = np.exp(-np.cumsum([0, *rates * np.diff(edges)]))
             logits = np.log(np.maximum(-np.diff(survival, append=0), 1e-9))
-            yield {"quantiles": size}, "deephit", loss, logits, edges.astype(np.float32)
+            given = np.array([ranking, *edges], np.float32)
+            yield {"quantiles": size, "ranking_weight": ranking}, "deephit", deephit_loss, logits, given
 
     def grids(network: Network, settings: Mapping[str, Any]) -> dict[int, Network]:
         return {settings["quantiles"]: replace(network, edges_days=problem.edges[settings["quantiles"]])}

@@ -7,22 +7,24 @@ import polars as pl
 from scipy import sparse
 
 from motor_jax.corpus.vocabulary import Vocabulary
-from motor_jax.labels.file import Labels
-from motor_jax.methods.counts import sparse_rows
-from motor_jax.records.dataset import Dataset
+from motor_jax.methods.counts import Matrix, RowsJob
+from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 
 SUMMARIES = ("first", "last", "min", "max", "mean")
 _NEAR_ZERO = 1e-30  # a sparse matrix's 0 says that there is no value
 
 
-def value_summaries(dataset: Dataset, labels: Labels, vocabulary: Vocabulary) -> sparse.csr_array:
-    """[labels, codes with bins × SUMMARIES]"""
+def summariser(vocabulary: Vocabulary, ontology: Ontology) -> RowsJob:
+    """Gives [rows, codes with bins × SUMMARIES]."""
     codes = vocabulary.table.drop_nulls("at_least")["code"].unique(maintain_order=True)
-    number, place = dataset.ontology.index(codes), np.full(len(dataset.ontology), -1)
+    number, place = ontology.index(codes), np.full(len(ontology), -1)
     place[number[number >= 0]] = np.flatnonzero(number >= 0)
-    width = len(codes) * len(SUMMARIES)
-    return sparse_rows(dataset, labels, "Summarising values", partial(_summarise, place, width), width)
+    return partial(_summarise, place, len(codes) * len(SUMMARIES))
+
+
+def with_summaries(matrix: Matrix, summaries: sparse.csr_array) -> Matrix:
+    return Matrix(sparse.hstack([matrix.values, summaries], "csr"), matrix.counts)
 
 
 def _summarise(

@@ -13,6 +13,7 @@ from motor_jax.config import ModelConfig
 from motor_jax.kernels.attention import KEPT
 from motor_jax.kernels.compute import Compute
 from motor_jax.model.inputs import Rows, Tokens
+from motor_jax.model.latest import latest_sums
 from motor_jax.model.time import TIME_FEATURES, rotary_angles, rotate, time_features
 from motor_jax.model.tokens import Blends
 
@@ -21,6 +22,7 @@ from motor_jax.model.tokens import Blends
 _EMBEDDING_SCALE = 0.02
 _QUERY_KEY_SCALE = 0.3
 _BLOCK_OUTPUT_SCALE = 0.02
+_LATEST_SCALE = 1.0
 
 
 def normal_weights(rngs: nnx.Rngs, shape: tuple[int, ...], scale: float | np.ndarray) -> nnx.Param:
@@ -39,6 +41,7 @@ class Embedding(nnx.Module):
         self.time = normal_weights(rngs, (TIME_FEATURES, config.width), _EMBEDDING_SCALE / 3)
         self.blend_rows = Fixed(jnp.asarray(blends.rows, jnp.int32))
         self.blend_weights = Fixed(jnp.asarray(blends.weights, jnp.float32))
+        self.codes = Fixed(jnp.asarray(blends.codes, jnp.int32))
 
     def __call__(self, tokens: Tokens) -> Float[Array, "tokens width"]:
         facts = jax.ops.segment_sum(
@@ -46,6 +49,10 @@ class Embedding(nnx.Module):
         )
         time = time_features(tokens.age_days, tokens.gap_days) @ self.time[...]
         return self._look_up(tokens.token) + facts[tokens.segment] + time
+
+    def latest(self, tokens: Tokens, window: int) -> Float[Array, "tokens width"]:
+        """At each token, the sum over codes of the subject's latest token of that code within the window."""
+        return latest_sums(self._look_up(tokens.token), self.codes[...][tokens.token], tokens.segment, window)
 
     def _look_up(self, token: Int[Array, " n"]) -> Float[Array, "n width"]:
         rows, weights = self.blend_rows[...][token], self.blend_weights[...][token]
@@ -104,7 +111,8 @@ class Encoder(nnx.Module):
     @property
     def reach(self) -> int:
         """How many earlier tokens can affect a token's state."""
-        return self.config.layers * (self.config.window - 1)
+        config = self.config
+        return max(config.layers, 2 * config.latest_values) * (config.window - 1)
 
     def __call__(
         self,
@@ -123,6 +131,8 @@ class Encoder(nnx.Module):
         apply = jax.checkpoint(partial(Block.__call__, compute=compute), policy=policy)
         x = self.embedding(tokens)
         for number, block in enumerate(self.blocks):
+            if config.latest_values and number == config.layers - 1:
+                x = x + _LATEST_SCALE * self.embedding.latest(tokens, config.window)
             change = apply(block, x, tokens.segment, angles)
             if dropout_key is not None and config.dropout:
                 dropped = jax.random.bernoulli(

@@ -12,6 +12,7 @@ from motor_jax.config import Config
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.likelihood import Head
 from motor_jax.kernels.next_code import next_code_shares
+from motor_jax.kernels.tile import MAX_LOG_HAZARD
 from motor_jax.model.encoder import Encoder, normal_weights
 from motor_jax.model.inputs import Pack
 from motor_jax.model.tokens import Blends
@@ -37,6 +38,17 @@ class HazardHead(nnx.Module):
     def __call__(self, state: Float[Array, "rows width"], dtype: DTypeLike) -> Head:
         states = jnp.einsum("rw,wpd->rpd", state.astype(dtype), self.maps.astype(dtype))
         return Head(states, self.tasks[...], self.biases[...])
+
+    def hazards_per_day(self, states: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+        """[rows, tasks, pieces], on the host."""
+        weights = np.einsum(
+            "wpd,kd->wkp", np.asarray(self.maps, float), np.asarray(self.tasks[...])[tasks], optimize=True
+        )
+        # Not a BLAS product, whose rounding depends on a row's place and would break ties.
+        linear = (
+            np.einsum("rw,wkp->rkp", states.astype(float), weights) + np.asarray(self.biases[...]).T[tasks]
+        )
+        return np.exp(np.minimum(linear, MAX_LOG_HAZARD))
 
 
 class NextCodeHead(nnx.Module):

@@ -13,3 +13,4 @@ class Blends(NamedTuple):
 
     rows: np.ndarray  # [vocabulary, parts]
     weights: np.ndarray  # [vocabulary, parts]
+    codes: np.ndarray  # [vocabulary]: the same for all of a code's bins and texts

@@ -39,5 +39,10 @@ def as_svg(draw: Callable[P, Figure | None]) -> Callable[P, str]:
     return drawn
 
 
+def percent(share: float, _: object) -> str:
+    """A formatter of ticks."""
+    return f"{100 * share:g}%"
+
+
 def shortened(text: str, most: int = 40) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"

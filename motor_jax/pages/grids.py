@@ -41,9 +41,13 @@ def as_text(*grids: Grid) -> str:
     )
 
 
+def escaped_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))
+
+
 def as_markdown(grid: Grid) -> str:
     def spell(cell: Cell) -> str:
-        text = re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(cell.text.split()))
+        text = escaped_markdown(cell.text)
         return str(Cell((f"**{text}**" if cell.bold else text) + r"\*" * cell.marked, cell.interval))
 
     heading, *rows = ("| " + " | ".join(map(spell, row)) + " |" for row in grid)

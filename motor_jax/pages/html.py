@@ -1,4 +1,4 @@
-"""Filling a template. Every value is escaped."""
+"""Filling a template. In a page, every value is escaped."""
 
 import base64
 from importlib.metadata import version
@@ -7,12 +7,22 @@ from typing import Any
 
 import jinja2
 
+from motor_jax.pages.grids import escaped_markdown
 
-def write_page(path: Path, template: str, **values: Any) -> None:
+
+def filled(template: str, **values: Any) -> str:
     """`template` is a path within the package."""
     pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("motor_jax", ""), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader("motor_jax", ""),
+        autoescape=jinja2.select_autoescape(["html.jinja"]),
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
     )
     pages.filters["thousands"] = "{:,}".format
     pages.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
-    path.write_text(pages.get_template(template).render(version=version("motor-jax"), **values), "utf-8")
+    pages.filters["text"] = escaped_markdown
+    return pages.get_template(template).render(version=version("motor-jax"), **values)
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    path.write_text(filled(template, **values), "utf-8")

@@ -9,14 +9,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from motor_jax.config import Config, Overrides, load_config, stored_config
-from motor_jax.corpus.folder import Corpus
+from motor_jax.config import Config, Overrides, keeping, load_config, stored_config
+from motor_jax.corpus.folder import Corpus, content_hash
 from motor_jax.corpus.packs import Packs
 from motor_jax.kernels.compute import choose_compute, device_of
 from motor_jax.messages import MotorError, log
 from motor_jax.outputs import PathLike, new_folder, read_manifest, sole_writer, write_manifest
 from motor_jax.pretrained.objective import pretraining_objective
-from motor_jax.pretrained.run import new_model
+from motor_jax.pretrained.run import Run, load_run, new_model, require_held_out_as
+from motor_jax.pretrained.task_scores import write_task_scores
+from motor_jax.training import checkpoints
 from motor_jax.training.loop import OnStep, train
 from motor_jax.training.mesh import data_mesh, in_batches, on_first_process, place_batch
 from motor_jax.training.step import Parameters, Stepper
@@ -43,6 +45,7 @@ def pretrain(
     corpus: PathLike,
     run: PathLike,
     *,
+    start: PathLike | None = None,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
     overwrite: bool = False,
@@ -53,11 +56,15 @@ def pretrain(
 
     Settings default to the corpus's, or to the run's own when resuming. `on_step` gets each line of
     metrics.jsonl, with the total as `steps` and whether it is the `last`.
-    `profile` writes a trace of a few steps into the run.
+    `profile` writes a trace of a few steps into the run. Training begins from the weights of the run `start`,
+    if the corpus was prepared for that.
     """
     source, path = Corpus.open(corpus), Path(run)
     resuming = (path / "run.json").exists() and not overwrite
     settings = _settings(source, Path(corpus), path if resuming else None, config, overrides or {})
+    earlier = _earlier_run(start, source, Path(corpus), path, resuming)
+    if earlier is not None:
+        settings = _continuing(earlier, settings, overrides or {})
     if settings.train.tensorboard:
         require_tensorboard()
     size, catalogue = settings.train.packs_per_step, source.catalogue
@@ -65,7 +72,14 @@ def pretrain(
     device = device_of(mesh.devices.flat[0])
     compute = choose_compute(settings.train, device)
     objective = pretraining_objective(settings, catalogue.piece_starts_minutes, len(catalogue.tasks), compute)
-    stepper = Stepper(partial(new_model, settings, catalogue), objective, settings.train, mesh)
+    first = None if earlier is None else earlier.parameters
+    stepper = Stepper(
+        partial(new_model, settings, catalogue),
+        objective,
+        settings.train,
+        mesh,
+        first,
+    )
     packs = Packs(source.train, settings.train.pack_tokens, len(catalogue.tasks), settings.train.seed)
     tuning = Packs(source.tuning, settings.train.pack_tokens, len(catalogue.tasks), seed=0)
     stream = packs.stream()
@@ -79,7 +93,7 @@ def pretrain(
         return stepper.mean_loss(parameters, batches)
 
     if not resuming:
-        on_first_process(partial(_create, path, Path(corpus), source, settings, overwrite))
+        on_first_process(partial(_create, path, Path(corpus), source, settings, earlier, overwrite))
     parameters = sum(math.prod(p.shape) for p in stepper.abstract_state.parameters.values())
     log.info(
         f"{parameters:,} parameters on {mesh.size} x {device.name}: {compute}\n"
@@ -88,6 +102,40 @@ def pretrain(
     )
     with _sole_writer(path):
         train(stepper, batch, score, path, peak_flops=device.peak_flops, profile=profile, on_step=on_step)
+        if settings.train.objective == "time_to_event":
+            best = load_run(path)
+            on_first_process(partial(write_task_scores, best, source.tuning))
+
+
+def _earlier_run(
+    start: PathLike | None, source: Corpus, corpus: Path, run: Path, resuming: bool
+) -> Run | None:
+    """The run to take the first weights from. Once there is a checkpoint, it is not needed."""
+    if resuming and bool(read_manifest(run, "run")["earlier"]) != (start is not None):
+        if start is not None:
+            raise MotorError(f"{run}: was not started from another run. Pass --overwrite to start anew.")
+        if not checkpoints.saved_steps(run, "latest"):
+            raise MotorError(
+                f"{run}: was started from another run, and has no checkpoint yet. Give --start again."
+            )
+    if start is None:
+        if source.manifest["inherited"] and not resuming:
+            raise MotorError(f"{corpus}: was prepared to continue a run. Give that run with --start.")
+        return None
+    earlier = load_run(start)
+    if content_hash([], earlier._catalogue) != content_hash([], source.catalogue):
+        raise MotorError(
+            f"{corpus}: has other tokens, tasks or pieces than {start}. Prepare it with --start {start}."
+        )
+    for own in (*earlier._manifest["earlier"], earlier._manifest):
+        require_held_out_as(own["fingerprint"], source.manifest["fingerprint"], start, corpus)
+    return earlier
+
+
+def _continuing(earlier: Run, settings: Config, overrides: Overrides) -> Config:
+    if settings.train.objective != earlier.config.train.objective:
+        raise MotorError(f"{earlier.path}: has train.objective={earlier.config.train.objective}. Keep that.")
+    return keeping(settings, earlier.config, ["model"], overrides, earlier.path)
 
 
 def _settings(
@@ -132,12 +180,22 @@ def _spell(differences: dict[str, tuple[Any, Any]]) -> str:
     return "; ".join(f"{name}={was}, not {now}" for name, (was, now) in differences.items())
 
 
-def _create(path: Path, corpus: Path, source: Corpus, settings: Config, overwrite: bool) -> None:
-    with _sole_writer(path), new_folder(path, overwrite, "run.json", [corpus]) as folder:
+def _create(
+    path: Path, corpus: Path, source: Corpus, settings: Config, earlier: Run | None, overwrite: bool
+) -> None:
+    with (
+        _sole_writer(path),
+        new_folder(path, overwrite, "run.json", [corpus, earlier and earlier.path]) as folder,
+    ):
         source.catalogue.save(folder)
-        facts = {name: source.manifest[name] for name in ("withhold", "fingerprint")}
+        facts = {name: source.manifest[name] for name in ("withhold", "fingerprint", "counts")}
+        facts["earlier"] = [] if earlier is None else [*earlier._manifest["earlier"], _summary(earlier)]
         facts |= {"corpus_hash": source.manifest["content_hash"], "config": settings.as_json()}
         write_manifest(folder, "run", facts)
+
+
+def _summary(run: Run) -> dict[str, Any]:
+    return {"step": run.step} | {name: run._manifest[name] for name in ("fingerprint", "counts")}
 
 
 def _sole_writer(run: Path) -> AbstractContextManager:

@@ -1,5 +1,6 @@
 """A run on disk, and loading its best checkpoint."""
 
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from motor_jax.training import checkpoints
 from motor_jax.training.ledger import best_parameters
 from motor_jax.training.step import abstract_model, parameters_of, with_parameters
 from motor_jax.work.journal import Work
+
+TASK_SCORES = "task_scores.parquet"
 
 
 def new_model(config: Config, catalogue: Catalogue) -> Motor:
@@ -77,9 +80,11 @@ def as_run(run: Run | PathLike) -> Run:
 
 def copy_run(run: Run, folder: Path) -> None:
     """Copies what `load_run` reads, and not the optimiser's state."""
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     write_manifest(folder, "run", run._manifest)
     run._catalogue.save(folder)
+    if (run.path / TASK_SCORES).exists() and not run.is_adapted:
+        shutil.copyfile(run.path / TASK_SCORES, folder / TASK_SCORES)
     saver = checkpoints.Saver(folder)
     saver.save("best", run.step, run.parameters, {})
     saver.wait()
@@ -90,11 +95,15 @@ def open_data(run: Run, data: TableLike, work: Work | None = None) -> Dataset:
     return Dataset(data, run.config.records, run._catalogue.vocabulary.links, work)
 
 
-def require_same_held_out(fingerprint: dict[str, Any], dataset: Dataset, source: object) -> None:
-    """Refuses the very data that `source` learnt from, if other subjects are now held out."""
-    now = dataset.fingerprint
-    if now["data"] == fingerprint["data"] and now["held_out"] != fingerprint["held_out"]:
+def require_same_held_out(manifest: dict[str, Any], dataset: Dataset, source: object) -> None:
+    """Refuses the very data that a run or model learnt from, if other subjects are now held out."""
+    for own in (*manifest.get("earlier", ()), manifest):
+        require_held_out_as(own["fingerprint"], dataset.fingerprint, source, dataset.path)
+
+
+def require_held_out_as(then: dict[str, str], now: dict[str, str], source: object, data: object) -> None:
+    if now["data"] == then["data"] and now["held_out"] != then["held_out"]:
         raise MotorError(
-            f"{source}: was trained on {dataset.path} under another split, so it may have seen subjects "
+            f"{source}: was trained on {data} under another split, so it may have seen subjects "
             "that are now held out. Restore that split, or train again with this one."
         )

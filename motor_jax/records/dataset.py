@@ -98,11 +98,10 @@ class Dataset:
             covered = self._in_use(self._listed.with_mapped(self._listed.named(patterns)))
         return self._require_some(covered, patterns)
 
-    def related_to(self, pattern: str) -> np.ndarray:
+    def related_to(self, pattern: str, required: bool = True) -> np.ndarray:
         """Marks all that the pattern could stand for: more than `matching` does with `mapped`."""
-        return self._require_some(
-            self._in_use(self._listed.with_equivalents(self._listed.matching([pattern]))), [pattern]
-        )
+        related = self._in_use(self._listed.with_equivalents(self._listed.matching([pattern])))
+        return self._require_some(related, [pattern]) if required else related
 
     @cached_property
     def _listed(self) -> Ontology:

@@ -38,7 +38,7 @@ OUTCOMES = {
     "pancreatic_cancer": Outcome(("C25.0", "C25.9"), 0.009, {"GUT": 0.5, "METABOLISM": 0.4}, 0.3, -0.2),
     "stroke": Outcome(("I63.4", "I63.9"), 0.020, {"VESSELS": 0.8, "HEART": 0.3}, 0.3, -0.1),
 }
-_DEATH = Outcome((), 0.006, dict.fromkeys(SYSTEMS, 0.12), 0.7, -0.3)
+DEATH = Outcome((), 0.006, dict.fromkeys(SYSTEMS, 0.12), 0.7, -0.3)
 
 _DIAGNOSES = [f"DX/{s}.{c}.{leaf}" for s in SYSTEMS for c in range(_CATEGORIES) for leaf in range(_LEAVES)]
 _DRUGS = [f"RX/{s}.{c}" for s in SYSTEMS for c in range(_CATEGORIES)]
@@ -115,7 +115,7 @@ class Cohort:
         leaves = np.floor(
             np.minimum(400 + rng.exponential(3_500, len(everyone)), QUARTERS * QUARTER_DAYS - 1)
         )
-        dies = self._first_day(_DEATH, rng)
+        dies = self._first_day(DEATH, rng)
         parts = [
             self._rows(everyone, None, np.where(self.female, "SEX/F", "SEX/M")),
             self._rows(everyone, -np.round(self.age_years * 365.25), meds.BIRTH),

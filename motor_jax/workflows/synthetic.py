@@ -56,7 +56,7 @@ def untrained(config: Config) -> Callable[[], Any]:
     corpus = config.corpus
     parts = 1 + config.model.ancestors + config.model.value_slopes
     rows = np.arange(corpus.vocabulary_size)[:, None] // np.arange(1, parts + 1)
-    blends = Blends(rows, np.ones(rows.shape))
+    blends = Blends(rows, np.ones(rows.shape), rows[:, -1])
     return lambda: Motor(config, blends, np.full((corpus.pieces, corpus.tasks), -8.0), nnx.Rngs(0))
 
 

@@ -99,3 +99,9 @@ def test_a_methods_name_stays_text_everywhere(tmp_path):
     assert "&lt;b&gt;a_b|$x^$&amp;" in (report / "report.html").read_text()
     assert r"\<b\>a\_b\|\$x^\$\&" in (report / "metrics.md").read_text()
     assert r"a\_b\textbar{}\$x\textasciicircum{}\$\&" in (report / "metrics.tex").read_text()
+
+
+def test_calibrations_interval_holds_its_estimate_and_excludes_0_only_when_it_should(tmp_path):
+    truth, noise = evaluate(*write(tmp_path)).filter(metric="nd_calibration").rows(named=True)
+    assert 0 == truth["low"] < truth["value"] <= truth["high"]
+    assert 0 < noise["low"] < noise["value"] < noise["high"]

@@ -2,13 +2,15 @@ import json
 
 import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score, brier_score_loss, roc_auc_score
 from sksurv.metrics import concordance_index_censored, integrated_brier_score
 from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
 import motor_jax
-from motor_jax.curves import Curves, piece_of
-from motor_jax.evaluation.metrics import METRICS
+from motor_jax.curves import Chances, Curves, piece_of
+from motor_jax.evaluation.binary import BinaryOutcomes
+from motor_jax.evaluation.metrics import BINARY_METRICS, METRICS
 from motor_jax.evaluation.outcomes import Outcomes, Sample
 from tests.builders import SHARED, needs_shared
 
@@ -29,29 +31,34 @@ def case(seed, rows=203):
 def fast(days, observed, curves, weight=None):
     outcomes = Outcomes(days, observed, np.ones(len(days)) if weight is None else weight)
     return {
-        name: m.scorer(outcomes, curves[outcomes.order])(Sample(outcomes, outcomes.weight))
+        name: np.ravel(m.scorer(outcomes, curves[outcomes.order])(Sample(outcomes, outcomes.weight)))[0]
         for name, m in METRICS.items()
     }
 
 
-def plain(days, observed, curves):
-    early, median, tau = np.quantile(days[observed], [0.1, 0.5, 0.9])
-    aucs, weights, before = [], [], 1.0
+def aucs_by_time(days, observed, curves):
+    found, before = [], 1.0
     for time, after in zip(*kaplan_meier_estimator(observed, days), strict=True):
         cases = observed & (days == time)
-        if cases.any() and time <= tau:
+        if cases.any() and after:
             hazard = curves.hazards_per_day[:, piece_of(time, curves.piece_starts_days)]
-            aucs.append(np.mean(np.sign(hazard[cases, None] - hazard[(days >= time) & ~cases]) + 1) / 2)
-            weights.append((before - after) * after)
+            auc = np.mean(np.sign(hazard[cases, None] - hazard[(days >= time) & ~cases]) + 1) / 2
+            found.append((time, auc, (before - after) * after))
         before = after
+    return np.transpose(found)
+
+
+def plain(days, observed, curves):
+    early, median, tau = np.quantile(days[observed], [0.1, 0.5, 0.9])
+    times, aucs, weights = aucs_by_time(days, observed, curves)
     calibration, predicted = 0, curves.survival(median)
     for rows in np.array_split(np.argsort(predicted, kind="stable"), 10):
-        times, survival = kaplan_meier_estimator(observed[rows], days[rows])
+        steps, survival = kaplan_meier_estimator(observed[rows], days[rows])
         mean = predicted[rows].mean()
-        calibration += ([1, *survival[times <= median]][-1] - mean) ** 2 / (mean * (1 - mean))
+        calibration += ([1, *survival[steps <= median]][-1] - mean) ** 2 / (mean * (1 - mean))
     grid, outcomes = np.linspace(early, tau, 257), Surv.from_arrays(observed, days)
     return {
-        "time_dependent_c": np.average(aucs, weights=weights),
+        "time_dependent_c": np.average(aucs, weights=weights * (times <= tau)),
         "harrell_c": concordance_index_censored(observed, days, curves.cumulative_hazard(tau), tied_tol=0)[0],
         "nd_calibration": calibration,
         "integrated_brier": integrated_brier_score(
@@ -85,7 +92,36 @@ def test_a_resample_scores_as_the_rows_it_drew():
     sample = Sample(outcomes, np.bincount(drawn, minlength=len(days))[outcomes.order].astype(float))
     for metric in METRICS.values():
         expected = metric.scorer(redrawn, curves[drawn][redrawn.order])(Sample(redrawn, redrawn.weight))
-        assert metric.scorer(outcomes, curves[outcomes.order])(sample) == pytest.approx(expected, abs=1e-10)
+        actual = metric.scorer(outcomes, curves[outcomes.order])(sample)
+        assert np.ravel(actual)[0] == pytest.approx(np.ravel(expected)[0], abs=1e-10)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_horizons_c_averages_the_aucs_of_its_own_event_times(seed):
+    days, observed, curves = case(seed)
+    outcomes = Outcomes(days, observed, np.ones(len(days)))
+    scores = METRICS["time_dependent_c"].scorer(outcomes, curves[outcomes.order])(
+        outcomes.sample(outcomes.weight)
+    )
+    times, aucs, weights = aucs_by_time(days, observed, curves)
+    decile = np.searchsorted(np.quantile(days[observed], np.arange(1, 10) / 10), times)
+    for number in np.unique(decile):
+        own = decile == number
+        assert scores[1 + number] == pytest.approx(np.average(aucs[own], weights=weights[own]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_yes_no_metrics_equal_scikit_learns(seed):
+    rng = np.random.default_rng(seed)
+    chance, weight = rng.random(200).round(1 if seed else 9), rng.integers(1, 5, 200)
+    outcomes = BinaryOutcomes(rng.random(200) < chance, weight)
+    for name, theirs in [
+        ("auroc", roc_auc_score),
+        ("auprc", average_precision_score),
+        ("brier", brier_score_loss),
+    ]:
+        ours = BINARY_METRICS[name].scorer(outcomes, Chances(chance))(outcomes.sample(weight))
+        assert ours == pytest.approx(theirs(outcomes.observed, chance, sample_weight=weight))
 
 
 @needs_shared

@@ -102,7 +102,7 @@ def test_the_six_tasks_find_their_codes_in_either_spelling(tmp_path):
             motor_jax.label(data, tmp_path / f"{task}.csv", task=task, overrides={"labels.at": "first_visit"})
         )
         assert [spellings[s][0] for s in table.filter("observed")["subject_id"]] == [task, task]
-        assert read_labels(tmp_path / f"{task}.csv").table.equals(table.drop("competing"))
+        assert read_labels(tmp_path / f"{task}.csv").table.equals(table)
 
 
 def test_a_pattern_that_matches_nothing_shows_the_nearest_codes(tmp_path):
@@ -114,3 +114,16 @@ def test_a_pattern_that_matches_nothing_shows_the_nearest_codes(tmp_path):
 def test_an_empty_cohort_says_which_rule_emptied_it(tmp_path):
     with pytest.raises(MotorError, match="1 subjects without 900 days of history"):
         label(tmp_path, STAY, min_history_days=900)
+
+
+def test_weights_undo_the_dropping_of_censored_labels(data, tmp_path):
+    def rate(name, **settings):
+        overrides = {f"labels.{key}": value for key, value in settings.items()} | {"labels.at": "every_visit"}
+        table = pl.DataFrame(
+            motor_jax.label(data, tmp_path / f"{name}.parquet", task="stroke", overrides=overrides)
+        )
+        weight = table.get_column("weight", default=pl.Series([1.0]))
+        return (weight * table["observed"]).sum() / (weight * table["days"]).sum()
+
+    assert rate("weighted", drop_censored=0.8) == pytest.approx(rate("whole"), rel=0.05)
+    assert rate("paper", drop_censored=0.8, weighted=False) > 3 * rate("again")

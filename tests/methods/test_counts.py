@@ -20,7 +20,7 @@ def test_counts_hold_codes_ancestors_bins_and_age_up_to_each_prediction_time(tmp
     asked = [(1, at(5)), (2, at(0)), (1, at(5, 11)), (1, at(9)), (2, at(1))]
     labels = Labels(tmp_path, pl.DataFrame(asked, ["subject_id", "prediction_time"], orient="row"), {})
     vocabulary = count_vocabulary(dataset, labels, load_config("tiny").corpus, 1)
-    features = count_features(dataset, labels, vocabulary).toarray()
+    features = count_features(dataset, labels, vocabulary).values.toarray()
     names = [
         f"{code}{'' if low is None else f'>={low}'}"
         for code, low in vocabulary.table.select("code", "at_least").rows()

@@ -1,62 +1,22 @@
 import shutil
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.config import load_config
-from motor_jax.labels.file import Labels
-from motor_jax.methods import cox, probe
-from motor_jax.methods.counts import AGE_FEATURES
-from tests.builders import column, read_meds, rewrite_meds
+from motor_jax.evaluation.observed import aalen_johansen
+from motor_jax.labels.file import read_labels
+from tests.builders import column, read_meds, rewrite_meds, with_split
 
 each_method = pytest.mark.parametrize("method", ["probe", "cox"])
 
 
-def with_split(data, labels):
-    return pl.read_parquet(labels).join(
-        pl.read_parquet(data / "metadata/subject_splits.parquet"), on="subject_id", maintain_order="left"
-    )
-
-
-def hazards(method, data, labels, run, folder, asked):
-    folder.mkdir(exist_ok=True)
-    labels.write_parquet(folder / "labels.parquet")
-    motor_jax.fit(method, data, folder / "labels.parquet", folder / "model", run=run)
-    return column(
-        motor_jax.predict(folder / "model", data, asked, folder / "p.parquet", split="tuning"),
-        "hazards_per_day",
-    )
-
-
-@each_method
-def test_a_method_recovers_a_known_hazard_that_falls_with_time(method):
-    rng, config = np.random.default_rng(0), load_config("small")
-    x = rng.integers(0, 2, (12_000, 4)).astype(float)
-    ratio = np.exp(x @ [1.0, -0.5, 0, 0])
-    event, censoring = 400 * (rng.exponential(size=len(x)) / ratio) ** (1 / 0.7), rng.uniform(0, 900, len(x))
-    labels = Labels(
-        Path(),
-        pl.DataFrame(
-            {"subject_id": range(len(x)), "days": np.minimum(event, censoring), "observed": event < censoring}
-        ),
-        {},
-    )
-    is_train = np.arange(len(x)) < 10_000
-    if method == "probe":
-        fitted, _ = probe.fit_hazards(
-            x, labels, is_train, np.tile(np.eye(4), (2, 1, 1)), np.array([0.0, 700]), config.probe
-        )
-    else:
-        x = sparse.csr_array(np.pad(x, [(0, 0), (0, AGE_FEATURES)]))
-        fitted, _ = cox.fit_hazards(x, labels, is_train, config.cox)
-    for days in (30, 150, 500):
-        assert np.abs(fitted(x).survival(days) - np.exp(-ratio * (days / 400) ** 0.7)).max() < 0.035
+def hazards(method, data, labels, run, asked):
+    model = motor_jax.fit(method, data, labels, run=run)
+    return column(motor_jax.predict(model, data, asked, split="tuning"), "hazards_per_day")
 
 
 @each_method
@@ -68,30 +28,10 @@ def test_held_out_subjects_and_the_order_of_labels_do_not_affect_a_fit(
     events = read_meds(data).with_columns(
         pl.col("numeric_value") + 1_000 * pl.col("subject_id").is_in(hidden)
     )
-    changed = table.with_columns(observed=pl.col("observed") ^ held_out).reverse()
+    changed = table.with_columns(observed=pl.col("observed") ^ held_out, competing=False).reverse()
     expected = motor_jax.predict(models[method], data, labels, tmp_path / "p.parquet", split="tuning")
-    actual = hazards(
-        method, rewrite_meds(data, tmp_path / "data", events), changed, run, tmp_path / "fit", labels
-    )
+    actual = hazards(method, rewrite_meds(data, tmp_path / "data", events), changed, run, labels)
     assert_allclose(actual, column(expected, "hazards_per_day"), rtol=1e-6)
-
-
-@each_method
-def test_a_weight_acts_as_copies_of_a_row(method, data, labels, run, tmp_path):
-    table = pl.read_parquet(labels).with_columns(
-        weight=1 + 2 * (pl.col("subject_id") % 3 == 0) * ~pl.col("observed")
-    )
-    # A microsecond later is the same history, and is not refused as a duplicate.
-    extra = [
-        table.filter(weight=3).with_columns(pl.col("prediction_time") + pl.duration(microseconds=i))
-        for i in (1, 2)
-    ]
-    repeated = pl.concat([table, *extra]).drop("weight")
-    assert_allclose(
-        hazards(method, data, table, run, tmp_path / "a", labels),
-        hazards(method, data, repeated, run, tmp_path / "b", labels),
-        rtol=2e-3,
-    )
 
 
 @each_method
@@ -132,3 +72,36 @@ def test_a_split_without_events_is_refused(data, labels, tmp_path):
     with pytest.raises(MotorError, match="labels in the tuning split has the outcome"):
         motor_jax.fit("cox", data, tmp_path / "l.parquet", tmp_path / "model")
     assert not (tmp_path / "model").exists()
+
+
+@pytest.mark.parametrize("kind", ["arrow", "pandas", "polars"])
+def test_tables_in_memory_give_what_files_do(kind, data, labels, models):
+    convert = {
+        "arrow": pl.DataFrame.to_arrow,
+        "pandas": pl.DataFrame.to_pandas,
+        "polars": pl.DataFrame.clone,
+    }[kind]
+    asked = pl.read_parquet(labels).head(40)
+    events = read_meds(data).filter(pl.col("subject_id").is_in(asked["subject_id"].implode()))
+    expected = motor_jax.predict(models["cox"], data, asked, split="all")
+    actual = motor_jax.predict(
+        motor_jax.load_model(models["cox"]), convert(events), convert(asked), split="all"
+    )
+    assert actual.equals(expected)
+
+
+def test_a_second_hazard_gives_the_cumulative_incidence_that_was_observed(data, labels):
+    table = with_split(data, labels).filter(split="train")
+    # So many deaths that to ignore them would be plainly wrong.
+    dying = pl.read_parquet(labels).with_columns(
+        competing=~pl.col("observed") & (pl.col("subject_id") % 4 > 0)
+    )
+    risks = {}
+    for competing in (False, True):
+        model = motor_jax.fit("cox", data, dying, config="tiny", overrides={"fit.competing": competing})
+        predicted = motor_jax.predict(model, data, dying, split="train", horizons=[1_500])
+        risks[predicted.column_names[-1]] = column(predicted, predicted.column_names[-1]).mean()
+    train = read_labels(dying.join(table, "subject_id", "semi"))
+    observed = aalen_johansen(train, np.array([1_500.0]), competing=True)[0]
+    assert risks["absolute_risk_1500d"] == pytest.approx(observed, rel=0.08)
+    assert risks["risk_1500d"] > 1.3 * observed

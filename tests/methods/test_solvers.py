@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, sparse
+from sklearn.linear_model import LogisticRegression
 from sksurv.linear_model import CoxnetSurvivalAnalysis, CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
 from motor_jax.curves import Curves, piece_of
 from motor_jax.methods.cox_solver import CoxProblem
 from motor_jax.methods.probe_solver import ProbeProblem
+from tests.builders import labels_of
 
 
 def survival_data(rows=400, ties=False):
@@ -47,7 +49,9 @@ def test_the_probe_reaches_the_minimum_of_its_stated_objective():
     states, days, observed, weight = survival_data(200)
     maps = np.random.default_rng(1).normal(size=(2, 15, 4)) * 0.3
     run_starts, starts = np.array([0.0, 50]), np.array([0.0, 20, 50, 90, 5_000])
-    problem = ProbeProblem.of(states, maps, run_starts, starts, (days, observed, weight))
+    problem = ProbeProblem.of(
+        states, maps, run_starts, starts, labels_of(days=days, observed=observed, weight=weight)
+    )
 
     def objective(theta):
         beta, intercepts = theta[:4], theta[4:]
@@ -59,4 +63,15 @@ def test_the_probe_reaches_the_minimum_of_its_stated_objective():
 
     assert_allclose(
         problem.solve(2.0, 5.0, problem.start()), optimize.minimize(objective, problem.start()).x, atol=1e-4
+    )
+
+
+def test_the_yes_no_probe_is_scikit_learns_logistic_regression():
+    states, _, answers, weight = survival_data(200)
+    problem = ProbeProblem.of(
+        states, None, None, np.zeros(0), labels_of(boolean_value=answers, weight=weight)
+    )
+    reference = LogisticRegression(C=1 / 2.0, tol=1e-10).fit(states, answers, sample_weight=weight)
+    assert_allclose(
+        problem.solve(2.0, 0.0, problem.start()), [*reference.coef_[0], *reference.intercept_], atol=1e-5
     )

@@ -42,12 +42,10 @@ def frame_of(shard: Shard) -> dict[str, str]:
     }
 
 
-def timeline_of(
-    dataset: Dataset, shard: Shard, vocabulary: Vocabulary | None, drop_repeats: bool
-) -> list[dict[str, Any]]:
-    """Each corrected event, and with a vocabulary the token that it becomes, in the model's order."""
+def events_table(dataset: Dataset, shard: Shard) -> pl.DataFrame:
+    """One subject's corrected events, with their descriptions."""
     events = shard.history
-    table = pl.DataFrame(
+    return pl.DataFrame(
         {
             "time": pl.Series(events.time).replace(ALWAYS, None).cast(pl.Datetime("us")),
             "age": np.where(
@@ -60,6 +58,13 @@ def timeline_of(
         },
         nan_to_null=True,
     ).join(meds.read_descriptions(dataset.path), "code", "left", maintain_order="left")
+
+
+def timeline_of(
+    dataset: Dataset, shard: Shard, vocabulary: Vocabulary | None, drop_repeats: bool
+) -> list[dict[str, Any]]:
+    """Each corrected event, and with a vocabulary the token that it becomes, in the model's order."""
+    events, table = shard.history, events_table(dataset, shard)
     if vocabulary is None:
         return table.sort("time", "code").to_dicts()
     tokenizer = Tokenizer(vocabulary, dataset.ontology)

@@ -1,0 +1,35 @@
+# motor prepare DATA CORPUS --config icu && motor pretrain CORPUS RUN
+# For dense measurements over hours: minutes matter, repeats are kept, and values are finer than deciles.
+# docs/results.md has its result on PhysioNet 2012.
+base: small
+records:
+  midnight_to_end_of_day: false
+corpus:
+  value_bins: 32
+  drop_repeats: false
+  tasks: 64
+  pieces: 4
+  wait_share: 0
+  value_codes: 48
+  value_percentiles: [10, 30, 50, 70, 90]
+model:
+  width: 96
+  mlp_width: 192
+  heads: 2
+  layers: 2
+  window: 512
+  piece_width: 96
+  ancestors: 1
+  latest_values: true
+  fastest_radians_per_day: 200
+train:
+  steps: 1500
+  pack_tokens: 2048
+  checkpoint_every: 250
+  tune_every: 250
+labels:
+  min_history_days: 0
+finetune:
+  learning_rates: [3.0e-4]
+  dropouts: [0.1]
+  epochs: 2

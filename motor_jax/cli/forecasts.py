@@ -1,0 +1,94 @@
+"""The commands that use a pretrained run as it is, or explain a prediction."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import motor_jax
+from motor_jax.cli.options import (
+    Data,
+    Dates,
+    Decimal,
+    Encoding,
+    Horizons,
+    Labels,
+    Overwrite,
+    Predictions,
+    Run,
+    Sheet,
+    Split,
+    argument,
+    days,
+)
+from motor_jax.cli.process import reuse_freed_memory
+
+
+def tasks(
+    run: Run,
+    words: Annotated[
+        list[str] | None, argument("[WORD]...", "Show only the tasks with all of these.")
+    ] = None,
+) -> None:
+    """List or search what a run can forecast."""
+    found = motor_jax.list_tasks(run, " ".join(words or [])).to_pylist()
+    typer.echo("tuning C   subjects  task" if found else "No task has all those words.")
+    for task in found:
+        score = "too few" if task["tuning_c"] is None else f"{task['tuning_c']:.3f}"
+        typer.echo(
+            f"{score:>8} {task['subjects']:>10,}  {task['code']}  {task['description'] or ''}".rstrip()
+        )
+
+
+def forecast(
+    run: Run,
+    data: Data,
+    labels: Labels,
+    predictions: Predictions,
+    code: Annotated[str, typer.Option("--code", metavar="CODE", help="A task, as `motor tasks` names it.")],
+    split: Split = None,
+    horizons: Horizons = None,
+    encoding: Encoding = "utf-8",
+    dates: Dates = None,
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Predict a pretraining task's next occurrence, with no fitting."""
+    reuse_freed_memory()
+    motor_jax.forecast(
+        run,
+        data,
+        labels,
+        predictions,
+        code=code,
+        split=split,
+        horizons=days(horizons),
+        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
+        overwrite=overwrite,
+    )
+
+
+def explain(
+    model: Annotated[Path, argument("MODEL", "A fitted model, or a run with --code.")],
+    data: Data,
+    page: Annotated[Path, argument("PAGE.html", "The page to write.")],
+    subject: Annotated[str, typer.Option(metavar="ID", help="Whose prediction.")],
+    time: Annotated[str, typer.Option("--time", metavar="TIME", help="Such as '2020-03-15 18:00'.")],
+    code: Annotated[str | None, typer.Option("--code", metavar="CODE", help="The run's task.")] = None,
+    horizon: Annotated[
+        float | None, typer.Option(metavar="DAYS", help="Of the risk. By default 365.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Show which events raised or lowered one prediction."""
+    motor_jax.explain(
+        model, data, page, subject=subject, time=time, code=code, horizon=horizon, overwrite=overwrite
+    )
+
+
+def export(
+    run: Run, out: Annotated[Path, argument("OUT", "The folder to write.")], overwrite: Overwrite = False
+) -> None:
+    """Copy a run for sharing, with a model card."""
+    motor_jax.export(run, out, overwrite=overwrite)

@@ -1,0 +1,78 @@
+"""Pretraining tasks that are not the next occurrence of a code: death, and rules on values."""
+
+import numpy as np
+import polars as pl
+
+from motor_jax.config import CorpusConfig
+from motor_jax.corpus.statistics import CodeCounts
+from motor_jax.corpus.tasks import target_events
+from motor_jax.messages import MotorError
+from motor_jax.ragged import Ragged
+from motor_jax.records import meds
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.ontology import Ontology
+from motor_jax.records.shard import NO_TEXT, Events, Shard
+from motor_jax.records.values import RuleFinder, ValueRule, settle
+
+
+def dying(shard: Shard) -> np.ndarray:
+    """The subjects whose follow-up ends in death."""
+    return np.flatnonzero((shard.death > shard.entry) & (shard.death <= shard.follow_up_end))
+
+
+def choose_extra_tasks(
+    dataset: Dataset, counts: CodeCounts, deaths: int, withheld: np.ndarray, config: CorpusConfig
+) -> pl.DataFrame:
+    """As `code` and `kind`. A rule is named with its bound, so a run's task is the same at any site."""
+    ontology, numbers = dataset.ontology, counts.numbers.total()
+    asked = [ValueRule.parse(text) for text in config.value_rules]
+    covered = [dataset.matching([rule.pattern]) for rule in asked]
+    for rule, codes in zip(asked, covered, strict=True):
+        if withheld[codes].all():
+            raise MotorError(
+                f"corpus.value_rules has {rule}, but that code is withheld. Drop one of the two."
+            )
+    rules = settle(asked, numbers, covered)
+
+    subjects = np.where(withheld, 0, counts.subjects_with_number)
+    commonest = np.argsort(-subjects, kind="stable")[: config.value_codes]
+    for code in commonest[subjects[commonest] >= config.min_subjects].tolist():
+        own = numbers.filter(code=code)
+        for share in config.value_percentiles:
+            rule = ValueRule(ontology.codes[code], ">=" if share >= 50 else "<", share, is_percentile=True)
+            rules += filter(None, [rule.settled(own)])
+
+    names = dict.fromkeys(map(str, rules), "value")
+    withholds_death = (withheld & ontology.named([f"{meds.DEATH}*"])).any()
+    if config.death_task and deaths >= config.min_subjects and not withholds_death:
+        names[meds.DEATH] = "death"
+    return pl.DataFrame(list(names.items()), {"code": pl.String, "kind": pl.String}, orient="row")
+
+
+class TaskFinder:
+    """The events that are occurrences of a table of tasks. A death or a rule met is an event of a further code."""
+
+    def __init__(self, tasks: pl.DataFrame, ontology: Ontology, withheld: np.ndarray) -> None:
+        values, death = ((tasks["kind"] == kind).arg_true().to_numpy() for kind in ("value", "death"))
+        extra = np.concatenate([values, death]).astype(np.int32)
+        codes = ontology.index(tasks["code"]).copy()
+        codes[extra] = -1
+        self.tasks_of_code = Ragged.joined(
+            [ontology.lineage_among(codes), Ragged(np.arange(len(extra) + 1), extra)]
+        )
+        self._rules = RuleFinder([ValueRule.parse(name) for name in tasks["code"].gather(values)], ontology)
+        self._withheld, self._values, self._has_death = withheld, len(values), bool(len(death))
+
+    def __call__(self, shard: Shard) -> Events:
+        parts, first = [target_events(shard, self._withheld)], len(self._withheld)
+        if self._values:
+            met = self._rules(parts[0])
+            parts.append(met._replace(code=met.code + first))
+        if self._has_death:
+            died = dying(shard)
+            code, number, text = (np.full(len(died), own) for own in (first + self._values, np.nan, NO_TEXT))
+            parts.append(Events(died, shard.death[died], code, number, text))
+        if len(parts) == 1:
+            return parts[0]
+        columns = (np.concatenate(own, dtype=own[0].dtype) for own in zip(*parts, strict=True))
+        return Events(*columns).in_order()

@@ -1,0 +1,63 @@
+"""How well a run predicts each of its own tasks, on tuning subjects (Appendix J.9)."""
+
+import numpy as np
+import polars as pl
+
+from motor_jax.corpus.store import Store
+from motor_jax.curves import Curves
+from motor_jax.evaluation.metrics import time_dependent_c
+from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.evaluation.scoring import LEAST_EVENTS
+from motor_jax.kernels.targets import MINUTES_PER_DAY
+from motor_jax.messages import show_progress
+from motor_jax.outputs import new_file
+from motor_jax.pretrained.embed import encode
+from motor_jax.pretrained.run import TASK_SCORES, Run
+from motor_jax.ragged import Ragged, firsts, keyed_uniform
+
+_MOST_SUBJECTS = 4_096
+_TASKS_AT_ONCE = 128
+
+
+def write_task_scores(run: Run, tuning: Store) -> None:
+    if not (run.path / TASK_SCORES).exists():
+        with new_file(run.path / TASK_SCORES, False) as scratch:
+            task_scores(run, tuning).write_parquet(scratch)
+
+
+def task_scores(run: Run, tuning: Store) -> pl.DataFrame:
+    """Each task's time-dependent C from one random moment of each subject, if it has enough events."""
+    store = tuning.take(np.arange(0, len(tuning), -(-len(tuning) // _MOST_SUBJECTS)))
+    subject, tasks = np.arange(len(store)), len(run.tasks)
+    row = (keyed_uniform(subject) * store.rows.lengths).astype(int)
+    time = store.rows.items["time"][store.rows.offsets[:-1] + row]
+    states, minute = encode(run, store, subject, time), store.minutes(subject, time)
+    follow_up = store.minutes(subject, store.subjects["follow_up_end"]) - minute
+    following = _next_occurrences(store, row, tasks)
+
+    scores = np.full(tasks, np.nan)
+    scored = np.flatnonzero(following.lengths >= LEAST_EVENTS)
+    for first in range(0, len(scored), _TASKS_AT_ONCE):
+        some = scored[first : first + _TASKS_AT_ONCE]
+        for task, hazards in zip(
+            some, run._model.head.hazards_per_day(states, some).swapaxes(0, 1), strict=True
+        ):
+            (cases, occurred), minutes = following[task].T, follow_up.copy()
+            minutes[cases] = occurred - minute[cases]
+            days = np.maximum(minutes, 1) / MINUTES_PER_DAY
+            outcomes = Outcomes(days, np.isin(subject, cases), np.ones(len(days)))
+            curves = Curves(run._catalogue.piece_starts_days, hazards[outcomes.order])
+            scores[task] = time_dependent_c(outcomes, curves)(outcomes.sample(outcomes.weight))[0]
+        show_progress("Scoring tasks", first + len(some), len(scored))
+    return pl.DataFrame({"tuning_c": scores, "tuning_events": following.lengths}, nan_to_null=True)
+
+
+def _next_occurrences(store: Store, row: np.ndarray, tasks: int) -> Ragged:
+    """For each task, pairs of a subject and the minute of its first occurrence after that subject's row."""
+    items, owner = store.occurrences.items, store.occurrences.owners
+    later = np.flatnonzero(items["row"] >= row[owner])
+    later = later[np.argsort(items["task"][later], kind="stable")]
+    first = later[firsts(items["task"][later], owner[later])]
+    return Ragged.from_owners(
+        items["task"][first], tasks, np.stack([owner[first], items["minute"][first]], 1)
+    )

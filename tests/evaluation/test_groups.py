@@ -1,0 +1,69 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import motor_jax
+from eval.cohorts import cohort
+from motor_jax import MotorError
+from tests.builders import at, write_meds
+
+
+def scores(labels, predictions, **options):
+    return pl.DataFrame(motor_jax.evaluate(labels, predictions, bootstraps=0, **options))
+
+
+@pytest.fixture(scope="module")
+def drawn():
+    labels, predictions = cohort(np.random.default_rng(0), 400, 1, [0.5])
+    return labels.with_columns(prediction_time=at(0)), predictions["method 0"].with_columns(
+        prediction_time=at(0)
+    )
+
+
+@pytest.fixture(scope="module")
+def records(tmp_path_factory):
+    """Odd subjects are women. The first hundred are 30 and have three visits so far, and the rest are 70 with one."""
+    rows = []
+    for subject in range(400):
+        rows += [(subject, None, "GENDER//" + "MF"[subject % 2]), (subject, at(5), "VISIT")]
+        rows += [(subject, at(-11_000 if subject < 100 else -25_600), "MEDS_BIRTH")]
+        rows += [(subject, at(-day), "VISIT") for day in range(1, 4 if subject < 100 else 2)]
+    return write_meds(tmp_path_factory.mktemp("groups") / "data", rows)
+
+
+@pytest.mark.parametrize(
+    ("by", "name", "members"),
+    [
+        ("sex", "sex=GENDER//F", pl.col("subject_id") % 2 == 1),
+        ("GENDER//M", "GENDER//M=unknown", pl.col("subject_id") % 2 == 1),
+        ("age", "age=18 to 39", pl.col("subject_id") < 100),
+        ("site", "site=b", pl.col("subject_id") >= 250),
+    ],
+)
+def test_a_subgroup_scores_as_its_rows_alone(by, name, members, drawn, records):
+    labels = drawn[0].with_columns(
+        site=pl.when(pl.col("subject_id") < 250).then(pl.lit("a")).otherwise(pl.lit("b"))
+    )
+    grouped = scores(labels, drawn[1], by=[by], data=records).filter(subgroup=name)
+    assert grouped["value", "rows"].equals(scores(labels, drawn[1].filter(members))["value", "rows"])
+
+
+def test_visits_by_the_prediction_time_weigh_a_row(drawn, records):
+    weighted = drawn[0].with_columns(weight=pl.when(pl.col("subject_id") < 100).then(3).otherwise(1))
+    by_visits = scores(*drawn, by=["visits"], data=records).filter(subgroup="weighted by visits")
+    np.testing.assert_allclose(by_visits["value"], scores(weighted, drawn[1])["value"])
+
+
+def test_a_cell_with_too_few_events_says_so(drawn, tmp_path):
+    labels = drawn[0].with_columns(rare=pl.col("subject_id") < 12).head(200)
+    table = scores(labels, drawn[1].head(200), by=["rare"], out=tmp_path / "report").filter(
+        subgroup="rare=true"
+    )
+    assert table["value", "note"].unique().rows() == [(None, "too few events")]
+    assert set(pl.read_csv(tmp_path / "report/horizons.csv")["note"]) == {"too few events"}
+    assert "too few events" in (tmp_path / "report/report.html").read_text()
+
+
+def test_a_group_from_the_records_needs_them(drawn):
+    with pytest.raises(MotorError, match="add --data"):
+        scores(*drawn, by=["sex"])

@@ -1,0 +1,91 @@
+import jax.numpy as jnp
+import numpy as np
+import polars as pl
+import pytest
+from flax import nnx
+from numpy.testing import assert_allclose
+
+import motor_jax
+from motor_jax import MotorError
+from motor_jax.kernels.compute import Compute
+from motor_jax.labels.file import read_labels
+from motor_jax.methods.features import Features
+from motor_jax.methods.finetune import TaskModel, _Examples, _loss
+from motor_jax.methods.fit import pose
+from motor_jax.pretrained.run import open_data
+from tests.builders import column, with_split
+
+
+@pytest.fixture(scope="module")
+def cause(data, labels):
+    """The labels, with a hazard that is e² times as high in women."""
+    women = pl.read_parquet(data / "data/*.parquet").filter(code="SEX/F")["subject_id"].implode()
+    table = with_split(data, labels).with_columns(
+        rate=(2.0 * pl.col("subject_id").is_in(women)).exp() / 2_000
+    )
+    event = np.random.default_rng(0).exponential(1 / table["rate"].to_numpy())
+    return table.with_columns(days=np.minimum(event, 1_000), observed=event < 1_000).drop("competing")
+
+
+def held_out_risks(model, data, labels):
+    return column(motor_jax.predict(model, data, labels, horizons=[300]), "risk_300d")
+
+
+@pytest.mark.parametrize("method", ["finetune", "scratch"])
+def test_a_network_learns_a_known_hazard_and_reloads(method, data, cause, run, tmp_path):
+    settings = {"finetune.epochs": 5, "finetune.learning_rates": [0.01]}
+    model = motor_jax.fit(method, data, cause, tmp_path / "model", run=run, overrides=settings)
+    assert model.chosen["step"] > 0
+    risks, truth = (
+        held_out_risks(model, data, cause),
+        1 - np.exp(-300 * cause.filter(split="held_out")["rate"]),
+    )
+    assert np.abs(risks - truth.to_numpy()).mean() < 0.07  # to ignore sex would be off by 0.26
+    assert_allclose(held_out_risks(tmp_path / "model", data, cause), risks, rtol=1e-6)
+    with pytest.raises(MotorError, match="was fine-tuned"):
+        motor_jax.list_tasks(tmp_path / "model/run")
+
+
+@pytest.mark.parametrize("method", ["finetune", "scratch"])
+def test_a_network_cannot_predict_shuffled_outcomes(method, data, cause, run):
+    shuffled = cause.with_columns(pl.col("days", "observed").shuffle(1))
+    model = motor_jax.fit(
+        method, data, shuffled, run=run, overrides={"finetune.epochs": 5, "finetune.learning_rates": [0.01]}
+    )
+    scores = motor_jax.evaluate(
+        shuffled, motor_jax.predict(model, data, shuffled), bootstraps=200
+    ).to_pylist()
+    assert scores[1]["low"] < 0.5 < scores[1]["high"]
+
+
+def test_fine_tuning_that_only_does_harm_returns_the_probe(data, labels, run, models):
+    model = motor_jax.fit("finetune", data, labels, run=run, overrides={"finetune.learning_rates": [3.0]})
+    assert model.chosen["step"] == 0
+    assert_allclose(
+        held_out_risks(model, data, labels), held_out_risks(models["probe"], data, labels), rtol=1e-6
+    )
+
+
+def test_a_weight_acts_as_copies_of_a_row_in_the_loss(data, labels, run):
+    table = pl.read_parquet(labels).with_columns(weight=1 + (pl.col("subject_id") % 3 == 0))
+    # A microsecond later is the same history, and is not refused as a duplicate.
+    extra = table.filter(weight=2).with_columns(pl.col("prediction_time") + pl.duration(microseconds=1))
+    totals = []
+    for given in (table, pl.concat([table, extra]).drop("weight"), table.drop("weight")):
+        features = Features(open_data(loaded := motor_jax.load_run(run), data))
+        problem = pose(features.dataset, read_labels(given), loaded.config, loaded)
+        examples, model = (
+            _Examples(features, problem, loaded, np.array([0.0, 500])),
+            TaskModel(loaded.config, loaded._catalogue, 2),
+        )
+        totals.append(
+            np.sum([loss_of(model, examples.get(1, n)) for n in range(len(examples.packs[1]))], axis=0)
+        )
+    assert_allclose(totals[0], totals[1], rtol=1e-4)
+    assert totals[2][1] < totals[0][1]
+
+
+@nnx.jit
+def loss_of(model, example):
+    model.shared[...] = jnp.full(model.shared.shape, 0.1)
+    return _loss(model, example, None, compute=Compute(), binary=False)["loss"]

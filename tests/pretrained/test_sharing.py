@@ -1,0 +1,70 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+import motor_jax
+from motor_jax import MotorError
+from tests.builders import read_meds, rewrite_meds, write_meds
+
+
+@pytest.fixture(scope="module")
+def exported(causal, tmp_path_factory):
+    motor_jax.export(causal.run, folder := tmp_path_factory.mktemp("shared") / "run")
+    return folder
+
+
+def test_an_export_forecasts_as_its_run_with_no_optimiser_and_lists_its_texts(causal, exported):
+    forecasts = [
+        motor_jax.forecast(run, causal.data, causal.labels, code="OUTCOME") for run in (causal.run, exported)
+    ]
+    assert forecasts[0].equals(forecasts[1])
+    assert motor_jax.list_tasks(exported).equals(motor_jax.list_tasks(causal.run))
+    assert [path.name for path in (exported / "checkpoints").iterdir()] == ["best"]
+    assert pl.read_csv(exported / "texts_to_review.csv")["text"].drop_nulls().to_list() == [
+        "'=never",
+        "often",
+    ]
+    card, run = (exported / "README.md").read_text(), motor_jax.load_run(exported)
+    assert f"weights of step {run.step}" in card
+    assert f"{pl.DataFrame(motor_jax.list_tasks(run))['tuning_c'].median():.3f}" in card
+    assert str(causal.run.parent) not in card + (exported / "run.json").read_text()
+
+
+def test_pretraining_continues_at_a_site_that_lacks_some_codes(causal, exported, tmp_path):
+    events = read_meds(causal.data).filter(pl.col("code") != "NOISE/1", pl.col("subject_id") < 600)
+    site = write_meds(tmp_path / "site", events.with_columns(pl.col("subject_id") + 10_000))
+    motor_jax.prepare(site, tmp_path / "corpus", start=exported)
+    with pytest.raises(MotorError, match="Give that run with --start"):
+        motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run")
+    motor_jax.pretrain(
+        tmp_path / "corpus",
+        tmp_path / "run",
+        start=exported,
+        overrides={"train.steps": 1, "train.learning_rate": 1e-4},
+    )
+    before, after = motor_jax.load_run(exported), motor_jax.load_run(tmp_path / "run")
+    assert after.tasks == before.tasks
+    assert (
+        0 < max(np.abs(after.parameters[name] - own).max() for name, own in before.parameters.items()) < 1e-3
+    )
+    assert json.loads((tmp_path / "run/run.json").read_text())["earlier"][0]["step"] == before.step
+
+    # It still knows the first site's split.
+    other = rewrite_meds(causal.data, tmp_path / "other", read_meds(causal.data))
+    splits = other / "metadata/subject_splits.parquet"
+    pl.read_parquet(splits).with_columns(pl.col("split").reverse()).write_parquet(splits)
+    with pytest.raises(MotorError, match="may have seen subjects that are now held out"):
+        motor_jax.forecast(after, other, causal.labels, code="OUTCOME")
+
+
+def test_what_a_continued_run_cannot_change_is_refused(causal, exported, corpus, tmp_path):
+    for options, message in [
+        ({"withhold": ["OUTCOME"]}, "may already have learnt to predict it"),
+        ({"overrides": {"model.width": 32}}, "model.width=16, which cannot change"),
+    ]:
+        with pytest.raises(MotorError, match=message):
+            motor_jax.prepare(causal.data, tmp_path / "corpus", start=exported, **options)
+    with pytest.raises(MotorError, match="has other tokens, tasks or pieces"):
+        motor_jax.pretrain(corpus, tmp_path / "run", start=exported)

@@ -1,0 +1,74 @@
+import logging
+import re
+from unittest.mock import Mock
+
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose
+
+import motor_jax
+from motor_jax import MotorError
+from motor_jax.methods import features, model
+from tests.builders import column
+
+QUICK = {"bootstraps": 20, "config": "tiny"}
+
+
+def test_all_eight_methods_reach_one_report_and_reload(data, labels, run, tmp_path):
+    options = QUICK | {"overrides": {"fit.competing": True}, "by": ["sex"]}
+    scores = pl.DataFrame(motor_jax.compare(data, labels, tmp_path / "report", run=run, **options))
+    methods = ["probe", "finetune", "scratch", "cox", "rsf", "deepsurv", "deephit", "dsm"]
+    assert (
+        scores.filter(subgroup="all", metric="harrell_c").drop_nulls("value")["method"].to_list() == methods
+    )
+    for method in methods:
+        folder = tmp_path / "report-fits/heart_attack" / method
+        kept, again = (
+            pl.read_parquet(folder / "predictions.parquet").to_arrow(),
+            motor_jax.predict(folder, data, labels),
+        )
+        for name in ("hazards_per_day", "competing_hazards_per_day"):
+            assert_allclose(column(again, name), column(kept, name), rtol=1e-4)
+        assert motor_jax.load_model(folder).chosen in motor_jax.load_model(folder).tried
+    page = (tmp_path / "report/report.html").read_text()
+    assert "Cumulative incidence, with death competing" in page
+    assert not re.search(r'(src|href)="(?!data:)', page)
+    assert (tmp_path / "report/figures/1-heart_attack-differences.svg").exists()
+
+
+def test_a_failure_costs_only_its_own_method_and_the_rest_are_not_fitted_again(
+    data, labels, tmp_path, monkeypatch, caplog
+):
+    def fail(*_):
+        raise ValueError("subject 4410")
+
+    caplog.set_level(logging.INFO, "motor_jax")
+    options = QUICK | {"methods": ["rsf", "cox"]}
+    with monkeypatch.context() as patch:
+        patch.setitem(model.METHODS, "rsf", model.METHODS["rsf"]._replace(fit_head=fail))
+        assert set(column(motor_jax.compare(data, labels, tmp_path / "report", **options), "method")) == {
+            "cox"
+        }
+    page = (tmp_path / "report/report.html").read_text()
+    assert "rsf failed on heart_attack" in page
+    assert "subject 4410" not in page
+    assert "subject 4410" in caplog.text
+
+    monkeypatch.setitem(model.METHODS, "cox", model.METHODS["cox"]._replace(fit_head=fail))
+    scores = motor_jax.compare(data, labels, tmp_path / "report", overwrite=True, **options)
+    assert set(column(scores, "method")) == {"rsf", "cox"}
+    with pytest.raises(MotorError, match="was fitted with other data, labels or settings"):
+        motor_jax.compare(
+            data, labels, tmp_path / "b", fits=tmp_path / "report-fits", overrides={"rsf.trees": 3}, **options
+        )
+
+
+def test_tasks_share_embeddings_and_methods_share_counts(data, run, tmp_path, monkeypatch):
+    spies = {name: Mock(wraps=getattr(features, name)) for name in ("states_at", "count_features")}
+    for name, spy in spies.items():
+        monkeypatch.setattr(features, name, spy)
+    tasks = [data / f"simulation/{task}/labels.parquet" for task in ("stroke", "nafld")]
+    motor_jax.compare(data, tasks, tmp_path / "report", run=run, methods=["probe", "cox", "rsf"], **QUICK)
+    assert not pl.concat(call.args[2].keys for call in spies["states_at"].mock_calls).is_duplicated().any()
+    assert spies["count_features"].call_count == 4  # to fit and to predict, for each task
+    assert "| Time-dependent C | stroke | nafld | mean |" in (tmp_path / "report/metrics.md").read_text()
