@@ -1,17 +1,16 @@
-"""A probe beside Cox on the NAFLD cohort: death, heart failure and diabetes from the end of the index day.
+"""Every method on the NAFLD cohort: death, heart failure and diabetes from the end of the index day.
 
     python -m data_prep.nafld SOURCE DATA
-    python eval/nafld.py DATA OUT
+    python -m eval.nafld DATA OUT
 
-The two diagnoses are withheld from pretraining, and death is never a pretraining task. OUT gets a report
-for each outcome, and results.md with all three tables.
+The three outcomes are withheld from the run that the methods use. A second run has them as tasks, for forecasts.
+OUT gets report/ and forecasts.md. Run it again to resume.
 """
 
-import argparse
-import logging
 from pathlib import Path
 
 import motor_jax
+from eval import forecasts, script
 
 OUTCOMES = {
     "death": "MEDS_DEATH",
@@ -21,33 +20,26 @@ OUTCOMES = {
 AT_INDEX = {"labels.at": "code", "labels.at_codes": ["OBSERVATION_START"], "labels.min_history_days": 0}
 
 
-def study(data: Path, out: Path, config: str = "small", bootstraps: int = 1_000) -> None:
-    motor_jax.prepare(data, out / "corpus", withhold=list(OUTCOMES.values())[1:], config=config)
-    motor_jax.pretrain(out / "corpus", out / "run")
-    run, tables = motor_jax.load_run(out / "run"), []
-    for task, code in OUTCOMES.items():
-        folder = out / task
-        labels = folder / f"{task}.parquet"
-        motor_jax.label(data, labels, codes=[code], overrides=AT_INDEX)
-        predictions = [folder / "cox.parquet", folder / "probe.parquet"]
-        for path in predictions:
-            motor_jax.fit(path.stem, data, labels, folder / path.stem, run=run)
-            motor_jax.predict(folder / path.stem, data, labels, path)
-        first = motor_jax.evaluate(labels, predictions, folder / "report", bootstraps=bootstraps).to_pylist()[
-            0
-        ]
-        heading = f"{first['rows']:,} subjects, {first['events']:,} events\n\n"
-        tables.append(heading + (folder / "report/metrics.md").read_text("utf-8"))
-    (out / "results.md").write_text("\n".join(tables), "utf-8")
+def study(data: Path, out: Path, config: str = "small", split: str = "held_out") -> None:
+    labels = {code: out / f"{task}.parquet" for task, code in OUTCOMES.items()}
+    for code, path in labels.items():
+        if not path.exists():
+            motor_jax.label(data, path, codes=[code], overrides=AT_INDEX)
+    run = script.pretrained(data, out / "withheld", config, list(labels))
+    motor_jax.compare(
+        data,
+        list(labels.values()),
+        out / "report",
+        run=run,
+        split=split,
+        reference="cox",
+        by=["sex", "age"],
+        overwrite=True,
+    )
+    table = forecasts.study(data, script.pretrained(data, out / "whole", config), labels, split)
+    (out / "forecasts.md").write_text(table, "utf-8")
+    print(table)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("data", type=Path)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--config", default="small")
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("motor_jax").setLevel(logging.INFO)
-    study(**vars(parser.parse_args()))
+    script.main(study, __doc__, "small")

@@ -3,9 +3,14 @@
 import os
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
+import polars as pl
+import pyarrow.parquet as pq
 import pytest
+import yaml
+from meds_evaluation.schema import PredictionSchema
 
 LAUNCH = Path(__file__).parents[1] / "launch"
 
@@ -39,3 +44,23 @@ def test_the_tpu_script_passes_arguments_as_text(tmp_path):
         "$(run); x",
         "--distributed",
     ]
+
+
+def test_the_meds_dev_commands_go_from_records_to_predictions(data, labels, tmp_path):
+    commands = yaml.safe_load((LAUNCH / "meds_dev/model.yaml").read_text())["commands"]
+    (tmp_path / "the labels").mkdir()
+    answers = pl.read_parquet(labels).select("subject_id", "prediction_time", boolean_value="observed")
+    answers.write_parquet(tmp_path / "the labels/0.parquet")
+    given = {"dataset_dir": data, "labels_dir": tmp_path / "the labels", "demo": True, "split": "held_out"}
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for step, (kind, mode) in enumerate(
+        [("unsupervised", "train"), ("supervised", "train"), ("supervised", "predict")]
+    ):
+        folders = {
+            "output_dir": tmp_path / f"step {step}",
+            "model_initialization_dir": tmp_path / f"step {step - 1}",
+        }
+        subprocess.run(
+            ["bash", "-c", commands[kind][mode].format(**given, **folders)], env=environment, check=True
+        )
+    PredictionSchema.validate(pq.read_table(tmp_path / "step 2/predictions.parquet"))

@@ -22,7 +22,6 @@ from motor_jax.model.tokens import Blends
 _EMBEDDING_SCALE = 0.02
 _QUERY_KEY_SCALE = 0.3
 _BLOCK_OUTPUT_SCALE = 0.02
-_LATEST_SCALE = 1.0
 
 
 def normal_weights(rngs: nnx.Rngs, shape: tuple[int, ...], scale: float | np.ndarray) -> nnx.Param:
@@ -132,7 +131,7 @@ class Encoder(nnx.Module):
         x = self.embedding(tokens)
         for number, block in enumerate(self.blocks):
             if config.latest_values and number == config.layers - 1:
-                x = x + _LATEST_SCALE * self.embedding.latest(tokens, config.window)
+                x = x + self.embedding.latest(tokens, config.window)
             change = apply(block, x, tokens.segment, angles)
             if dropout_key is not None and config.dropout:
                 dropped = jax.random.bernoulli(

@@ -13,7 +13,7 @@ from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events
 
 _DROPPED_MANTISSA_BITS = 11  # leaves 12, or nearly four digits
-_RULE = re.compile(r"\s*(.*?\S)\s*(>=|<=|>|<)\s*(p?)([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*")
+_RULE = re.compile(r"(?s)\s*(.*?\S)\s*(>=|<=|>|<)\s*(p?)([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*")
 
 
 class ValueRule(NamedTuple):

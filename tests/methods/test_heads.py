@@ -26,7 +26,7 @@ SETTINGS = {
     "probe.penalties": 10,
     "trees.rounds": 100,
 }
-ROWS, TRAIN_ROWS = 12_000, 10_000
+ROWS, TRAIN_ROWS = 24_000, 20_000  # enough that a curve for each of the 16 kinds of row is within 0.02
 each_method = pytest.mark.parametrize("method", ["probe", "cox", "rsf", "deepsurv", "deephit", "dsm"])
 
 
