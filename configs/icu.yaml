@@ -13,23 +13,22 @@ corpus:
   value_codes: 48
   value_percentiles: [10, 30, 50, 70, 90]
 model:
-  width: 96
+  width: 128
   mlp_width: 192
-  heads: 2
-  layers: 2
+  heads: 4
   window: 512
-  piece_width: 96
+  piece_width: 128
   ancestors: 1
   latest_values: true
   fastest_radians_per_day: 200
 train:
-  steps: 1500
-  pack_tokens: 2048
+  steps: 2000
   checkpoint_every: 250
   tune_every: 250
 labels:
   min_history_days: 0
 finetune:
-  learning_rates: [3.0e-4]
+  learning_rates: [2.0e-4, 5.0e-4]
   dropouts: [0.1]
-  epochs: 2
+  epochs: 1
+  packs_per_step: 4

@@ -18,7 +18,7 @@ def study(data: Path, out: Path, config: str = "icu", split: str = "held_out") -
         data / "labels/death_in_hospital.parquet",
         out / "report",
         run=script.pretrained(data, out, config),
-        methods=["trees", "probe", "finetune", "scratch"],
+        methods=["trees", "probe", "finetune"],
         split=split,
         overwrite=True,
     )

@@ -155,6 +155,7 @@ class FinetuneConfig:
     dropouts: tuple[float, ...] = _grid((0.0, 0.1), "at least 0 and below 1")
     epochs: int = _bounded(10, ge=1)
     patience: int = _bounded(4, ge=1)
+    packs_per_step: int | None = _bounded(None, ge=1)
 
 
 @dataclass(frozen=True)

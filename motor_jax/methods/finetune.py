@@ -140,11 +140,12 @@ def _train(
     start: Parameters,
     folder: Path,
 ) -> tuple[int, Parameters]:
-    size, (known, unknown) = config.train.packs_per_step, examples.packs
+    size, (known, unknown) = config.finetune.packs_per_step or config.train.packs_per_step, examples.packs
     epoch = max(math.ceil(len(known) / size), _LEAST_STEPS_PER_EPOCH)
     schedule = replace(
         config.train,
         steps=config.finetune.epochs * epoch,
+        packs_per_step=size,
         learning_rate=rate,
         seed=config.fit.seed,
         tune_every=epoch // _SCORES_PER_EPOCH,

@@ -14,7 +14,7 @@ from motor_jax.records.stays import Stays
 
 LONG_AFTER_DEATH = "dropped: more than a day after death"
 AT_LAST_EVENT = "on the day of the last event (this overstates hazards)"
-LATE_DEATH = "(of these, before a later death, which is then no event)"
+LATE_DEATH = "(alive then, with a later death that is no event)"
 
 
 class Corrector:

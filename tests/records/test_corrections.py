@@ -81,7 +81,7 @@ def test_same_day_stays_do_not_pair_up_across_months(tmp_path):
         ([(at(50), "OBSERVATION_END"), (at(20), "MEDS_DEATH")], {}, at(20), "at death"),
         ([], {}, night(10), "on the day of the last event"),
         ([(at(10, 0), "MEDS_DEATH")], {}, night(10), "at death"),
-        ([(at(400), "MEDS_DEATH")], {}, night(10), "(of these, before a later death"),
+        ([(at(400), "MEDS_DEATH")], {}, night(10), "(alive then, with a later death"),
         ([], {"follow_up_days_after_last_event": 5}, night(15), "5 days after the last event"),
         ([], {"follow_up_end_date": "2020-01-31"}, night(30), "at records.follow_up_end_date"),
         (

@@ -57,5 +57,6 @@ def _draw_timeline(axes: Axes, events: pl.DataFrame, codes: pl.DataFrame, now: d
     axes.set_yticks(range(len(codes) + 1), [*names, "other codes"])
     axes.set(xlim=(-1.11 * span * scale, 0.04 * span * scale), ylim=(len(codes) + 0.6, -0.6))
     axes.set(xlabel=f"{unit} from the prediction time", title="Each event")
+    axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.grid(axis="y", color="#eeeeee")
     axes.set_axisbelow(True)
