@@ -274,6 +274,13 @@ def keeping(
     return settings.updated({name: values[0] for name, values in fixed.items()})
 
 
+def at_site(config: Config, overrides: Overrides | None) -> Config:
+    """For using a run or model as it is, where only how records are read may change."""
+    if others := [name for name in overrides or {} if not name.startswith("records.")]:
+        raise MotorError(f"--set {others[0]}: only records settings can change here.")
+    return config.updated(overrides) if overrides else config
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, datetime.date):
         return value.isoformat()

@@ -14,6 +14,10 @@ class MotorError(Exception):
     """A problem that the user can fix. The message names the file, the cause and the remedy."""
 
 
+class Diverged(MotorError):
+    """A loss or gradient stopped being finite."""
+
+
 class Interrupted(MotorError):
     """Work ended for a reason outside its input, so what it has done is still good."""
 

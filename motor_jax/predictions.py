@@ -42,11 +42,13 @@ def predictions_table(
     )
 
 
-def require_writable(path: PathLike | None, horizons: Sequence[float]) -> None:
-    if not all(0 < days < math.inf for days in horizons):
+def checked_horizons(path: PathLike | None, horizons: float | Sequence[float]) -> list[float]:
+    listed = np.ravel(horizons).tolist()
+    if not all(isinstance(days, int | float) and 0 < days < math.inf for days in listed):
         raise MotorError("--horizons must be numbers of days above 0, such as 30,365.")
-    if path is not None and not len(horizons):
+    if path is not None and not listed:
         tables.require_parquet_name(path, "CSV holds only risks by a day, so it needs --horizons")
+    return listed
 
 
 def write_predictions(table: pl.DataFrame, path: Path | None, facts: Mapping[str, Any]) -> pa.Table:
@@ -55,7 +57,7 @@ def write_predictions(table: pl.DataFrame, path: Path | None, facts: Mapping[str
         log.info("absolute_risk is the cumulative incidence: the chance of the outcome before death.")
     elif any(name.startswith("risk_") for name in table.columns):
         log.info(
-            "risk is the chance of the outcome if nobody died first, which overstates it in the old and the ill."
+            "risk has no competing death. For any outcome but death, that overstates it in the old and the ill."
         )
     if path is not None:
         table = (

@@ -17,9 +17,11 @@ from motor_jax.cli.options import (
     Predictions,
     Run,
     Sheet,
+    SiteSettings,
     Split,
     argument,
     days,
+    overrides,
 )
 from motor_jax.cli.process import reuse_freed_memory
 
@@ -48,6 +50,7 @@ def forecast(
     code: Annotated[str, typer.Option("--code", metavar="CODE", help="A task, as `motor tasks` names it.")],
     split: Split = None,
     horizons: Horizons = None,
+    settings: SiteSettings = None,
     encoding: Encoding = "utf-8",
     dates: Dates = None,
     decimal: Decimal = None,
@@ -64,6 +67,7 @@ def forecast(
         code=code,
         split=split,
         horizons=days(horizons),
+        overrides=overrides(settings),
         table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
         overwrite=overwrite,
     )
@@ -79,11 +83,20 @@ def explain(
     horizon: Annotated[
         float | None, typer.Option(metavar="DAYS", help="Of the risk. By default 365.")
     ] = None,
+    settings: SiteSettings = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Show which events raised or lowered one prediction."""
     motor_jax.explain(
-        model, data, page, subject=subject, time=time, code=code, horizon=horizon, overwrite=overwrite
+        model,
+        data,
+        page,
+        subject=subject,
+        time=time,
+        code=code,
+        horizon=horizon,
+        overrides=overrides(settings),
+        overwrite=overwrite,
     )
 
 

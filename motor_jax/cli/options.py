@@ -26,6 +26,12 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change one setting. Repeatable."),
 ]
+SiteSettings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="records.KEY=VALUE", help="Read another site's records otherwise. Repeatable."
+    ),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster to do the work on.")]
 RunOption = Annotated[

@@ -60,7 +60,7 @@ class TaskFinder:
         self.tasks_of_code = Ragged.joined(
             [ontology.lineage_among(codes), Ragged(np.arange(len(extra) + 1), extra)]
         )
-        self._rules = RuleFinder([ValueRule.parse(name) for name in tasks["code"].gather(values)], ontology)
+        self._rules = RuleFinder([ValueRule.named(name) for name in tasks["code"].gather(values)], ontology)
         self._withheld, self._values, self._has_death = withheld, len(values), bool(len(death))
 
     def __call__(self, shard: Shard) -> Events:

@@ -9,6 +9,9 @@ from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.messages import MotorError, reading
 from motor_jax.outputs import read_manifest, remedy_for
 
+# Where one site's data ends says nothing of another's.
+_OWN_FOLLOW_UP = {"records.follow_up_end_date": None, "records.follow_up_days_after_last_event": None}
+
 
 @dataclass(frozen=True)
 class Inheritance:
@@ -21,7 +24,8 @@ class Inheritance:
     def of(cls, run: Path) -> Self:
         manifest = read_manifest(run, "run")
         with reading(run, remedy_for("run")):
-            return cls(run, stored_config(manifest["config"], run), Catalogue.load(run), manifest["withhold"])
+            config = stored_config(manifest["config"], run).updated(_OWN_FOLLOW_UP)
+            return cls(run, config, Catalogue.load(run), manifest["withhold"])
 
     def constrain(
         self, settings: Config, overrides: Overrides, withhold: list[str]

@@ -143,11 +143,11 @@ def _choose(
     tasks = pl.concat([codes, choose_extra_tasks(dataset, counted.codes, counted.deaths, withheld, config)])
     if tasks.is_empty():
         raise MotorError(
-            f"{dataset.path}: there is no task, as no code that is not withheld occurs during follow-up in "
+            f"{dataset.name}: there is no task, as no code that is not withheld occurs during follow-up in "
             f"{config.min_subjects} training subjects. Lower corpus.min_subjects, or give more data."
         )
     described = pl.Series(
-        [ValueRule.parse(name).pattern if kind == "value" else name for name, kind in tasks.rows()]
+        [ValueRule.named(name).pattern if kind == "value" else name for name, kind in tasks.rows()]
     ).replace_strict(*meds.read_descriptions(dataset.path), default=None, return_dtype=pl.String)
     vocabulary = Vocabulary.choose(
         counted.codes, config.vocabulary_size, config.min_subjects, config.value_bins
@@ -234,7 +234,7 @@ def _write_stores(
         store = Store.open(folder / split)
         if not len(store.occurrences.items):
             raise MotorError(
-                f"{dataset.path}: the {split} split has nothing to predict, as no task occurs after an earlier "
+                f"{dataset.name}: the {split} split has nothing to predict, as no task occurs after an earlier "
                 "event and within follow-up. Give it more subjects."
             )
         subjects[f"in {split}"] = len(store)

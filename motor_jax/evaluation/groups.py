@@ -64,7 +64,7 @@ def _from_records(labels: Labels, name: str, dataset: Dataset) -> pl.Series:
     elif name == "sex":
         if not (marked := codes.str.contains(_SEX_CODES).to_numpy()).any():
             raise MotorError(
-                f"{dataset.path}: no code starts with SEX/ or GENDER/. Give --by a pattern of its codes."
+                f"{dataset.name}: no code starts with SEX/ or GENDER/. Give --by a pattern of its codes."
             )
         job = partial(_static_codes, codes, marked)
     else:

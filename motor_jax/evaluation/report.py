@@ -55,7 +55,9 @@ class Report:
         tables.write_csv(scores, folder / "metrics.csv")
         if horizons := [task.horizons for task in self.tasks if len(task.horizons)]:
             tables.write_csv(pl.concat(horizons), folder / "horizons.csv")
-        (folder / "metrics.md").write_text("\n".join(map(as_markdown, grids)), "utf-8")
+        (folder / "metrics.md").write_text(
+            "\n".join([*[f"{self.note}\n"] * bool(self.note), *map(as_markdown, grids)]), "utf-8"
+        )
         (folder / "metrics.tex").write_text("\n".join(map(as_latex, grids)), "utf-8")
         (folder / "figures").mkdir()
         figures = [own.figures() for own in sections]
@@ -68,7 +70,7 @@ class Report:
         made = {
             task.labels.task: {"labels": task.labels.facts, "methods": task.provenance} for task in self.tasks
         }
-        settings = {"versions": versions, "bootstraps": self.bootstraps, "tasks": made}
+        settings = {"note": self.note, "versions": versions, "bootstraps": self.bootstraps, "tasks": made}
         (folder / "settings.json").write_text(json.dumps(settings, indent=2) + "\n", "utf-8")
         write_page(
             folder / REPORT_PAGE,

@@ -11,7 +11,7 @@ import polars as pl
 from motor_jax import tables
 from motor_jax.config import Config, RecordsConfig, stored_config
 from motor_jax.curves import KEYS, Chances, Predicted
-from motor_jax.messages import MotorError
+from motor_jax.messages import MotorError, log
 from motor_jax.tables.form import PLAIN, TableFormat
 
 SOURCE_ID = "source_id"
@@ -147,8 +147,21 @@ def read_labels(
 
 def one_moment(subject: int | str, time: datetime.date | str) -> Labels:
     """A subject and a prediction time, read as a row of a labels file would be."""
-    table = pl.DataFrame({"subject_id": [str(subject)], "prediction_time": [str(time)]})
+    try:
+        moment = datetime.datetime.fromisoformat(str(time))
+    except ValueError as error:
+        raise MotorError(
+            f"--time {time}: is not a time. Write it like 2020-03-15 or '2020-03-15 18:00'."
+        ) from error
+    table = pl.DataFrame({"subject_id": [str(subject)], "prediction_time": [moment]})
     return replace(read_labels(table, need_outcomes=False), path=tables.InMemory("subject", table, {}))
+
+
+def warn_of_dead(labels: Labels, rows: int) -> None:
+    if rows:
+        log.warning(
+            f"{labels.path}: {rows:,} rows are at or after the subject's death, so their results mean nothing."
+        )
 
 
 def group_column(name: str) -> str:

@@ -13,7 +13,7 @@ def in_split(dataset: Dataset, labels: Labels, split: str) -> np.ndarray:
     if not inside.any():
         raise MotorError(
             f"{labels.path}: none of its {len(labels):,} rows is of a subject in the {split} split of "
-            f"{dataset.path}. Label more subjects, or change the splits."
+            f"{dataset.name}. Label more subjects, or change the splits."
         )
     return inside
 

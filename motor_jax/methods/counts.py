@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +11,7 @@ from motor_jax.config import CorpusConfig
 from motor_jax.corpus.statistics import CodeCounts, count_codes
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
-from motor_jax.labels.file import Labels, require_same_corrections
+from motor_jax.labels.file import Labels, require_same_corrections, warn_of_dead
 from motor_jax.model.tokens import PADDING_TOKEN
 from motor_jax.ragged import Ragged, spans
 from motor_jax.records.clock import DAY, NEVER
@@ -78,7 +77,7 @@ def feature_counter(vocabulary: Vocabulary, ontology: Ontology) -> RowsJob:
 def sparse_rows(dataset: Dataset, labels: Labels, title: str, job: RowsJob) -> sparse.csr_array:
     """What `job(shard, subject, time)` gives for each label, in their order."""
     require_same_corrections(labels, dataset.config)
-    blocks, rows, subjects = [], [], dataset.find(labels.subject_ids, labels.path)
+    blocks, rows, dead, subjects = [], [], 0, dataset.find(labels.subject_ids, labels.path)
     for own, parts in dataset.map_rows(title, partial(_as_parts, job), subjects, labels.times):
         blocks.append(
             sparse.csr_array(
@@ -86,17 +85,20 @@ def sparse_rows(dataset: Dataset, labels: Labels, title: str, job: RowsJob) -> s
             )
         )
         rows.append(own)
+        dead += parts["dead"]
+    warn_of_dead(labels, dead)
     return sparse.vstack(blocks, "csr")[np.argsort(np.concatenate(rows))]
 
 
-def _as_parts(job: RowsJob, *arguments: Any) -> Parts:
-    features = job(*arguments)
+def _as_parts(job: RowsJob, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
+    features = job(shard, subject, time)
     features.sort_indices()  # so that equal rows sum in the same order, and tie
     return {
         "values": features.data,
         "columns": features.indices,
         "offsets": features.indptr,
         "width": int(features.shape[1]),
+        "dead": int((shard.death[subject] <= time).sum()),
     }
 
 

@@ -19,7 +19,7 @@ from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.kernels.compute import Compute, choose_compute, device_of
 from motor_jax.kernels.tile import MAX_LOG_HAZARD
-from motor_jax.messages import Interrupted, MotorError, log, quietly, show_progress
+from motor_jax.messages import Diverged, log, quietly, show_progress
 from motor_jax.methods.features import Features
 from motor_jax.methods.probe import LinearHead, fit_probe, piece_starts
 from motor_jax.methods.probe_solver import events_and_exposure
@@ -118,9 +118,7 @@ def _search(
         folder.mkdir(exist_ok=True)
         try:
             step, weights = _train(examples, run, config, rate, dropout, start, folder)
-        except Interrupted:
-            raise
-        except MotorError:
+        except Diverged:
             log.warning(f"Training diverged at a learning rate of {rate:g}.")
             search.add(settings, None, None)
             continue
@@ -194,7 +192,7 @@ class _Examples:
             parts.append(timelines.between(np.arange(size), np.maximum(first - reach - 1, 0), last + 1))
         self._timelines, self.binary = Timelines.joined(parts), labels.is_binary
         self._rows = [np.flatnonzero(mask) for mask in (problem.is_train, ~problem.is_train)]
-        tokens, seed = run.config.train.pack_tokens, problem.config.fit.seed
+        tokens, seed = problem.config.train.pack_tokens, problem.config.fit.seed
         self.packs = [
             QueryPacks(self._timelines, self._subject[r], self._times[r], tokens, reach, seed)
             for r in self._rows

@@ -47,7 +47,7 @@ def fit(
     settings = load_config(config, overrides, None if run is None else run.config)
     run = run if method_named(method).reads == "states" else None
     if run is not None:
-        settings = with_settings_of(run, settings, overrides or {})
+        run, settings = with_settings_of(run, settings, overrides or {})
     with (
         optional_folder(model, overwrite, "model.json", [data, *inputs]) as folder,
         working_on(data, model, scheduler, (method, settings, table_format), inputs) as work,
@@ -73,9 +73,10 @@ def require_suited(method: str, labels: Labels) -> None:
         )
 
 
-def with_settings_of(run: Run, settings: Config, overrides: Overrides) -> Config:
-    """A method on a run reads records and builds the network as the run did, whatever the preset says."""
-    return keeping(settings, run.config, ("records", "corpus", "model"), overrides, run.path)
+def with_settings_of(run: Run, settings: Config, overrides: Overrides) -> tuple[Run, Config]:
+    """A method builds the network as the run did, and reads records so too unless `overrides` say otherwise."""
+    run = as_run(run, {name: value for name, value in overrides.items() if name.startswith("records.")})
+    return run, keeping(settings, run.config, ("records", "corpus", "model"), overrides, run.path)
 
 
 def pose(dataset: Dataset, labels: Labels, config: Config, run: Run | None) -> Problem:
@@ -118,6 +119,7 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
     facts: dict[str, Any] = {"task": problem.labels.task, "yes_no": problem.labels.is_binary}
     facts |= {"chosen": search.chosen, "tried": search.tried}
     if death := _of_death(problem):
+        death = replace(death, run=fitted) if isinstance(fitted, Run) else death
         second = method.fit_head(read_features(name, fitted, features, problem.labels), death)
         heads.append(second.best)
         facts["competing"] = {"chosen": second.chosen, "tried": second.tried}

@@ -1,13 +1,13 @@
 """A fitted task, and its folder."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from motor_jax.config import Config, stored_config
+from motor_jax.config import Config, Overrides, at_site, stored_config
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.curves import Predicted
 from motor_jax.labels.file import Labels
@@ -54,6 +54,15 @@ METHODS = {
         "counts and values", fit_trees, BoostedTrees, ("counts", "trees"), times=False, yes_no=True
     ),
 }
+_KEPT_IN_FINE_TUNING = (
+    "optimiser",
+    "pack_tokens",
+    "packs_per_step",
+    "warmup_share",
+    "weight_decay",
+    "clip_norm",
+    "precision",
+)
 _WEIGHTS_FILES = ("weights.npz", "competing_weights.npz")
 
 
@@ -114,10 +123,14 @@ def predictions_of(model: Model, features: Any) -> Predicted:
 
 def provenance(model: Model) -> dict[str, Any]:
     """What a predictions file says of how it was made."""
-    method, settings = METHODS[model.method], model.config.as_json()
-    sections = ("fit", *method.sections, *(("corpus", "model", "train") if method.reads == "states" else ()))
-    facts = {"method": model.method, "chosen": model.chosen, "fits": len(model.tried)}
-    return facts | {"settings": {name: settings[name] for name in sections}}
+    method, own = METHODS[model.method], model.config.as_json()
+    settings = {name: own[name] for name in ("fit", *method.sections)}
+    if isinstance(model._source, Run):
+        pretraining = ("corpus", "model", *["train"] * (model.method != "scratch"))
+        settings |= {name: model._source.config.as_json()[name] for name in pretraining}
+    if method.adapt:
+        settings["train, in fine-tuning"] = {key: own["train"][key] for key in _KEPT_IN_FINE_TUNING}
+    return {"method": model.method, "chosen": model.chosen, "fits": len(model.tried), "settings": settings}
 
 
 def save_model(model: Model, folder: Path) -> None:
@@ -145,8 +158,10 @@ def load_model(model: PathLike) -> Model:
         return Model(facts["method"], stored_config(facts["config"], folder), source, heads, facts)
 
 
-def as_model(model: Model | PathLike) -> Model:
-    return model if isinstance(model, Model) else load_model(model)
+def as_model(model: Model | PathLike, overrides: Overrides | None = None) -> Model:
+    """`overrides` are the records settings of another site."""
+    model = model if isinstance(model, Model) else load_model(model)
+    return replace(model, config=at_site(model.config, overrides))
 
 
 def _load_head(kind: type, path: Path) -> Head:

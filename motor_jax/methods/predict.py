@@ -6,6 +6,7 @@ from pathlib import Path
 import polars as pl
 import pyarrow as pa
 
+from motor_jax.config import Overrides
 from motor_jax.curves import Chances
 from motor_jax.labels.file import BOOLEAN, Labels, read_labels
 from motor_jax.labels.splits import rows_to_predict
@@ -13,7 +14,7 @@ from motor_jax.messages import MotorError
 from motor_jax.methods.features import Features
 from motor_jax.methods.model import Model, as_model, open_for, predictions_of, provenance, read_features
 from motor_jax.outputs import PathLike, optional_file
-from motor_jax.predictions import predictions_table, require_writable, write_predictions
+from motor_jax.predictions import checked_horizons, predictions_table, write_predictions
 from motor_jax.records.dataset import working_on
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
@@ -26,7 +27,8 @@ def predict(
     predictions: PathLike | None = None,
     *,
     split: str | None = None,
-    horizons: Sequence[float] = (),
+    horizons: float | Sequence[float] = (),
+    overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
     overwrite: bool = False,
     scheduler: str | None = None,
@@ -36,16 +38,15 @@ def predict(
     `split` is held_out if the labels have outcomes, else all. The table is also written to `predictions`, where
     a name ending in .csv gets the risks alone.
     """
-    fitted = as_model(model)
-    if not fitted._facts["yes_no"]:
-        require_writable(predictions, horizons)
-    elif len(horizons):
+    fitted = as_model(model, overrides)
+    horizons = checked_horizons(None if fitted._facts["yes_no"] else predictions, horizons)
+    if fitted._facts["yes_no"] and horizons:
         raise MotorError(
             "The model was fitted to yes/no labels, which have no horizon. Leave out --horizons."
         )
     with (
         optional_file(predictions, overwrite, [labels]) as scratch,
-        working_on(data, predictions, scheduler, (split, table_format), [model, labels]) as work,
+        working_on(data, predictions, scheduler, (split, table_format, overrides), [model, labels]) as work,
     ):
         rows = read_labels(labels, need_outcomes=False, form=table_format)
         dataset = open_for(fitted, data, work)

@@ -9,10 +9,11 @@ import pyarrow as pa
 from flax import nnx
 
 from motor_jax import tables
+from motor_jax.config import Overrides
 from motor_jax.corpus.tokenizer import UNKNOWN_CODE, Timelines, Tokenizer
 from motor_jax.curves import list_column
 from motor_jax.kernels.compute import Compute
-from motor_jax.labels.file import Labels, read_labels, require_same_corrections
+from motor_jax.labels.file import Labels, read_labels, require_same_corrections, warn_of_dead
 from motor_jax.messages import log
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.outputs import PathLike, optional_file
@@ -29,6 +30,7 @@ def embed(
     labels: TableLike,
     embeddings: PathLike | None = None,
     *,
+    overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
@@ -39,7 +41,7 @@ def embed(
         optional_file(embeddings, overwrite, [labels]) as scratch,
         working_on(data, embeddings, None, "embed", [labels]) as work,
     ):
-        rows, run = read_labels(labels, need_outcomes=False, form=table_format), as_run(run)
+        rows, run = read_labels(labels, need_outcomes=False, form=table_format), as_run(run, overrides)
         table = rows.keys.with_columns(
             list_column("embedding", states_at(run, open_data(run, data, work), rows))
         )
@@ -63,11 +65,13 @@ def timelines_of(
     require_same_corrections(labels, dataset.config)
     subjects = dataset.find(labels.subject_ids, labels.path)
     tokenizer = Tokenizer(run._catalogue.vocabulary, dataset.ontology)
-    events = unknown = 0
+    events = unknown = dead = 0
     for shard in dataset.shards(subjects, "Embedding"):
         rows, subject = shard.holds(subjects)
         yield rows, tokenizer.timelines(shard, run.config.corpus.drop_repeats), subject
+        dead += int((shard.death[subject] <= labels.times[rows]).sum())
         events, unknown = events + len(shard.history.code), unknown + shard.counts[UNKNOWN_CODE]
+    warn_of_dead(labels, dead)
     if unknown:
         report = log.warning if unknown > events / 2 else log.info
         report(f"{unknown:,} of these subjects' {events:,} events have a code that the run does not know.")

@@ -8,12 +8,13 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from motor_jax.config import Overrides
 from motor_jax.curves import Curves
 from motor_jax.labels.file import read_labels
 from motor_jax.labels.splits import rows_to_predict
 from motor_jax.messages import MotorError, log, nearest, reading
 from motor_jax.outputs import PathLike, optional_file, remedy_for
-from motor_jax.predictions import predictions_table, require_writable, write_predictions
+from motor_jax.predictions import checked_horizons, predictions_table, write_predictions
 from motor_jax.pretrained.embed import states_at
 from motor_jax.pretrained.run import TASK_SCORES, Run, as_run, open_data, require_same_held_out
 from motor_jax.records.dataset import working_on
@@ -30,17 +31,18 @@ def forecast(
     *,
     code: str,
     split: str | None = None,
-    horizons: Sequence[float] = (),
+    horizons: float | Sequence[float] = (),
+    overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
     """What `predict` gives, for the next occurrence of one of the run's tasks: a first one or a repeat."""
-    require_writable(predictions, horizons)
+    horizons = checked_horizons(predictions, horizons)
     with (
         optional_file(predictions, overwrite, [labels]) as scratch,
         working_on(data, predictions, None, "forecast", [labels]) as work,
     ):
-        run = as_run(run)
+        run = as_run(run, overrides)
         head = TaskHead.of(run, code)
         rows, dataset = (
             read_labels(labels, need_outcomes=False, form=table_format),

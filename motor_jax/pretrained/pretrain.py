@@ -61,10 +61,8 @@ def pretrain(
     """
     source, path = Corpus.open(corpus), Path(run)
     resuming = (path / "run.json").exists() and not overwrite
-    settings = _settings(source, Path(corpus), path if resuming else None, config, overrides or {})
     earlier = _earlier_run(start, source, Path(corpus), path, resuming)
-    if earlier is not None:
-        settings = _continuing(earlier, settings, overrides or {})
+    settings = _settings(source, Path(corpus), path if resuming else None, earlier, config, overrides or {})
     if settings.train.tensorboard:
         require_tensorboard()
     size, catalogue = settings.train.packs_per_step, source.catalogue
@@ -139,7 +137,12 @@ def _continuing(earlier: Run, settings: Config, overrides: Overrides) -> Config:
 
 
 def _settings(
-    source: Corpus, corpus: Path, resumed: Path | None, config: PathLike | None, overrides: Overrides
+    source: Corpus,
+    corpus: Path,
+    resumed: Path | None,
+    earlier: Run | None,
+    config: PathLike | None,
+    overrides: Overrides,
 ) -> Config:
     default = source.config
     if resumed is not None:
@@ -151,6 +154,8 @@ def _settings(
                 "Give the corpus it was started on, or pass --overwrite to start anew."
             )
     settings = load_config(config, overrides, default)
+    if earlier is not None:
+        settings = _continuing(earlier, settings, overrides)
     fixed = source.config.differences(settings, *_CORPUS_SECTIONS)
     if asked := {name: values for name, values in fixed.items() if name in overrides}:
         raise MotorError(f"{corpus}: was prepared with {_spell(asked)}. Set that in `motor prepare`.")

@@ -7,11 +7,12 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from motor_jax.config import Overrides
 from motor_jax.curves import Curves
 from motor_jax.labels.file import one_moment
 from motor_jax.messages import MotorError
 from motor_jax.outputs import PathLike
-from motor_jax.predictions import require_writable
+from motor_jax.predictions import checked_horizons
 from motor_jax.pretrained.embed import states_at
 from motor_jax.pretrained.forecast import death_task, require_forecasts
 from motor_jax.pretrained.run import Run, as_run, open_data
@@ -27,6 +28,7 @@ def rank_risks(
     *,
     horizon: float = 365,
     by: Literal["risk", "ratio"] = "risk",
+    overrides: Overrides | None = None,
 ) -> pa.Table:
     """The chance of each task's next occurrence within `horizon` days, the highest or the most raised first.
 
@@ -35,8 +37,8 @@ def rank_risks(
     """
     if by not in ("risk", "ratio"):
         raise MotorError(f"by must be risk or ratio, not {by!r}.")
-    require_writable(None, [horizon])
-    run, moment = as_run(run), one_moment(subject, time)
+    checked_horizons(None, [horizon])
+    run, moment = as_run(run, overrides), one_moment(subject, time)
     require_forecasts(run)
     with temporary(None) as work:
         state = states_at(run, open_data(run, data, work), moment)

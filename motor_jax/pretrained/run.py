@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from flax import nnx
 
-from motor_jax.config import Config, stored_config
+from motor_jax.config import Config, Overrides, at_site, stored_config
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.messages import MotorError, reading
 from motor_jax.model.motor import Motor
@@ -74,8 +74,10 @@ def adapted(run: Run, model: Motor) -> Run:
     return replace(run, _model=model, _manifest=run._manifest | {"adapted": True})
 
 
-def as_run(run: Run | PathLike) -> Run:
-    return run if isinstance(run, Run) else load_run(run)
+def as_run(run: Run | PathLike, overrides: Overrides | None = None) -> Run:
+    """`overrides` are the records settings of another site."""
+    run = run if isinstance(run, Run) else load_run(run)
+    return replace(run, config=at_site(run.config, overrides)) if overrides else run
 
 
 def copy_run(run: Run, folder: Path) -> None:
@@ -98,7 +100,7 @@ def open_data(run: Run, data: TableLike, work: Work | None = None) -> Dataset:
 def require_same_held_out(manifest: dict[str, Any], dataset: Dataset, source: object) -> None:
     """Refuses the very data that a run or model learnt from, if other subjects are now held out."""
     for own in (*manifest.get("earlier", ()), manifest):
-        require_held_out_as(own["fingerprint"], dataset.fingerprint, source, dataset.path)
+        require_held_out_as(own["fingerprint"], dataset.fingerprint, source, dataset.name)
 
 
 def require_held_out_as(then: dict[str, str], now: dict[str, str], source: object, data: object) -> None:

@@ -78,10 +78,11 @@ class Corrector:
         early = early[time[early] != ALWAYS]
         counts["moved from before birth to birth"] += len(early)
         time[early] = born[early]
-        if self._config.midnight_to_end_of_day:  # midnight stands for "some time that day"
-            midnight = np.flatnonzero(time // DAY * DAY == time)
-            counts["moved from midnight to 23:59"] += len(midnight)
-            time[midnight] = end_of_day(time[midnight])
+        midnight = np.flatnonzero(time // DAY * DAY == time)  # which stands for "some time that day"
+        if not self._config.midnight_to_end_of_day:  # these have only a date even where all else has a time
+            midnight = midnight[(self._death | self._billing)[events.code[midnight]]]
+        counts["moved from midnight to 23:59"] += len(midnight)
+        time[midnight] = end_of_day(time[midnight])
         return events._replace(time=time)
 
     def _move_billing(self, history: Events, size: int, counts: Counter[str]) -> Events:

@@ -58,6 +58,7 @@ class Dataset:
     ) -> None:
         self.config, self.work, source = config, work or Work(), source_of(data, "events")
         self.path = self.work.scratch() if isinstance(source, InMemory) else source
+        self.name = "the events table" if isinstance(source, InMemory) else str(source)
         if isinstance(source, InMemory):
             require_columns(source, source.table.columns, ["time", "code"], "Give MEDS events.")
             source.table.write_parquet(self.path / "data/events.parquet", mkdir=True)
@@ -75,7 +76,7 @@ class Dataset:
         subjects = np.flatnonzero(self.split == SPLITS.index(split))
         if not len(subjects):
             raise MotorError(
-                f"{self.path}: the {split} split has no subjects, of {len(self.split):,} in all. "
+                f"{self.name}: the {split} split has no subjects, of {len(self.split):,} in all. "
                 f"Assign some to it in {SPLITS_FILE}."
             )
         return subjects
@@ -85,7 +86,7 @@ class Dataset:
         subjects = np.minimum(np.searchsorted(self.subject_ids, subject_ids), len(self.subject_ids) - 1)
         if len(unknown := np.flatnonzero(self.subject_ids[subjects] != subject_ids)):
             raise MotorError(
-                f"{source}: {len(unknown):,} rows are of subjects that {self.path} does not have "
+                f"{source}: {len(unknown):,} rows are of subjects that {self.name} does not have "
                 f"(first: {', '.join(map(str, subject_ids[unknown[:3]]))}). Remove them, or give the data they "
                 "came from. Ids must be spelt alike in both: 007 is not 7."
             )
@@ -117,7 +118,7 @@ class Dataset:
         hint = f"The nearest codes: {nearest(patterns[0].strip('*'), self.ontology.codes)}."
         if self._in_use(self._listed.with_mapped(self._listed.named(patterns))).any():
             hint = "The data has concepts that it maps to. To count those in `motor label`, pass --mapped."
-        raise MotorError(f"{self.path}: no code matches {' or '.join(patterns)}. {hint}")
+        raise MotorError(f"{self.name}: no code matches {' or '.join(patterns)}. {hint}")
 
     @cached_property
     def fingerprint(self) -> dict[str, str]:

@@ -13,7 +13,7 @@ from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events
 
 _DROPPED_MANTISSA_BITS = 11  # leaves 12, or nearly four digits
-_RULE = re.compile(r"(?s)\s*(.*?\S)\s*(>=|<=|>|<)\s*(p?)([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*")
+_RULE = re.compile(r"\s*(.*?\S)\s*(>=|<=|>|<)\s*(p?)([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*")
 
 
 class ValueRule(NamedTuple):
@@ -32,8 +32,14 @@ class ValueRule(NamedTuple):
             )
         return cls(found[1], found[2], float(found[4]), bool(found[3]))
 
+    @classmethod
+    def named(cls, name: str) -> Self:
+        """From what `str` gave for a settled rule. A code keeps any spaces at its ends."""
+        pattern, sign, bound = name.rsplit(" ", 2)
+        return cls(pattern, sign, float(bound))
+
     def __str__(self) -> str:
-        return f"{self.pattern} {self.sign} {'p' * self.is_percentile}{self.bound:.8g}"
+        return f"{self.pattern} {self.sign} {'p' * self.is_percentile}{self.bound:.9g}"
 
     def settled(self, numbers: pl.DataFrame) -> "ValueRule | None":
         """With a percentile replaced by the cut that comes nearest to it, or None if the values never differ.

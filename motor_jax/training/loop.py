@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from motor_jax.config import TrainConfig
-from motor_jax.messages import MotorError, Stopped, log
+from motor_jax.messages import Diverged, MotorError, Stopped, log
 from motor_jax.training.ledger import Ledger, Position
 from motor_jax.training.mesh import place_flag
 from motor_jax.training.step import Parameters, Stepper
@@ -101,9 +101,7 @@ def train(
             f"{run}: stopped on request, and saved at step {position.step:,}. Run it again to resume."
         )
     if position.best_score is None:
-        raise MotorError(
-            f"{run}: the tuning loss was never finite. Lower train.learning_rate, and start anew."
-        )
+        raise Diverged(f"{run}: the tuning loss was never finite. Lower train.learning_rate, and start anew.")
     early = f" early, as the last {config.patience} tuning losses were no better" * (
         position.step < config.steps
     )
@@ -122,7 +120,7 @@ def _after_step(position: Position, finite: bool, measured: dict[str, float], ru
     in_a_row = 0 if finite else position.skipped_in_a_row + 1
     if in_a_row >= _MOST_SKIPS_IN_A_ROW:
         cause = "the gradient" if math.isfinite(measured["loss"]) else "the loss"
-        raise MotorError(
+        raise Diverged(
             f"{run}: {cause} was not finite in {in_a_row} steps in a row, up to step {position.step + 1:,}. "
             "Start anew with a lower train.learning_rate, or resume with --set train.precision=float32."
         )

@@ -19,16 +19,15 @@ from motor_jax.labels.splits import rows_to_predict
 from motor_jax.messages import Interrupted, MotorError, log, quietly
 from motor_jax.methods.features import Features
 from motor_jax.methods.fit import fit_method, pose, require_run, with_settings_of
-from motor_jax.methods.model import METHODS, method_named, methods_for, save_model
+from motor_jax.methods.model import METHODS, Model, load_model, method_named, methods_for, save_model
 from motor_jax.methods.predict import predict_rows
-from motor_jax.outputs import PathLike, as_file_name, new_folder
+from motor_jax.outputs import PathLike, as_file_name, new_file, new_folder
 from motor_jax.pretrained.run import Run, as_run, open_data
 from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.tables.form import TableFormat
 from motor_jax.work.journal import identity, resumable
 
-PREDICTIONS = "predictions.parquet"
 _STAMP = "inputs.json"
 
 
@@ -67,7 +66,8 @@ def compare(
     reference = checked_reference(methods, reference, bootstraps)
     run = None if run is None else as_run(run)
     settings = load_config(config, overrides, None if run is None else run.config)
-    settings = settings if run is None else with_settings_of(run, settings, overrides or {})
+    if run is not None:
+        run, settings = with_settings_of(run, settings, overrides or {})
     kept = Path(fits or Path(out).resolve().with_name(f"{Path(out).resolve().name}-fits"))
     if kept.resolve().is_relative_to(Path(out).resolve()):
         raise MotorError(f"--fits {fits}: predictions are patient data, so keep them outside the report.")
@@ -100,7 +100,12 @@ def compare(
                     _record(failures, f"{task.task} could not be scored", error)
         if not scored:
             raise MotorError(f"Nothing could be compared. {failures[0]}")
-        return Report(scored, bootstraps, failures=failures).publish(folder)
+        caution = (
+            ""
+            if split == "held_out"
+            else " The methods were fitted or chosen on them, so expect less on others."
+        )
+        return Report(scored, bootstraps, f"The subjects scored: {split}.{caution}", failures).publish(folder)
 
 
 def _told_apart(tasks: list[Labels]) -> list[Labels]:
@@ -126,35 +131,40 @@ class _Fitter:
         made = {}
         for method in methods:
             stamp, path = self._stamp(task, method), folder / method
-            if (path / _STAMP).exists() and (path / _STAMP).read_text("utf-8") == stamp:
-                log.info(f"{task.task}, {method}: already fitted")
-            elif (path / _STAMP).exists() and not self.overwrite:
+            stored = (path / _STAMP).read_text("utf-8") if (path / _STAMP).exists() else None
+            if stored not in (None, stamp) and not self.overwrite:
                 raise MotorError(
                     f"{path}: was fitted with other data, labels or settings. Pass --overwrite to fit it anew."
                 )
-            else:
-                try:
-                    started = time.monotonic()
-                    self._fit(task, method, path, stamp)
-                    log.info(f"{task.task}, {method}: fitted in {time.monotonic() - started:,.0f} s")
-                except Exception as error:
-                    _record(failures, f"{method} failed on {task.task}", error)
-                    continue
-            made[method] = path / PREDICTIONS
+            try:
+                started = time.monotonic()
+                made[method] = self._predict(
+                    task, path, None if stored == stamp else self._fit(task, method, path, stamp)
+                )
+                outcome = (
+                    "already fitted" if stored == stamp else f"fitted in {time.monotonic() - started:,.0f} s"
+                )
+                log.info(f"{task.task}, {method}: {outcome}")
+            except Exception as error:
+                _record(failures, f"{method} failed on {task.task}", error)
         self.features.forget_counts()
         return made
 
-    def _fit(self, task: Labels, method: str, path: Path, stamp: str) -> None:
-        dataset = self.features.dataset
+    def _fit(self, task: Labels, method: str, path: Path, stamp: str) -> Model:
         with quietly(), new_folder(path, True, _STAMP) as folder, resumable(path, None, stamp, []) as work:
-            model = fit_method(
-                method, self.features, pose(dataset, task, self.config, self.run), work.scratch()
-            )
+            problem = pose(self.features.dataset, task, self.config, self.run)
+            model = fit_method(method, self.features, problem, work.scratch())
             save_model(model, folder)
-            predict_rows(
-                model, self.features, rows_to_predict(dataset, task, self.split), (), folder / PREDICTIONS
-            )
             (folder / _STAMP).write_text(stamp, "utf-8")
+        return model
+
+    def _predict(self, task: Labels, folder: Path, model: Model | None) -> Path:
+        path = folder / f"predictions-{self.split}.parquet"
+        if not path.exists():
+            with quietly(), new_file(path, False) as scratch:
+                rows = rows_to_predict(self.features.dataset, task, self.split)
+                predict_rows(model or load_model(folder), self.features, rows, (), scratch)
+        return path
 
     def _stamp(self, task: Labels, name: str) -> str:
         method, settings = method_named(name), self.config.as_json()
@@ -163,7 +173,7 @@ class _Fitter:
         run = self.run and (self.run._manifest, self.run.step)
         facts = {
             "motor_jax_version": version("motor-jax"),
-            "inputs": identity((run, self.split, self.form), files),
+            "inputs": identity((run, self.form), files),
         }
         return json.dumps(facts | {section: settings[section] for section in sections}, indent=2)
 

@@ -6,7 +6,7 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.corpus.folder import Corpus
 from motor_jax.records.values import ValueRule
-from tests.builders import at, write_meds
+from tests.builders import at, read_meds, rewrite_meds, write_meds
 
 EXTRA = {"corpus.death_task": True, "corpus.value_codes": 1, "corpus.value_rules": ["LAB > 3"]}
 
@@ -77,3 +77,18 @@ def test_a_rule_that_could_be_misread_is_refused(text):
 def test_a_rule_on_a_code_with_no_numbers_is_refused(records, tmp_path):
     with pytest.raises(MotorError, match="have no number for that code"):
         motor_jax.label(records, tmp_path / "l.parquet", values=["VISIT > 1"])
+
+
+def test_a_code_that_ends_in_a_space_keeps_its_value_tasks(records, tmp_path):
+    events = read_meds(records).with_columns(pl.col("code").replace("LAB/A", "LAB//1// "))
+    overrides = {"corpus.value_codes": 1}
+    motor_jax.prepare(
+        rewrite_meds(records, tmp_path / "data", events),
+        tmp_path / "corpus",
+        config="tiny",
+        overrides=overrides,
+    )
+    assert Corpus.open(tmp_path / "corpus").catalogue.tasks.filter(kind="value")["subjects"].to_list() == [
+        1,
+        1,
+    ]

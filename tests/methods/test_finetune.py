@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import jax.numpy as jnp
 import numpy as np
 import polars as pl
@@ -89,3 +91,11 @@ def test_a_weight_acts_as_copies_of_a_row_in_the_loss(data, labels, run):
 def loss_of(model, example):
     model.shared[...] = jnp.full(model.shared.shape, 0.1)
     return _loss(model, example, None, compute=Compute(), binary=False)["loss"]
+
+
+def test_an_error_that_is_no_divergence_is_not_passed_over(data, labels, run, monkeypatch):
+    monkeypatch.setattr(
+        "motor_jax.methods.finetune.choose_compute", Mock(side_effect=MotorError("no bfloat16"))
+    )
+    with pytest.raises(MotorError, match="no bfloat16"):
+        motor_jax.fit("finetune", data, labels, run=run)

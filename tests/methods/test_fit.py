@@ -9,7 +9,8 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.evaluation.observed import aalen_johansen
 from motor_jax.labels.file import read_labels
-from tests.builders import column, read_meds, rewrite_meds, with_split
+from motor_jax.methods.model import provenance
+from tests.builders import at, column, events_table, read_meds, rewrite_meds, with_split
 
 each_method = pytest.mark.parametrize("method", ["probe", "cox"])
 
@@ -105,3 +106,41 @@ def test_a_second_hazard_gives_the_cumulative_incidence_that_was_observed(data, 
     observed = aalen_johansen(train, np.array([1_500.0]), competing=True)[0]
     assert risks["absolute_risk_1500d"] == pytest.approx(observed, rel=0.08)
     assert risks["risk_1500d"] > 1.3 * observed
+
+
+def test_another_sites_stays_can_be_named_for_a_run_and_for_a_model(data, run, models, tmp_path):
+    billed = pl.DataFrame({"subject_id": [1], "prediction_time": [at(0, 13)]})
+    events = events_table(
+        [(1, at(0), "HOSPITAL_ADMISSION"), (1, at(0), "ICD10CM/I63.9"), (1, at(3), "HOSPITAL_DISCHARGE")]
+    )
+    theirs, site = (
+        events.with_columns(pl.col("code").replace("HOSPITAL_ADMISSION", "IN")),
+        {"records.admission_codes": "IN"},
+    )
+    for use, given in [(motor_jax.embed, run), (motor_jax.predict, models["probe"])]:
+        unbilled = use(given, theirs.filter(pl.col("code") != "ICD10CM/I63.9"), billed)
+        assert use(given, theirs, billed, overrides=site).equals(unbilled)
+        assert not use(given, theirs, billed).equals(unbilled)
+    motor_jax.label(data, tmp_path / "l.parquet", task="stroke", overrides=site)
+    assert motor_jax.fit(
+        "probe", data, tmp_path / "l.parquet", run=run, overrides=site
+    ).config.records.admission_codes == ("IN",)
+    with pytest.raises(MotorError, match="only records settings can change"):
+        motor_jax.embed(run, theirs, billed, overrides={"model.width": 8})
+
+
+@each_method
+def test_a_prediction_for_the_dead_is_warned_of(method, models, caplog):
+    events, asked = (
+        events_table([(1, at(0), "MEDS_DEATH")]),
+        pl.DataFrame({"subject_id": [1], "prediction_time": [at(9)]}),
+    )
+    assert motor_jax.predict(models[method], events, asked, horizons=365).column_names[-1] == "risk_365d"
+    assert "1 rows are at or after the subject's death" in caplog.text
+    with pytest.raises(MotorError, match="that the events table does not have"):
+        motor_jax.predict(models[method], events, asked.with_columns(subject_id=2))
+
+
+def test_predictions_record_the_runs_own_pretraining(data, labels, run):
+    model = motor_jax.fit("probe", data, labels, run=run, overrides={"train.steps": 7})
+    assert provenance(model)["settings"]["train"]["steps"] == motor_jax.load_run(run).config.train.steps

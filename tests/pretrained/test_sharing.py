@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import polars as pl
@@ -6,6 +7,7 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
+from motor_jax.corpus.inheritance import Inheritance
 from tests.builders import read_meds, rewrite_meds, write_meds
 
 
@@ -44,6 +46,11 @@ def test_pretraining_continues_at_a_site_that_lacks_some_codes(causal, exported,
         start=exported,
         overrides={"train.steps": 1, "train.learning_rate": 1e-4},
     )
+    again = {"train.steps": 1, "train.learning_rate": 1e-4}
+    (tmp_path / "wider.yaml").write_text("model: {width: 32}")
+    motor_jax.pretrain(
+        tmp_path / "corpus", tmp_path / "run", start=exported, config=tmp_path / "wider.yaml", overrides=again
+    )
     before, after = motor_jax.load_run(exported), motor_jax.load_run(tmp_path / "run")
     assert after.tasks == before.tasks
     assert (
@@ -68,3 +75,12 @@ def test_what_a_continued_run_cannot_change_is_refused(causal, exported, corpus,
             motor_jax.prepare(causal.data, tmp_path / "corpus", start=exported, **options)
     with pytest.raises(MotorError, match="has other tokens, tasks or pieces"):
         motor_jax.pretrain(corpus, tmp_path / "run", start=exported)
+
+
+def test_the_first_sites_end_of_follow_up_is_not_inherited(exported, tmp_path):
+    manifest = shutil.copytree(exported, tmp_path / "run") / "run.json"
+    manifest.write_text(
+        manifest.read_text().replace('"follow_up_end_date": null', '"follow_up_end_date": "2030-01-01"')
+    )
+    assert motor_jax.load_run(tmp_path / "run").config.records.follow_up_end_date.year == 2030
+    assert Inheritance.of(tmp_path / "run").config.records.follow_up_end_date is None

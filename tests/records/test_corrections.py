@@ -97,3 +97,13 @@ def test_where_follow_up_ends(tmp_path, rows, records, end, case):
     assert as_time(shard.follow_up_end[0]) == end
     assert any(name.startswith(case) and count == 1 for name, count in shard.follow_up_counts.items())
     assert list(times) == ["A"]
+
+
+def test_where_midnight_is_a_real_time_deaths_and_billing_codes_still_move(tmp_path):
+    rows = [(1, at(0, 0), "PULSE"), (1, at(0, 0), "ICD10CM/I46.9"), (1, at(0, 9), "HOSPITAL_ADMISSION")]
+    rows += [(1, at(2, 0), "MEDS_DEATH"), (1, at(2, 19), "CPR"), (1, at(2, 20), "HOSPITAL_DISCHARGE")]
+    dataset, shard = only_shard(write_meds(tmp_path, rows), midnight_to_end_of_day=False)
+    times = dict(
+        zip(dataset.ontology.codes.gather(shard.history.code), map(as_time, shard.history.time), strict=True)
+    )
+    assert (times["PULSE"], times["CPR"], times["ICD10CM/I46.9"]) == (at(0, 0), at(2, 19), at(2, 20))

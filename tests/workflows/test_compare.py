@@ -24,7 +24,7 @@ def test_all_eight_methods_reach_one_report_and_reload(data, labels, run, tmp_pa
     for method in methods:
         folder = tmp_path / "report-fits/heart_attack" / method
         kept, again = (
-            pl.read_parquet(folder / "predictions.parquet").to_arrow(),
+            pl.read_parquet(folder / "predictions-held_out.parquet").to_arrow(),
             motor_jax.predict(folder, data, labels),
         )
         for name in ("hazards_per_day", "competing_hazards_per_day"):
@@ -57,6 +57,12 @@ def test_a_failure_costs_only_its_own_method_and_the_rest_are_not_fitted_again(
     monkeypatch.setitem(model.METHODS, "cox", model.METHODS["cox"]._replace(fit_head=fail))
     scores = motor_jax.compare(data, labels, tmp_path / "report", overwrite=True, **options)
     assert set(column(scores, "method")) == {"rsf", "cox"}
+    tuned = motor_jax.compare(
+        data, labels, tmp_path / "t", fits=tmp_path / "report-fits", split="tuning", **options
+    )
+    assert set(column(tuned, "method")) == {"rsf", "cox"}
+    assert tuned["rows"] != scores["rows"]
+    assert "scored: tuning" in (tmp_path / "t/metrics.md").read_text()
     with pytest.raises(MotorError, match="was fitted with other data, labels or settings"):
         motor_jax.compare(
             data, labels, tmp_path / "b", fits=tmp_path / "report-fits", overrides={"rsf.trees": 3}, **options

@@ -10,16 +10,17 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from motor_jax.config import Overrides
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.curves import Chances, Predicted
-from motor_jax.labels.file import one_moment
+from motor_jax.labels.file import one_moment, warn_of_dead
 from motor_jax.messages import MotorError, log
 from motor_jax.methods.counts import Matrix, feature_counter
 from motor_jax.methods.model import METHODS, Model, as_model, open_for, predictions_of
 from motor_jax.methods.summaries import summariser, with_summaries
 from motor_jax.outputs import PathLike, optional_file
 from motor_jax.pages.html import write_page
-from motor_jax.predictions import require_writable
+from motor_jax.predictions import checked_horizons
 from motor_jax.pretrained.embed import encode
 from motor_jax.pretrained.forecast import TaskHead
 from motor_jax.pretrained.run import Run, as_run, open_data
@@ -53,6 +54,7 @@ def explain(
     time: datetime.date | str,
     code: str | None = None,
     horizon: float | None = None,
+    overrides: Overrides | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
     """Each event by `time`, with what it adds to the risk within `horizon` days (by default 365).
@@ -61,11 +63,12 @@ def explain(
     its code. `model` is a fitted one, or a run with the `code` of a task. The page `out` draws them.
     """
     moment, days = one_moment(subject, time), _DEFAULT_HORIZON_DAYS if horizon is None else horizon
-    require_writable(None, [days])
+    checked_horizons(None, [days])
     with optional_file(out, overwrite) as page, temporary(None) as work:
-        task, dataset, predict = _open(model, data, code, work)
+        task, dataset, predict = _open(model, data, code, overrides, work)
         (record,), now = dataset.shards(dataset.find(moment.subject_ids, moment.path)), int(moment.times[0])
         record = replace(record, history=record.history.where(record.history.time <= now))
+        warn_of_dead(moment, int(record.death[0] <= now))
         whole, events = predict(record, np.zeros(1, int), moment.times), record.history
         if isinstance(whole, Chances) and horizon is not None:
             raise MotorError(
@@ -98,17 +101,19 @@ def risk_by(predicted: Predicted, days: float) -> np.ndarray:
     )
 
 
-def _open(model: Model | Run | PathLike, data: TableLike, code: str | None, work: Work) -> _Explained:
+def _open(
+    model: Model | Run | PathLike, data: TableLike, code: str | None, overrides: Overrides | None, work: Work
+) -> _Explained:
     is_run = isinstance(model, Run) or (not isinstance(model, Model) and (Path(model) / "run.json").exists())
     if is_run != (code is not None):
         raise MotorError("Give either a fitted model, or a run with the --code of one of its tasks.")
     given: Any = model
     if code is not None:
-        run = as_run(given)
+        run = as_run(given, overrides)
         head, dataset = TaskHead.of(run, code), open_data(run, data, work)
         read = _states_reader(run, dataset)
         return _Explained(f"the next {code}", dataset, lambda *asked: head(read(*asked)))
-    fitted = as_model(given)
+    fitted = as_model(given, overrides)
     dataset = open_for(fitted, data, work)
     read = _reader(fitted, dataset)
     return _Explained(fitted._facts["task"], dataset, lambda *asked: predictions_of(fitted, read(*asked)))
@@ -141,7 +146,7 @@ def _heading(task: str, whole: Predicted, days: float) -> str:
     risk = f"{risk_by(whole, days)[0]:.1%}"
     if isinstance(whole, Chances):
         return f"The chance of {task} is {risk}."
-    kind = "if nobody died first" if whole.competing_hazards_per_day is None else "with death competing"
+    kind = "with no competing death" if whole.competing_hazards_per_day is None else "with death competing"
     return f"The risk of {task} within {days:,g} days is {risk}, {kind}."
 
 

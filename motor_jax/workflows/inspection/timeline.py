@@ -22,7 +22,7 @@ def record_of(dataset: Dataset, subject: str) -> Shard:
     """`subject` is the id as a number, or as the text that `convert table` made the number from."""
     subject_id = tables.as_id(pl.Series([subject]), PLAIN)[0]
     if not len(found := np.flatnonzero(dataset.subject_ids == subject_id)):
-        raise MotorError(f"{dataset.path}: has no subject {subject}. Spell the id as the data does.")
+        raise MotorError(f"{dataset.name}: has no subject {subject}. Spell the id as the data does.")
     (shard,) = dataset.shards(found)
     return shard
 
