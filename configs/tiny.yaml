@@ -15,7 +15,6 @@ model:
   piece_width: 8
   ancestors: 2
   value_slopes: true
-  latest_values: true
 train:
   steps: 60
   pack_tokens: 512

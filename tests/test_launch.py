@@ -3,7 +3,6 @@
 import os
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import polars as pl
@@ -11,6 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 import yaml
 from meds_evaluation.schema import PredictionSchema
+
+from motor_jax.cli.main import app
 
 LAUNCH = Path(__file__).parents[1] / "launch"
 
@@ -52,15 +53,14 @@ def test_the_meds_dev_commands_go_from_records_to_predictions(data, labels, tmp_
     answers = pl.read_parquet(labels).select("subject_id", "prediction_time", boolean_value="observed")
     answers.write_parquet(tmp_path / "the labels/0.parquet")
     given = {"dataset_dir": data, "labels_dir": tmp_path / "the labels", "demo": True, "split": "held_out"}
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    for step, (kind, mode) in enumerate(
-        [("unsupervised", "train"), ("supervised", "train"), ("supervised", "predict")]
-    ):
+    steps = [("unsupervised", "train"), ("supervised", "train"), ("supervised", "predict")]
+    for step, (kind, mode) in enumerate(steps):
         folders = {
             "output_dir": tmp_path / f"step {step}",
             "model_initialization_dir": tmp_path / f"step {step - 1}",
         }
-        subprocess.run(
-            ["bash", "-c", commands[kind][mode].format(**given, **folders)], env=environment, check=True
-        )
+        # The shell splits the words, and this process runs them with what it has already compiled.
+        script = 'motor() { printf "%s\\t" "$@"; echo; }; ' + commands[kind][mode].format(**given, **folders)
+        for line in subprocess.check_output(["bash", "-c", script], text=True).splitlines():
+            app(line.split("\t")[:-1], standalone_mode=False)
     PredictionSchema.validate(pq.read_table(tmp_path / "step 2/predictions.parquet"))

@@ -14,7 +14,7 @@ from motor_jax.records.clock import MINUTES_PER_DAY
 @dataclass(frozen=True)
 class Catalogue:
     vocabulary: Vocabulary
-    tasks: pl.DataFrame  # code, kind, description, subjects, and log_rates: of events a day, in each piece
+    tasks: pl.DataFrame  # code, kind, description, subjects, entropy, and log_rates: per day, in each piece
     piece_starts_minutes: np.ndarray
 
     @property

@@ -139,15 +139,21 @@ def _count(dataset: Dataset, withheld: np.ndarray, config: CorpusConfig) -> _Cou
 def _choose(
     dataset: Dataset, counted: _Counted, withheld: np.ndarray, config: CorpusConfig
 ) -> tuple[Vocabulary, pl.DataFrame]:
-    codes = counted.tasks.choose(config.tasks, config.min_subjects).select("code", kind=pl.lit("code"))
-    tasks = pl.concat([codes, choose_extra_tasks(dataset, counted.codes, counted.deaths, withheld, config)])
+    codes = counted.tasks.choose(config.tasks, config.min_subjects).select(
+        "code", "entropy", kind=pl.lit("code")
+    )
+    extra = choose_extra_tasks(dataset, counted.codes, counted.deaths, withheld, config)
+    tasks = pl.concat([codes, extra], how="diagonal")
     if tasks.is_empty():
         raise MotorError(
             f"{dataset.name}: there is no task, as no code that is not withheld occurs during follow-up in "
             f"{config.min_subjects} training subjects. Lower corpus.min_subjects, or give more data."
         )
     described = pl.Series(
-        [ValueRule.named(name).pattern if kind == "value" else name for name, kind in tasks.rows()]
+        [
+            ValueRule.named(name).pattern if kind == "value" else name
+            for name, kind in tasks["code", "kind"].rows()
+        ]
     ).replace_strict(*meds.read_descriptions(dataset.path), default=None, return_dtype=pl.String)
     vocabulary = Vocabulary.choose(
         counted.codes, config.vocabulary_size, config.min_subjects, config.value_bins

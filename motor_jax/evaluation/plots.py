@@ -146,7 +146,10 @@ def horizon_plot(task: ScoredTask) -> Figure | None:
 
 def _figure(task: ScoredTask) -> Figure:
     return Figure(
-        figsize=(_WIDTH, 0.7 + (2.1 if len(task.predicted) > 3 else 2.7) * math.ceil(len(task.predicted) / 4))
+        figsize=(
+            _WIDTH,
+            0.7 + (2.35 if len(task.predicted) > 3 else 2.7) * math.ceil(len(task.predicted) / 4),
+        )
     )
 
 

@@ -30,7 +30,7 @@ def test_the_demo_prints_a_table_and_the_reports_path(tmp_path):
     for row in (
         pl.read_csv(tmp_path / "demo/report/metrics.csv").filter(metric="time_dependent_c").rows(named=True)
     ):
-        assert f"{row['value']:.3f} ({row['low']:.3f}, {row['high']:.3f})" in done.stdout
+        assert f"{row['value']:.3f} ({row['low']:.3f}, {row['high']:.3f})" in done.stdout.replace("*", "")
 
 
 @pytest.fixture(scope="module")

@@ -161,7 +161,7 @@ def test_an_embedding_blends_a_token_with_its_code_its_ancestors_and_its_place_a
     names = [code if low is None else low for code, low in vocabulary.table.select("code", "at_least").rows()]
 
     def blend(name, *settings):
-        rows, weights = (part[names.index(name)] for part in vocabulary.blends(*settings))
+        rows, weights = (part[names.index(name)] for part in vocabulary.blends(*settings)[:2])
         return {names[row]: round(weight, 2) for row, weight in zip(rows, weights, strict=True) if weight}
 
     assert blend(1, 0, False) == {1: 1}

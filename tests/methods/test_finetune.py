@@ -54,10 +54,8 @@ def test_a_network_cannot_predict_shuffled_outcomes(method, data, cause, run):
     model = motor_jax.fit(
         method, data, shuffled, run=run, overrides={"finetune.epochs": 5, "finetune.learning_rates": [0.01]}
     )
-    scores = motor_jax.evaluate(
-        shuffled, motor_jax.predict(model, data, shuffled), bootstraps=200
-    ).to_pylist()
-    assert scores[1]["low"] < 0.5 < scores[1]["high"]
+    scores = motor_jax.evaluate(shuffled, motor_jax.predict(model, data, shuffled), bootstraps=0).to_pylist()
+    assert scores[1]["value"] == pytest.approx(0.5, abs=0.1)  # three standard errors
 
 
 def test_fine_tuning_that_only_does_harm_returns_the_probe(data, labels, run, models):

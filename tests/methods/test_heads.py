@@ -76,7 +76,10 @@ def test_a_weight_acts_as_copies_of_a_row(method):
     rows, weight = np.arange(150), np.random.default_rng(2).integers(1, 3, 150)
     outcomes = {"days": labels.days[rows], "observed": labels.observed[rows]}
     outcomes = {"boolean_value": labels.days[rows] < 100} if method == "trees" else outcomes
-    copies, settings = np.repeat(rows, weight), {"rsf.node_sizes": [15], "networks.epochs": 5}
+    copies, settings = (
+        np.repeat(rows, weight),
+        {"rsf.node_sizes": [15], "networks.epochs": 5, "networks.learning_rates": [0.005]},
+    )
     weighted = fitted(method, x[rows], labels_of(**outcomes, weight=weight), rows < 110, **settings)(x[rows])
     repeated = fitted(method, x[copies], labels_of(**outcomes)[copies], copies < 110, **settings)(x[rows])
     unweighted = fitted(method, x[rows], labels_of(**outcomes), rows < 110, **settings)(x[rows])

@@ -1,10 +1,28 @@
+import jax
 import numpy as np
 import polars as pl
 
 import motor_jax
 from motor_jax.corpus.folder import Corpus
 from motor_jax.corpus.packs import Packs
+from motor_jax.kernels.targets import dense_targets
 from tests.builders import SHARED, logged, needs_shared
+
+
+def loss_of_event_rates(corpus, config):
+    """The tuning loss of a model that knows each task's rate in each piece, and nothing of the subject."""
+    catalogue, total, count = corpus.catalogue, 0, 0
+    packs, tasks = (
+        Packs(corpus.tuning, config.train.pack_tokens, len(catalogue.tasks), seed=0),
+        len(catalogue.tasks),
+    )
+    assert len(packs) <= config.train.tuning_packs
+    dense = jax.jit(dense_targets, static_argnums=2)
+    for pack in map(packs.__getitem__, range(len(packs))):
+        events, exposure = map(np.asarray, dense(pack.targets, catalogue.piece_starts_minutes, tasks))
+        total += (np.exp(catalogue.log_rates) * exposure - events * catalogue.log_rates).sum()
+        count += np.count_nonzero(pack.targets.follow_up_minutes) * tasks
+    return total / count
 
 
 @needs_shared
@@ -18,11 +36,11 @@ def test_the_mimic_demo_goes_from_meds_to_a_report_as_it_is(tmp_path):
     assert sum(np.count_nonzero(packs[i].tokens.token) for i in range(len(packs))) == len(store.tokens.items)
 
     motor_jax.prepare(data, tmp_path / "corpus")
-    motor_jax.pretrain(
-        tmp_path / "corpus", tmp_path / "run", overrides={"train.steps": 150, "train.tune_every": 25}
+    motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run", overrides={"train.steps": 100})
+    run = motor_jax.load_run(tmp_path / "run")
+    assert logged(tmp_path / "run", "tuning_loss")[-1] < loss_of_event_rates(
+        Corpus.open(tmp_path / "corpus"), run.config
     )
-    losses = logged(tmp_path / "run", "tuning_loss")
-    assert losses[-1] < losses[0]
     first_day = {"labels.at": "first_visit", "labels.visit": "day", "labels.min_history_days": 0}
     motor_jax.label(data, labels, codes=["ICU_ADMISSION*"], overrides=first_day)
     for method in ("probe", "cox"):
