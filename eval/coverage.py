@@ -1,9 +1,12 @@
 """How often the bootstrap's 95% intervals hold the true value.
 
-    python -m eval.coverage [--repeats 400]
+    python -m eval.coverage [--repeats 400] [--own-times]
 
 Each repeat draws 500 subjects with three rows each. The true values are those of 500,000 subjects. Besides a
 reference, one method is nearly calibrated, and two have its hazards too high.
+
+An interval is for a metric at fixed times, so every repeat takes the population's. With --own-times it takes its
+own, as a report does, and the population's value is then at slightly other times.
 """
 
 import argparse
@@ -11,28 +14,36 @@ import argparse
 import numpy as np
 import polars as pl
 
-import motor_jax
 from eval.cohorts import cohort
+from motor_jax.curves import Curves
+from motor_jax.evaluation.bootstrap import score_table
+from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.labels.file import read_labels
 from motor_jax.work.executors import Local
 
 ROWS_EACH, NOISES, EXCESSES = 3, [0.5, 1.0], [1, 1.7, 3]
+TIMES = ("early_days", "median_days", "tau_days")
 
 
-def scores_of(job: tuple[int, int, int]) -> pl.DataFrame:
-    seed, subjects, bootstraps = job
-    labels, predictions = cohort(np.random.default_rng(seed), subjects, ROWS_EACH, NOISES)
-    reference, other = predictions.values()
-    methods = {f"x{excess}": other.with_columns(pl.col("hazards_per_day") * excess) for excess in EXCESSES}
-    scores = motor_jax.evaluate(labels, {"reference": reference, **methods}, bootstraps=bootstraps)
-    return pl.DataFrame(scores).filter(pl.col("method") != "reference")
+def scores_of(job: tuple[int, int, int, dict[str, float]]) -> tuple[pl.DataFrame, dict[str, float]]:
+    seed, subjects, bootstraps, times = job
+    table, predictions = cohort(np.random.default_rng(seed), subjects, ROWS_EACH, NOISES)
+    labels = read_labels(table)
+    outcomes = Outcomes(*labels.outcomes)
+    vars(outcomes).update(times)
+    reference, other = (own["hazards_per_day"].list.to_array(1).to_numpy() for own in predictions.values())
+    hazards = {"reference": reference} | {f"x{excess}": other * excess for excess in EXCESSES}
+    curves = {name: Curves(np.zeros(1), own[outcomes.order].astype(float)) for name, own in hazards.items()}
+    scores = score_table(outcomes, labels.subject_ids[outcomes.order], curves, "reference", bootstraps)
+    return scores.filter(pl.col("method") != "reference", horizon=0), {n: getattr(outcomes, n) for n in TIMES}
 
 
-def study(repeats: int = 400, bootstraps: int = 200, population: int = 500_000) -> pl.DataFrame:
-    keys = ["metric", "method"]
-    truth = scores_of((0, population, 0)).select(*keys, true_value="value", true_difference="difference")
-    scores = pl.concat(Local().map(scores_of, [(seed, 500, bootstraps) for seed in range(1, repeats + 1)]))
+def study(repeats: int = 400, own_times: bool = False, population: int = 500_000) -> pl.DataFrame:
+    keys, (truth, times) = ["metric", "method"], scores_of((0, population, 0, {}))
+    jobs = [(seed, 500, 200, {} if own_times else times) for seed in range(1, repeats + 1)]
+    scores = pl.concat(own for own, _ in Local().map(scores_of, jobs))
     covered = (
-        scores.join(truth, keys)
+        scores.join(truth.select(*keys, true_value="value", true_difference="difference"), keys)
         .group_by(keys)
         .agg(
             value=pl.col("true_value").is_between("low", "high").mean(),
@@ -47,4 +58,5 @@ if __name__ == "__main__":
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--repeats", type=int, default=400)
+    parser.add_argument("--own-times", action="store_true")
     print(study(**vars(parser.parse_args())).write_csv())
