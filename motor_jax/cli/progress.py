@@ -1,5 +1,6 @@
 """What a command shows while it works."""
 
+import io
 import logging
 import sys
 from typing import Any, Self
@@ -59,6 +60,8 @@ def clear_progress() -> None:
 
 
 def show_messages() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a code or a path may be in any script
+        sys.stdout.reconfigure(errors="backslashreplace")
     progress.handlers, progress.propagate = [_work_bar], False
     progress.setLevel(logging.DEBUG)
     log.handlers, log.propagate = [_AboveTheBar()], False

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import motor_jax
-from tests.builders import motor, read_meds, rewrite_meds
+from tests.builders import at, motor, read_meds, rewrite_meds, write_meds
 
 
 def test_help_imports_no_heavy_library():
@@ -73,3 +73,10 @@ def test_a_mistake_gives_one_message_and_no_output(mistakes, message, tmp_path):
     assert line.startswith("error: ")
     assert message in line
     assert not list(tmp_path.iterdir())
+
+
+def test_text_that_the_terminal_cannot_show_is_escaped(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    done = motor("inspect", write_meds(tmp_path / "data", [(1, at(0), "LAB/créatinine")]))
+    assert done.returncode == 0, done.stderr
+    assert r"LAB/cr\xe9atinine" in done.stdout

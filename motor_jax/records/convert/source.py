@@ -23,7 +23,7 @@ Kind = Literal["BIGINT", "TIMESTAMP", "FLOAT", "VARCHAR"]
 HEADER = "header"
 _MOST_UNREADABLE_SHARE = 0.01  # more is a matter of format, not of a few bad rows
 _EARLIEST, _LATEST = "TIMESTAMP '1000-01-01'", "TIMESTAMP '9999-12-31'"
-_MISSING = "('', 'NA', 'N/A', 'NULL', 'null')"
+_MISSING = "('', 'na', 'n/a', 'null', 'none')"
 
 
 def open_source(source: PathLike, schema: str | None = None) -> Source:
@@ -65,7 +65,9 @@ def reading_table(source: Source, table: str) -> Iterator[None]:
             r"^(?:Expected Number of|Value with unterminated|Invalid unicode|Maximum line).*", text, re.M
         )
         files = re.findall(r"^\s*file = (.*)", text, re.M)
-        cause = ". ".join([text.splitlines()[0], *causes[:1]]).rstrip(".")
+        if "invalid state" in text:
+            causes.append("Its lines may not all end alike, as when files from two systems are joined")
+        cause = ". ".join([text.splitlines()[0].rstrip("."), *causes[:1]]).rstrip(".")
         raise MotorError(
             f"{files[0] if files else source.name}: the {table} table cannot be read ({cause}). Export it again, "
             "as Parquet, or as CSV in UTF-8 with quotes around any text that holds the delimiter."
@@ -119,7 +121,8 @@ def count_problems(database: Database, source: Source, table: str, relation: str
     if bad > _MOST_UNREADABLE_SHARE * rows:
         raise MotorError(
             f"{source.name}: {bad:,} of the {rows:,} rows of {table} have a value that cannot be read (such as "
-            f"{example}). Export ids as whole numbers, dates with the year first, and decimals with a point."
+            f"{example}). Export ids as whole numbers, dates with the year first, decimals with a point, "
+            "and a result that is no plain number in value_source_value."
         )
     return rows, headers, bad
 
@@ -179,9 +182,6 @@ def _time(raw: str, stored: str) -> str:
 
 
 def _is_lost(name: str, kind: Kind) -> str:
-    text = f"trim(raw_{name}::VARCHAR)"
-    is_bad = {
-        "FLOAT": f"regexp_full_match({text}, '[+-]?[0-9.]+,[0-9,.]+')",  # a decimal comma
-        "TIMESTAMP": f"{text} NOT IN {_MISSING} AND NOT starts_with({text}, '000')",
-    }.get(kind, f"{text} NOT IN {_MISSING}")
+    text = f"lower(trim(raw_{name}::VARCHAR))"
+    is_bad = f"{text} NOT IN {_MISSING}" + f" AND NOT starts_with({text}, '000')" * (kind == "TIMESTAMP")
     return f"{name} IS NULL AND raw_{name} IS NOT NULL AND {is_bad}"

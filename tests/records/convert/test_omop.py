@@ -102,6 +102,21 @@ def test_a_file_with_no_header_is_read_by_the_cdms_order_if_the_count_fits(tmp_p
         converted(source, tmp_path / "other")
 
 
+def results(*values):
+    rows = "".join(f"1,30,2020-01-01,{value}\n" for value in values)
+    return f"person_id,measurement_concept_id,measurement_date,value_as_number\n{rows}"
+
+
+def test_a_few_results_that_are_no_numbers_are_counted_and_keep_their_events(tmp_path):
+    tables = {"person": "person_id\n1\n", "measurement": results("about 2", "n/a", *range(200))}
+    events = converted(as_csv(tmp_path / "in", tables), tmp_path / "data")
+    values = events.filter(code="OMOP/30")["numeric_value"]
+    assert (len(values), values.null_count()) == (202, 2)
+    assert (
+        account(tmp_path / "data")["measurement"]["(with a value that cannot be read, taken as missing)"] == 1
+    )
+
+
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
@@ -116,6 +131,11 @@ def test_a_file_with_no_header_is_read_by_the_cdms_order_if_the_count_fits(tmp_p
             {"person": "person_id\n1\n", "death": "person_id,death_date\n1,2020-01-01,x,y\n"},
             "death table cannot be read",
         ),
+        (
+            {"person": "person_id\n1\n", "death": "person_id,death_date\r\n1,2020-01-01\n1,2020-01-02\r\n"},
+            "lines may not all end alike",
+        ),
+        ({"person": "person_id\n1\n", "measurement": results("<0.5")}, "value_as_number <0.5"),
     ],
 )
 def test_an_unusable_export_is_refused_and_leaves_nothing(tmp_path, tables, message):
