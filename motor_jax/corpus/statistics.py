@@ -33,6 +33,7 @@ def count_codes(shard: Shard, ontology: Ontology, longest_text: int) -> Parts:
     texts = short.with_columns(subject=history.subject[short["event"].to_numpy()]).group_by("code", "text")
     return {
         "subjects": subjects_with(history, len(shard), ontology),
+        "events": np.bincount(history.code, minlength=len(ontology)),
         "subjects_with_number": np.bincount(pairs[firsts(pairs)] >> 32, minlength=len(ontology)),
         "numbers": count_numbers(measured),
         "texts": texts.agg(count=pl.col("subject").n_unique().cast(pl.Int64)),
@@ -45,12 +46,14 @@ class CodeCounts:
     def __init__(self, ontology: Ontology, scratch: Path) -> None:
         self.ontology = ontology
         self.subjects = np.zeros(len(ontology), np.int64)
+        self.events = np.zeros(len(ontology), np.int64)  # of the code itself
         self.subjects_with_number = np.zeros(len(ontology), np.int64)
         self.numbers = Tally(["code", "number"], pl.col("count").sum())  # of events
         self.texts = CommonKeys(scratch)  # of subjects
 
     def add(self, parts: Parts) -> None:
         self.subjects += parts["subjects"]
+        self.events += parts["events"]
         self.subjects_with_number += parts["subjects_with_number"]
         self.numbers.add(parts["numbers"])
         self.texts.add(parts["texts"])

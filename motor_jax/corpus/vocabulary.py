@@ -34,6 +34,7 @@ class Vocabulary:
         """The codes and texts that the most subjects have. A code comes with all its bins or not at all."""
         ontology = counts.ontology
         codes = pl.DataFrame({"code": np.arange(len(ontology), dtype=np.int32), "subjects": counts.subjects})
+        codes = codes.filter(~ontology.redundant(counts.events > 0))
         binned = np.flatnonzero(counts.subjects_with_number >= min_subjects)
         bins = _bins(counts.numbers.total().filter(pl.col("code").is_in(binned)), value_bins).join(
             codes, on="code"

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from motor_jax.ragged import Ragged
+from motor_jax.ragged import Ragged, firsts
 from motor_jax.records.icd import ICD
 
 # MEDS lists "maps to" and "is a" alike as parent_codes. A link into one of these terminologies from
@@ -67,6 +67,16 @@ class Ontology:
         found = self.lineage[:, codes[places]].tocoo()
         order = np.lexsort((-found.col, found.data, found.row))
         return Ragged.from_owners(found.row[order], len(self), places[found.col[order]].astype(np.int32))
+
+    def redundant(self, used: np.ndarray) -> np.ndarray:
+        """Of the unused codes that have the very same `used` ones under them, marks all but the deepest."""
+        keys = np.random.default_rng(0).integers(2**63, size=len(self), dtype=np.uint64)
+        cover = (keys * used) @ self.implies  # a hash of the set
+        order = np.lexsort((-np.diff(self.implies.indptr), cover))
+        order = order[~used[order]]
+        redundant = np.zeros(len(self), bool)
+        redundant[order] = ~firsts(cover[order])
+        return redundant
 
     def with_descendants(self, chosen: np.ndarray, barred: np.ndarray | None = None) -> np.ndarray:
         """Adds what lies under the chosen codes, going through no `barred` one."""

@@ -109,6 +109,15 @@ def test_rare_codes_and_texts_fall_back_and_never_enter_the_vocabulary(tmp_path)
     assert set(corpus.catalogue.vocabulary.table["text"].drop_nulls()) == {"cloudy"}
 
 
+def test_ancestors_of_the_very_same_codes_count_once_and_crowd_no_code_out(tmp_path):
+    rows = [(s, at(1), "DRUG") for s in (1, 2, 3)] + [(s, at(2), "RARER") for s in (1, 2)]
+    brands = [f"BRAND{number}" for number in range(50)]
+    parents = {"DRUG": ["CLASS"], "CLASS": brands, "RARER": ["ROOT"], "BRAND0": ["ROOT"]}
+    rows += [(0, at(1), "BRAND7")]  # only tuning has it
+    table = prepare(tmp_path, rows, parents, vocabulary_size=16).catalogue.vocabulary.table
+    assert set(table["code"].drop_nulls()) == {"DRUG", "CLASS", "RARER", "ROOT", "V"}
+
+
 def test_a_repeat_within_a_day_is_dropped_but_a_change_and_a_return_are_kept(tmp_path):
     values = [(at(1, 8), 0), (at(1, 9), 0), (at(1, 10), 1), (at(1, 11), 0), (at(2, 8), 0)]
     rows = [(s, time, "FLAG", value) for s in (1, 2) for time, value in values]
@@ -157,7 +166,8 @@ def test_a_withheld_pattern_must_match(data, tmp_path):
 
 def test_an_embedding_blends_a_token_with_its_code_its_ancestors_and_its_place_among_the_bins(tmp_path):
     rows = [(s, at(day), "LAB", day) for s in (1, 2) for day in range(4)]
-    vocabulary = prepare(tmp_path, rows, {"LAB": ["PANEL"], "PANEL": ["ROOT"]}).catalogue.vocabulary
+    parents = {"LAB": ["PANEL"], "PANEL": ["ROOT"], "V": ["ROOT"]}
+    vocabulary = prepare(tmp_path, rows, parents).catalogue.vocabulary
     names = [code if low is None else low for code, low in vocabulary.table.select("code", "at_least").rows()]
 
     def blend(name, *settings):

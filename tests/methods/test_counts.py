@@ -16,7 +16,8 @@ def test_counts_hold_codes_ancestors_bins_and_age_up_to_each_prediction_time(tmp
         (1, at(5), "D.2"),
     ]
     rows += [(1, at(0), "LAB", 1.0), (1, at(6), "LAB", 9.0), (2, at(1), "D.2")]
-    dataset, _ = only_shard(write_meds(tmp_path, rows, {"D.1": ["D"], "D.2": ["D"], "D": ["ROOT"]}))
+    parents = {"D.1": ["D"], "D.2": ["D"], "D": ["ROOT"], "F": ["ROOT"]}
+    dataset, _ = only_shard(write_meds(tmp_path, rows, parents))
     asked = [(1, at(5)), (2, at(0)), (1, at(5, 11)), (1, at(9)), (2, at(1))]
     labels = Labels(tmp_path, pl.DataFrame(asked, ["subject_id", "prediction_time"], orient="row"), {})
     vocabulary = count_vocabulary(dataset, labels, load_config("tiny").corpus, 1)
@@ -25,8 +26,8 @@ def test_counts_hold_codes_ancestors_bins_and_age_up_to_each_prediction_time(tmp
         f"{code}{'' if low is None else f'>={low}'}"
         for code, low in vocabulary.table.select("code", "at_least").rows()
     ]
-    early = {"F": 1, "D.1": 2, "D": 2, "ROOT": 2, "LAB": 1, "LAB>=-inf": 1}
-    later = early | {"D.2": 1, "D": 3, "ROOT": 3}
+    early = {"F": 1, "D.1": 2, "D": 2, "ROOT": 3, "LAB": 1, "LAB>=-inf": 1}
+    later = early | {"D.2": 1, "D": 3, "ROOT": 4}
     assert [{names[i]: row[i] for i in np.flatnonzero(row)} for row in features[:, :-AGE_FEATURES]] == [
         later,
         {},
