@@ -4,10 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from motor_jax.curves import Curves, weighted_quantile
+from motor_jax.curves import Curves, exposure_days, weighted_quantile
 from motor_jax.kernels.tile import MAX_LOG_HAZARD
 from motor_jax.labels.file import Labels
 from motor_jax.methods.cox_solver import CoxProblem
+
+_TOO_MANY_TO_MISS = 5  # events: where so many are expected, none is seen under 1% of the time
 
 
 def quantile_edges(train: Labels, size: int) -> np.ndarray:
@@ -16,6 +18,20 @@ def quantile_edges(train: Labels, size: int) -> np.ndarray:
     days = np.unique(cases.days)
     quantiles = weighted_quantile(cases.days, cases.weight, np.arange(1, size + 1) / size)
     return np.unique([0, *days[np.searchsorted(days, quantiles, side="right") - 1]])
+
+
+def curve_edges(train: Labels, size: int) -> np.ndarray:
+    """The quantile edges, unless follow-up goes on long after the last event, as it does after an acute outcome.
+
+    The last piece's hazard holds on for ever. So that piece is then stretched to spread its events over all the
+    time at risk from its start.
+    """
+    edges = quantile_edges(train, size)
+    start, end = edges[-2:]
+    within, after = train.weight @ exposure_days(train.days, edges[-2:])
+    if train.weight @ (train.observed & (train.days > start)) * after / within > _TOO_MANY_TO_MISS:
+        edges[-1] += (end - start) * after / within
+    return edges
 
 
 def on_grid(edges: np.ndarray, cumulative_hazard: np.ndarray) -> Curves:
@@ -28,11 +44,11 @@ def breslow(
     cox: CoxProblem, score: np.ndarray, grids: Mapping[int, np.ndarray]
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """For each grid, where its pieces start and the hazard in them at a score of 0."""
-    cumulative = np.cumsum(cox.baseline_hazard(score))
+    cumulative = np.cumsum(np.append(0, cox.baseline_hazard(score)))
     return {
         size: (
             edges[:-1],
-            np.diff(cumulative[np.searchsorted(cox.event_days, edges[1:])], prepend=0) / np.diff(edges),
+            np.diff(cumulative[np.searchsorted(cox.event_days, edges, side="right")]) / np.diff(edges),
         )
         for size, edges in grids.items()
     }

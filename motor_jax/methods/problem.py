@@ -12,7 +12,7 @@ from motor_jax.config import Config
 from motor_jax.curves import Predicted
 from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError
-from motor_jax.methods.grids import quantile_edges
+from motor_jax.methods.grids import curve_edges
 from motor_jax.pretrained.run import Run
 
 # From the features of some labels to their predictions. Each is a dataclass of arrays, which a MODEL stores.
@@ -39,7 +39,7 @@ class Problem:
     @cached_property
     def edges(self) -> dict[int, np.ndarray]:
         """The grid of times for each of `counts.quantiles`."""
-        return {size: quantile_edges(self.train, size) for size in self.config.counts.quantiles}
+        return {size: curve_edges(self.train, size) for size in self.config.counts.quantiles}
 
 
 class Search:

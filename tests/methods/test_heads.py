@@ -60,6 +60,16 @@ def test_a_method_recovers_a_known_hazard_that_falls_with_time(method):
 
 
 @each_method
+def test_the_risk_of_an_acute_outcome_stops_rising_once_its_time_is_past(method):
+    rng, rows = np.random.default_rng(4), 3_000
+    observed = rng.random(rows) < 0.2
+    days = np.where(observed, rng.uniform(1, 90, rows), rng.uniform(90, 5_000, rows))
+    x, labels = cohort()[0][:rows], labels_of(days=days, observed=observed)
+    curves = fitted(method, x, labels, np.arange(rows) < 2_500, **{"networks.learning_rates": [0.005]})(x)
+    assert curves.risk(2_000).mean() == pytest.approx(0.2, abs=0.04)
+
+
+@each_method
 def test_shuffled_outcomes_cannot_be_predicted(method):
     x, _, labels = cohort()
     labels = labels[np.random.default_rng(1).permutation(ROWS)]
