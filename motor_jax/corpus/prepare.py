@@ -111,7 +111,9 @@ def prepare(
         "codes withheld": withheld.sum(),
     }
     log_counts("Chosen from the train split" if earlier is None else f"Taken from {start}", chosen)
-    days = ", ".join(np.format_float_positional(day, 4, fractional=False, trim="-") for day in catalogue.piece_starts_days)
+    days = ", ".join(
+        np.format_float_positional(day, 4, fractional=False, trim="-") for day in catalogue.piece_starts_days
+    )
     log.info(f"{len(starts):>14}  pieces, starting at days {days}")
 
 

@@ -7,7 +7,9 @@ which leaves the common level of the intercepts, the bias, free. The whole is st
 For yes/no labels it is logistic regression on the state itself.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
@@ -19,7 +21,8 @@ from motor_jax.messages import MotorError
 
 _MOST_ITERATIONS = 100
 _TOLERANCE = 1e-9  # of the Newton decrement, per event
-_CHUNK_ROWS = 8_192
+_GOOD_PROGRESS = 0.01  # a Hessian serves again while each step cuts the decrement to this share
+_CHUNK_ROWS = 2_048
 
 
 def events_and_exposure(labels: Labels, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -32,14 +35,15 @@ def events_and_exposure(labels: Labels, starts: np.ndarray) -> tuple[np.ndarray,
     )
 
 
-@dataclass(frozen=True)
+@dataclass
 class ProbeProblem:
-    states: np.ndarray  # [rows, width]
+    states: np.ndarray  # [rows, width], the longest followed first: those at risk in a piece are a prefix
     maps: np.ndarray  # [run pieces, width, rank]: M_p = state @ maps[p]
     enclosing: np.ndarray  # [pieces], rising
     events: np.ndarray  # [rows, pieces]: weight × δ
     exposure: np.ndarray  # [rows, pieces]: weight × U
     logistic: bool = False
+    _kept: np.ndarray | None = None  # the last Hessian, which the next penalty starts from
 
     @classmethod
     def of(
@@ -53,7 +57,8 @@ class ProbeProblem:
         outcomes = events_and_exposure(labels, starts)
         if labels.is_binary:
             return cls(states, np.eye(states.shape[1])[None], np.zeros(1, int), *outcomes, logistic=True)
-        return cls(states, maps, piece_of(starts, run_starts), *outcomes)
+        order = np.argsort(-labels.days, kind="stable")
+        return cls(states[order], maps, piece_of(starts, run_starts), *(own[order] for own in outcomes))
 
     @property
     def rank(self) -> int:
@@ -71,48 +76,77 @@ class ProbeProblem:
     def solve(self, l2: float, smoothing: float, theta: np.ndarray) -> np.ndarray:
         differences = np.diff(np.eye(len(self.enclosing)), axis=0)
         penalty = scipy.linalg.block_diag(l2 * np.eye(self.rank), smoothing * differences.T @ differences)
-        value, expected = self._objective(theta, penalty)
+        value, gradient = self._objective(theta, penalty)
+        last = np.inf
         for _ in range(_MOST_ITERATIONS):
-            gradient = self._gradient(expected) + penalty @ theta
-            direction = -np.linalg.solve(self._hessian(self._curvature(expected)) + penalty, gradient)
-            decrement = -gradient @ direction
-            if decrement <= _TOLERANCE * self.events.sum():
+            direction = None if self._kept is None else -np.linalg.solve(self._kept + penalty, gradient)
+            if direction is None or -gradient @ direction > _GOOD_PROGRESS * last:
+                self._kept = self._hessian(theta)
+                direction = -np.linalg.solve(self._kept + penalty, gradient)
+            last = -gradient @ direction
+            if last <= _TOLERANCE * self._all_events:
                 return theta + direction
             for length in 0.5 ** np.arange(40):
-                tried, expected = self._objective(theta + length * direction, penalty)
-                if tried <= value - 1e-4 * length * decrement:
+                tried, gradient = self._objective(theta + length * direction, penalty)
+                if tried <= value - 1e-4 * length * last:
                     break
             theta, value = theta + length * direction, tried
         raise MotorError("The probe did not converge. Check the labels for extreme days or weights.")
 
     def _objective(self, theta: np.ndarray, penalty: np.ndarray) -> tuple[float, np.ndarray]:
-        log_hazard = self.states @ self.coefficients(theta) + theta[self.rank :]
-        if self.logistic:
-            expected, cost = expit(log_hazard) * self.exposure, np.logaddexp(0, log_hazard) * self.exposure
-        else:  # only a rejected step gets as high as the cap
-            expected = cost = np.exp(np.minimum(log_hazard, 100)) * self.exposure
-        return (cost - self.events * log_hazard).sum() + theta @ penalty @ theta / 2, expected
+        """Its value and gradient."""
+        cost, totals, moments = 0.0, np.zeros(len(self.enclosing)), np.zeros(self._moment_shape)
+        for rows, linear, exposure in self._chunks(theta):
+            if self.logistic:
+                expected, own = expit(linear) * exposure, np.logaddexp(0, linear) * exposure
+            else:
+                expected = own = np.exp(linear) * exposure
+            cost += own.sum()
+            totals[: len(linear)] += expected.sum(axis=1)
+            moments[: len(linear)] += expected @ self.states[rows]
+        gradient = np.concatenate([self._through_maps(moments).sum(axis=1), totals]) - self._observed
+        return cost - self._observed @ theta + theta @ penalty @ theta / 2, gradient + penalty @ theta
 
-    def _curvature(self, expected: np.ndarray) -> np.ndarray:
-        return expected * (1 - expected / self.exposure) if self.logistic else expected
+    def _hessian(self, theta: np.ndarray) -> np.ndarray:
+        """Of the likelihood. Its costliest block is summed in float32, as it only steers the steps."""
+        totals, moments = np.zeros(len(self.enclosing)), np.zeros(self._moment_shape)
+        grams = np.zeros((len(self.maps), *(self.states.shape[1],) * 2))
+        for rows, linear, exposure in self._chunks(theta):
+            curvature = exposure * (expit(linear) * expit(-linear) if self.logistic else np.exp(linear))
+            totals[: len(linear)] += curvature.sum(axis=1)
+            moments[: len(linear)] += curvature @ self.states[rows]
+            states, enclosing = self.states[rows].astype(np.float32), self.enclosing[: len(linear)]
+            for piece in np.unique(enclosing):
+                scaled = (
+                    states * np.sqrt(curvature[enclosing == piece].sum(axis=0)).astype(np.float32)[:, None]
+                )
+                grams[piece] += scaled.T @ scaled
+        by_beta, cross = (self.maps.mT @ grams @ self.maps).sum(axis=0), self._through_maps(moments)
+        return np.block([[by_beta, cross], [cross.T, np.diag(totals)]])
 
-    def _gradient(self, expected: np.ndarray) -> np.ndarray:
-        slope = expected - self.events
-        return np.concatenate([self._through_maps(slope).sum(axis=1), slope.sum(axis=0)])
+    def _chunks(self, theta: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Rows that fit in the cache, with log λ and weight × U as [pieces that any of them reaches, rows]."""
+        coefficients, intercepts = self.coefficients(theta).T, theta[self.rank :, None]
+        for start in range(0, len(self.states), _CHUNK_ROWS):
+            rows, pieces = slice(start, start + _CHUNK_ROWS), np.count_nonzero(self.exposure[start])
+            linear = coefficients[:pieces] @ self.states[rows].T + intercepts[:pieces]
+            # Only a step that will be rejected gets as high as the cap.
+            yield rows, linear if self.logistic else np.minimum(linear, 100), self.exposure[rows, :pieces].T
 
-    def _through_maps(self, per_piece: np.ndarray) -> np.ndarray:
-        """[rank, pieces]: Σ over rows of per_piece × M_p."""
-        return np.einsum("qw,qwd->dq", per_piece.T @ self.states, self.maps[self.enclosing])
+    @cached_property
+    def _observed(self) -> np.ndarray:
+        """Σ weight × δ × log λ is this times θ."""
+        by_beta = self._through_maps(self.events.T @ self.states).sum(axis=1)
+        return np.concatenate([by_beta, self.events.sum(axis=0)])
 
-    def _hessian(self, expected: np.ndarray) -> np.ndarray:
-        by_beta = np.zeros((self.rank, self.rank))
-        for piece in np.unique(self.enclosing):
-            root = np.sqrt(expected[:, self.enclosing == piece].sum(axis=1))
-            at_risk = np.flatnonzero(root)
-            gram = np.zeros((self.states.shape[1],) * 2)
-            for rows in np.split(at_risk, range(_CHUNK_ROWS, len(at_risk), _CHUNK_ROWS)):
-                scaled = self.states[rows] * root[rows, None]
-                gram += scaled.T @ scaled
-            by_beta += self.maps[piece].T @ gram @ self.maps[piece]
-        cross = self._through_maps(expected)
-        return np.block([[by_beta, cross], [cross.T, np.diag(expected.sum(axis=0))]])
+    @cached_property
+    def _all_events(self) -> float:
+        return self.events.sum()
+
+    @property
+    def _moment_shape(self) -> tuple[int, int]:
+        return len(self.enclosing), self.states.shape[1]
+
+    def _through_maps(self, moments: np.ndarray) -> np.ndarray:
+        """[rank, pieces]: sums of states in each piece, as sums of M_p."""
+        return np.einsum("qw,qwd->dq", moments, self.maps[self.enclosing])

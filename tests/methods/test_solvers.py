@@ -45,7 +45,9 @@ def test_the_baseline_hazard_is_breslows():
     assert_allclose(ours, reference.cum_baseline_hazard_(problem.event_days), rtol=1e-6)
 
 
-def test_the_probe_reaches_the_minimum_of_its_stated_objective():
+@pytest.mark.parametrize("chunk_rows", [32, 2_048])
+def test_the_probe_reaches_the_minimum_of_its_stated_objective(chunk_rows, monkeypatch):
+    monkeypatch.setattr("motor_jax.methods.probe_solver._CHUNK_ROWS", chunk_rows)
     states, days, observed, weight = survival_data(200)
     maps = np.random.default_rng(1).normal(size=(2, 15, 4)) * 0.3
     run_starts, starts = np.array([0.0, 50]), np.array([0.0, 20, 50, 90, 5_000])
@@ -61,9 +63,9 @@ def test_the_probe_reaches_the_minimum_of_its_stated_objective():
         loss = Curves(starts, np.exp(log_hazard)).loss(days, observed, weight) * weight.sum()
         return loss + 2.0 * beta @ beta / 2 + 5.0 * np.sum(np.diff(intercepts) ** 2) / 2
 
-    assert_allclose(
-        problem.solve(2.0, 5.0, problem.start()), optimize.minimize(objective, problem.start()).x, atol=1e-4
-    )
+    plain = optimize.minimize(objective, problem.start()).x
+    assert_allclose(problem.solve(2.0, 5.0, problem.start()), plain, atol=1e-4)
+    assert_allclose(problem.solve(2.0, 5.0, problem.solve(1e4, 0.1, problem.start())), plain, atol=1e-4)
 
 
 def test_the_yes_no_probe_is_scikit_learns_logistic_regression():
