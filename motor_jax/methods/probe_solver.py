@@ -54,11 +54,12 @@ class ProbeProblem:
         starts: np.ndarray,
         labels: Labels,
     ) -> "ProbeProblem":
-        outcomes = events_and_exposure(labels, starts)
+        events, exposure = events_and_exposure(labels, starts)
         if labels.is_binary:
-            return cls(states, np.eye(states.shape[1])[None], np.zeros(1, int), *outcomes, logistic=True)
+            identity = np.eye(states.shape[1])[None]
+            return cls(states, identity, np.zeros(1, int), events, exposure, logistic=True)
         order = np.argsort(-labels.days, kind="stable")
-        return cls(states[order], maps, piece_of(starts, run_starts), *(own[order] for own in outcomes))
+        return cls(states[order], maps, piece_of(starts, run_starts), events[order], exposure[order])
 
     @property
     def rank(self) -> int:
