@@ -77,6 +77,7 @@ def test_a_mistake_gives_one_message_and_no_output(mistakes, message, tmp_path):
 
 def test_text_that_the_terminal_cannot_show_is_escaped(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    done = motor("inspect", write_meds(tmp_path / "data", [(1, at(0), "LAB/créatinine")]))
+    rows = [(subject, at(0), "LAB/créatinine") for subject in range(5)]  # a rarer code is not shown
+    done = motor("inspect", write_meds(tmp_path / "data", rows))
     assert done.returncode == 0, done.stderr
     assert r"LAB/cr\xe9atinine" in done.stdout

@@ -20,11 +20,13 @@ from tests.builders import column, with_split
 
 @pytest.fixture(scope="module")
 def cause(data, labels):
-    """The labels, with a hazard that is e² times as high in women."""
+    """Eight outcomes for each label, from a hazard that is e² times as high in women."""
     women = pl.read_parquet(data / "data/*.parquet").filter(code="SEX/F")["subject_id"].implode()
     table = with_split(data, labels).with_columns(
         rate=(2.0 * pl.col("subject_id").is_in(women)).exp() / 2_000
     )
+    later = [table.with_columns(pl.col("prediction_time") + pl.duration(microseconds=n)) for n in range(8)]
+    table = pl.concat(later).sort("subject_id", "prediction_time")
     event = np.random.default_rng(0).exponential(1 / table["rate"].to_numpy())
     return table.with_columns(days=np.minimum(event, 1_000), observed=event < 1_000).drop("competing")
 
@@ -55,7 +57,7 @@ def test_a_network_cannot_predict_shuffled_outcomes(method, data, cause, run):
         method, data, shuffled, run=run, overrides={"finetune.epochs": 5, "finetune.learning_rates": [0.01]}
     )
     scores = motor_jax.evaluate(shuffled, motor_jax.predict(model, data, shuffled), bootstraps=0).to_pylist()
-    assert scores[1]["value"] == pytest.approx(0.5, abs=0.1)  # three standard errors
+    assert scores[1]["value"] == pytest.approx(0.5, abs=0.04)  # three standard errors
 
 
 def test_fine_tuning_that_only_does_harm_returns_the_probe(data, labels, run, models):
