@@ -59,7 +59,7 @@ def fit_linear(states: np.ndarray, problem: Problem, maps: np.ndarray, run_start
     thetas: list[np.ndarray] = []
 
     def attempt(l2: float, smoothing: float, start: np.ndarray) -> None:
-        thetas.append(solver.solve(l2 * variance * solver.events.sum(), smoothing, start))
+        thetas.append(solver.solve(l2 * variance * solver.total_events, smoothing, start))
         coefficients = solver.coefficients(thetas[-1])
         head = LinearHead(starts, coefficients, thetas[-1][solver.rank :] - mean @ coefficients)
         search.add({"l2": l2} | ({"smoothing": smoothing} if len(starts) else {}), head, head(unknown))

@@ -65,9 +65,13 @@ class ProbeProblem:
     def rank(self) -> int:
         return self.maps.shape[2]
 
+    @cached_property
+    def total_events(self) -> float:
+        return self.events.sum()
+
     def start(self) -> np.ndarray:
         """β then α, with no effect of the state and one constant hazard."""
-        rate = self.events.sum() / self.exposure.sum()
+        rate = self.total_events / self.exposure.sum()
         return np.concatenate([np.zeros(self.rank), np.full(len(self.enclosing), np.log(rate))])
 
     def coefficients(self, theta: np.ndarray) -> np.ndarray:
@@ -78,18 +82,18 @@ class ProbeProblem:
         differences = np.diff(np.eye(len(self.enclosing)), axis=0)
         penalty = scipy.linalg.block_diag(l2 * np.eye(self.rank), smoothing * differences.T @ differences)
         value, gradient = self._objective(theta, penalty)
-        last = np.inf
+        decrement = np.inf
         for _ in range(_MOST_ITERATIONS):
             direction = None if self._kept is None else -np.linalg.solve(self._kept + penalty, gradient)
-            if direction is None or -gradient @ direction > _GOOD_PROGRESS * last:
+            if direction is None or -gradient @ direction > _GOOD_PROGRESS * decrement:
                 self._kept = self._hessian(theta)
                 direction = -np.linalg.solve(self._kept + penalty, gradient)
-            last = -gradient @ direction
-            if last <= _TOLERANCE * self._all_events:
+            decrement = -gradient @ direction
+            if decrement <= _TOLERANCE * self.total_events:
                 return theta + direction
             for length in 0.5 ** np.arange(40):
                 tried, gradient = self._objective(theta + length * direction, penalty)
-                if tried <= value - 1e-4 * length * last:
+                if tried <= value - 1e-4 * length * decrement:
                     break
             theta, value = theta + length * direction, tried
         raise MotorError("The probe did not converge. Check the labels for extreme days or weights.")
@@ -139,10 +143,6 @@ class ProbeProblem:
         """Σ weight × δ × log λ is this times θ."""
         by_beta = self._through_maps(self.events.T @ self.states).sum(axis=1)
         return np.concatenate([by_beta, self.events.sum(axis=0)])
-
-    @cached_property
-    def _all_events(self) -> float:
-        return self.events.sum()
 
     @property
     def _moment_shape(self) -> tuple[int, int]:

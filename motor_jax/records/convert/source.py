@@ -183,5 +183,7 @@ def _time(raw: str, stored: str) -> str:
 
 def _is_lost(name: str, kind: Kind) -> str:
     text = f"lower(trim(raw_{name}::VARCHAR))"
-    is_bad = f"{text} NOT IN {_MISSING}" + f" AND NOT starts_with({text}, '000')" * (kind == "TIMESTAMP")
-    return f"{name} IS NULL AND raw_{name} IS NOT NULL AND {is_bad}"
+    is_lost = f"{name} IS NULL AND raw_{name} IS NOT NULL AND {text} NOT IN {_MISSING}"
+    if kind == "TIMESTAMP":  # some databases write a missing date as 0000-00-00
+        is_lost += f" AND NOT starts_with({text}, '000')"
+    return is_lost
