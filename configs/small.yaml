@@ -1,9 +1,9 @@
 # motor prepare DATA CORPUS && motor pretrain CORPUS RUN
 # The default: minutes on two cores, for thousands of subjects. docs/results.md has its results.
 corpus:
-  vocabulary_size: 16384
+  vocabulary_size: auto
   min_subjects: 5
-  tasks: 256
+  tasks: auto
   pieces: 8
   wait_share: 0.25
   death_task: true
@@ -18,14 +18,14 @@ model:
   ancestors: 3
   value_slopes: true
 train:
-  steps: 1000
+  steps: auto
   pack_tokens: 2048
   packs_per_step: 1
   optimiser: muon
   learning_rate: 3.0e-3
   warmup_share: 0.05
   checkpoint_every: 200
-  tune_every: 200
+  tune_every: auto
   tuning_packs: 48
   patience: 3
 fit:

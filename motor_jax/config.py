@@ -6,7 +6,7 @@ its meaning. What users get by default is the preset `small`, laid over them.
 
 import datetime
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
@@ -20,6 +20,8 @@ T = TypeVar("T")
 Overrides = Mapping[str, Any]
 
 DEFAULT_PRESET = "small"
+AUTO = -1  # how `auto` is held, until sizes.py finds the number
+_MAY_BE_AUTO = ("corpus.vocabulary_size", "corpus.tasks", "train.steps", "train.tune_every")
 SHIPPED = Path(str(files("motor_jax.configs")))
 
 
@@ -124,6 +126,7 @@ class LabelsConfig:
     at: Literal["random_visit", "first_visit", "every_visit", "date", "code"] = "random_visit"
     at_date: datetime.date | None = None
     at_codes: tuple[str, ...] = ()
+    after_date: datetime.date | None = None
     visit: Literal["stay_or_day", "day"] = "stay_or_day"
     min_history_days: int = _bounded(365, ge=0, le=36_500)
     drop_censored: float = _bounded(0.0, ge=0, lt=1)
@@ -226,7 +229,7 @@ class Config:
 
     def as_json(self) -> dict[str, dict[str, Any]]:
         return {
-            section: {key: _plain(value) for key, value in values.items()}
+            section: {key: _plain(f"{section}.{key}", value) for key, value in values.items()}
             for section, values in asdict(self).items()
         }
 
@@ -244,14 +247,20 @@ class Config:
                 raise MotorError(f"{source}: {name} cannot be {value}. It is not a yes/no setting.")
             is_list = isinstance(known[name], list)
             sections[section][key] = [value] if is_list and isinstance(value, str | int | float) else value
+        automatic = [name.split(".") for name in _MAY_BE_AUTO if flatten(sections)[name] == "auto"]
+        for section, key in automatic:
+            del sections[section][key]
         try:
-            return TypeAdapter(Config).validate_python(sections)
+            config = TypeAdapter(Config).validate_python(sections)
         except ValidationError as error:
             first = error.errors()[0]
             if first["type"] == "value_error":
                 raise MotorError(f"{source}: {first['ctx']['error']}.") from error
             name = ".".join(map(str, first["loc"][:2]))
             raise MotorError(f"{source}: {name} cannot be {first['input']!r}. {first['msg']}.") from error
+        for section, key in automatic:
+            config = replace(config, **{section: replace(getattr(config, section), **{key: AUTO})})
+        return config
 
     def differences(self, other: "Config", *sections: str) -> dict[str, tuple[Any, Any]]:
         """The settings, in `sections` or else anywhere, that differ: name to (ours, theirs)."""
@@ -281,7 +290,9 @@ def at_site(config: Config, overrides: Overrides | None) -> Config:
     return config.updated(overrides) if overrides else config
 
 
-def _plain(value: Any) -> Any:
+def _plain(name: str, value: Any) -> Any:
+    if name in _MAY_BE_AUTO and value == AUTO:
+        return "auto"
     if isinstance(value, datetime.date):
         return value.isoformat()
     return list(value) if isinstance(value, tuple) else value

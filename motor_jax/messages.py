@@ -5,6 +5,7 @@ import heapq
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from decimal import Decimal
 
 log = logging.getLogger("motor_jax")
 progress = logging.getLogger("motor_jax.progress")
@@ -67,6 +68,11 @@ def spell_settings(settings: Mapping[str, object]) -> str:
     return ", ".join(
         f"{name} {v:.4g}" if isinstance(v, float) else f"{name} {v}" for name, v in settings.items()
     )
+
+
+def spell_days(days: float) -> str:
+    """Four figures, or the whole days if those are more, and never an exponent."""
+    return f"{days:.0f}" if days >= 1_000 else f"{Decimal(f'{days:.4g}'):f}"
 
 
 def show_progress(title: str, done: int, total: int | None) -> None:

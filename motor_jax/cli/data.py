@@ -19,6 +19,7 @@ from motor_jax.cli.options import (
     Sheet,
     Start,
     Subjects,
+    Until,
     argument,
     overrides,
 )
@@ -130,11 +131,24 @@ def inspect(
 def simulate(
     data: NewData,
     subjects: Subjects = 20_000,
+    more_held_out: Annotated[int, typer.Option(help="Further subjects, all held out, for exact scores.")] = 0,
     seed: Annotated[int, typer.Option(help="The same seed gives the same records.")] = 0,
+    drift: Annotated[bool, typer.Option("--drift", help="Let coding habits change over the years.")] = False,
+    other_site: Annotated[
+        bool, typer.Option("--other-site", help="Code as a second site does, without 55% of the codes.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Write simulated records, with their true hazards."""
-    motor_jax.simulate(data, subjects=subjects, seed=seed, overwrite=overwrite)
+    motor_jax.simulate(
+        data,
+        subjects=subjects,
+        more_held_out=more_held_out,
+        seed=seed,
+        drift=drift,
+        other_site=other_site,
+        overwrite=overwrite,
+    )
 
 
 def prepare(
@@ -143,6 +157,10 @@ def prepare(
     withhold: Annotated[
         list[str] | None, typer.Option(metavar="CODE_PATTERN", help="Never predict these codes. Repeatable.")
     ] = None,
+    withhold_task: Annotated[
+        list[str] | None, typer.Option(metavar="NAME|FILE", help="Nor any code of this task. Repeatable.")
+    ] = None,
+    until: Until = None,
     start: Start = None,
     config: Preset = None,
     settings: Settings = None,
@@ -154,6 +172,8 @@ def prepare(
         data,
         corpus,
         withhold=withhold or (),
+        withhold_tasks=withhold_task or (),
+        until=until,
         start=start,
         config=config,
         overrides=overrides(settings),

@@ -20,7 +20,9 @@ Predictions = Annotated[
 ]
 Preset = Annotated[
     str | None,
-    typer.Option("--config", metavar="NAME|FILE", help="A preset (tiny, small, icu, paper) or a YAML file."),
+    typer.Option(
+        "--config", metavar="NAME|FILE", help="A preset (tiny, small, icu, base, paper) or a YAML file."
+    ),
 ]
 Settings = Annotated[
     list[str] | None,
@@ -50,6 +52,9 @@ Split = Annotated[
 ]
 Horizons = Annotated[
     str | None, typer.Option(metavar="DAYS,DAYS", help="Add the risk by each of these days.")
+]
+Until = Annotated[
+    str | None, typer.Option(metavar="DATE", help="Hide all that came after this day, follow-up included.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Subjects = Annotated[int, typer.Option(help="How many subjects to simulate.")]

@@ -23,6 +23,7 @@ from motor_jax.cli.options import (
     Sheet,
     SiteSettings,
     Split,
+    Until,
     argument,
     days,
     overrides,
@@ -51,6 +52,7 @@ def label(
     mapped: Annotated[
         bool, typer.Option("--mapped", help="Also count the concepts that the codes map to.")
     ] = False,
+    until: Until = None,
     config: Preset = None,
     settings: Settings = None,
     overwrite: Overwrite = False,
@@ -64,6 +66,7 @@ def label(
         codes=code or (),
         values=value or (),
         mapped=mapped,
+        until=until,
         config=config,
         overrides=overrides(settings),
         overwrite=overwrite,

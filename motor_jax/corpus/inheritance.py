@@ -1,6 +1,8 @@
 """What a corpus takes over from a run whose pretraining is to be continued."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -28,10 +30,12 @@ class Inheritance:
             return cls(run, config, Catalogue.load(run), manifest["withhold"])
 
     def constrain(
-        self, settings: Config, overrides: Overrides, withhold: list[str]
+        self, settings: Config, overrides: Overrides, withhold: list[str], of_tasks: Mapping[str, list[str]]
     ) -> tuple[Config, list[str]]:
         """The settings and the withheld patterns. How records are read may differ from site to site."""
-        if new := [pattern for pattern in withhold if pattern not in self.withhold]:
+        if new := [
+            pattern for pattern in chain(withhold, *of_tasks.values()) if pattern not in self.withhold
+        ]:
             raise MotorError(
                 f"{self.path}: did not withhold {new[0]}, so it may already have learnt to predict it. "
                 "Leave out --withhold, or pretrain anew."

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from motor_jax import sizes
 from motor_jax.config import CorpusConfig, Overrides, load_config
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.extra_tasks import TaskFinder, choose_extra_tasks, dying
@@ -24,11 +26,14 @@ from motor_jax.corpus.targets import occurrences, target_rows
 from motor_jax.corpus.tasks import TaskCounts, count_targets
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.corpus.withholding import patterns_of, withheld_codes
 from motor_jax.curves import list_column
-from motor_jax.messages import MotorError, log, log_counts
+from motor_jax.messages import MotorError, log, log_counts, spell_days
 from motor_jax.outputs import PathLike, new_folder, whole_folder, write_manifest
 from motor_jax.ragged import Ragged
 from motor_jax.records import meds
+from motor_jax.records.clock import ALWAYS
+from motor_jax.records.cutoff import DateLike, as_date
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
@@ -42,6 +47,8 @@ def prepare(
     corpus: PathLike,
     *,
     withhold: Sequence[str] = (),
+    withhold_tasks: Sequence[PathLike] = (),
+    until: DateLike | None = None,
     start: PathLike | None = None,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
@@ -52,25 +59,26 @@ def prepare(
 
     Its vocabulary, tasks and pieces come from the train split alone, or else from the run `start`, whose
     pretraining is to be continued. Codes that match a glob in `withhold`, with their descendants and mapped
-    equivalents, stay in the history but are never predicted. `scheduler` is the address of a Dask cluster.
+    equivalents, stay in the history but are never predicted, and so do those of `withhold_tasks`. Nothing after the
+    day `until` is seen. `scheduler` is the address of a Dask cluster.
     """
     withhold = [withhold] if isinstance(withhold, str) else list(withhold)
+    of_tasks, date = patterns_of(withhold_tasks), as_date(until)
     earlier = None if start is None else Inheritance.of(Path(start))
     settings = load_config(config, overrides, None if earlier is None else earlier.config)
     if earlier is not None:
-        settings, withhold = earlier.constrain(settings, overrides or {}, withhold)
+        settings, withhold = earlier.constrain(settings, overrides or {}, withhold, of_tasks)
+        of_tasks = {}
+    inputs = (settings.records, settings.corpus, withhold, of_tasks, date)
     with (
         new_folder(corpus, overwrite, "corpus.json", [data, start]) as folder,
-        working_on(
-            data, corpus, scheduler, (settings.records, settings.corpus, withhold), [start] * bool(start)
-        ) as work,
+        working_on(data, corpus, scheduler, inputs, [start] * bool(start)) as work,
     ):
         links = None if earlier is None else earlier.catalogue.vocabulary.links
-        dataset = Dataset(data, settings.records, links, work)
-        withheld = np.zeros(len(dataset.ontology), bool)
-        for pattern in withhold:
-            withheld |= dataset.related_to(pattern, required=earlier is None)
+        dataset = Dataset(data, settings.records, links, work).until(date)
+        withheld = withheld_codes(dataset, withhold, of_tasks, required=earlier is None)
         counted = _count(dataset, withheld, settings.corpus)
+        settings = sizes.for_subjects(settings, counted.tasks.everyone)
         if earlier is None:
             vocabulary, tasks = _choose(dataset, counted, withheld, settings.corpus)
         else:
@@ -95,7 +103,8 @@ def prepare(
         catalogue.save(folder)
         facts = {
             "config": settings.as_json(),
-            "withhold": withhold,
+            "withhold": list(dict.fromkeys(chain(withhold, *of_tasks.values()))),
+            "until": date and date.isoformat(),
             "inherited": earlier is not None,
             "fingerprint": dataset.fingerprint,
             "content_hash": content_hash(checksums.result(), catalogue),
@@ -111,9 +120,7 @@ def prepare(
         "codes withheld": withheld.sum(),
     }
     log_counts("Chosen from the train split" if earlier is None else f"Taken from {start}", chosen)
-    days = ", ".join(
-        np.format_float_positional(day, 4, fractional=False, trim="-") for day in catalogue.piece_starts_days
-    )
+    days = ", ".join(map(spell_days, catalogue.piece_starts_days))
     log.info(f"{len(starts):>14}  pieces, starting at days {days}")
 
 
@@ -126,7 +133,7 @@ class _Counted(NamedTuple):
 
 def _count(dataset: Dataset, withheld: np.ndarray, config: CorpusConfig) -> _Counted:
     scratch, (train, tuning) = dataset.work.scratch(), map(dataset.subjects_in, STORED_SPLITS)
-    code_counts, task_counts = CodeCounts(dataset.ontology, scratch), TaskCounts(dataset.ontology, len(train))
+    code_counts, task_counts = CodeCounts(dataset.ontology, scratch), TaskCounts(dataset.ontology)
     is_train = dataset.split == SPLITS.index("train")
     count = partial(_keep_and_count, dataset.ontology, is_train, withheld, config.longest_text, scratch)
     shards, deaths = [], 0
@@ -177,6 +184,7 @@ def _keep_and_count(
     train = replace(shard, history=shard.history.where(is_train[shard.subjects].take(shard.history.subject)))
     return {
         "name": name,
+        "everyone": int((is_train[shard.subjects] & (shard.follow_up_end != ALWAYS)).sum()),
         "deaths": int(is_train[shard.subjects[dying(shard)]].sum()),
         **count_codes(train, ontology, longest_text),
         **count_targets(train, ontology, withheld),

@@ -29,12 +29,13 @@ def count_targets(shard: Shard, ontology: Ontology, withheld: np.ndarray) -> Par
 class TaskCounts:
     """How many training subjects and events each code has, with its descendants, among target events."""
 
-    def __init__(self, ontology: Ontology, everyone: int) -> None:
-        self._ontology, self._everyone = ontology, everyone
+    def __init__(self, ontology: Ontology) -> None:
+        self._ontology, self.everyone = ontology, 0  # who has a dated record
         self._subjects = np.zeros(len(ontology), np.int64)
         self._own_events = np.zeros(len(ontology), np.int64)
 
     def add(self, parts: Parts) -> None:
+        self.everyone += parts["everyone"]
         self._subjects += parts["target_subjects"]
         self._own_events += parts["target_events"]
 
@@ -45,10 +46,10 @@ class TaskCounts:
         would be the same task twice, and is left out.
         """
         ontology, subjects = self._ontology, self._subjects
-        with_parents = np.full(len(ontology), self._everyone)
+        with_parents = np.full(len(ontology), self.everyone)
         np.minimum.at(with_parents, ontology.child, subjects[ontology.parent])
         share = subjects / np.maximum(with_parents, 1)
-        entropy = with_parents / self._everyone * (entr(share) + entr(1 - share))
+        entropy = with_parents / max(self.everyone, 1) * (entr(share) + entr(1 - share))
 
         events = self._own_events @ ontology.lineage.sign()
         # On a cycle each code is the other's parent, and one must stay.

@@ -20,6 +20,7 @@ from motor_jax.evaluation.observed import (
 )
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import ALL, ScoredTask
+from motor_jax.messages import spell_days
 from motor_jax.pages.figures import COLOURS, GREY, as_svg, percent, shortened
 
 _WIDTH = 9
@@ -75,7 +76,7 @@ def calibration_plot(task: ScoredTask) -> Figure | None:
         axes.plot(*points, marker="o", markersize=3.5, linewidth=1, color=COLOURS[0], clip_on=False)
         axes.set(xlim=(0, top), ylim=(0, top), box_aspect=1)
         axes.xaxis.set(major_formatter=percent, major_locator=_few_ticks())
-    figure.supxlabel(f"Predicted risk by day {days:,.4g}" if days else "Predicted chance", size=9)
+    figure.supxlabel(f"Predicted risk by day {spell_days(days)}" if days else "Predicted chance", size=9)
     figure.supylabel("Observed", size=9)
     return figure
 

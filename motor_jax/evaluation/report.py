@@ -16,7 +16,7 @@ from motor_jax.evaluation import result_tables
 from motor_jax.evaluation.observed import shows_incidence
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import ALL, LEAST_EVENTS, ScoredTask
-from motor_jax.messages import log, spell_settings
+from motor_jax.messages import log, spell_days, spell_settings
 from motor_jax.outputs import as_file_name
 from motor_jax.pages.grids import Grid, as_latex, as_markdown, as_text
 from motor_jax.pages.html import write_page
@@ -107,7 +107,7 @@ class _Section:
         ]
         self.subgroups = result_tables.subgroup_grid(task.scores) if len(task.scores) > len(scores) else []
         self.reference = scores["reference"][0]
-        self.tau_days = task.outcomes.tau_days if isinstance(task.outcomes, Outcomes) else None
+        self.tau_days = spell_days(task.outcomes.tau_days) if isinstance(task.outcomes, Outcomes) else None
         self.has_incidence = any(shows_incidence(task.labels, own) for own in task.predicted.values())
         self.choices = {
             method: _choice(facts) for method, facts in task.provenance.items() if "chosen" in facts

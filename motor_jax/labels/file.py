@@ -12,6 +12,7 @@ from motor_jax import tables
 from motor_jax.config import Config, RecordsConfig, stored_config
 from motor_jax.curves import KEYS, Chances, Predicted
 from motor_jax.messages import MotorError, log
+from motor_jax.records.cutoff import as_date
 from motor_jax.tables.form import PLAIN, TableFormat
 
 SOURCE_ID = "source_id"
@@ -45,6 +46,11 @@ class Labels:
     @property
     def task(self) -> str:
         return self.facts.get("task", self.path.stem)
+
+    @property
+    def until(self) -> datetime.date | None:
+        """The last day that `label` saw."""
+        return as_date(self.facts.get("until"))
 
     @property
     def has_outcomes(self) -> bool:

@@ -17,6 +17,7 @@ from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.outputs import PathLike, new_file
 from motor_jax.ragged import keyed_uniform
 from motor_jax.records.clock import DAY
+from motor_jax.records.cutoff import DateLike, as_date
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS
@@ -43,6 +44,7 @@ def label(
     codes: Sequence[str] = (),
     values: Sequence[str] = (),
     mapped: bool = False,
+    until: DateLike | None = None,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
     overwrite: bool = False,
@@ -52,7 +54,7 @@ def label(
 
     The outcome is a `task`, by name or as a file, or else the first of `codes`: globs that also cover
     the descendants of what they match, and with `mapped` the concepts that those map to. `values` are rules,
-    such as `LAB/creatinine >= 2`, that count as the outcome too.
+    such as `LAB/creatinine >= 2`, that count as the outcome too. Nothing after the day `until` is seen.
     """
     codes = [codes] if isinstance(codes, str) else list(codes)
     rules = [ValueRule.parse(text) for text in ([values] if isinstance(values, str) else values)]
@@ -65,11 +67,12 @@ def label(
         outcome, settings = read_task(task, settings)
     outcome, settings = outcome._replace(mapped=outcome.mapped or mapped), settings.updated(overrides or {})
 
+    date = as_date(until)
     with (
         new_file(labels, overwrite) as scratch,
-        working_on(data, labels, scheduler, (outcome, settings.records, settings.labels)) as work,
+        working_on(data, labels, scheduler, (outcome, settings.records, settings.labels, date)) as work,
     ):
-        dataset = Dataset(data, settings.records, work=work)
+        dataset = Dataset(data, settings.records, work=work).until(date)
         for pattern in codes:  # a task file may spell a code several ways, but each --code is meant to match
             dataset.matching([pattern], mapped)
         covered = dataset.ontology.codes.clear()
@@ -82,6 +85,7 @@ def label(
             outcome = outcome._replace(values=_settled(dataset, outcome.values))
             log.info(f"The outcome is met by {' or '.join(map(str, outcome.values))}")
         table, facts = label_dataset(dataset, outcome, settings, covered)
+        facts["until"] = date and date.isoformat()
         if table.is_empty():
             reasons = "; ".join(
                 f"{count:,} {reason}" for reason, count in facts["attrition"].items() if count

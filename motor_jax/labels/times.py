@@ -5,6 +5,7 @@ import numpy as np
 from motor_jax.config import LabelsConfig
 from motor_jax.ragged import Ragged, firsts, keyed_uniform, lasts
 from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_date, end_of_day
+from motor_jax.records.cutoff import next_midnight
 from motor_jax.records.shard import Shard
 from motor_jax.records.stays import Stays
 
@@ -52,6 +53,10 @@ def prediction_times(
         f"subjects without {history} by then": time >= known_since[subject] + config.min_history_days * DAY,
         "subjects with no follow-up after it": time < shard.follow_up_end[subject],
     }
+    if config.after_date is not None:
+        rules[f"subjects with no prediction time after {config.after_date}"] = time >= next_midnight(
+            config.after_date
+        )
     eligible, left, excluded = np.ones(len(time), bool), len(shard), {}
     for reason, passes in rules.items():
         eligible &= passes

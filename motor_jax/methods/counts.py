@@ -55,7 +55,8 @@ class Matrix:
 def count_vocabulary(dataset: Dataset, train: Labels, config: CorpusConfig, min_subjects: int) -> Vocabulary:
     counts = CodeCounts(dataset.ontology, dataset.work.scratch())
     job = partial(count_codes, ontology=dataset.ontology, longest_text=config.longest_text)
-    for parts in dataset.map("Counting codes", job, dataset.find(train.subject_ids, train.path)):
+    subjects = dataset.find(train.subject_ids, train.path)
+    for parts in dataset.until(train.until).map("Counting codes", job, subjects):
         counts.add(parts)
     return Vocabulary.choose(counts, _MOST_FEATURES, min_subjects, config.value_bins)
 

@@ -26,7 +26,7 @@ class Features:
     def vocabulary(self, train: Labels, config: Config) -> Vocabulary:
         least = min(config.counts.min_subjects)
         return self._once(
-            (train.subject_ids.tobytes(), config.corpus, least),
+            (train.subject_ids.tobytes(), train.until, config.corpus, least),
             lambda: count_vocabulary(self.dataset, train, config.corpus, least),
         )
 

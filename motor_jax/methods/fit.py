@@ -15,7 +15,7 @@ from motor_jax.methods.features import Features
 from motor_jax.methods.model import Model, method_named, methods_for, read_features, save_model
 from motor_jax.methods.problem import Problem
 from motor_jax.outputs import PathLike, optional_folder
-from motor_jax.pretrained.run import Run, as_run, open_data, require_same_held_out
+from motor_jax.pretrained.run import Run, as_run, open_data, require_same_cutoff, require_same_held_out
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
@@ -83,6 +83,7 @@ def pose(dataset: Dataset, labels: Labels, config: Config, run: Run | None) -> P
     """The labels that a method may see, in an order of their own."""
     if run is not None:
         require_same_held_out(run._manifest, dataset, run.path)
+        require_same_cutoff(run, dataset, labels)
     labels = labels[np.lexsort((labels.times, labels.subject_ids))]
     train, tuning = (in_split(dataset, labels, split) for split in ("train", "tuning"))
     for split, inside in [("train", train), ("tuning", tuning)]:

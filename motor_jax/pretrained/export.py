@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from motor_jax import tables
-from motor_jax.messages import MotorError, log
+from motor_jax.messages import MotorError, log, spell_days
 from motor_jax.outputs import PathLike, new_folder
 from motor_jax.pages.html import filled
 from motor_jax.pretrained.forecast import list_tasks
@@ -55,7 +55,7 @@ def _card(run: Run, texts: pl.DataFrame) -> str:
     facts: dict[str, Any] = {
         "size": sum(array.size for array in run.parameters.values()),
         "tokens": len(run._catalogue.vocabulary),
-        "piece_starts": ", ".join(f"{day:.4g}" for day in run._catalogue.piece_starts_days),
+        "piece_starts": ", ".join(map(spell_days, run._catalogue.piece_starts_days)),
         "texts": texts["text"].count(),
         "has_curves": has_curves,
         "scored": len(scores),

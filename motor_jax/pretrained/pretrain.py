@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from motor_jax import sizes
 from motor_jax.config import Config, Overrides, keeping, load_config, stored_config
 from motor_jax.corpus.folder import Corpus, content_hash
 from motor_jax.corpus.packs import Packs
@@ -153,7 +154,8 @@ def _settings(
                 f"{resumed}: was started on another corpus than {corpus} ({_corpus_difference(manifest, source)}). "
                 "Give the corpus it was started on, or pass --overwrite to start anew."
             )
-    settings = load_config(config, overrides, default)
+    settings = sizes.as_in(load_config(config, overrides, default), source.config, "corpus")
+    settings = sizes.for_tokens(settings, len(source.train.tokens.items))
     if earlier is not None:
         settings = _continuing(earlier, settings, overrides)
     fixed = source.config.differences(settings, *_CORPUS_SECTIONS)
@@ -178,6 +180,8 @@ def _corpus_difference(manifest: dict[str, Any], source: Corpus) -> str:
         return f"one with {_spell(changed)}"
     if manifest["withhold"] != source.manifest["withhold"]:
         return f"one that withheld {', '.join(manifest['withhold']) or 'nothing'}"
+    if manifest["until"] != source.manifest["until"]:
+        return f"one with --until {manifest['until']}" if manifest["until"] else "one with no --until"
     return "one of other events or splits"
 
 
@@ -193,14 +197,14 @@ def _create(
         new_folder(path, overwrite, "run.json", [corpus, earlier and earlier.path]) as folder,
     ):
         source.catalogue.save(folder)
-        facts = {name: source.manifest[name] for name in ("withhold", "fingerprint", "counts")}
+        facts = {name: source.manifest[name] for name in ("withhold", "until", "fingerprint", "counts")}
         facts["earlier"] = [] if earlier is None else [*earlier._manifest["earlier"], _summary(earlier)]
         facts |= {"corpus_hash": source.manifest["content_hash"], "config": settings.as_json()}
         write_manifest(folder, "run", facts)
 
 
 def _summary(run: Run) -> dict[str, Any]:
-    return {"step": run.step} | {name: run._manifest[name] for name in ("fingerprint", "counts")}
+    return {"step": run.step} | {name: run._manifest[name] for name in ("until", "fingerprint", "counts")}
 
 
 def _sole_writer(run: Path) -> AbstractContextManager:

@@ -1,5 +1,6 @@
 """A run on disk, and loading its best checkpoint."""
 
+import datetime
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,9 +11,11 @@ from flax import nnx
 
 from motor_jax.config import Config, Overrides, at_site, stored_config
 from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError, reading
 from motor_jax.model.motor import Motor
 from motor_jax.outputs import PathLike, read_manifest, remedy_for, write_manifest
+from motor_jax.records.cutoff import as_date
 from motor_jax.records.dataset import Dataset
 from motor_jax.tables import TableLike
 from motor_jax.training import checkpoints
@@ -101,6 +104,17 @@ def require_same_held_out(manifest: dict[str, Any], dataset: Dataset, source: ob
     """Refuses the very data that a run or model learnt from, if other subjects are now held out."""
     for own in (*manifest.get("earlier", ()), manifest):
         require_held_out_as(own["fingerprint"], dataset.fingerprint, source, dataset.name)
+
+
+def require_same_cutoff(run: Run, dataset: Dataset, labels: Labels) -> None:
+    """Refuses a run that saw more of this very data than labels with a cut-off did."""
+    for own in (*run._manifest["earlier"], run._manifest):
+        saw_later = labels.until is not None and (as_date(own["until"]) or datetime.date.max) > labels.until
+        if saw_later and own["fingerprint"]["data"] == dataset.fingerprint["data"]:
+            raise MotorError(
+                f"{run.path}: was pretrained on records after {labels.until}, which {labels.path} hides, so a "
+                f"test on later dates would be unfair. Prepare its corpus with --until {labels.until} too."
+            )
 
 
 def require_held_out_as(then: dict[str, str], now: dict[str, str], source: object, data: object) -> None:

@@ -1,5 +1,6 @@
 """The paper's timestamp corrections (Appendix B), and the one rule for where follow-up ends."""
 
+import datetime
 from collections import Counter
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 from motor_jax.config import RecordsConfig
 from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_date, end_of_day
+from motor_jax.records.cutoff import HIDDEN, known_on, next_midnight
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events, Shard
 from motor_jax.records.stays import Stays
@@ -18,13 +20,13 @@ LATE_DEATH = "(alive then, with a later death that is no event)"
 
 
 class Corrector:
-    """Turns events as they were stored into a Shard."""
+    """Turns events as they were stored into a Shard, hiding all that came after the day `until`."""
 
-    def __init__(self, ontology: Ontology, config: RecordsConfig) -> None:
+    def __init__(self, ontology: Ontology, config: RecordsConfig, until: datetime.date | None = None) -> None:
         def named(pattern: str) -> np.ndarray:
             return ontology.codes.str.contains(f"^({pattern})(//|$)").to_numpy()
 
-        self._config = config
+        self._config, self._until = config, until
         self._birth = named(f"{meds.BIRTH}|SNOMED/184099003")
         self._death, self._entry, self._exit = named(meds.DEATH), named(meds.ENTRY), named(meds.EXIT)
         self._marker = self._birth | self._death | self._entry | self._exit
@@ -37,6 +39,8 @@ class Corrector:
     ) -> Shard:
         size = len(subjects)
         counts: Counter[str] = Counter()
+        if self._until is not None:
+            events = known_on(self._until, events, size, self._birth, self._entry, self._exit, counts)
         is_marker = self._marker.take(events.code)
         markers = events.where(is_marker)
         undated = markers.time == ALWAYS
@@ -58,6 +62,9 @@ class Corrector:
         latest = death.take(history.subject)
         counts["moved back to the time of death"] = int(np.count_nonzero(history.time > latest))
         history = history._replace(time=np.minimum(history.time, latest)).in_order()
+        if self._until is not None:  # the billing codes of a stay that had not ended
+            known = history.time < next_midnight(self._until)
+            history, counts[HIDDEN] = history.where(known), counts[HIDDEN] + int((~known).sum())
         return Shard(
             subjects=subjects,
             subject_ids=subject_ids,
@@ -109,6 +116,8 @@ class Corrector:
             end = np.minimum(end_of_day(last) + days * DAY, end_of_date(date) if date else NEVER)
         stated = markers.where(self._exit[markers.code]).last_time(len(death))
         end = np.where(stated != NEVER, stated, np.where(last == ALWAYS, ALWAYS, end))
+        if self._until is not None:
+            end = np.minimum(end, np.maximum(end_of_date(self._until), last))
         died = death <= end
         cases = {
             f"at {meds.EXIT}": ~died & (stated != NEVER),

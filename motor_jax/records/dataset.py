@@ -1,11 +1,14 @@
 """A MEDS folder, served as shards of whole, corrected records."""
 
+import copy
+import datetime
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -71,6 +74,14 @@ class Dataset:
         self.ontology = Ontology(self._index.codes, self._links)
         self.corrector = Corrector(self.ontology, config)
 
+    def until(self, date: datetime.date | None) -> Self:
+        """The same data with all that came after that day hidden."""
+        if date is None:
+            return self
+        earlier = copy.copy(self)
+        earlier.corrector = Corrector(self.ontology, self.config, date)
+        return earlier
+
     def subjects_in(self, split: str) -> np.ndarray:
         """The subjects of a split, which must have some."""
         subjects = np.flatnonzero(self.split == SPLITS.index(split))
@@ -99,10 +110,10 @@ class Dataset:
             covered = self._in_use(self._listed.with_mapped(self._listed.named(patterns)))
         return self._require_some(covered, patterns)
 
-    def related_to(self, pattern: str, required: bool = True) -> np.ndarray:
-        """Marks all that the pattern could stand for: more than `matching` does with `mapped`."""
-        related = self._in_use(self._listed.with_equivalents(self._listed.matching([pattern])))
-        return self._require_some(related, [pattern]) if required else related
+    def related_to(self, patterns: Sequence[str], required: bool = True) -> np.ndarray:
+        """Marks all that the patterns could stand for: more than `matching` does with `mapped`."""
+        related = self._in_use(self._listed.with_equivalents(self._listed.matching(patterns)))
+        return self._require_some(related, patterns) if required else related
 
     @cached_property
     def _listed(self) -> Ontology:

@@ -5,6 +5,7 @@ moves every quarter. The state sets the rates of visits, diagnoses, the six outc
 the values of lab tests. Drugs follow diagnoses. Leaving observation is independent of all of it.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +29,10 @@ class Outcome(NamedTuple):
     per_decade: float
     if_female: float
 
+    @property
+    def slopes(self) -> np.ndarray:
+        return np.array([self.log_ratios.get(system, 0) for system in SYSTEMS])
+
 
 # Rates are several times real ones, so that a few thousand subjects give enough cases to score.
 OUTCOMES = {
@@ -40,17 +45,31 @@ OUTCOMES = {
 }
 DEATH = Outcome((), 0.006, dict.fromkeys(SYSTEMS, 0.12), 0.7, -0.3)
 
-_DIAGNOSES = [f"DX/{s}.{c}.{leaf}" for s in SYSTEMS for c in range(_CATEGORIES) for leaf in range(_LEAVES)]
-_DRUGS = [f"RX/{s}.{c}" for s in SYSTEMS for c in range(_CATEGORIES)]
-_TESTS = [f"LAB/{s}.{test}" for s in SYSTEMS for test in range(_LABS)]
+DIAGNOSES = [f"DX/{s}.{c}.{leaf}" for s in SYSTEMS for c in range(_CATEGORIES) for leaf in range(_LEAVES)]
+DRUGS = [f"RX/{s}.{c}" for s in SYSTEMS for c in range(_CATEGORIES)]
+TESTS = [f"LAB/{s}.{test}" for s in SYSTEMS for test in range(_LABS)]
+
+# Standard deviations: of the trait that all systems share, their own, the drift, and the habit of visiting.
+SHARED_TRAIT, OWN_TRAIT, DRIFT, HABIT = 0.45, 0.7, 0.55, 0.4
+MEMORY = np.exp(-_YEARS_PER_QUARTER / 4)  # of the drift, over a quarter
+AGEING = 0.15  # per decade
+VISITS_A_YEAR, VISIT_SLOPE, STAY_CHANCE, STAY_SLOPE = 1.6, 0.4, 0.04, 0.5  # slopes are by the mean state
+TEST_CHANCE, TEST_SLOPE, TEST_SPREAD, FOUND_IN_A_STAY = 0.08, 0.25, 0.2, 3
+TEST_SIGNS, TEST_MEDIANS = np.resize([1, -1], len(TESTS)), 10 * np.arange(1, len(TESTS) + 1)
+
+# Later categories of diagnosis are rarer and more telling, and each leans on one other system too.
+_SYSTEM, _CATEGORY = np.divmod(np.arange(len(DRUGS)), _CATEGORIES)
+_ONE = np.eye(len(SYSTEMS))
+CATEGORY_CHANCES = 0.07 / (1 + _CATEGORY) ** 1.5
+CATEGORY_SLOPES = (0.3 + 0.2 * _CATEGORY)[:, None] * _ONE[_SYSTEM] + 0.2 * _ONE[
+    (_SYSTEM + 1 + _CATEGORY) % len(SYSTEMS)
+]
 
 
-def code_table() -> pl.DataFrame:
+def code_table(used: Iterable[str]) -> pl.DataFrame:
     """Every code with its description and its parent, which is the code up to its last dot."""
-    codes = {*_DIAGNOSES, *_DRUGS, *_TESTS, *(f"ICD10CM/{c}" for o in OUTCOMES.values() for c in o.codes)}
+    codes = {*used, *(f"ICD10CM/{c}" for o in OUTCOMES.values() for c in o.codes)}
     codes |= {code.rsplit(".", depth)[0] for code in codes for depth in (1, 2)}
-    codes |= {"SEX/F", "SEX/M", "VISIT/CLINIC", "HOSPITAL_ADMISSION", "HOSPITAL_DISCHARGE"}
-    codes |= {meds.BIRTH, meds.DEATH, meds.ENTRY, meds.EXIT}
     return pl.DataFrame(
         [
             (code, f"Simulated {code}", [code.rsplit(".", 1)[0]] if "." in code else [])
@@ -75,23 +94,22 @@ class Cohort:
     def draw(cls, subject_ids: np.ndarray, rng: np.random.Generator) -> "Cohort":
         size = len(subject_ids)
         age_years = rng.uniform(25, 80, size)
-        trait = 0.45 * rng.normal(size=(size, 1)) + 0.7 * rng.normal(size=(size, len(SYSTEMS)))
-        drift = 0.55 * rng.normal(size=(size, QUARTERS, len(SYSTEMS)))
-        memory = np.exp(-_YEARS_PER_QUARTER / 4)
+        trait = SHARED_TRAIT * rng.normal(size=(size, 1)) + OWN_TRAIT * rng.normal(size=(size, len(SYSTEMS)))
+        drift = DRIFT * rng.normal(size=(size, QUARTERS, len(SYSTEMS)))
         for quarter in range(1, QUARTERS):
-            drift[:, quarter] = memory * drift[:, quarter - 1] + np.sqrt(1 - memory**2) * drift[:, quarter]
+            drift[:, quarter] = MEMORY * drift[:, quarter - 1] + np.sqrt(1 - MEMORY**2) * drift[:, quarter]
         return cls(
             subject_ids=subject_ids,
             entry=rng.integers(12_784, 15_706, size) * DAY,  # 2005 to 2012
             age_years=age_years,
             female=rng.random(size) < 0.5,
-            state=trait[:, None] + drift + 0.15 * _decades_past_55(age_years)[..., None],
+            state=trait[:, None] + drift + AGEING * _decades_past_55(age_years)[..., None],
         )
 
     def hazards_per_day(self, outcome: Outcome) -> np.ndarray:
         """[subjects, QUARTERS]"""
         log_ratio = (
-            self.state @ np.array([outcome.log_ratios.get(system, 0) for system in SYSTEMS])
+            self.state @ outcome.slopes
             + outcome.per_decade * _decades_past_55(self.age_years)
             + outcome.if_female * self.female[:, None]
         )
@@ -139,38 +157,38 @@ class Cohort:
         return np.where(days[:, -1] < QUARTER_DAYS, days.sum(axis=1), np.inf)
 
     def _visits(self, last_day: np.ndarray, rng: np.random.Generator) -> list[pl.DataFrame]:
-        habit = 0.4 * rng.normal(size=(len(last_day), 1))
-        visits = rng.poisson(1.6 * _YEARS_PER_QUARTER * np.exp(habit + 0.4 * self.state.mean(axis=2)))
+        habit = HABIT * rng.normal(size=(len(last_day), 1))
+        visits = rng.poisson(
+            VISITS_A_YEAR * _YEARS_PER_QUARTER * np.exp(habit + VISIT_SLOPE * self.state.mean(axis=2))
+        )
         subject, quarter = np.divmod(np.repeat(np.arange(visits.size), visits.ravel()), QUARTERS)
         day = quarter * QUARTER_DAYS + rng.integers(QUARTER_DAYS, size=len(subject))
         day = day + rng.uniform(8, 18, len(day)) / 24
         seen = day < last_day[subject]
         subject, day, state = subject[seen], day[seen], self.state[subject[seen], quarter[seen]]
 
-        stay = rng.random(len(day)) < 0.04 * np.exp(0.5 * state.mean(axis=1))
+        stay = rng.random(len(day)) < STAY_CHANCE * np.exp(STAY_SLOPE * state.mean(axis=1))
         discharge = np.minimum(day + rng.uniform(1, 7, len(day)), last_day[subject] - 0.001)
         parts = [
             self._rows(subject, day, np.where(stay, "HOSPITAL_ADMISSION", "VISIT/CLINIC")),
             self._rows(subject[stay], np.maximum(discharge, day)[stay], "HOSPITAL_DISCHARGE"),
         ]
 
-        # Later categories are rarer and more telling, and each leans on one other system too.
-        system, category = np.divmod(np.arange(len(_DRUGS)), _CATEGORIES)
-        log_ratio = (0.3 + 0.2 * category) * state[:, system]
-        log_ratio += 0.2 * state[:, (system + 1 + category) % len(SYSTEMS)]
-        chance = 0.07 / (1 + category) ** 1.5 * np.exp(log_ratio) * np.where(stay, 3, 1)[:, None]
+        chance = (
+            CATEGORY_CHANCES * np.exp(state @ CATEGORY_SLOPES.T) * np.where(stay, FOUND_IN_A_STAY, 1)[:, None]
+        )
         visit, found = np.nonzero(rng.random(chance.shape) < -np.expm1(-chance))
         leaf = rng.choice(_LEAVES, len(visit), p=[0.5, 0.25, 0.15, 0.1])
         coded = np.where(stay, np.maximum(discharge, day), np.floor(day))[visit]  # clinics give a date only
-        parts.append(self._rows(subject[visit], coded, np.array(_DIAGNOSES)[found * _LEAVES + leaf]))
+        parts.append(self._rows(subject[visit], coded, np.array(DIAGNOSES)[found * _LEAVES + leaf]))
         treated = rng.random(len(visit)) < 0.35
-        parts.append(self._rows(subject[visit][treated], coded[treated], np.array(_DRUGS)[found[treated]]))
+        parts.append(self._rows(subject[visit][treated], coded[treated], np.array(DRUGS)[found[treated]]))
 
         measured = np.repeat(state, _LABS, axis=1)
-        visit, test = np.nonzero(rng.random(measured.shape) < 0.08 * np.exp(0.25 * measured))
-        signal = np.where(test % 2, -1, 1) * measured[visit, test] + rng.normal(size=len(test))
-        values = np.round(10 * (1 + test) * np.exp(0.2 * signal), 1)
-        return [*parts, self._rows(subject[visit], day[visit], np.array(_TESTS)[test], values)]
+        visit, test = np.nonzero(rng.random(measured.shape) < TEST_CHANCE * np.exp(TEST_SLOPE * measured))
+        signal = TEST_SIGNS[test] * measured[visit, test] + rng.normal(size=len(test))
+        values = np.round(TEST_MEDIANS[test] * np.exp(TEST_SPREAD * signal), 1)
+        return [*parts, self._rows(subject[visit], day[visit], np.array(TESTS)[test], values)]
 
     def _rows(
         self,

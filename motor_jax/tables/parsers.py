@@ -11,7 +11,7 @@ from motor_jax.tables.form import PLAIN, TableFormat
 Parser = Callable[[pl.Series, TableFormat], pl.Series]
 
 YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
-_MISSING = ["", "NA", "N/A", "#N/A", "NULL", "null", "\\N"]
+MISSING = ["", "na", "n/a", "#n/a", "null", "none", "\\n"]  # in any case
 _BOOLEANS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y"], True) | dict.fromkeys(
     ["0", "0.0", "0,0", "false", "f", "no", "n"], False
 )
@@ -26,7 +26,8 @@ def parse_column(
     if column.dtype in (pl.Categorical, pl.Enum):
         column = column.cast(pl.String)
     if column.dtype == pl.String and parser is not as_text:  # as a code, NA is sodium
-        column = column.str.strip_chars().replace(_MISSING, None)
+        column = column.str.strip_chars()
+        column = column.set(column.str.to_lowercase().is_in(MISSING).fill_null(False), None)
     try:
         parsed = parser(column, form).alias(column.name)
     except pl.exceptions.PolarsError as error:

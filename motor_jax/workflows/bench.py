@@ -18,6 +18,7 @@ from motor_jax.kernels.targets import Targets
 from motor_jax.messages import MotorError
 from motor_jax.model.flops import attention_flops, likelihood_flops, pack_work, visible_pairs
 from motor_jax.outputs import PathLike
+from motor_jax.sizes import for_typical_data
 from motor_jax.training.mesh import data_mesh, place_batch, place_flag
 from motor_jax.training.step import Stepper
 from motor_jax.workflows.synthetic import piece_starts_minutes, random_pack, stepper_for
@@ -55,7 +56,7 @@ def bench(
         raise MotorError(f"There is no benchmark {part!r}. Choose one of {', '.join(PARTS)}.")
     if not 0 < target_share <= 1:
         raise MotorError("--target-share must be above 0 and at most 1.")
-    settings = load_config(config, overrides)
+    settings = for_typical_data(load_config(config, overrides))
     if part == "loader":
         from motor_jax.workflows.bench_loader import bench_loader  # the one part that needs Grain
 

@@ -21,7 +21,7 @@ from motor_jax.methods.features import Features
 from motor_jax.methods.fit import fit_method, pose, require_run, with_settings_of
 from motor_jax.methods.model import METHODS, Model, load_model, method_named, methods_for, save_model
 from motor_jax.methods.predict import predict_rows
-from motor_jax.outputs import PathLike, as_file_name, new_file, new_folder
+from motor_jax.outputs import PathLike, as_file_name, new_file, new_folder, optional_folder
 from motor_jax.pretrained.run import Run, as_run, open_data
 from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset, working_on
@@ -34,7 +34,7 @@ _STAMP = "inputs.json"
 def compare(
     data: PathLike,
     labels: PathLike | Sequence[PathLike],
-    out: PathLike,
+    out: PathLike | None = None,
     *,
     run: Run | PathLike | None = None,
     methods: Sequence[str] | None = None,
@@ -52,7 +52,8 @@ def compare(
     """Fits each method to each labels file, scores `split`, writes the report `out`, and returns its metrics.csv.
 
     Each model and its predictions are kept in `fits`, by default beside `out` with -fits after its name. One that
-    was made from the same inputs is used again, so the same call resumes. A method that fails is left out.
+    was made from the same inputs is used again, so the same call resumes. A method that fails is left out. With no
+    `out` there is no report, and `fits` must be given.
     """
     paths = [Path(path) for path in ([labels] if isinstance(labels, str | Path) else labels)]
     by, methods = [by] if isinstance(by, str) else by, [methods] if isinstance(methods, str) else methods
@@ -68,12 +69,10 @@ def compare(
     settings = load_config(config, overrides, None if run is None else run.config)
     if run is not None:
         run, settings = with_settings_of(run, settings, overrides or {})
-    kept = Path(fits or Path(out).resolve().with_name(f"{Path(out).resolve().name}-fits"))
-    if kept.resolve().is_relative_to(Path(out).resolve()):
-        raise MotorError(f"--fits {fits}: predictions are patient data, so keep them outside the report.")
+    kept = _fits_folder(fits, out)
 
     with (
-        new_folder(out, overwrite, REPORT_PAGE, [data, *paths, run and run.path]) as folder,
+        optional_folder(out, overwrite, REPORT_PAGE, [data, *paths, run and run.path]) as folder,
         working_on(data, None, scheduler, None) as work,
     ):
         dataset = Dataset(data, settings.records, work=work) if run is None else open_data(run, data, work)
@@ -106,6 +105,16 @@ def compare(
             else " The methods were fitted or chosen on them, so expect less on others."
         )
         return Report(scored, bootstraps, f"The subjects scored: {split}.{caution}", failures).publish(folder)
+
+
+def _fits_folder(fits: PathLike | None, out: PathLike | None) -> Path:
+    if fits is None:
+        if out is None:
+            raise MotorError("Give a folder for the report, or one for the fits.")
+        return Path(out).resolve().with_name(f"{Path(out).resolve().name}-fits")
+    if out is not None and Path(fits).resolve().is_relative_to(Path(out).resolve()):
+        raise MotorError(f"--fits {fits}: predictions are patient data, so keep them outside the report.")
+    return Path(fits)
 
 
 def _told_apart(tasks: list[Labels]) -> list[Labels]:

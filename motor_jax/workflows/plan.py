@@ -11,6 +11,7 @@ from motor_jax.config import Config, Overrides, load_config
 from motor_jax.kernels.compute import choose_compute
 from motor_jax.messages import MotorError, log
 from motor_jax.outputs import PathLike
+from motor_jax.sizes import for_typical_data
 from motor_jax.workflows.cards import CARDS, Card
 
 ASSUMED_UTILISATION = 0.35
@@ -37,7 +38,7 @@ def plan(
     """
     if device not in CARDS:
         raise MotorError(f"There is no device {device!r}. Choose one of {', '.join(CARDS)}.")
-    card, settings = CARDS[device], load_config(config, overrides, load_config("paper"))
+    card, settings = CARDS[device], for_typical_data(load_config(config, overrides, load_config("paper")))
     train = settings.train
     if not 1 <= devices <= _MOST_DEVICES:
         raise MotorError(f"--devices must be from 1 to {_MOST_DEVICES}.")

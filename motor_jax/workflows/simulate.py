@@ -14,6 +14,7 @@ from motor_jax.outputs import PathLike, new_folder
 from motor_jax.predictions import predictions_table
 from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.habits import at_other_site, with_drift
 from motor_jax.records.simulator import OUTCOMES, Cohort, code_table
 from motor_jax.records.splits import SPLITS, hash_splits
 from motor_jax.tables import write_table
@@ -22,21 +23,38 @@ TRUTH_FOLDER = "simulation"
 _SUBJECTS_PER_SHARD = 10_000
 
 
-def simulate(data: PathLike, *, subjects: int = 20_000, seed: int = 0, overwrite: bool = False) -> None:
+def simulate(
+    data: PathLike,
+    *,
+    subjects: int = 20_000,
+    more_held_out: int = 0,
+    seed: int = 0,
+    drift: bool = False,
+    other_site: bool = False,
+    overwrite: bool = False,
+) -> None:
     """Writes simulated records as MEDS.
 
     `simulation/TASK/` gets `labels.parquet` and, for its held-out rows, `true_hazard.parquet`: predictions
-    that no model can expect to beat.
+    that no model can expect to beat. With `drift`, the way that care is written down changes over the years. With
+    `other_site`, it is that of a second site. `more_held_out` adds subjects that are all held out.
     """
-    if subjects < 1 or seed < 0:
-        raise MotorError("--subjects must be at least 1, and --seed at least 0.")
+    if subjects < 1 or min(more_held_out, seed) < 0:
+        raise MotorError("--subjects must be at least 1, and --more-held-out and --seed at least 0.")
+    is_more, subjects = pl.col("subject_id") >= subjects, subjects + more_held_out
+    splits = hash_splits(range(subjects)).with_columns(
+        split=pl.when(is_more).then(pl.lit("held_out")).otherwise("split")
+    )
     with new_folder(data, overwrite, TRUTH_FOLDER) as folder:
-        events = 0
+        events, codes = 0, set[str]()
         for shard, (cohort, rng) in enumerate(_cohorts(subjects, seed)):
             table = cohort.events(rng)
+            table = with_drift(table, rng) if drift else table
+            table = at_other_site(table) if other_site else table
             meds.write_events(folder, shard, table)
             events += len(table)
-        meds.write_metadata(folder, "motor-jax simulation", code_table(), hash_splits(range(subjects)))
+            codes.update(table["code"].unique())
+        meds.write_metadata(folder, "motor-jax simulation", code_table(codes), splits)
         _write_truth(folder, subjects, seed)
     log.info(f"Simulated {events:,} events of {subjects:,} subjects")
 

@@ -46,3 +46,33 @@ def test_true_hazards_predict_the_labels_events_at_high_and_low_risk(tmp_path):
             expected[group].sum(), abs=3 * expected[group].sum() ** 0.5
         )
     assert observed[high].mean() > 2 * observed[~high].mean()
+
+
+def test_other_habits_change_the_records_and_not_the_outcomes(tmp_path):
+    records = {}
+    for name in ("plain", "drift", "other_site"):
+        motor_jax.simulate(tmp_path / name, subjects=1_500, **{name: True} if name != "plain" else {})
+        records[name] = read_meds(tmp_path / name)
+        outcomes = [
+            own.filter(pl.col("code").str.contains("ICD|MEDS|OBS"))
+            for own in (records[name], records["plain"])
+        ]
+        assert outcomes[0].equals(outcomes[1])
+    kinds = pl.col("code").str.contains("^(DX|RX|LAB)/")
+    ours, theirs = (set(records[name].filter(kinds)["code"]) for name in ("plain", "other_site"))
+    assert len(ours - theirs) / len(ours) == pytest.approx(0.55, abs=0.005)
+    parents = dict(
+        pl.read_parquet(tmp_path / "other_site/metadata/codes.parquet")["code", "parent_codes"].rows()
+    )
+    assert parents["DX/HEART.0.local"] == ["DX/HEART.0"]
+    diagnoses = records["drift"].filter(pl.col("code").str.starts_with("DX/"))
+    revised = dict(
+        diagnoses.group_by(pl.col("time").dt.year()).agg(pl.col("code").str.ends_with("-new").mean()).rows()
+    )
+    assert [revised[2011], revised[2015], revised[2020]] == pytest.approx([0, 0.44, 1], abs=0.03)
+
+
+def test_further_subjects_are_all_held_out(tmp_path):
+    motor_jax.simulate(tmp_path / "data", subjects=40, more_held_out=60)
+    splits = pl.read_parquet(tmp_path / "data/metadata/subject_splits.parquet")["split"]
+    assert (splits[:40].n_unique(), splits[40:].to_list()) == (3, ["held_out"] * 60)

@@ -14,6 +14,7 @@ from motor_jax.outputs import PathLike
 from motor_jax.records.convert import cdm
 from motor_jax.records.convert.databases import DuckDb, Postgres, Sqlite, without_password
 from motor_jax.records.convert.files import Files, Part
+from motor_jax.tables.parsers import MISSING
 from motor_jax.work import sql
 from motor_jax.work.sql import Database
 
@@ -23,7 +24,7 @@ Kind = Literal["BIGINT", "TIMESTAMP", "FLOAT", "VARCHAR"]
 HEADER = "header"
 _MOST_UNREADABLE_SHARE = 0.01  # more is a matter of format, not of a few bad rows
 _EARLIEST, _LATEST = "TIMESTAMP '1000-01-01'", "TIMESTAMP '9999-12-31'"
-_MISSING = "('', 'na', 'n/a', 'null', 'none')"
+_MISSING = f"({', '.join(map(sql.text, MISSING))})"
 
 
 def open_source(source: PathLike, schema: str | None = None) -> Source:

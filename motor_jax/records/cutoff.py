@@ -1,0 +1,56 @@
+"""Records as an export on an earlier day would have held them."""
+
+import datetime
+from collections import Counter
+
+import numpy as np
+
+from motor_jax.messages import MotorError
+from motor_jax.records.clock import ALWAYS, DAY, MINUTE, end_of_date
+from motor_jax.records.shard import Events
+
+HIDDEN = "hidden: not yet known at the cut-off"
+
+DateLike = datetime.date | str
+
+
+def as_date(until: DateLike | None) -> datetime.date | None:
+    try:
+        return None if until is None else datetime.date.fromisoformat(str(until))
+    except ValueError as error:
+        raise MotorError(f"--until {until}: is not a date. Write it like 2020-12-31.") from error
+
+
+def next_midnight(date: datetime.date) -> int:
+    return end_of_date(date) + MINUTE
+
+
+def known_on(
+    date: datetime.date,
+    events: Events,
+    size: int,
+    is_birth: np.ndarray,
+    is_entry: np.ndarray,
+    is_exit: np.ndarray,
+    counts: Counter[str],
+) -> Events:
+    """The events through that day, of the subjects whose records had begun.
+
+    An observation period that was still open ends on that day.
+    """
+    later, dated = events.time >= next_midnight(date), events.time != ALWAYS
+
+    def latest(marked: np.ndarray) -> np.ndarray:
+        time = np.full(size, ALWAYS)
+        np.maximum.at(time, events.subject[marked], events.time[marked])
+        return time
+
+    entries, exits = is_entry[events.code] & dated, is_exit[events.code] & dated
+    entered, left = latest(entries & ~later), latest(exits & ~later)
+    yet_to_enter = (entered == ALWAYS) & (latest(entries) != ALWAYS)
+    begun = (latest(dated & ~later & ~is_birth[events.code]) != ALWAYS) & ~yet_to_enter
+    is_open = (left == ALWAYS) | (entered // DAY > left // DAY)
+    closing = later & exits & is_open[events.subject]
+    kept = begun[events.subject] & (~later | closing)
+    counts[HIDDEN] += int((~kept).sum())
+    return events._replace(time=np.where(closing, end_of_date(date), events.time)).where(kept)
