@@ -19,7 +19,6 @@ model:
   window: 512
   piece_width: 128
   ancestors: 1
-  latest_values: true
   fastest_radians_per_day: 200
 train:
   steps: 2000

@@ -1,5 +1,6 @@
 # motor prepare DATA CORPUS && motor pretrain CORPUS RUN
-# The default: minutes on two cores, for thousands of subjects. docs/results.md has its results.
+# The default: minutes on two cores, for thousands of subjects. What is `auto` follows the size of the data.
+# docs/results.md has its results.
 corpus:
   vocabulary_size: auto
   min_subjects: 5
@@ -17,6 +18,8 @@ model:
   piece_width: 64
   ancestors: 3
   value_slopes: true
+  latest_values: true
+  demographics: true
 train:
   steps: auto
   pack_tokens: 2048

@@ -15,6 +15,8 @@ model:
   piece_width: 8
   ancestors: 2
   value_slopes: true
+  latest_values: true
+  demographics: true
 train:
   steps: 60
   pack_tokens: 512

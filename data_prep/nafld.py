@@ -12,13 +12,15 @@ package (https://cran.r-project.org/package=survival, LGPL). To write them, in R
 The tables give days from each person's index date and no dates, so every index date here is
 2000-01-01. Observation starts on that day and ends at `futime`. Weight, height and BMI have no day,
 and are put on the index date. `case.id` is left out, as are `chol` and `dbp`, which the published
-tables hold as copies of `hdl` and `sbp`.
+tables hold as copies of `hdl` and `sbp`. DATA/tasks gets three outcomes, each predicted from the
+end of the index day.
 """
 
 import datetime
 from pathlib import Path
 
 import polars as pl
+import yaml
 
 from data_prep import script
 from motor_jax import tables
@@ -30,6 +32,8 @@ from motor_jax.records.splits import hash_splits
 INDEX_DATE = datetime.datetime(2000, 1, 1)
 COPIES = ["chol", "dbp"]
 BODY = ["weight", "height", "bmi"]
+OUTCOMES = {"death": meds.DEATH, "heart_failure": "DIAGNOSIS/heart_failure", "diabetes": "DIAGNOSIS/diabetes"}
+AT_INDEX = {"at": "code", "at_codes": [meds.ENTRY], "min_history_days": 0}
 REMEDY = "`python -m data_prep.nafld --help` says where to get the files."
 
 
@@ -73,6 +77,11 @@ def convert(source: Path, data: Path, overwrite: bool = False) -> None:
     with new_folder(data, overwrite, meds.MARKER, [source]) as folder:
         meds.write_events(folder, 0, table)
         meds.write_metadata(folder, "NAFLD", meds.bare_codes(table), hash_splits(people["id"]))
+        (folder / "tasks").mkdir()
+        for task, code in OUTCOMES.items():
+            (folder / f"tasks/{task}.yaml").write_text(
+                yaml.safe_dump({"codes": [code], "labels": AT_INDEX}), "utf-8"
+            )
     print(f"Wrote {len(table):,} events of {len(people):,} subjects to {data}")
 
 

@@ -89,6 +89,7 @@ class ModelConfig:
     ancestors: int = _bounded(0, ge=0)
     value_slopes: bool = False
     latest_values: bool = False
+    demographics: bool = False
     fastest_radians_per_day: float = _bounded(1.0, gt=0)
     dropout: float = _bounded(0.0, ge=0, lt=1)
 

@@ -60,7 +60,7 @@ def test_a_bad_setting_is_named(overrides, message):
         ("trian:\n  steps: 5\n", "unknown setting trian.steps"),
         ("train:\n  steps: [5\n", "not valid YAML"),
         ("- 5\n", "must hold `key: value`"),
-        ("base: huge\n", "base must be one of icu, paper, small, tiny"),
+        ("base: huge\n", "base must be one of base, icu, paper, small, tiny"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, text, message):

@@ -12,6 +12,7 @@ from motor_jax.curves import KEYS
 from motor_jax.labels.file import Labels, require_same_corrections
 from motor_jax.methods.counts import Matrix, count_features, count_vocabulary, sparse_rows
 from motor_jax.methods.summaries import summariser, with_summaries
+from motor_jax.model.demographics import state_width
 from motor_jax.pretrained.embed import states_at
 from motor_jax.pretrained.run import Run
 from motor_jax.records.dataset import Dataset
@@ -45,7 +46,7 @@ class Features:
         require_same_corrections(labels, self.dataset.config)
         asked = labels.table.select(KEYS)
         keys, states = self._states.get(
-            run, (asked.clear(), np.zeros((0, run.config.model.width), np.float32))
+            run, (asked.clear(), np.zeros((0, state_width(run.config.model)), np.float32))
         )
         place = asked.join(keys.with_row_index(), KEYS, "left", maintain_order="left")["index"]
         if len(new := place.is_null().arg_true().to_numpy()):

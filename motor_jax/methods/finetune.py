@@ -24,6 +24,7 @@ from motor_jax.methods.features import Features
 from motor_jax.methods.probe import LinearHead, fit_probe, piece_starts
 from motor_jax.methods.probe_solver import events_and_exposure
 from motor_jax.methods.problem import Problem, Search
+from motor_jax.model.demographics import state_width
 from motor_jax.model.flops import encoder_work
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.pretrained.embed import encode, timelines_of
@@ -52,8 +53,8 @@ class TaskModel(nnx.Module):
 
     def __init__(self, config: Config, catalogue: Catalogue, pieces: int) -> None:
         self.encoder = new_model(config, catalogue).encoder
-        self.shared = nnx.Param(jnp.zeros(config.model.width))
-        self.pieces = nnx.Param(jnp.zeros((config.model.width, pieces)))
+        self.shared = nnx.Param(jnp.zeros(state_width(config.model)))
+        self.pieces = nnx.Param(jnp.zeros((state_width(config.model), pieces)))
         self.biases = nnx.Param(jnp.zeros(pieces))
 
 
@@ -89,7 +90,7 @@ def from_scratch(features: Features, problem: Problem, scratch: Path) -> Search:
     events, exposure = (part.sum(axis=0) for part in events_and_exposure(problem.train, starts))
     rates = (events + 0.5) / (exposure + 0.5 * exposure.sum() / events.sum())
     intercepts = np.log(rates / (1 - rates + 1e-9) if problem.labels.is_binary else rates)
-    width = run.config.model.width
+    width = state_width(run.config.model)
     shared = np.random.default_rng(problem.config.fit.seed).normal(0, 0.1 * width**-0.5, (width, 1))
     head = LinearHead(starts, shared.repeat(len(rates), axis=1), intercepts)
     return _search(

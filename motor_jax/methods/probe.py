@@ -6,13 +6,16 @@ import numpy as np
 from scipy.special import expit
 
 from motor_jax.curves import Chances, Curves, weighted_quantile
+from motor_jax.evaluation.outcomes import ratio
 from motor_jax.kernels.tile import MAX_LOG_HAZARD
 from motor_jax.methods.probe_solver import ProbeProblem
 from motor_jax.methods.problem import Problem, Search
+from motor_jax.model.demographics import CHANNELS
 
 _SMOOTHINGS = (3.0, 30.0, 300.0)
 _L2_PER_EVENT = (1e2, 1e-4)  # the path's ends, for features of unit variance
 _PATIENCE = 3
+_DEMOGRAPHIC_SHARE = 0.5  # the variance of age, and of all the facts, against that of all of M_p
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,22 @@ def piece_starts(problem: Problem, run_starts: np.ndarray) -> np.ndarray:
 def fit_probe(states: np.ndarray, problem: Problem) -> Search:
     assert problem.run is not None
     maps = np.asarray(problem.run._model.head.maps, float).transpose(1, 0, 2)
+    if problem.labels.is_binary:
+        maps = np.eye(states.shape[1])[None]
+    if problem.run.config.model.demographics:
+        maps = with_demographics(
+            maps, np.cov(states[problem.is_train].T, aweights=problem.train.weight, ddof=0)
+        )
     return fit_linear(states, problem, maps, problem.run._catalogue.piece_starts_days)
+
+
+def with_demographics(maps: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Adds age and the static facts to each M_p. They are scaled up, so that the penalty shrinks them little."""
+    own = np.diag(covariance)[-CHANNELS:]
+    variances = np.append(own[0], np.full(CHANNELS - 1, own[1:].sum()))
+    wanted = _DEMOGRAPHIC_SHARE * np.sum(maps * (covariance @ maps)) / len(maps)
+    added = np.eye(len(covariance))[:, -CHANNELS:] * ratio(wanted, variances) ** 0.5
+    return np.concatenate([maps, np.broadcast_to(added, (len(maps), *added.shape))], axis=2)
 
 
 def fit_linear(states: np.ndarray, problem: Problem, maps: np.ndarray, run_starts: np.ndarray) -> Search:

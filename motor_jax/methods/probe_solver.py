@@ -4,7 +4,7 @@
 
 Here p is the run's piece that encloses `piece`. The penalty is ½ l2 ‖β‖² + ½ smoothing Σ (α[q+1] − α[q])²,
 which leaves the common level of the intercepts, the bias, free. The whole is strictly convex.
-For yes/no labels it is logistic regression on the state itself.
+For yes/no labels it is logistic regression, with one piece.
 """
 
 from collections.abc import Iterator
@@ -56,8 +56,7 @@ class ProbeProblem:
     ) -> "ProbeProblem":
         events, exposure = events_and_exposure(labels, starts)
         if labels.is_binary:
-            identity = np.eye(states.shape[1])[None]
-            return cls(states, identity, np.zeros(1, int), events, exposure, logistic=True)
+            return cls(states, maps, np.zeros(1, int), events, exposure, logistic=True)
         order = np.argsort(-labels.days, kind="stable")
         return cls(states[order], maps, piece_of(starts, run_starts), events[order], exposure[order])
 

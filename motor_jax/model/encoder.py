@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from motor_jax.config import ModelConfig
 from motor_jax.kernels.attention import KEPT
 from motor_jax.kernels.compute import Compute
+from motor_jax.model.demographics import demographics
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.model.latest import latest_sums
 from motor_jax.model.time import TIME_FEATURES, rotary_angles, rotate, time_features
@@ -22,6 +23,8 @@ from motor_jax.model.tokens import Blends
 _EMBEDDING_SCALE = 0.02
 _QUERY_KEY_SCALE = 0.3
 _BLOCK_OUTPUT_SCALE = 0.02
+
+_LATEST_SCALE, _FEW_CODES = 1.5, 10  # the sum over codes grows with their number until there are a few
 
 
 def normal_weights(rngs: nnx.Rngs, shape: tuple[int, ...], scale: float | np.ndarray) -> nnx.Param:
@@ -50,8 +53,11 @@ class Embedding(nnx.Module):
         return self._look_up(tokens.token) + facts[tokens.segment] + time
 
     def latest(self, tokens: Tokens, window: int) -> Float[Array, "tokens width"]:
-        """At each token, the sum over codes of the subject's latest token of that code within the window."""
-        return latest_sums(self._look_up(tokens.token), self.codes[...][tokens.token], tokens.segment, window)
+        """What puts each code's latest token within the window in the place of a position's own token."""
+        own = self._look_up(tokens.token)
+        counted = jnp.column_stack([own, jnp.ones(len(own))])
+        sums = latest_sums(counted, self.codes[...][tokens.token], tokens.segment, window)
+        return _LATEST_SCALE * sums[:, :-1] * jax.lax.rsqrt(sums[:, -1:] + _FEW_CODES) - own
 
     def _look_up(self, token: Int[Array, " n"]) -> Float[Array, "n width"]:
         rows, weights = self.blend_rows[...][token], self.blend_weights[...][token]
@@ -110,8 +116,7 @@ class Encoder(nnx.Module):
     @property
     def reach(self) -> int:
         """How many earlier tokens can affect a token's state."""
-        config = self.config
-        return max(config.layers, 2 * config.latest_values) * (config.window - 1)
+        return self.config.layers * (self.config.window - 1)
 
     def __call__(
         self,
@@ -119,8 +124,8 @@ class Encoder(nnx.Module):
         rows: Rows,
         compute: Compute = Compute(),
         dropout_key: PRNGKeyArray | None = None,
-    ) -> Float[Array, "rows width"]:
-        """The final normalised state at each row."""
+    ) -> Float[Array, "rows state"]:
+        """The final normalised state at each row, and after it the demographics."""
         config = self.config
         angles = rotary_angles(
             tokens.minute, config.width // config.heads // 2, config.fastest_radians_per_day
@@ -130,8 +135,6 @@ class Encoder(nnx.Module):
         apply = jax.checkpoint(partial(Block.__call__, compute=compute), policy=policy)
         x = self.embedding(tokens)
         for number, block in enumerate(self.blocks):
-            if config.latest_values and number == config.layers - 1:
-                x = x + self.embedding.latest(tokens, config.window)
             change = apply(block, x, tokens.segment, angles)
             if dropout_key is not None and config.dropout:
                 dropped = jax.random.bernoulli(
@@ -139,5 +142,8 @@ class Encoder(nnx.Module):
                 )
                 change = jnp.where(dropped, 0, change / (1 - config.dropout))
             x = x + change
+        if config.latest_values:
+            x = x + self.embedding.latest(tokens, self.reach + 1)
         x = x[rows.position]
-        return self.norm(x if self.wait is None else x + self.wait(rows))
+        state = self.norm(x if self.wait is None else x + self.wait(rows))
+        return jnp.column_stack([state, demographics(tokens, rows)]) if config.demographics else state

@@ -7,6 +7,7 @@ from jaxtyping import Array, Int
 
 from motor_jax.config import Config, ModelConfig
 from motor_jax.kernels.attention import first_visible
+from motor_jax.model.demographics import state_width
 from motor_jax.model.inputs import Pack, Tokens
 from motor_jax.model.tokens import PADDING_TOKEN
 
@@ -40,9 +41,9 @@ def encoder_work(pack: Tokens, config: ModelConfig) -> dict[str, Array]:
 def pack_work(pack: Pack, config: Config, pieces: int, tasks: int) -> dict[str, Array]:
     model, rows = config.model, jnp.count_nonzero(pack.targets.follow_up_minutes).astype(jnp.float32)
     if config.train.objective == "next_code":
-        head = rows * (_PER_PRODUCT * model.width * tasks)
+        head = rows * (_PER_PRODUCT * state_width(model) * tasks)
     else:
-        head = rows * (_PER_PRODUCT * model.width * pieces * model.piece_width) + likelihood_flops(
+        head = rows * (_PER_PRODUCT * state_width(model) * pieces * model.piece_width) + likelihood_flops(
             rows, model, pieces, tasks
         )
     work = encoder_work(pack.tokens, model)

@@ -13,6 +13,7 @@ from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.likelihood import Head
 from motor_jax.kernels.next_code import next_code_shares
 from motor_jax.kernels.tile import MAX_LOG_HAZARD
+from motor_jax.model.demographics import state_width
 from motor_jax.model.encoder import Encoder, normal_weights
 from motor_jax.model.inputs import Pack
 from motor_jax.model.tokens import Blends
@@ -71,9 +72,9 @@ class Motor(nnx.Module):
     def __init__(self, config: Config, blends: Blends, log_rates: np.ndarray, rngs: nnx.Rngs) -> None:
         self.encoder = Encoder(config.model, blends, config.corpus.wait_share > 0, rngs)
         self.head: Any = (
-            NextCodeHead(config.model.width, log_rates, rngs)
+            NextCodeHead(state_width(config.model), log_rates, rngs)
             if config.train.objective == "next_code"
-            else HazardHead(config.model.width, config.model.piece_width, log_rates, rngs)
+            else HazardHead(state_width(config.model), config.model.piece_width, log_rates, rngs)
         )
 
 

@@ -15,6 +15,7 @@ from motor_jax.curves import list_column
 from motor_jax.kernels.compute import Compute
 from motor_jax.labels.file import Labels, read_labels, require_same_corrections, warn_of_dead
 from motor_jax.messages import log
+from motor_jax.model.demographics import state_width
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.outputs import PathLike, optional_file
 from motor_jax.pretrained.queries import QueryPacks
@@ -52,7 +53,7 @@ def embed(
 
 def states_at(run: Run, dataset: Dataset, labels: Labels) -> np.ndarray:
     """[labels, width]"""
-    states = np.empty((len(labels), run.config.model.width), np.float32)
+    states = np.empty((len(labels), state_width(run.config.model)), np.float32)
     for rows, timelines, subject in timelines_of(run, dataset, labels):
         states[rows] = encode(run, timelines, subject, labels.times[rows])
     return states
@@ -82,7 +83,7 @@ def encode(run: Run, timelines: Timelines, subject: np.ndarray, time: np.ndarray
     packs = QueryPacks(timelines, subject, time, run.config.train.pack_tokens, run._model.encoder.reach)
     graph, state = nnx.split(run._model.encoder)
     weights, structure = jax.tree.flatten(state)  # once, and not at each call
-    states = np.empty((len(subject), run.config.model.width), np.float32)
+    states = np.empty((len(subject), state_width(run.config.model)), np.float32)
     started: list[tuple[np.ndarray, jax.Array]] = []
     for index in range(len(packs)):
         asked, tokens, rows = packs[index]

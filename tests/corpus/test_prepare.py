@@ -178,3 +178,13 @@ def test_an_embedding_blends_a_token_with_its_code_its_ancestors_and_its_place_a
     assert blend(1, 2, False) == {1: 1, "LAB": 1, "PANEL": 1}
     assert blend("LAB", 5, True) == {"LAB": 1, "PANEL": 1, "ROOT": 1}
     assert [blend(low, 0, True) for low in (1, 2)] == [{1: 0.3, 3: -0.43}, {2: 0.3, 3: 0.43}]
+
+
+def test_a_task_is_withheld_in_whichever_spelling_the_data_has(data, corpus, tmp_path):
+    motor_jax.prepare(data, tmp_path / "corpus", config="tiny", withhold_tasks="heart_attack")
+    by_task, by_pattern = (Corpus.open(path).manifest for path in (tmp_path / "corpus", corpus))
+    assert by_task["content_hash"] == by_pattern["content_hash"]
+    assert len(by_task["withhold"]) > 1
+    (tmp_path / "absent.yaml").write_text("codes: [ICD10CM/Z99*]\nvalues: ['LAB/none > 1']")
+    with pytest.raises(MotorError, match=r"no code matches ICD10CM/Z99\* or LAB/none"):
+        motor_jax.prepare(data, tmp_path / "other", config="tiny", withhold_tasks=[tmp_path / "absent.yaml"])

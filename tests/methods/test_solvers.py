@@ -71,7 +71,7 @@ def test_the_probe_reaches_the_minimum_of_its_stated_objective(chunk_rows, monke
 def test_the_yes_no_probe_is_scikit_learns_logistic_regression():
     states, _, answers, weight = survival_data(200)
     problem = ProbeProblem.of(
-        states, None, None, np.zeros(0), labels_of(boolean_value=answers, weight=weight)
+        states, np.eye(15)[None], None, np.zeros(0), labels_of(boolean_value=answers, weight=weight)
     )
     reference = LogisticRegression(C=1 / 2.0, tol=1e-10).fit(states, answers, sample_weight=weight)
     assert_allclose(

@@ -1,0 +1,22 @@
+# motor prepare DATA CORPUS --config base && motor pretrain CORPUS RUN
+# For one GPU and 100,000 subjects or more: `small`'s design, at a larger size. It has been compiled for GPUs, but
+# not trained, so its size and learning rate are a starting point.
+base: small
+corpus:
+  min_subjects: 10
+  value_codes: 128
+model:
+  width: 384
+  mlp_width: 1536
+  heads: 6
+  layers: 6
+  window: 512
+  piece_width: 256
+train:
+  pack_tokens: 16384
+  learning_rate: 1.0e-3
+  warmup_share: 0.02
+  checkpoint_every: 1000
+  tuning_packs: 256
+finetune:
+  learning_rates: [3.0e-5, 3.0e-4]

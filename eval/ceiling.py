@@ -1,0 +1,199 @@
+"""The best that the simulated records allow: a Bayesian filter that is given the simulator's own parameters.
+
+    python -m eval.paper DATA OUT --studies methods
+    python -m eval.ceiling DATA OUT
+
+It tracks each subject's hidden state from the events up to the prediction time, and so learns nothing and sees no
+future. The posterior is approximated by a Gaussian in each quarter. DATA must have no drift, and be of the first site.
+"""
+
+import argparse
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from eval.paper.lab import Lab
+from eval.paper.results import Claim, Result, by_task
+from eval.paper.scores import best, gain, resampled
+from motor_jax.curves import KEYS, Curves
+from motor_jax.outputs import new_file
+from motor_jax.predictions import predictions_table
+from motor_jax.records import meds
+from motor_jax.records import simulator as sim
+
+_SYSTEMS, _CAUSES, _NEWTON_STEPS = len(sim.SYSTEMS), [*sim.OUTCOMES.values(), sim.DEATH], 4
+_ONE, _QUARTER_YEARS = np.eye(_SYSTEMS), sim.QUARTER_DAYS / 365.25
+
+# What is tracked: each system's trait, then its drift, then the habit of visiting.
+STATE = np.hstack([_ONE, _ONE, np.zeros((_SYSTEMS, 1))])
+_IS_DRIFT = np.repeat([False, True, False], [_SYSTEMS, _SYSTEMS, 1])
+_PRIOR = np.diag(np.repeat([sim.OWN_TRAIT, sim.DRIFT, sim.HABIT], [_SYSTEMS, _SYSTEMS, 1]) ** 2)
+_PRIOR[:_SYSTEMS, :_SYSTEMS] += sim.SHARED_TRAIT**2
+
+# What is counted: categories of diagnosis, tests, clinic visits and stays, and the outcomes with death.
+_FOUND, _TESTED, _VISITED, _ENDED = np.split(
+    np.arange(len(sim.DRUGS) + len(sim.TESTS) + 2 + len(_CAUSES)),
+    np.cumsum([len(sim.DRUGS), len(sim.TESTS), 2]),
+)
+_MEASURES = np.repeat(_ONE, len(sim.TESTS) // _SYSTEMS, axis=0)
+_SLOPES = np.vstack(
+    [
+        sim.CATEGORY_SLOPES,
+        sim.TEST_SLOPE * _MEASURES,
+        np.outer([sim.VISIT_SLOPE, sim.VISIT_SLOPE + sim.STAY_SLOPE], np.full(_SYSTEMS, 1 / _SYSTEMS)),
+        [cause.slopes for cause in _CAUSES],
+    ]
+)
+_KINDS = {
+    **dict(zip(sim.DIAGNOSES, np.repeat(_FOUND, len(sim.DIAGNOSES) // len(_FOUND)), strict=True)),
+    **dict(zip([*sim.TESTS, "VISIT/CLINIC", meds.ADMISSION], [*_TESTED, *_VISITED], strict=True)),
+    **{f"ICD10CM/{code}": kind for kind, cause in zip(_ENDED, _CAUSES, strict=True) for code in cause.codes},
+}
+
+
+class Belief(NamedTuple):
+    mean: np.ndarray  # [rows, tracked], at the prediction time, without ageing
+    covariance: np.ndarray
+    decades: np.ndarray  # past 55
+    female: np.ndarray
+
+    def curves(self, outcome: sim.Outcome) -> Curves:
+        quarters, hazards = np.arange(0.0, sim.QUARTERS, 2), []
+        for quarter in quarters + 1:
+            slopes = outcome.slopes @ STATE * np.where(_IS_DRIFT, sim.MEMORY**quarter, 1)
+            decades = self.decades + quarter * _QUARTER_YEARS / 10
+            log_ratio = self.mean @ slopes + self.covariance @ slopes @ slopes / 2
+            log_ratio += sim.AGEING * outcome.slopes.sum() * decades
+            hazards.append(_yearly(outcome, decades, self.female) / 365.25 * np.exp(log_ratio))
+        return Curves(quarters * sim.QUARTER_DAYS, np.stack(hazards, axis=1))
+
+
+def _yearly(cause: sim.Outcome, decades: np.ndarray, female: np.ndarray) -> np.ndarray:
+    return cause.yearly_rate * np.exp(cause.per_decade * decades + cause.if_female * female)
+
+
+def believe(events: pl.DataFrame, keys: pl.DataFrame) -> Belief:
+    code, time = pl.col("code"), pl.col("time")
+    entry = time.filter(code == meds.ENTRY).first()
+
+    def days(length: pl.Expr) -> pl.Expr:
+        return length.dt.total_minutes() / 1_440
+
+    own = keys.with_row_index("row").join(events, "subject_id")
+    now, age_days, female = (
+        own.group_by("row")
+        .agg(
+            days(pl.first("prediction_time") - entry),
+            days(entry - time.min()).alias("age"),
+            (code == "SEX/F").any(),
+        )
+        .sort("row")
+        .to_numpy()[:, 1:]
+        .T
+    )
+    row, kind, quarter, value = (
+        column.to_numpy()
+        for column in own.with_columns(quarter=days(time - entry.over("row")) // sim.QUARTER_DAYS)
+        .filter(code.is_in(list(_KINDS)), time <= pl.col("prediction_time"))
+        .select("row", code.replace_strict(_KINDS), "quarter", "numeric_value")
+    )
+    mean, covariance = np.zeros((len(keys), len(_PRIOR))), np.tile(_PRIOR, (len(keys), 1, 1))
+    kept, spared = np.where(_IS_DRIFT, sim.MEMORY, 1), np.ones((len(keys), len(_CAUSES)))
+    for number in range(int(now.max() // sim.QUARTER_DAYS) + 1):
+        counts, readings = np.zeros((len(keys), len(_SLOPES))), np.zeros((len(keys), len(_TESTED)))
+        np.add.at(counts, (row[quarter == number], kind[quarter == number]), 1)
+        tests = (quarter == number) & np.isin(kind, _TESTED)
+        test = kind[tests] - _TESTED[0]
+        signal = sim.TEST_SIGNS[test] * np.log(value[tests] / sim.TEST_MEDIANS[test]) / sim.TEST_SPREAD
+        np.add.at(readings, (row[tests], test), signal)
+
+        at = np.flatnonzero(now > number * sim.QUARTER_DAYS)
+        years = np.minimum(now[at] / 365.25 - number * _QUARTER_YEARS, _QUARTER_YEARS)[:, None]
+        decades = (age_days[at] / 365.25 + number * _QUARTER_YEARS - 55) / 10
+        visits = counts[at][:, _VISITED]
+        rates = np.hstack(
+            [
+                np.outer(visits @ [1, sim.FOUND_IN_A_STAY], sim.CATEGORY_CHANCES),
+                np.outer(visits.sum(axis=1), np.full(len(_TESTED), sim.TEST_CHANCE)),
+                sim.VISITS_A_YEAR * years * [1 - sim.STAY_CHANCE, sim.STAY_CHANCE],
+                years * spared[at] * np.stack([_yearly(cause, decades, female[at]) for cause in _CAUSES], 1),
+            ]
+        )
+        spared -= counts[:, _ENDED]
+        prior = covariance[at] * np.outer(kept, kept) + np.diag((1 - kept**2) * sim.DRIFT**2)
+        mean[at], covariance[at] = _update(
+            mean[at] * kept, prior, sim.AGEING * decades[:, None], rates, counts[at], readings[at]
+        )
+    return Belief(mean, covariance, ((age_days + now) / 365.25 - 55) / 10, female)
+
+
+def _update(
+    start: np.ndarray,
+    covariance: np.ndarray,
+    aged: np.ndarray,
+    rates: np.ndarray,
+    counts: np.ndarray,
+    readings: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Gaussian nearest to the posterior. `rates` are the counts expected with every system at 0."""
+    slopes, measures = _SLOPES @ STATE, _MEASURES @ STATE
+    slopes[_VISITED, -1] = 1
+    by_count, by_test = (
+        np.einsum("ki,kj->kij", own, own).reshape(len(own), -1) for own in (slopes, measures)
+    )
+    mean, precision, tests = start, np.linalg.inv(covariance), counts[:, _TESTED]
+    visits = np.maximum(counts[:, _VISITED].sum(axis=1, keepdims=True), 1)
+    for _ in range(_NEWTON_STEPS):
+        spread = covariance.reshape(len(mean), -1) @ by_count.T
+        expected = rates * np.exp(mean @ slopes.T + aged * _SLOPES.sum(axis=1) + spread / 2)
+        expected[:, _FOUND] /= 1 + expected[:, _FOUND] / visits / 2  # a visit finds each at most once
+        gradient = (counts - expected) @ slopes + (readings - tests * (mean @ measures.T + aged)) @ measures
+        gradient -= np.einsum("rij,rj->ri", precision, mean - start)
+        covariance = np.linalg.inv(
+            precision + (expected @ by_count + tests @ by_test).reshape(precision.shape)
+        )
+        mean = mean + np.einsum("rij,rj->ri", covariance, gradient)
+    return mean, covariance
+
+
+def study(lab: Lab) -> Result:
+    labels, scores = lab.labels(), lab.scores(lab.suited_methods)
+    paths = {task: lab.work / "ceiling" / f"{task}.parquet" for task in labels}
+    if not all(path.exists() for path in paths.values()):
+        rows = {task: lab.rows(path).filter(split="held_out").select(KEYS) for task, path in labels.items()}
+        keys = pl.concat(rows.values()).unique().sort(KEYS)
+        belief = believe(meds.read_events(lab.data), keys)
+        for task, path in paths.items():
+            with new_file(path, True) as scratch:
+                table = predictions_table(keys, belief.curves(sim.OUTCOMES[task]))
+                table.join(rows[task], KEYS, "semi").write_parquet(scratch)
+    baseline, ceiling = best(scores, lab.baselines), resampled(labels, paths, lab.bootstraps)
+    return Result(
+        [Claim(f"The filter over {baseline}", "+4.6%", str(gain(ceiling, scores[baseline])))],
+        [
+            by_task(
+                lab.metric,
+                list(labels),
+                {"filter": ceiling, "probe": scores["probe"], baseline: scores[baseline]},
+            )
+        ],
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--bootstraps", type=int, default=1_000)
+    lab = Lab(**vars(parser.parse_args()))
+    result = study(lab)
+    result.write(lab.results, "ceiling", "The best that the records allow")
+    print(
+        (lab.results / "ceiling.md").read_text("utf-8"),
+        *(f"{c.what}: {c.here}" for c in result.claims),
+        sep="\n",
+    )

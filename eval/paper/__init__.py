@@ -1,0 +1,1 @@
+"""The studies of the MOTOR paper, on any MEDS folder."""

@@ -1,0 +1,116 @@
+"""Time-dependent C (or AUROC) under resamples that all tasks and methods share.
+
+Tasks have subjects in common, so a mean over them needs one resampling of the subjects. In each resample a subject
+counts a Poisson number of times, which depends on its id alone.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from scipy import stats
+
+from motor_jax.curves import KEYS
+from motor_jax.evaluation.binary import BinaryOutcomes
+from motor_jax.evaluation.bootstrap import estimate
+from motor_jax.evaluation.metrics import AnyOutcomes, metrics_of
+from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.evaluation.scoring import LEAST_EVENTS
+from motor_jax.labels.file import Labels, read_labels
+from motor_jax.outputs import as_file_name, new_file
+from motor_jax.pages.grids import Cell
+from motor_jax.predictions import read_predictions
+from motor_jax.ragged import keyed_uniform
+
+HORIZONS = 10
+_POISSON = stats.poisson.cdf(np.arange(16), 1)
+
+Weigher = Callable[[Labels], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Scores:
+    values: (
+        np.ndarray
+    )  # [tasks, 1 + resamples, 1 + HORIZONS]: first the rows as they are, and the whole metric
+
+    @classmethod
+    def mean_of(cls, draws: Sequence[Self]) -> Self:
+        return cls(np.mean([own.values for own in draws], axis=0))
+
+    def __sub__(self, other: Self) -> "Scores":
+        return Scores(self.values - other.values)
+
+    @property
+    def by_task(self) -> np.ndarray:
+        return self.values[..., 0]
+
+    @property
+    def mean(self) -> np.ndarray:
+        """Over tasks, for each resample."""
+        return self.by_task.mean(axis=0)
+
+
+def cell(resamples: np.ndarray, form: str = ".3f") -> Cell:
+    value, low, high = estimate(resamples)
+    if np.isnan(value):
+        return Cell("too few events")
+    return Cell(f"{value:{form}}", "" if np.isnan(low) else f"({low:{form}}, {high:{form}})")
+
+
+def difference(resamples: np.ndarray) -> Cell:
+    return cell(resamples, "+.3f")
+
+
+def gain(own: Scores, over: Scores) -> Cell:
+    return cell(own.mean / over.mean - 1, "+.1%")
+
+
+def best(scores: Mapping[str, Scores], among: Sequence[str]) -> str:
+    return max(among, key=lambda name: np.nan_to_num(scores[name].mean[0]))
+
+
+def resampled(
+    labels: Mapping[str, Path],
+    predictions: Mapping[str, Path],
+    resamples: int,
+    group: tuple[str, Weigher] | None = None,
+) -> Scores:
+    """A `group` has a name, and weighs the rows of a labels file. Each task's result is kept beside its predictions."""
+    parts = []
+    for task, path in predictions.items():
+        kept = path.with_name(f"{path.stem}-{as_file_name(group[0]) if group else 'all'}-{resamples}.npy")
+        if path.exists() and not kept.exists():
+            with new_file(kept, False) as scratch, scratch.open("wb") as file:
+                np.save(file, _score(labels[task], path, resamples, group and group[1]))
+        parts.append(np.load(kept) if kept.exists() else _undefined(resamples))
+    return Scores(np.stack(parts))
+
+
+def _undefined(resamples: int) -> np.ndarray:
+    return np.full((1 + resamples, 1 + HORIZONS), np.nan)
+
+
+def _score(labels: Path, predictions: Path, resamples: int, weigh: Weigher | None) -> np.ndarray:
+    every = read_labels(labels)
+    keys, predicted = read_predictions(predictions, every.is_binary)
+    place = keys.join(every.keys.with_row_index(), KEYS, maintain_order="left")["index"].to_numpy()
+    rows, weight = every[place], (every.weight * (1 if weigh is None else weigh(every)))[place]
+    inside, scores = np.flatnonzero(weight), _undefined(resamples)
+    rows, weight = rows[inside], weight[inside]
+    if rows.observed.sum() < LEAST_EVENTS:
+        return scores
+    outcomes: AnyOutcomes = (
+        BinaryOutcomes(rows.observed, weight)
+        if rows.is_binary
+        else Outcomes(rows.days, rows.observed, weight)
+    )
+    scorer = next(iter(metrics_of(outcomes).values())).scorer(outcomes, predicted[inside[outcomes.order]])
+    ids = rows.subject_ids[outcomes.order]
+    for number, row in enumerate(scores):
+        copies = np.searchsorted(_POISSON, keyed_uniform(number, ids)) if number else 1
+        own = np.atleast_1d(scorer(outcomes.sample(outcomes.weight * copies)))
+        row[: len(own)] = own
+    return scores

@@ -1,0 +1,56 @@
+"""One change of settings against the preset, by the probe's score over several seeds.
+
+    python -m eval.screen DATA OUT model.latest_values=false train.steps=1000
+
+It scores tuning subjects, so it may be used to choose. OUT holds patient data. Run it again to resume.
+"""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from eval.paper.lab import SIX_TASKS, Lab
+from eval.paper.results import by_task
+from eval.paper.scores import Scores
+from motor_jax.cli.options import overrides
+from motor_jax.cli.process import keep_compiled_programs, reuse_freed_memory
+from motor_jax.cli.progress import show_messages
+from motor_jax.pages.grids import as_markdown
+from motor_jax.work.journal import identity
+
+
+def study(lab: Lab, changes: Mapping[str, Any], seeds: int) -> str:
+    def over_seeds(own: Mapping[str, Any]) -> list[Scores]:
+        runs = [{**own, "train.seed": seed} if seed else own for seed in range(seeds)]
+        return [lab.probe(lab.run(identity(sorted(run.items()), []), run) if run else None) for run in runs]
+
+    preset, changed, tasks = over_seeds({}), over_seeds(changes), list(lab.labels())
+    means = {"preset": Scores.mean_of(preset), "changed": Scores.mean_of(changed)}
+    leads = {f"seed {seed}": changed[seed] - preset[seed] for seed in range(seeds)}
+    leads["mean"] = Scores.mean_of(list(leads.values()))
+    grids = (
+        by_task(f"The probe's {lab.metric}", tasks, means),
+        by_task("Changed less preset", tasks, leads, "+.3f"),
+    )
+    return "\n".join(map(as_markdown, grids))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("changes", nargs="+", metavar="SECTION.KEY=VALUE")
+    parser.add_argument(
+        "--tasks", nargs="+", default=SIX_TASKS, help="names, task files, or labels in Parquet"
+    )
+    parser.add_argument("--config", default="small")
+    parser.add_argument("--seeds", type=int, default=3)
+    options = vars(parser.parse_args())
+    show_messages()
+    keep_compiled_programs()
+    reuse_freed_memory()
+    changes, seeds = overrides(options.pop("changes")), options.pop("seeds")
+    print(study(Lab(split="tuning", **options), changes, seeds))
