@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from motor_jax.methods.fit import fit
     from motor_jax.methods.model import load_model
     from motor_jax.methods.predict import predict
+    from motor_jax.notes.findings import notes_findings
     from motor_jax.pretrained.embed import embed
     from motor_jax.pretrained.export import export
     from motor_jax.pretrained.forecast import forecast, list_tasks
@@ -51,6 +52,7 @@ __all__ = [
     "list_tasks",
     "load_model",
     "load_run",
+    "notes_findings",
     "plan",
     "predict",
     "prepare",
@@ -78,6 +80,7 @@ _MODULES = {
     "list_tasks": "pretrained.forecast",
     "load_model": "methods.model",
     "load_run": "pretrained.run",
+    "notes_findings": "notes.findings",
     "plan": "workflows.plan",
     "predict": "methods.predict",
     "prepare": "corpus.prepare",

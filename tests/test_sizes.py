@@ -10,7 +10,11 @@ AUTO = dict.fromkeys(["corpus.vocabulary_size", "corpus.tasks", "train.steps", "
 
 @pytest.mark.parametrize(
     ("subjects", "tokens", "expected"),
-    [(70, 4_000, (2_048, 64, 104)), (14_000, 800_000, (16_384, 256, 1_384)), (140_000, 10**8, (65_536, 1_024, 48_832))],
+    [
+        (70, 4_000, (2_048, 64, 104)),
+        (14_000, 800_000, (16_384, 256, 1_384)),
+        (140_000, 10**8, (65_536, 1_024, 48_832)),
+    ],
 )
 def test_small_follows_the_size_of_the_data(subjects, tokens, expected):
     config = sizes.for_tokens(sizes.for_subjects(load_config(), subjects), tokens)
@@ -35,7 +39,9 @@ def test_nothing_else_stands_for_auto(setting):
 def test_a_corpus_and_a_run_store_the_numbers_and_auto_resumes(data, corpus, tmp_path):
     motor_jax.prepare(data, tmp_path / "corpus", config="tiny", overrides=AUTO)
     assert Corpus.open(tmp_path / "corpus").config.corpus.tasks == 64
-    schedule = {name: "auto" for name in AUTO if name != "corpus.vocabulary_size"} | {"train.packs_per_step": 1}
+    schedule = {name: "auto" for name in AUTO if name != "corpus.vocabulary_size"} | {
+        "train.packs_per_step": 1
+    }
     for _ in range(2):
         motor_jax.pretrain(corpus, tmp_path / "run", overrides=schedule)
     passes = len(Corpus.open(corpus).train.tokens.items) / 512

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from motor_jax.cli import data, forecasts, reports, runs, tasks
+from motor_jax.cli import data, forecasts, notes, reports, runs, tasks
 from motor_jax.cli.process import keep_compiled_programs, tidy_up_on_sigterm
 from motor_jax.cli.progress import clear_progress, show_messages
 from motor_jax.messages import MotorError, SaveFailed, Stopped
@@ -25,6 +25,10 @@ convert = typer.Typer(
 convert.command("omop")(data.convert_omop)
 convert.command("table")(data.convert_table)
 app.add_typer(convert, name="convert")
+
+text = typer.Typer(help="Work on clinical text.", no_args_is_help=True, rich_markup_mode=None)
+text.command()(notes.findings)
+app.add_typer(text, name="notes")
 
 _COMMANDS: list[Callable[..., None]] = [
     runs.demo,

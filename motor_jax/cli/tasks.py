@@ -38,7 +38,8 @@ def label(
         str | None,
         typer.Option(
             metavar="NAME|FILE",
-            help="celiac_disease, heart_attack, lupus, nafld, pancreatic_cancer, stroke, or a YAML file.",
+            help="celiac_disease, heart_attack, lupus, nafld, pancreatic_cancer, stroke, one such as "
+            "finding_edema, or a YAML file.",
         ),
     ] = None,
     code: Annotated[

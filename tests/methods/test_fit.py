@@ -153,6 +153,8 @@ def test_the_probe_finds_an_effect_of_sex_that_pretraining_had_no_use_for(data, 
     is_female, rng = rows["subject_id"].is_in(female.implode()).to_numpy(), np.random.default_rng(0)
     days = rng.exponential(np.where(is_female, 100, 400))
     rows = rows.with_columns(**{"boolean_value": days < 200} if yes_no else {"days": days, "observed": True})
-    predicted = motor_jax.predict(motor_jax.fit("probe", data, rows, run=run), data, rows, split="all", horizons=() if yes_no else 200)
+    predicted = motor_jax.predict(
+        motor_jax.fit("probe", data, rows, run=run), data, rows, split="all", horizons=() if yes_no else 200
+    )
     risk = predicted["predicted_boolean_probability" if yes_no else -1].to_numpy()
     assert_allclose([risk[is_female].mean(), risk[~is_female].mean()], 1 - np.exp([-2, -0.5]), atol=0.05)

@@ -54,10 +54,20 @@ def test_rotary_angles_are_exact_to_the_minute_at_100_years(fastest):
 
 def test_static_facts_get_directions_that_a_linear_head_can_tell_apart():
     facts, zeros = np.arange(2, 14), np.zeros(13, int)
-    tokens = Tokens(zeros, np.arange(13), zeros, zeros, zeros, np.append(facts, [2, 3]), np.append(np.arange(12), [12, 12]))
+    tokens = Tokens(
+        zeros,
+        np.arange(13),
+        zeros,
+        zeros,
+        zeros,
+        np.append(facts, [2, 3]),
+        np.append(np.arange(12), [12, 12]),
+    )
     ages = np.append(365.25 * np.array([50, 70]), np.full(11, UNKNOWN_DAYS))
     found = np.asarray(demographics(tokens, Rows(np.arange(13), ages, zeros)))
     assert_allclose(found[:3, 0], [0, 1, 0], atol=1e-6)
     assert np.linalg.matrix_rank(found[:12, 1:]) == 12
     assert_allclose(found[12, 1:], found[0, 1:] + found[1, 1:])
-    assert "".join("+" if value > 0 else "-" for value in found[0, 1:]) == "-++---++-+----+"  # runs depend on it
+    assert (
+        "".join("+" if value > 0 else "-" for value in found[0, 1:]) == "-++---++-+----+"
+    )  # runs depend on it

@@ -9,8 +9,7 @@ from numpy.testing import assert_allclose
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.pretrained.run import new_model
-from motor_jax.training.step import abstract_model, with_parameters
+from motor_jax.training.step import with_parameters
 from tests.builders import at, column, events_table, read_meds, rewrite_meds, write_meds
 
 
@@ -18,10 +17,8 @@ from tests.builders import at, column, events_table, read_meds, rewrite_meds, wr
 def loud(run):
     """The run with every path into a state on, and large random weights, so that anything that could leak does."""
     loaded, rng = motor_jax.load_run(run), np.random.default_rng(0)
-    config = loaded.config.updated({"model.latest_values": True})
     weights = jax.tree.map(lambda p: p + 0.3 * rng.normal(size=p.shape).astype(p.dtype), loaded.parameters)
-    model = abstract_model(lambda: new_model(config, loaded._catalogue))
-    return dataclasses.replace(loaded, config=config, _model=with_parameters(model, weights))
+    return dataclasses.replace(loaded, _model=with_parameters(loaded._model, weights))
 
 
 @pytest.fixture

@@ -67,8 +67,10 @@ def convert_table(
 
         copies, scratch = work.scratch(), work.scratch()
         read = work.once("Reading", partial(_copy, path, names, renamed, form, copies))
-        ordered = work.once("Sorting by subject", partial(_sort, path, read["files"], scratch))
-        written = write_shards(str(path), {"events": ordered["files"]}, None, _make_events, work, folder)
+        ordered = work.once("Sorting by subject", partial(sort_with_ids, path, read["files"], scratch))
+        written = write_shards(
+            str(path), {"events": ordered["files"]}, None, events_as_they_are, work, folder
+        )
         for own, standard in renamed.items():
             if standard not in written.codes:
                 raise MotorError(
@@ -136,10 +138,12 @@ def _copy(
     return {"files": files, "account": account}
 
 
-def _sort(path: Path, files: list[str], scratch: Path) -> Parts:
+def sort_with_ids(path: Path, files: list[str], scratch: Path) -> Parts:
     rows = sql.parquet(files)
     with sql.connect(scratch) as database:
-        database.execute(f"CREATE TABLE ids AS SELECT DISTINCT subject_id, source_id FROM {rows}")
+        database.execute(
+            f"CREATE TABLE ids AS SELECT DISTINCT subject_id, source_id FROM {rows} WHERE source_id NOT NULL"
+        )
         if clash := database.execute(
             "SELECT list(source_id) FROM ids GROUP BY subject_id HAVING count(*) > 1"
         ).fetchone():
@@ -154,6 +158,6 @@ def _sort(path: Path, files: list[str], scratch: Path) -> Parts:
         }
 
 
-def _make_events(database: Database, part: Range) -> Account:
+def events_as_they_are(database: Database, part: Range) -> Account:
     database.execute(f"CREATE VIEW events AS FROM {part.rows('events')}")
     return {}

@@ -1,0 +1,177 @@
+"""From radiology reports to MEDS events."""
+
+import shutil
+from collections import Counter
+from contextlib import ExitStack
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from motor_jax import tables
+from motor_jax.config import RecordsConfig
+from motor_jax.messages import MotorError, show_progress
+from motor_jax.notes.mentions import Mention
+from motor_jax.notes.mentions import mentions as mentions_in
+from motor_jax.notes.phrases import VERDICTS, Phrases
+from motor_jax.outputs import PathLike, new_folder, optional_file
+from motor_jax.records import meds
+from motor_jax.records.blocks import blocks_of, read_block
+from motor_jax.records.convert.shards import ACCOUNT_FILE, finish, write_shards
+from motor_jax.records.convert.table import IDS_FILE, events_as_they_are, sort_with_ids
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.splits import SPLITS_FILE
+from motor_jax.tables.form import PLAIN, TableFormat
+from motor_jax.work.journal import temporary
+
+PREFIX = "FINDING/"
+
+_COUNTED = {"drop": ["positive"], "keep": ["positive", "uncertain"]}
+_PARSERS = {"subject_id": tables.as_source_id, "time": tables.as_time, "text": tables.as_text}
+_REMEDY = "Give a table with subject_id, time and text."
+_SCHEMA = pl.Schema({"source_id": pl.String} | pl.Schema(meds.EVENTS_SCHEMA))
+
+
+class _Read(NamedTuple):
+    events: pl.DataFrame
+    mentions: pl.DataFrame
+    account: dict[str, Counter[str]]
+
+
+def notes_findings(
+    notes: PathLike,
+    out: PathLike,
+    *,
+    add_to: PathLike | None = None,
+    uncertain: str = "drop",
+    phrases: PathLike = "chest",
+    mentions: PathLike | None = None,
+    table_format: TableFormat | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Writes a MEDS folder with an event, such as FINDING/Edema, for each finding that a report says is there.
+
+    With `add_to`, the folder holds that data's events too. `uncertain` is keep if hedged findings count. The table
+    `mentions` gets every mention with its sentence and verdict.
+    """
+    if uncertain not in _COUNTED:
+        raise MotorError(f"--uncertain must be drop or keep, not {uncertain!r}.")
+    if mentions is not None and Path(mentions).resolve().is_relative_to(Path(out).resolve()):
+        raise MotorError(
+            f"--mentions {mentions}: is inside {out}, which is written whole. Give a path outside it."
+        )
+    path, lists = Path(notes), Phrases.load(phrases)
+    with ExitStack() as stack:
+        folder = stack.enter_context(new_folder(out, overwrite, ACCOUNT_FILE, [path, add_to]))
+        audit = stack.enter_context(optional_file(mentions, overwrite, [path]))
+        work = stack.enter_context(temporary(None))
+        dataset = None if add_to is None else Dataset(add_to, RecordsConfig(), work=work)
+        if (
+            dataset is not None
+            and dataset.ontology.codes.is_in([PREFIX + name for name in lists.findings]).any()
+        ):
+            raise MotorError(f"{add_to}: already has these findings. Give the data as it was without them.")
+        known = None if dataset is None else dataset.subject_ids
+        read = _read(path, lists, _COUNTED[uncertain], known, table_format or PLAIN, audit is not None)
+        if audit is not None:
+            tables.write_table(read.mentions, audit)
+        if read.events.is_empty():
+            fates = "; ".join(
+                f"{count:,} {fate}" for own in read.account.values() for fate, count in own.items() if count
+            )
+            raise MotorError(
+                f"{path}: no finding is left to write ({fates}). Check the columns, and --phrases."
+            )
+
+        files = _copies(read.events, dataset, work.scratch())
+        ordered = work.once("Sorting by subject", partial(sort_with_ids, path, files, work.scratch()))
+        written = write_shards(
+            str(path), {"events": ordered["files"]}, None, events_as_they_are, work, folder
+        )
+        codes = read.events.select(
+            pl.col("code").unique().sort(),
+            description=pl.lit("Found in a radiology report"),
+            parent_codes=pl.lit([], pl.List(pl.String)),
+        )
+        if dataset is not None:
+            codes = pl.concat([meds.read_codes(dataset.path), codes], how="vertical_relaxed")
+        finish(folder, path.name, written, codes, read.account)
+        if len(ordered["ids"]):
+            ordered["ids"].write_parquet(folder / IDS_FILE)
+        for name in (SPLITS_FILE, IDS_FILE):
+            if dataset is not None and (dataset.path / name).exists():
+                shutil.copyfile(dataset.path / name, folder / name)
+
+
+def _read(
+    path: Path, lists: Phrases, counted: list[str], known: np.ndarray | None, form: TableFormat, audited: bool
+) -> _Read:
+    events, audit, rows, verdicts, totals = (
+        [],
+        [],
+        Counter[str](),
+        Counter(dict.fromkeys(VERDICTS, 0)),
+        Counter[str](),
+    )
+    for batch in tables.read_batches(path, list(_PARSERS), _PARSERS, _REMEDY, form):
+        batch = batch.with_row_index("row", rows["rows"] + 1).with_columns(
+            source_id="subject_id", subject_id=tables.as_id(batch["subject_id"], form)
+        )
+        rows["rows"] += len(batch)
+        rules = {
+            "dropped: no subject": pl.col("subject_id").is_not_null(),
+            "dropped: no time": pl.col(
+                "time"
+            ).is_not_null(),  # as a static fact, it would be known from birth
+            "dropped: the data lacks the subject": pl.lit(True)
+            if known is None
+            else pl.col("subject_id").is_in(pl.Series(known).implode()),
+            "empty": pl.col("text").str.strip_chars() != "",
+        }
+        for fate, rule in rules.items():
+            before, batch = len(batch), batch.filter(rule)
+            rows[fate] += before - len(batch)
+        rows["read"] += len(batch)
+        found = pl.DataFrame(
+            [
+                (row, *own)
+                for row, text in batch["row", "text"].iter_rows()
+                for own in mentions_in(text, lists)
+            ],
+            {"row": batch["row"].dtype} | dict.fromkeys(Mention._fields, pl.String),
+            orient="row",
+        )
+        found = batch.drop("text").join(found, "row", maintain_order="right")
+        kept = found.filter(pl.col("verdict").is_in(counted)).unique(["row", "finding"], maintain_order=True)
+        events.append(kept.select("source_id", "subject_id", "time", code=PREFIX + pl.col("finding")))
+        audit.append(
+            found.select("row", pl.col("source_id").alias("subject_id"), "time", *Mention._fields)[
+                : None if audited else 0
+            ]
+        )
+        verdicts.update(found["verdict"])
+        totals.update(kept["finding"].sort())
+        show_progress("Reports read", rows["rows"], None)
+    return _Read(
+        pl.concat(events), pl.concat(audit), {path.name: rows, "Mentions": verdicts, "Findings": totals}
+    )
+
+
+def _copies(findings: pl.DataFrame, dataset: Dataset | None, scratch: Path) -> list[str]:
+    """Files of one schema, with the findings and the data's own events."""
+    blocks = (
+        []
+        if dataset is None
+        else [block for file in meds.event_files(dataset.path) for block in blocks_of(file)]
+    )
+    files = []
+    for number, table in enumerate(
+        chain([findings], (batch.table() for own in blocks for batch in read_block(own)))
+    ):
+        files.append(str(scratch / f"{number}.parquet"))
+        whole = pl.concat([pl.DataFrame(schema=_SCHEMA), table], how="diagonal_relaxed").cast(_SCHEMA)
+        whole.write_parquet(files[-1], compression="lz4")
+    return files

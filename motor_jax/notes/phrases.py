@@ -1,0 +1,102 @@
+"""A file of phrases, as patterns. Each repeat in them is bounded, so a search is linear in the text."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from motor_jax.config import SHIPPED, read_named_yaml
+from motor_jax.messages import MotorError
+from motor_jax.outputs import PathLike
+
+# Of several cues that bear on a mention, the first here decides.
+VERDICTS = ("asked", "hypothetical", "resolved", "negated", "uncertain", "positive")
+
+_SPACE, _ENDING, _NOTHING = r"[\s-]{1,20}", r"\w{0,20}", "(?!)"
+_GAP = rf"(?:[\w/]{{1,30}},?{_SPACE}){{0,6}}?"
+_LISTS, _MAPPINGS = (
+    ("other_meanings", "other_subjects", "false_cues", "stops"),
+    ("findings", "headings", "before", "after"),
+)
+_KEYS = {"headings": ("asking", "answering"), "before": VERDICTS[:-1], "after": VERDICTS[:-1]}
+
+
+class Cue(NamedTuple):
+    before: str | None = None  # its verdict on the findings that it comes before
+    after: str | None = None
+    stops: bool = False
+
+
+@dataclass(frozen=True)
+class Phrases:
+    findings: Mapping[str, re.Pattern]
+    other_meanings: re.Pattern
+    other_subjects: re.Pattern
+    headings: re.Pattern  # its group `asking` matches in those that ask
+    cue: re.Pattern  # its group n matches the cue meanings[n - 1]
+    meanings: Sequence[Cue]
+
+    @classmethod
+    def load(cls, name: PathLike) -> Self:
+        path, content = read_named_yaml(name, SHIPPED / "phrases", "phrase list")
+        given = _checked(path, content)
+        cues = dict.fromkeys(given["false_cues"], Cue()) | dict.fromkeys(given["stops"], Cue(stops=True))
+        for side in ("before", "after"):
+            for verdict, phrases in given[side].items():
+                cues |= {phrase: cues.get(phrase, Cue())._replace(**{side: verdict}) for phrase in phrases}
+        ordered = sorted(cues, key=lambda phrase: -len(phrase.replace("...", "").split()))
+        asking, answering = (_either(given["headings"].get(kind, [])) for kind in _KEYS["headings"])
+        return cls(
+            {finding: _whole_words(_either(own)) for finding, own in given["findings"].items()},
+            _whole_words(_either(given["other_meanings"])),
+            _whole_words(_either(given["other_subjects"])),
+            re.compile(rf"\b(?:(?P<asking>{asking})|{answering})(?:\(s\))? ?:"),
+            _whole_words("|".join(f"({_pattern(phrase)})" for phrase in ordered) or _NOTHING),
+            [cues[phrase] for phrase in ordered],
+        )
+
+
+def _checked(path: object, content: dict[str, Any]) -> dict[str, Any]:
+    if unknown := sorted(map(str, set(content) - {*_LISTS, *_MAPPINGS})):
+        raise MotorError(f"{path}: unknown key {unknown[0]}. The keys are {', '.join(_MAPPINGS + _LISTS)}.")
+    given = {key: content.get(key) or [] for key in _LISTS} | {
+        key: content.get(key) or {} for key in _MAPPINGS
+    }
+    lists = {key: given[key] for key in _LISTS}
+    for key in _MAPPINGS:
+        own = given[key]
+        if not isinstance(own, dict) or not set(own) <= set(_KEYS.get(key, own)) or not given["findings"]:
+            names = ", ".join(_KEYS.get(key, ["each finding's name"]))
+            raise MotorError(f"{path}: {key} must hold lists of phrases, under {names}.")
+        lists |= {f"{key}: {name}": phrases for name, phrases in own.items()}
+    for name, phrases in lists.items():
+        if not isinstance(phrases, list) or not all(
+            isinstance(own, str) and _is_sound(own) for own in phrases
+        ):
+            raise MotorError(
+                f"{path}: {name} must be a list of phrases, each with a word at both ends and at most one `...`. "
+                "Quote no, yes and numbers."
+            )
+    return given
+
+
+def _is_sound(phrase: str) -> bool:
+    words = phrase.split()
+    has_gap_inside = "..." not in words[:1] + words[-1:] and words.count("...") <= 1
+    return bool(words) and has_gap_inside and all(own.strip("*") for word in words for own in word.split("|"))
+
+
+def _pattern(phrase: str) -> str:
+    parts = []
+    for word in phrase.lower().split():
+        choices = (re.escape(own.removesuffix("*")) + _ENDING * own.endswith("*") for own in word.split("|"))
+        parts.append(_GAP if word == "..." else f"(?:{'|'.join(choices)}){_SPACE}")
+    return "".join(parts).removesuffix(_SPACE)
+
+
+def _either(phrases: Sequence[str]) -> str:
+    return "|".join(map(_pattern, phrases)) or _NOTHING
+
+
+def _whole_words(pattern: str) -> re.Pattern:
+    return re.compile(rf"\b(?=\S)(?:{pattern})\b")

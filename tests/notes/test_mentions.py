@@ -1,0 +1,94 @@
+import polars as pl
+import pytest
+
+from motor_jax import MotorError
+from motor_jax.notes.mentions import Mention, mentions
+from motor_jax.notes.phrases import Phrases
+from tests.builders import SHARED, needs_shared
+
+CHEST = Phrases.load("chest")
+
+
+@pytest.mark.parametrize(
+    ("report", "verdicts"),
+    [
+        ("Small left effusion.", "positive"),
+        ("No consolidation, effusion or pneumothorax.", "negated negated negated"),
+        ("No evidence of\r\npneumothorax. Mild EDEMA", "negated positive"),
+        ("No pneumothorax\n- small effusion\nHEART: cardiomegaly", "negated positive positive"),
+        ("No pneumothorax, but a 1.5 cm nodule.", "negated positive"),
+        ("No 1.5 cm nodule", "negated"),
+        ("No pneumothorax, stable cardiomegaly.", "negated positive"),
+        ("Cardiomegaly without edema.", "positive negated"),
+        ("The heart is not enlarged.", "negated"),
+        ("The heart is mildly enlarged.", "positive"),
+        ("The heart is normal, and the aorta is enlarged.", ""),
+        ("Heart size normal with enlarged hilar nodes.", ""),
+        ("Edema, effusion or fracture is not seen.", "negated negated negated"),
+        ("Cardiomegaly, the effusion has resolved.", "positive resolved"),
+        ("The effusion has nearly resolved. No change in the nodule.", "positive positive"),
+        ("Interval removal of the chest tube with new pneumothorax.", "resolved positive"),
+        ("Opacity may be atelectasis vs. pneumonia.", "positive uncertain uncertain"),
+        ("Pneumonia cannot be excluded. Can\u2019t rule out a fracture.", "uncertain uncertain"),
+        ("No opacity to suggest pneumonia.", "negated negated"),
+        ("If there is concern for fracture, obtain a rib series.", "hypothetical"),
+        ("Evaluate for pneumonia. Effusion? R/O ptx", "asked asked asked"),
+        ("Reason for exam: fever. Pneumonia.\nImpression: pneumonia", "asked positive"),
+        ("Pericardial effusion with mass effect.", ""),
+        ("\u0130\u0130\u0130\u0130\u0130\u0130 no edema", "negated"),
+        ("", ""),
+    ],
+)
+def test_each_mention_gets_its_verdict(report, verdicts):
+    assert [own.verdict for own in mentions(report, CHEST)] == verdicts.split()
+
+
+def test_a_mention_has_its_own_words_and_sentence():
+    assert mentions("Lungs clear. No Air-space\n disease here. End", CHEST) == [
+        Mention("Lung Opacity", "negated", "Air-space disease", "No Air-space disease here.")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("unit", "count"), [("no edema, ".ljust(100), 10**4), ("heart ", 0), ("x", 0), ("\n ", 0)]
+)
+def test_a_million_characters_in_one_sentence_give_a_result_of_bounded_size(unit, count):
+    found = mentions(unit * (10**6 // len(unit)), CHEST)
+    assert len(found) == count
+    assert all(own.verdict == "negated" and len(own.sentence) < 700 for own in found)
+
+
+def test_a_users_phrases_are_text_and_not_patterns(tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        "findings: {Erguss: [erguss|ergüsse, a.b]}\nbefore: {negated: [kein*]}", "utf-8"
+    )
+    found = mentions("Keine Ergüsse; axb; Erguss", Phrases.load(tmp_path / "mine.yaml"))
+    assert [own[:2] for own in found] == [("Erguss", "negated"), ("Erguss", "positive")]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("finding: {A: [a]}", "unknown key finding"),
+        ("stops: [but]", "findings must hold lists"),
+        ("findings: {A: [a]}\nbefore: {denied: [never]}", "before must hold lists of phrases, under asked"),
+        ("findings: {A: [a]}\nbefore: {negated: [no]}", "before: negated must be a list.*Quote no"),
+        ("findings: {A: [a ...]}", "findings: A must be a list"),
+        ("findings: {A: ['*']}", "findings: A must be a list"),
+    ],
+)
+def test_a_bad_list_is_named(tmp_path, text, message):
+    (tmp_path / "mine.yaml").write_text(text)
+    with pytest.raises(MotorError, match=message):
+        Phrases.load(tmp_path / "mine.yaml")
+
+
+@needs_shared
+def test_the_chexpert_labelers_examples_get_its_positive_and_uncertain_labels():
+    for row in pl.read_csv(
+        SHARED / "data/chexpert_sample/labeled_reports.csv", infer_schema=False
+    ).to_dicts():
+        found = mentions(row["Reports"], CHEST)
+        for label, verdict in [("1.0", "positive"), ("-1.0", "uncertain")]:
+            theirs = {name for name in CHEST.findings if row[name] == label}
+            assert {own.finding for own in found if own.verdict == verdict} == theirs
