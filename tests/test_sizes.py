@@ -40,7 +40,8 @@ def test_a_corpus_and_a_run_store_the_numbers_and_auto_resumes(data, corpus, tmp
     motor_jax.prepare(data, tmp_path / "corpus", config="tiny", overrides=AUTO)
     assert Corpus.open(tmp_path / "corpus").config.corpus.tasks == 64
     schedule = {name: "auto" for name in AUTO if name != "corpus.vocabulary_size"} | {
-        "train.packs_per_step": 1
+        "model.layers": 1,
+        "model.latest_values": False,
     }
     for _ in range(2):
         motor_jax.pretrain(corpus, tmp_path / "run", overrides=schedule)

@@ -7,7 +7,7 @@ import numpy as np
 import motor_jax
 from eval.paper.lab import Lab
 from eval.paper.results import Claim, Result, by_task
-from eval.paper.scores import Scores, best, gain
+from eval.paper.scores import Scores, best, gain_over
 
 
 def study(lab: Lab) -> Result:
@@ -42,7 +42,7 @@ def study(lab: Lab) -> Result:
             Claim(
                 f"{method} over the best baseline",
                 "+4.6%",
-                f"{gain(scores[method], scores[baseline])} over {baseline}",
+                gain_over(scores, method, baseline),
             )
             for method in lab.adapted
         ],

@@ -2,7 +2,7 @@
 
 from eval.paper.lab import Lab
 from eval.paper.results import Claim, Result, by_task
-from eval.paper.scores import best, gain
+from eval.paper.scores import best, gain_over
 from motor_jax import MotorError
 from motor_jax.work.journal import identity
 
@@ -13,7 +13,7 @@ def study(lab: Lab) -> Result:
     there = lab.at(lab.other_site, f"site-{identity(lab.other_site.resolve(), [])}")
     scores = there.scores(["probe", *lab.baselines], lab.run())
     baseline = best(scores, lab.baselines)
-    here = f"{gain(scores['probe'], scores[baseline])} over {baseline}"
+    here = gain_over(scores, "probe", baseline)
     return Result(
         [Claim("At another site: the probe over the best local baseline", "+7.1%", here)],
         [by_task(lab.metric, list(there.labels()), scores)],

@@ -7,7 +7,7 @@ import polars as pl
 
 from eval.paper.lab import Lab
 from eval.paper.results import Claim, Result, by_task
-from eval.paper.scores import Scores, best, difference, gain, resampled
+from eval.paper.scores import Scores, best, difference, gain_over, resampled
 from motor_jax import MotorError
 
 _SHARE_BEFORE = 0.6  # of the prediction times, if no date is given
@@ -43,7 +43,7 @@ def study(lab: Lab) -> Result:
         Claim(
             f"After {until}: the probe over the best baseline",
             "+10.2%",
-            f"{gain(late['probe'], late[baseline])} over {baseline}",
+            gain_over(late, "probe", baseline),
         ),
         *(
             Claim(f"The change in the C of {method}", "least for MOTOR", str(difference(change[method].mean)))

@@ -68,6 +68,15 @@ def gain(own: Scores, over: Scores) -> Cell:
     return cell(own.mean / over.mean - 1, "+.1%")
 
 
+def gain_over(scores: Mapping[str, Scores], method: str, baseline: str) -> str:
+    found = gain(scores[method], scores[baseline])
+    return (
+        f"{found} over {baseline}"
+        if np.isfinite(scores[method].mean[0] + scores[baseline].mean[0])
+        else str(found)
+    )
+
+
 def best(scores: Mapping[str, Scores], among: Sequence[str]) -> str:
     return max(among, key=lambda name: np.nan_to_num(scores[name].mean[0]))
 

@@ -1,5 +1,6 @@
 import datetime
 import json
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -7,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import motor_jax
-from eval import ceiling
+from eval import ceiling, screen
 from eval.paper import __main__ as paper
 from eval.paper.censoring import shares_to_keep
 from eval.paper.lab import Lab
@@ -16,20 +17,22 @@ from motor_jax.records import simulator
 from tests.builders import read_meds
 
 TASKS, METHODS = ["heart_attack", "nafld"], ["probe", "cox"]
+QUICKER = {"model.layers": 1, "model.latest_values": False, "corpus.wait_share": 0, "train.steps": 10}
 
 
 def arguments(data, out, *more):
-    return list(
-        map(str, [data, out, "--quick", "--bootstraps", 20, "--tasks", *TASKS, "--methods", "cox", *more])
-    )
+    options = ["--quick", "--bootstraps", 20, "--until", "2014-12-31", "--tasks", *TASKS, "--methods", "cox"]
+    settings = [f"--set={name}={value}" for name, value in QUICKER.items()]
+    return list(map(str, [data, out, *options, *settings, *more]))
 
 
 @pytest.fixture(scope="module")
-def lab(data, tmp_path_factory):
+def lab(tmp_path_factory):
     out = tmp_path_factory.mktemp("paper")
+    motor_jax.simulate(data := out / "data", subjects=1_500, more_held_out=1_500, seed=1)
     motor_jax.simulate(out / "site", subjects=1_500, seed=2, other_site=True)
     paper.main(arguments(data, out, "--other-site", out / "site"))
-    return Lab(data, out, TASKS, "tiny", methods=METHODS, bootstraps=20, quick=True)
+    return Lab(data, out, TASKS, "tiny", QUICKER, methods=METHODS, bootstraps=20, quick=True)
 
 
 def test_one_command_does_every_study_and_its_results_hold_no_rows(lab):
@@ -107,6 +110,12 @@ def test_tasks_share_their_resamples(lab):
     assert cell(Scores(np.full((1, 21, 11), np.nan)).mean).text == "too few events"
 
 
+def test_screening_scores_tuning_and_no_change_makes_no_difference(lab):
+    table = screen.study(replace(lab, split="tuning"), {}, 1)
+    assert "| mean | +0.000 (+0.000, +0.000) |" in table
+    assert str(cell(lab.probe().mean)) not in table
+
+
 def test_the_filters_errors_are_as_large_as_it_believes(data, labels):
     keys = pl.read_parquet(labels).select("subject_id", "prediction_time")
     belief = ceiling.believe(read_meds(data), keys)
@@ -123,3 +132,8 @@ def test_the_filters_errors_are_as_large_as_it_believes(data, labels):
     errors = (belief.mean @ ceiling.STATE.T - truth) / variance**0.5
     assert_allclose([errors.mean(), errors.std()], [0, 1], atol=0.06)
     assert variance.mean() < 0.7 * truth.var()
+
+
+def test_the_filter_scores_the_same_rows_as_the_methods(lab):
+    (_, found, *_), *_ = ceiling.study(lab).tables
+    assert float(found[-1].text) > lab.probe().mean[0]

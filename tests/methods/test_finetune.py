@@ -1,3 +1,4 @@
+from dataclasses import replace
 from unittest.mock import Mock
 
 import jax.numpy as jnp
@@ -14,7 +15,8 @@ from motor_jax.labels.file import read_labels
 from motor_jax.methods.features import Features
 from motor_jax.methods.finetune import TaskModel, _Examples, _loss
 from motor_jax.methods.fit import pose
-from motor_jax.pretrained.run import open_data
+from motor_jax.pretrained.run import new_model, open_data
+from motor_jax.training.step import abstract_model, with_parameters
 from tests.builders import column, with_split
 
 
@@ -35,9 +37,19 @@ def held_out_risks(model, data, labels):
     return column(motor_jax.predict(model, data, labels, horizons=[300]), "risk_300d")
 
 
+def without_demographics(run):
+    """With them, the probe alone finds an effect of sex, and leaves fine-tuning nothing to do."""
+    run = motor_jax.load_run(run)
+    config = run.config.updated({"model.demographics": False})
+    weights = run.parameters | {name: run.parameters[name][:16] for name in ("head.shared", "head.pieces")}
+    model = with_parameters(abstract_model(lambda: new_model(config, run._catalogue)), weights)
+    return replace(run, config=config, _model=model, _manifest=run._manifest | {"config": config.as_json()})
+
+
 @pytest.mark.parametrize("method", ["finetune", "scratch"])
 def test_a_network_learns_a_known_hazard_and_reloads(method, data, cause, run, tmp_path):
     settings = {"finetune.epochs": 5, "finetune.learning_rates": [0.01]}
+    run = without_demographics(run) if method == "finetune" else run
     model = motor_jax.fit(method, data, cause, tmp_path / "model", run=run, overrides=settings)
     assert model.chosen["step"] > 0
     risks, truth = (

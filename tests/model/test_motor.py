@@ -69,5 +69,5 @@ def test_static_facts_get_directions_that_a_linear_head_can_tell_apart():
     assert np.linalg.matrix_rank(found[:12, 1:]) == 12
     assert_allclose(found[12, 1:], found[0, 1:] + found[1, 1:])
     assert (
-        "".join("+" if value > 0 else "-" for value in found[0, 1:]) == "-++---++-+----+"
-    )  # runs depend on it
+        "".join("+" if value > 0 else "-" for value in found[0, 1:]) == "-++-----++----+"
+    )  # 2 hashes to 0x30f4c306

@@ -88,6 +88,7 @@ def test_a_run_holds_no_subject_id_and_no_pickle(run):
         "format_version",
         "motor_jax_version",
         "withhold",
+        "until",
         "fingerprint",
         "counts",
         "earlier",
