@@ -58,4 +58,6 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [
+            heading.lower().replace(" ", "-").replace("'", "") for heading in headings
+        ]
