@@ -15,7 +15,12 @@ if TYPE_CHECKING:
     from motor_jax.methods.fit import fit
     from motor_jax.methods.model import load_model
     from motor_jax.methods.predict import predict
+    from motor_jax.notes.evaluate import notes_evaluate
     from motor_jax.notes.findings import notes_findings
+    from motor_jax.notes.fit import notes_fit
+    from motor_jax.notes.label import notes_label
+    from motor_jax.notes.predict import notes_predict
+    from motor_jax.notes.pretrain import notes_pretrain
     from motor_jax.pretrained.embed import embed
     from motor_jax.pretrained.export import export
     from motor_jax.pretrained.forecast import forecast, list_tasks
@@ -52,7 +57,12 @@ __all__ = [
     "list_tasks",
     "load_model",
     "load_run",
+    "notes_evaluate",
     "notes_findings",
+    "notes_fit",
+    "notes_label",
+    "notes_predict",
+    "notes_pretrain",
     "plan",
     "predict",
     "prepare",
@@ -80,7 +90,12 @@ _MODULES = {
     "list_tasks": "pretrained.forecast",
     "load_model": "methods.model",
     "load_run": "pretrained.run",
+    "notes_evaluate": "notes.evaluate",
     "notes_findings": "notes.findings",
+    "notes_fit": "notes.fit",
+    "notes_label": "notes.label",
+    "notes_predict": "notes.predict",
+    "notes_pretrain": "notes.pretrain",
     "plan": "workflows.plan",
     "predict": "methods.predict",
     "prepare": "corpus.prepare",

@@ -204,6 +204,29 @@ class TreesConfig:
 
 
 @dataclass(frozen=True)
+class NotesConfig:
+    chunk_tokens: int = _bounded(128, ge=8)
+    chunks_at_once: int = _bounded(32, ge=1)
+
+
+@dataclass(frozen=True)
+class NotesPretrainConfig:
+    epochs: float = _bounded(10.0, gt=0)
+    corpus_tokens: int | None = _bounded(None, ge=1)
+    batch_size: int = _bounded(500, ge=1)
+    learning_rate: float = _bounded(1e-4, gt=0)
+    warmup_share: float = _bounded(0.1, ge=0, lt=1)
+
+
+@dataclass(frozen=True)
+class NotesFitConfig:
+    epochs: tuple[int, ...] = _grid((3, 4, 10))
+    chunks: int = _bounded(10, ge=1)
+    batch_size: int = _bounded(32, ge=1)
+    learning_rate: float = _bounded(2e-5, gt=0)
+
+
+@dataclass(frozen=True)
 class Config:
     __pydantic_config__: ClassVar = {"allow_inf_nan": False}
 
@@ -220,6 +243,9 @@ class Config:
     rsf: ForestConfig = ForestConfig()
     networks: NetworksConfig = NetworksConfig()
     trees: TreesConfig = TreesConfig()
+    notes: NotesConfig = NotesConfig()
+    notes_pretrain: NotesPretrainConfig = NotesPretrainConfig()
+    notes_fit: NotesFitConfig = NotesFitConfig()
 
     def __post_init__(self) -> None:
         for name, section in vars(self).items():

@@ -16,10 +16,16 @@ from typing import Any, Literal
 from motor_jax.messages import MotorError, reading
 
 PathLike = str | Path
-Kind = Literal["corpus", "run", "model"]
+Kind = Literal["corpus", "run", "model", "bert", "classifier"]
 
-FORMAT_VERSIONS: dict[Kind, int] = {"corpus": 1, "run": 1, "model": 1}
-_MADE_BY: dict[Kind, str] = {"corpus": "motor prepare", "run": "motor pretrain", "model": "motor fit"}
+FORMAT_VERSIONS: dict[Kind, int] = {"corpus": 1, "run": 1, "model": 1, "bert": 1, "classifier": 1}
+_MADE_BY: dict[Kind, str] = {
+    "corpus": "motor prepare",
+    "run": "motor pretrain",
+    "model": "motor fit",
+    "bert": "motor notes pretrain",
+    "classifier": "motor notes fit",
+}
 
 
 @contextmanager

@@ -27,7 +27,8 @@ convert.command("table")(data.convert_table)
 app.add_typer(convert, name="convert")
 
 text = typer.Typer(help="Work on clinical text.", no_args_is_help=True, rich_markup_mode=None)
-text.command()(notes.findings)
+for step in (notes.findings, notes.label, notes.pretrain, notes.fit, notes.predict, notes.evaluate):
+    text.command()(step)
 app.add_typer(text, name="notes")
 
 _COMMANDS: list[Callable[..., None]] = [

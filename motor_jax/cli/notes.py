@@ -6,7 +6,35 @@ from typing import Annotated
 import typer
 
 import motor_jax
-from motor_jax.cli.options import Dates, Encoding, Overwrite, Sheet, argument
+from motor_jax.cli.options import (
+    Coordinator,
+    Dates,
+    Decimal,
+    Distributed,
+    Encoding,
+    Overwrite,
+    Processes,
+    ProcessId,
+    Settings,
+    Sheet,
+    SiteSettings,
+    argument,
+    overrides,
+)
+from motor_jax.cli.process import hide_background_tracebacks, join_cluster, reuse_freed_memory
+from motor_jax.cli.progress import TrainingBar
+from motor_jax.cli.reports import Bootstraps, Out, Reference, show_report
+
+_Notes = Annotated[Path, argument("NOTES", "A table of subject_id and text, or a folder of shards.")]
+_Labels = Annotated[Path, argument("LABELS", "A table of subject_id, text and labels.")]
+_Start = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FOLDER|OWNER/NAME",
+        help="The BERT to start from, here or on the model hub. By default BiomedBERT.",
+    ),
+]
+_File = Annotated[str | None, typer.Option("--config", metavar="FILE", help="A YAML file of settings.")]
 
 
 def findings(
@@ -39,3 +67,147 @@ def findings(
         table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, sheet=sheet),
         overwrite=overwrite,
     )
+
+
+def label(
+    notes: _Notes,
+    labels: Annotated[Path, argument("LABELS", "The Parquet file to write.")],
+    task: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FILE", help="top_50_codes, social_determinants or a YAML file."),
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option("--data", metavar="DATA", help="The records, for their codes and splits.")
+    ] = None,
+    settings: SiteSettings = None,
+    encoding: Encoding = "utf-8",
+    dates: Dates = None,
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Label notes, by their visits' codes or their own columns."""
+    motor_jax.notes_label(
+        notes,
+        labels,
+        task=task,
+        data=data,
+        overrides=overrides(settings),
+        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, sheet=sheet),
+        overwrite=overwrite,
+    )
+
+
+def pretrain(
+    notes: _Notes,
+    bert: Annotated[Path, argument("BERT", "The folder to write, or to resume.")],
+    start: _Start = None,
+    leave_out: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="LABELS", help="Read no subject or text that this table holds out. Repeatable."),
+    ] = None,
+    config: _File = None,
+    settings: Settings = None,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+    distributed: Distributed = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+) -> None:
+    """Pretrain a BERT further on notes. Run it again to resume."""
+    reuse_freed_memory()
+    hide_background_tracebacks()
+    join_cluster(distributed, coordinator, processes, process_id)
+    with TrainingBar() as bar:
+        motor_jax.notes_pretrain(
+            notes,
+            bert,
+            start=start,
+            leave_out=leave_out or [],
+            config=config,
+            overrides=overrides(settings),
+            table_format=motor_jax.TableFormat(encoding=encoding, sheet=sheet),
+            overwrite=overwrite,
+            on_step=bar,
+        )
+
+
+def fit(
+    labels: _Labels,
+    model: Annotated[Path, argument("MODEL", "The folder to write.")],
+    start: _Start = None,
+    config: _File = None,
+    settings: Settings = None,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fine-tune a BERT on labelled notes. Run it again to resume."""
+    reuse_freed_memory()
+    hide_background_tracebacks()
+    with TrainingBar() as bar:
+        motor_jax.notes_fit(
+            labels,
+            model,
+            start=start,
+            config=config,
+            overrides=overrides(settings),
+            table_format=motor_jax.TableFormat(encoding=encoding, sheet=sheet),
+            overwrite=overwrite,
+            on_step=bar,
+        )
+
+
+def predict(
+    model: Annotated[Path, argument("MODEL", "A folder that `motor notes fit` wrote.")],
+    notes: _Notes,
+    predictions: Annotated[Path, argument("PREDICTIONS", "The Parquet or CSV file to write.")],
+    split: Annotated[
+        str | None,
+        typer.Option(
+            metavar="held_out|tuning|train|all", help="By default held_out, or all if NOTES has no labels."
+        ),
+    ] = None,
+    settings: Settings = None,
+    encoding: Encoding = "utf-8",
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Give each note a probability of each label."""
+    reuse_freed_memory()
+    motor_jax.notes_predict(
+        model,
+        notes,
+        predictions,
+        split=split,
+        overrides=overrides(settings),
+        table_format=motor_jax.TableFormat(encoding=encoding, sheet=sheet),
+        overwrite=overwrite,
+    )
+
+
+def evaluate(
+    labels: _Labels,
+    predictions: Annotated[list[Path], argument("PREDICTIONS...", "One file per method, named after it.")],
+    out: Out,
+    split: Annotated[str, typer.Option(metavar="held_out|tuning", help="Whose notes to score.")] = "held_out",
+    bootstraps: Bootstraps = 1_000,
+    reference: Reference = None,
+    encoding: Encoding = "utf-8",
+    decimal: Decimal = None,
+    sheet: Sheet = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score predictions beside TF-IDF, and write a report."""
+    motor_jax.notes_evaluate(
+        labels,
+        predictions,
+        out,
+        split=split,
+        bootstraps=bootstraps,
+        reference=reference,
+        table_format=motor_jax.TableFormat(encoding=encoding, decimal=decimal, sheet=sheet),
+        overwrite=overwrite,
+    )
+    show_report(out)

@@ -59,6 +59,15 @@ Until = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Subjects = Annotated[int, typer.Option(help="How many subjects to simulate.")]
 
+Distributed = Annotated[
+    bool, typer.Option("--distributed", help="Join the other hosts of a Slurm job or TPU slice.")
+]
+Coordinator = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="On any other cluster: where process 0 listens.")
+]
+Processes = Annotated[int | None, typer.Option(help="With --coordinator: how many there are.")]
+ProcessId = Annotated[int | None, typer.Option(help="With --coordinator: which this is, from 0.")]
+
 Encoding = Annotated[str, typer.Option(metavar="NAME", help="Of a CSV file, such as cp1252.")]
 Dates = Annotated[
     str | None, typer.Option(metavar="day-first|month-first", help="For dates such as 01/02/2020.")

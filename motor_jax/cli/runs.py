@@ -8,9 +8,13 @@ import typer
 import motor_jax
 from motor_jax.cli.figures import show_figures
 from motor_jax.cli.options import (
+    Coordinator,
+    Distributed,
     Json,
     Overwrite,
     Preset,
+    Processes,
+    ProcessId,
     Settings,
     Start,
     Subjects,
@@ -56,14 +60,10 @@ def pretrain(
     profile: Annotated[
         bool, typer.Option("--profile", help="Write a trace of five steps to RUN/profile.")
     ] = False,
-    distributed: Annotated[
-        bool, typer.Option("--distributed", help="Join the other hosts of a Slurm job or TPU slice.")
-    ] = False,
-    coordinator: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="On any other cluster: where process 0 listens.")
-    ] = None,
-    processes: Annotated[int | None, typer.Option(help="With --coordinator: how many there are.")] = None,
-    process_id: Annotated[int | None, typer.Option(help="With --coordinator: which this is, from 0.")] = None,
+    distributed: Distributed = False,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
 ) -> None:
     """Pretrain on a corpus. Run it again to resume.
 

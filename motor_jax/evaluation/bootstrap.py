@@ -20,6 +20,13 @@ _ESTIMATES = ["value", "low", "high"]
 _DIFFERENCES = ["difference", "difference_low", "difference_high"]
 
 
+def times_drawn(subject: np.ndarray, number: int) -> np.ndarray:
+    """How often each row is in that resample."""
+    subjects = subject.max() + 1
+    drawn = np.random.default_rng(number).integers(subjects, size=subjects) if number else np.arange(subjects)
+    return np.bincount(drawn, minlength=subjects).take(subject)
+
+
 @threadpool_limits.wrap(1, "blas")
 def score_resamples(
     outcomes: AnyOutcomes, subject: np.ndarray, job: tuple[Predicted, np.ndarray]
@@ -30,12 +37,9 @@ def score_resamples(
     """
     predicted, numbers = job
     scorers = [metric.scorer(outcomes, predicted) for metric in metrics_of(outcomes).values()]
-    subjects, scores = subject.max() + 1, []
+    scores = []
     for number in numbers.tolist():
-        drawn = (
-            np.random.default_rng(number).integers(subjects, size=subjects) if number else np.arange(subjects)
-        )
-        sample = outcomes.sample(outcomes.weight * np.bincount(drawn, minlength=subjects).take(subject))
+        sample = outcomes.sample(outcomes.weight * times_drawn(subject, number))
         scores.append([scorer(sample) for scorer in scorers])
     return [np.reshape(own, (len(numbers), -1)) for own in zip(*scores, strict=True)]
 

@@ -36,7 +36,7 @@ def evaluate(
     the first method. Each of `by` adds subgroups: a column of the labels, or with `data`, sex, age, visits or a
     pattern of static codes.
     """
-    sources, by = _named(predictions), [by] if isinstance(by, str) else by
+    sources, by = named_sources(predictions), [by] if isinstance(by, str) else by
     reference = checked_reference(list(sources), reference, bootstraps)
     with (
         optional_folder(out, overwrite, REPORT_PAGE, [labels, data, *sources.values()]) as folder,
@@ -59,7 +59,7 @@ def checked_reference(methods: Sequence[str], reference: str | None, bootstraps:
     return reference or methods[0]
 
 
-def _named(predictions: TableLike) -> dict[str, tables.Source]:
+def named_sources(predictions: TableLike) -> dict[str, tables.Source]:
     if isinstance(predictions, Mapping):
         return {str(name): tables.source_of(own, str(name)) for name, own in predictions.items()}
     listed = predictions if isinstance(predictions, list | tuple) else [predictions]

@@ -18,7 +18,7 @@ def difference_grid(scores: pl.DataFrame) -> Grid:
     others = scores.filter(pl.col("method") != pl.col("reference"))
     columns = [
         [
-            _cell(row, "difference", f"+.{ALL_METRICS[row['metric']].decimals}f", False)
+            estimate_cell(row, "difference", f"+.{ALL_METRICS[row['metric']].decimals}f", False)
             for row in own.to_dicts()
         ]
         for own in others.partition_by("metric")
@@ -65,7 +65,9 @@ def score_cells(scores: pl.DataFrame) -> list[Cell]:
     """Of one metric."""
     metric, values = ALL_METRICS[scores["metric"][0]], scores["value"].drop_nulls()
     best = (values.max() if metric.higher_is_better else values.min()) if len(values) > 1 else None
-    return [_cell(row, "value", f".{metric.decimals}f", row["value"] == best) for row in scores.to_dicts()]
+    return [
+        estimate_cell(row, "value", f".{metric.decimals}f", row["value"] == best) for row in scores.to_dicts()
+    ]
 
 
 def _by_method(corner: str, scores: pl.DataFrame, columns: list[list[Cell]]) -> Grid:
@@ -77,7 +79,7 @@ def _by_method(corner: str, scores: pl.DataFrame, columns: list[list[Cell]]) -> 
     return [heading, *map(list, zip(methods, *columns, strict=True))]
 
 
-def _cell(row: dict, name: str, form: str, bold: bool) -> Cell:
+def estimate_cell(row: dict, name: str, form: str, bold: bool) -> Cell:
     value, prefix = row[name], "difference_" * (name == "difference")
     if value is None or math.isinf(value):
         return Cell("infinite" if value else row.get("note") or "undefined")

@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -33,15 +33,17 @@ def train(
     score: Callable[[Parameters], float],
     run: Path,
     *,
+    score_at: Collection[int] = (),
     peak_flops: float | None = None,
     profile: bool = False,
     on_step: OnStep | None = None,
 ) -> Position:
     """Trains until the last step, or until `score` (lower is better) stops improving.
 
-    `batch(step)` must depend on the step alone. `peak_flops` is one device's, for utilisation.
+    `batch(step)` must depend on the step alone. `score_at` has steps to score besides every `tune_every`th and the
+    last. `peak_flops` is one device's, for utilisation.
     """
-    config, ledger = stepper.config, Ledger(run)
+    config, ledger, rate_setting = stepper.config, Ledger(run), stepper.recipe.rate_setting
     state, position = ledger.resume(stepper)
     if _is_finished(position, config):
         log.info(f"{run}: already finished, at step {position.step:,}. Pass --overwrite to train it anew.")
@@ -75,7 +77,7 @@ def train(
             measured = {name: value.item() for name, value in jax.device_get(measured).items()}
             seconds = time.perf_counter() - started
             stop = measured.pop("stop")
-            position = _after_step(position, measured.pop("finite"), measured, run)
+            position = _after_step(position, measured.pop("finite"), measured, run, rate_setting)
             if position.step - resumed == _PROFILED_STEPS.stop:
                 tracing.close()
 
@@ -83,7 +85,7 @@ def train(
                 measured, seconds, peak_flops and peak_flops * stepper.mesh.size
             )
             record |= {"data_wait_seconds": waited, "skipped": position.skipped}
-            if position.step % config.tune_every == 0 or position.step == config.steps:
+            if position.step % config.tune_every == 0 or position.step in (config.steps, *score_at):
                 record["tuning_loss"] = score(state.parameters)
                 position = _after_score(position, record["tuning_loss"])
             if metrics is not None:
@@ -101,7 +103,7 @@ def train(
             f"{run}: stopped on request, and saved at step {position.step:,}. Run it again to resume."
         )
     if position.best_score is None:
-        raise Diverged(f"{run}: the tuning loss was never finite. Lower train.learning_rate, and start anew.")
+        raise Diverged(f"{run}: the tuning loss was never finite. Lower {rate_setting}, and start anew.")
     early = f" early, as the last {config.patience} tuning losses were no better" * (
         position.step < config.steps
     )
@@ -116,13 +118,15 @@ def _is_finished(position: Position, config: TrainConfig) -> bool:
     return position.step >= config.steps or position.scores_since_best >= config.patience
 
 
-def _after_step(position: Position, finite: bool, measured: dict[str, float], run: Path) -> Position:
+def _after_step(
+    position: Position, finite: bool, measured: dict[str, float], run: Path, rate_setting: str
+) -> Position:
     in_a_row = 0 if finite else position.skipped_in_a_row + 1
     if in_a_row >= _MOST_SKIPS_IN_A_ROW:
         cause = "the gradient" if math.isfinite(measured["loss"]) else "the loss"
         raise Diverged(
             f"{run}: {cause} was not finite in {in_a_row} steps in a row, up to step {position.step + 1:,}. "
-            "Start anew with a lower train.learning_rate, or resume with --set train.precision=float32."
+            f"Start anew with a lower {rate_setting}, or resume with --set train.precision=float32."
         )
     return replace(
         position, step=position.step + 1, skipped=position.skipped + (not finite), skipped_in_a_row=in_a_row

@@ -1,5 +1,8 @@
 """The update: AdamW with clipping, warm-up and decay, optionally with Muon's direction for matrices."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import optax
 from jax import Array
 
@@ -19,11 +22,24 @@ def learning_rate(config: TrainConfig, step: Array) -> Array:
     return optax.warmup_cosine_decay_schedule(0, peak, warmup, config.steps + 1, peak / 20)(step + 1)
 
 
+class Recipe(NamedTuple):
+    """What differs between kinds of model, and is no setting. The defaults are MOTOR's."""
+
+    scaling: optax.GradientTransformation = ADAM
+    schedule: Callable[[TrainConfig, Array], Array] = learning_rate
+    rate_setting: str = "train.learning_rate"  # for messages
+
+
 def update(
-    config: TrainConfig, parameters: Parameters, adam: optax.ScaleByAdamState, grads: Parameters, rate: Array
+    config: TrainConfig,
+    parameters: Parameters,
+    adam: optax.ScaleByAdamState,
+    grads: Parameters,
+    rate: Array,
+    scaling: optax.GradientTransformation = ADAM,
 ) -> tuple[Parameters, optax.ScaleByAdamState]:
     """One step from clipped gradients. Only weights, not biases or scales, decay or take Muon's direction."""
-    directions, adam = ADAM.update(grads, adam)
+    directions, adam = scaling.update(grads, adam)
     updated = {}
     for name, p in parameters.items():
         direction, is_weight = directions[name], p.ndim > 1 and "bias" not in name

@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from motor_jax.config import TrainConfig
 from motor_jax.training.mesh import AXIS, parameter_spec
-from motor_jax.training.optimiser import ADAM, Parameters, learning_rate, update
+from motor_jax.training.optimiser import Parameters, Recipe, update
 
 Totals = dict[str, tuple[Array, Array]]
 
@@ -74,8 +74,9 @@ class Stepper:
         config: TrainConfig,
         mesh: Mesh,
         start: Parameters | None = None,
+        recipe: Recipe | None = None,
     ) -> None:
-        self.objective, self.config, self.mesh = objective, config, mesh
+        self.objective, self.config, self.mesh, self.recipe = objective, config, mesh, recipe or Recipe()
         self._build, self._model = build, abstract_model(build)
         shapes = jax.eval_shape(self._first_state)
         specs = jax.tree.map(lambda leaf: parameter_spec(leaf.shape, mesh, config.shard_parameters), shapes)
@@ -115,7 +116,9 @@ class Stepper:
 
     def _first_state(self) -> State:
         parameters = parameters_of(self._build())
-        return State(parameters, ADAM.init(parameters), jnp.float32(_FIRST_LOSS_SCALE), jnp.int32(0))
+        return State(
+            parameters, self.recipe.scaling.init(parameters), jnp.float32(_FIRST_LOSS_SCALE), jnp.int32(0)
+        )
 
     def _step(self, state: State, batch: Any, step: Array, stop: Array) -> tuple[State, dict[str, Array]]:
         """`step` counts from 0. `stop` has a flag per example, so that all processes learn of any."""
@@ -127,9 +130,14 @@ class Stepper:
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
 
         clip = jnp.minimum(1, self.config.clip_norm / norm) / scale
-        rate = learning_rate(self.config, step)
+        rate = self.recipe.schedule(self.config, step)
         parameters, adam = update(
-            self.config, state.parameters, state.adam, optax.tree.scale(clip, grads), rate
+            self.config,
+            state.parameters,
+            state.adam,
+            optax.tree.scale(clip, grads),
+            rate,
+            self.recipe.scaling,
         )
         parameters, adam = optax.tree.where(finite, (parameters, adam), (state.parameters, state.adam))
         metrics = {

@@ -1,0 +1,161 @@
+"""BERT (Devlin et al., 2019), with the heads that pretrain it and the one that classifies."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from motor_jax.kernels.compute import Compute
+
+_NORMAL = nnx.initializers.normal(0.02)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The names and defaults are those of a model's config.json."""
+
+    vocab_size: int = 30_522
+    hidden_size: int = 768
+    num_hidden_layers: int = 12
+    num_attention_heads: int = 12
+    intermediate_size: int = 3_072
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 2
+    layer_norm_eps: float = 1e-12
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+
+    def flops_per_token(self, length: int) -> float:
+        """Of the layers, forward and back."""
+        width = self.hidden_size
+        return 12.0 * self.num_hidden_layers * width * (2 * width + self.intermediate_size + length)
+
+
+class Text(NamedTuple):
+    """Rows of tokens. A row of length 0 is padding."""
+
+    ids: Array  # [rows, tokens]
+    second_from: Array  # [rows]: where the second sentence of a pair starts
+    length: Array  # [rows]
+
+
+def _product(spec: str, left: Array, right: Array, compute: Compute) -> Array:
+    return jnp.einsum(
+        spec, left.astype(compute.dtype), right.astype(compute.dtype), preferred_element_type=jnp.float32
+    )
+
+
+def _dropout(x: Array, rate: float, key: Array | None, site: int) -> Array:
+    if key is None or not rate:
+        return x
+    return jnp.where(
+        jax.random.bernoulli(jax.random.fold_in(key, site), 1 - rate, x.shape), x / (1 - rate), 0
+    )
+
+
+class Dense(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
+        self.weight = nnx.Param(_NORMAL(rngs.params(), (outputs, inputs)))
+        self.bias = nnx.Param(jnp.zeros(outputs))
+
+    def __call__(self, x: Array, compute: Compute) -> Array:
+        rows = _product("ri,oi->ro", x.reshape(-1, x.shape[-1]), self.weight[...], compute)
+        return (rows + self.bias[...]).reshape(*x.shape[:-1], -1)
+
+
+class Norm(nnx.Module):
+    def __init__(self, shape: Shape) -> None:
+        self.weight = nnx.Param(jnp.ones(shape.hidden_size))
+        self.bias = nnx.Param(jnp.zeros(shape.hidden_size))
+        self.epsilon = shape.layer_norm_eps
+
+    def __call__(self, x: Array) -> Array:
+        standard = jax.nn.standardize(x, variance=x.var(-1, keepdims=True), epsilon=self.epsilon)
+        return standard * self.weight[...] + self.bias[...]
+
+
+class Layer(nnx.Module):
+    def __init__(self, shape: Shape, rngs: nnx.Rngs) -> None:
+        width, self.shape = shape.hidden_size, shape
+        self.query, self.key, self.value, self.mix = (Dense(width, width, rngs) for _ in range(4))
+        self.expand = Dense(width, shape.intermediate_size, rngs)
+        self.contract = Dense(shape.intermediate_size, width, rngs)
+        self.attention_norm, self.mlp_norm = Norm(shape), Norm(shape)
+
+    def __call__(self, x: Array, is_token: Array, key: Array | None, compute: Compute) -> Array:
+        queries, keys, values = (
+            part(x, compute).reshape(*x.shape[:2], self.shape.num_attention_heads, -1)
+            for part in (self.query, self.key, self.value)
+        )
+        scores = _product("rqhd,rkhd->rhqk", queries * queries.shape[-1] ** -0.5, keys, compute)
+        shares = jax.nn.softmax(jnp.where(is_token[:, None, None], scores, -1e30))
+        shares = _dropout(shares, self.shape.attention_probs_dropout_prob, key, 0)
+        attended = _product("rhqk,rkhd->rqhd", shares, values, compute).reshape(x.shape)
+        rate = self.shape.hidden_dropout_prob
+        x = self.attention_norm(x + _dropout(self.mix(attended, compute), rate, key, 1))
+        inner = jax.nn.gelu(self.expand(x, compute), approximate=False)
+        return self.mlp_norm(x + _dropout(self.contract(inner, compute), rate, key, 2))
+
+
+class Bert(nnx.Module):
+    def __init__(self, shape: Shape, rngs: nnx.Rngs) -> None:
+        self.shape = shape
+        self.words, self.positions, self.sentences = (
+            nnx.Param(_NORMAL(rngs.params(), (rows, shape.hidden_size)))
+            for rows in (shape.vocab_size, shape.max_position_embeddings, shape.type_vocab_size)
+        )
+        self.norm = Norm(shape)
+        self.layers = nnx.List([Layer(shape, rngs) for _ in range(shape.num_hidden_layers)])
+        self.pooler = Dense(shape.hidden_size, shape.hidden_size, rngs)
+
+    def __call__(self, text: Text, compute: Compute, key: Array | None = None) -> Array:
+        """The last layer's states. `key` turns dropout on."""
+        place = jnp.arange(text.ids.shape[1])
+        is_second = (place >= text.second_from[:, None])[..., None]
+        x = self.words[text.ids] + self.positions[: len(place)]
+        x += jnp.where(is_second, self.sentences[1], self.sentences[0])
+        x = _dropout(self.norm(x), self.shape.hidden_dropout_prob, key, 0)
+        apply = jax.checkpoint(Layer.__call__, static_argnums=4) if compute.rematerialise else Layer.__call__
+        for number, layer in enumerate(self.layers, 1):
+            own = None if key is None else jax.random.fold_in(key, number)
+            x = apply(layer, x, place < text.length[:, None], own, compute)
+        return x
+
+    def pooled(self, states: Array, compute: Compute) -> Array:
+        return jnp.tanh(self.pooler(states[:, 0], compute))
+
+
+class Pretrainer(nnx.Module):
+    def __init__(self, shape: Shape, rngs: nnx.Rngs) -> None:
+        self.bert = Bert(shape, rngs)
+        self.transform = Dense(shape.hidden_size, shape.hidden_size, rngs)
+        self.transform_norm = Norm(shape)
+        self.word_bias = nnx.Param(jnp.zeros(shape.vocab_size))
+        self.next_sentence = Dense(shape.hidden_size, 2, rngs)
+
+    def __call__(
+        self, text: Text, places: Array, compute: Compute, key: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The logits of the words at `places` alone, and of whether the second sentence follows (0) or not (1)."""
+        states = self.bert(text, compute, key)
+        asked = jnp.take_along_axis(states, places[..., None], axis=1).reshape(places.size, -1)
+        asked = self.transform_norm(jax.nn.gelu(self.transform(asked, compute), approximate=False))
+        words = _product("ri,oi->ro", asked, self.bert.words[...], compute) + self.word_bias[...]
+        return words.reshape(*places.shape, -1), self.next_sentence(
+            self.bert.pooled(states, compute), compute
+        )
+
+
+class Classifier(nnx.Module):
+    def __init__(self, shape: Shape, labels: int, rngs: nnx.Rngs) -> None:
+        self.bert = Bert(shape, rngs)
+        self.classifier = Dense(shape.hidden_size, labels, rngs)
+
+    def __call__(self, text: Text, compute: Compute, key: Array | None = None) -> Array:
+        """A logit for each row and label."""
+        pooled, shape = self.bert.pooled(self.bert(text, compute, key), compute), self.bert.shape
+        pooled = _dropout(pooled, shape.hidden_dropout_prob, key, shape.num_hidden_layers + 1)
+        return self.classifier(pooled, compute)

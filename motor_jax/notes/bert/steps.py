@@ -1,0 +1,167 @@
+"""BERT on the shared training loop: its losses, its optimiser, and how a batch is laid over the devices."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.sharding import Mesh
+from scipy import special
+
+from motor_jax.config import Config, Overrides, TrainConfig, load_config
+from motor_jax.kernels.compute import Compute, choose_compute, device_of
+from motor_jax.messages import MotorError, show_progress
+from motor_jax.notes.bert.chunks import Chunks
+from motor_jax.notes.bert.network import Classifier, Pretrainer, Shape, Text
+from motor_jax.notes.bert.pairs import NO_PAIR, Masked
+from motor_jax.outputs import PathLike
+from motor_jax.training.mesh import AXIS, place_batch
+from motor_jax.training.optimiser import Parameters, Recipe
+from motor_jax.training.step import Objective, Totals, abstract_model, with_parameters
+from motor_jax.training.watch import require_tensorboard
+
+# These say how a step is computed or watched, not what it is.
+HOW = (
+    "notes.chunks_at_once",
+    "train.checkpoint_every",
+    "train.precision",
+    "train.rematerialise",
+    "train.shard_parameters",
+    "train.tensorboard",
+)
+_ADAM = optax.scale_by_adam(b1=0.9, b2=0.999, eps=1e-6)
+_WEIGHT_DECAY = 0.01
+
+
+def load_settings(
+    section: str, config: PathLike | None, overrides: Overrides | None, default: Config | None = None
+) -> Config:
+    """Refuses a setting that would be passed over, such as train.steps."""
+    settings = load_config(config, overrides, default or Config())
+    for name in overrides or {}:
+        if not name.startswith(("notes.", f"{section}.")) and name not in (*HOW, "train.seed"):
+            raise MotorError(f"--set {name}: has no effect here. BERT's own are under notes and {section}.")
+    if settings.train.tensorboard:
+        require_tensorboard()
+    return settings
+
+
+def used_settings(settings: Config, section: str) -> dict[str, Any]:
+    stored = settings.as_json()
+    train = {key: value for key, value in stored["train"].items() if f"train.{key}" in (*HOW, "train.seed")}
+    return {"notes": stored["notes"], section: stored[section], "train": train}
+
+
+class Layout:
+    """A batch as equal packs of rows: one pack for each device, as many times over as memory needs."""
+
+    def __init__(self, batch_size: int, settings: Config) -> None:
+        self.mesh, self._settings = Mesh(np.array(jax.devices()), (AXIS,)), settings
+        self.packs = self.mesh.size * -(-batch_size // (self.mesh.size * settings.notes.chunks_at_once))
+        self._rows = -(-batch_size // self.packs)
+        self.device = device_of(self.mesh.devices.flat[0])
+        self.compute = choose_compute(settings.train, self.device)
+
+    def __str__(self) -> str:
+        return f"{self.mesh.size} x {self.device.name}, in {jnp.dtype(self.compute.dtype).name}"
+
+    def batch(self, indices: Sequence[int], row: Callable[[int | None], Any]) -> Any:
+        """`row(None)` is padding."""
+
+        def pack(slot: int) -> Any:
+            own = [*indices[slot * self._rows : (slot + 1) * self._rows], *[None] * self._rows][: self._rows]
+            return jax.tree.map(lambda *leaves: np.stack(leaves), *map(row, own))
+
+        return place_batch(self.mesh, self.packs, pack)
+
+    def batches(self, indices: Sequence[int], row: Callable[[int | None], Any]) -> Iterator[Any]:
+        size = self.packs * self._rows
+        return (self.batch(indices[first : first + size], row) for first in range(0, len(indices), size))
+
+    def train_config(self, steps: int, learning_rate: float, tune_every: int) -> TrainConfig:
+        own = self._settings.train
+        return TrainConfig(
+            steps=steps,
+            seed=own.seed,
+            packs_per_step=self.packs,
+            learning_rate=learning_rate,
+            weight_decay=_WEIGHT_DECAY,
+            checkpoint_every=own.checkpoint_every,
+            tune_every=tune_every,
+            patience=steps + 1,
+            shard_parameters=own.shard_parameters,
+            tensorboard=own.tensorboard,
+        )
+
+
+def recipe(section: str, warmup_steps: int, decays: bool) -> Recipe:
+    """The rate rises in a line, and then stays, or falls in a line toward 0 after the last step."""
+
+    def schedule(config: TrainConfig, step: Array) -> Array:
+        later = (config.steps - step) / (config.steps - warmup_steps) if decays else 1.0
+        return config.learning_rate * jnp.minimum((step + 1) / (warmup_steps + 1), later)
+
+    return Recipe(_ADAM, schedule, f"{section}.learning_rate")
+
+
+def pretraining_objective(shape: Shape, compute: Compute) -> Objective:
+    def loss(model: Pretrainer, pack: Masked, key: Array | None) -> Totals:
+        words, follows = model(pack.text, pack.places, compute, key)
+        entropy = optax.softmax_cross_entropy_with_integer_labels
+        return {
+            "masked_word_loss": _total(entropy(words, pack.words), pack.places > 0),
+            "next_sentence_loss": _total(
+                entropy(follows, jnp.maximum(pack.follows, 0)), pack.follows != NO_PAIR
+            ),
+        }
+
+    def work(pack: Masked) -> dict[str, Array]:
+        body = _work(shape, pack.text)
+        head = 6.0 * shape.hidden_size * (shape.hidden_size + shape.vocab_size) * (pack.places > 0).sum()
+        return body | {"flops": body["flops"] + head}
+
+    return Objective(loss, work, compute.dtype == jnp.float16)
+
+
+def classifying_objective(shape: Shape, compute: Compute) -> Objective:
+    def loss(model: Classifier, pack: tuple[Text, Array], key: Array | None) -> Totals:
+        text, answers = pack
+        each = optax.sigmoid_binary_cross_entropy(model(text, compute, key), answers).mean(-1)
+        return {"label_loss": _total(each, text.length > 0)}
+
+    return Objective(loss, lambda pack: _work(shape, pack[0]), compute.dtype == jnp.float16)
+
+
+class Predictor:
+    """Each note's probability of each label."""
+
+    def __init__(self, build: Callable[[], Classifier], settings: Config) -> None:
+        self._layout = Layout(jax.device_count() * settings.notes.chunks_at_once, settings)
+        model, compute = abstract_model(build), self._layout.compute
+        self._logits = jax.jit(
+            lambda parameters, packs: jax.vmap(partial(with_parameters(model, parameters), compute=compute))(
+                packs
+            )
+        )
+
+    def __call__(self, parameters: Parameters, chunks: Chunks) -> np.ndarray:
+        parts, done = [], 0
+        for batch in self._layout.batches(range(len(chunks)), chunks.text):
+            parts.append(np.concatenate(np.asarray(self._logits(parameters, batch), np.float64)))
+            done += len(parts[-1])
+            show_progress("Classifying", min(done, len(chunks)), len(chunks))
+        return chunks.pooled(special.expit(np.concatenate(parts)[: len(chunks)]))
+
+
+def _total(losses: Array, counted: Array) -> tuple[Array, Array]:
+    return jnp.where(counted, losses, 0).sum(), counted.sum(dtype=jnp.float32)
+
+
+def _work(shape: Shape, text: Text) -> dict[str, Array]:
+    tokens = text.length.sum(dtype=jnp.float32)
+    flops = tokens * shape.flops_per_token(text.ids.shape[1])
+    return {"tokens": tokens, "token_room": jnp.float32(text.ids.size), "flops": flops}

@@ -1,0 +1,63 @@
+"""From text to the numbers of a WordPiece vocabulary."""
+
+import json
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+
+from motor_jax.messages import MotorError
+from motor_jax.ragged import Ragged, offsets_of
+
+FILES = _WORDS, _WHOLE, _OPTIONS = "vocab.txt", "tokenizer.json", "tokenizer_config.json"
+
+_DEFAULTS = {"do_lower_case": True, "strip_accents": None, "tokenize_chinese_chars": True}
+_SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
+
+
+class WordPiece:
+    """A note that spells out a special token, such as [SEP], gets the tokens of its letters."""
+
+    def __init__(self, words: Sequence[str], options: dict[str, Any]) -> None:
+        self.words, self._options = (
+            list(words),
+            {key: options.get(key, own) for key, own in _DEFAULTS.items()},
+        )
+        numbers = {word: number for number, word in enumerate(words)}
+        self.pad, self.unknown, self.first, self.separator, self.mask = special = [
+            numbers[w] for w in _SPECIAL
+        ]
+        self.ordinary = np.setdiff1d(np.arange(len(words)), special)
+        tokenizer = Tokenizer(models.WordPiece(numbers, unk_token="[UNK]", max_input_chars_per_word=100))
+        tokenizer.normalizer = normalizers.BertNormalizer(
+            lowercase=self._options["do_lower_case"],
+            strip_accents=self._options["strip_accents"],
+            handle_chinese_chars=self._options["tokenize_chinese_chars"],
+        )
+        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+        self._tokenizer = tokenizer.compile()
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        if (folder / _WORDS).exists():
+            words = (folder / _WORDS).read_text("utf-8").removesuffix("\n").split("\n")
+        elif (folder / _WHOLE).exists():
+            numbers = json.loads((folder / _WHOLE).read_bytes())["model"]["vocab"]
+            words = sorted(numbers, key=numbers.get)
+        else:
+            raise MotorError(f"{folder}: has no {_WORDS} or {_WHOLE}. Copy the whole model.")
+        return cls(
+            words, json.loads((folder / _OPTIONS).read_bytes()) if (folder / _OPTIONS).exists() else {}
+        )
+
+    def save(self, folder: Path, longest: int) -> None:
+        (folder / _WORDS).write_text("".join(f"{word}\n" for word in self.words), "utf-8")
+        options = self._options | {"tokenizer_class": "BertTokenizer", "model_max_length": longest}
+        (folder / _OPTIONS).write_text(json.dumps(options, indent=2) + "\n", "utf-8")
+
+    def __call__(self, texts: Sequence[str]) -> Ragged:
+        ids = [own.ids for own in self._tokenizer.encode_batch(list(texts), add_special_tokens=False)]
+        return Ragged(offsets_of(np.fromiter(map(len, ids), int)), np.fromiter(chain(*ids), np.int32))

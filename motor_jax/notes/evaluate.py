@@ -1,0 +1,102 @@
+"""From labelled notes and predictions to a report."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from motor_jax import tables
+from motor_jax.evaluation.evaluate import checked_reference, named_sources
+from motor_jax.evaluation.report import REPORT_PAGE
+from motor_jax.evaluation.scoring import ALL
+from motor_jax.messages import MotorError
+from motor_jax.notes.precision import score_table
+from motor_jax.notes.report import Report
+from motor_jax.notes.table import Notes, read_notes
+from motor_jax.notes.tfidf import tfidf_probabilities
+from motor_jax.outputs import PathLike, optional_folder
+from motor_jax.pretrained.run import require_held_out_as
+from motor_jax.tables import TableLike
+from motor_jax.tables.form import PLAIN, TableFormat
+
+BASELINE = "tfidf"
+
+_PARSERS = {
+    "note_id": tables.as_source_id,
+    "subject_id": tables.as_id,
+    "label": tables.as_text,
+    "probability": tables.as_number,
+}
+
+
+def notes_evaluate(
+    labels: TableLike,
+    predictions: TableLike | Sequence[TableLike] | Mapping[str, TableLike],
+    out: PathLike | None = None,
+    *,
+    split: str = "held_out",
+    bootstraps: int = 1_000,
+    reference: str | None = None,
+    table_format: TableFormat | None = None,
+    overwrite: bool = False,
+) -> pa.Table:
+    """Scores the predictions, and a TF-IDF baseline that it fits, and returns the table of metrics.csv.
+
+    The report goes into `out`. A method's name is its key in a mapping, or else its file's stem. Differences are
+    from `reference`, by default the first method.
+    """
+    sources = named_sources(predictions)
+    if BASELINE in sources:
+        raise MotorError(f"{sources[BASELINE]}: {BASELINE} is the baseline's name. Rename these predictions.")
+    if split not in ("held_out", "tuning"):
+        raise MotorError(f"--split must be held_out or tuning, not {split!r}.")
+    reference = checked_reference([*sources, BASELINE], reference, bootstraps)
+    with optional_folder(out, overwrite, REPORT_PAGE, [labels, *sources.values()]) as folder:
+        notes = read_notes(labels, table_format, labelled=True)
+        scored = notes.in_split(split)
+        if not (answers := scored.answers).any():
+            raise MotorError(
+                f"{notes.source}: none of its {len(scored):,} {split} notes has a label, so average precision is "
+                "undefined. Label more notes."
+            )
+        predicted = {name: _probabilities(own, scored, split, table_format) for name, own in sources.items()}
+        made = {name: tables.stored_facts(own) for name, own in sources.items()}
+        predicted[BASELINE], inverse_penalty = tfidf_probabilities(notes, scored)
+        made[BASELINE] = {"C": inverse_penalty}
+        subject_ids = scored.table["subject_id"].to_numpy()
+        scores = score_table(answers, subject_ids, notes.label_names, predicted, reference, bootstraps)
+        task = Path(notes.source).stem if isinstance(notes.source, Path) else notes.source.stem
+        scores = scores.select(pl.lit(task).alias("task"), pl.lit(ALL).alias("subgroup"), pl.all())
+        Report(scores, split, len(np.unique(subject_ids)), bootstraps, made).publish(folder)
+    return scores.to_arrow()
+
+
+def _probabilities(source: tables.Source, notes: Notes, split: str, form: TableFormat | None) -> np.ndarray:
+    """[notes, labels]"""
+    remedy = "Give what `motor notes predict` wrote."
+    table = tables.read_table(source, list(_PARSERS), _PARSERS, remedy, form or PLAIN)
+    if "fingerprint" in (facts := tables.stored_facts(source)):
+        require_held_out_as(facts["fingerprint"], notes.fingerprint, source, notes.source)
+    keys, unguarded = ["note_id", "subject_id", "label"], pl.col("note_id", "label").str.strip_prefix("'")
+    table = table.with_columns(unguarded)  # in CSV, a quote keeps spreadsheets from taking text for a formula
+    if len(twice := table.filter(pl.struct(keys).is_duplicated())):
+        raise MotorError(
+            f"{source}: note {twice['note_id'][0]} has the label {twice['label'][0]} twice. {remedy}"
+        )
+    wanted = notes.table.select(keys[:2]).join(
+        pl.DataFrame({"label": notes.label_names}), how="cross", maintain_order="left_right"
+    )
+    found = wanted.with_columns(unguarded).join(table, keys, "left", maintain_order="left")
+    if len(lacking := found.filter(pl.col("probability").is_null())):
+        raise MotorError(
+            f"{source}: lacks probabilities for {lacking['note_id'].n_unique():,} of the {len(notes):,} {split} notes "
+            f"(first: note {lacking['note_id'][0]}, label {lacking['label'][0]}). Predict {notes.source} with "
+            f"--split {split}, and a model that has its labels."
+        )
+    if len(wrong := found.filter(~pl.col("probability").is_between(0, 1))):
+        raise MotorError(
+            f"{source}: note {wrong['note_id'][0]} has the probability {wrong['probability'][0]}. {remedy}"
+        )
+    return found["probability"].to_numpy().reshape(len(notes), -1)

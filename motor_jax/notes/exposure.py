@@ -1,0 +1,71 @@
+"""Keeping a later task's held-out subjects out of pretraining, and telling afterwards whether they were."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from motor_jax import tables
+from motor_jax.messages import log
+from motor_jax.notes.table import Notes, as_split, fingerprint_of, text_keys
+from motor_jax.outputs import read_manifest
+from motor_jax.records.splits import hash_splits
+from motor_jax.tables import TableLike
+from motor_jax.tables.form import PLAIN, TableFormat
+
+_PARSERS = {"subject_id": tables.as_id, "split": as_split, "text": tables.as_text}
+
+
+def leaving_out(
+    notes: Notes, lists: Sequence[TableLike], form: TableFormat | None
+) -> tuple[Notes, dict[str, Any]]:
+    """The notes less the subjects and texts that the tables hold out, and a record of that with no id in it.
+
+    A table with no split column holds out all its rows.
+    """
+    table, unseen = notes.table, [notes.fingerprint["held_out"]]
+    for given in lists:
+        source = tables.source_of(given, "leave_out")
+        rows = tables.read_table(
+            source, ["subject_id"], _PARSERS, "Give a table of subject_id.", form or PLAIN
+        )
+        rows = rows.drop_nulls("subject_id")
+        if "split" in rows:
+            rows = rows.filter(split="held_out")
+        else:
+            unseen.append(fingerprint_of(_held_out_by_hash(rows["subject_id"])))
+        unseen.append(fingerprint_of(rows["subject_id"]))
+        is_theirs = pl.col("subject_id").is_in(rows["subject_id"].implode())
+        if "text" in rows:
+            is_theirs |= pl.col("same").is_in(text_keys(rows["text"]).implode()).fill_null(False)
+        count = len(table.filter(is_theirs, pl.col("split") != "held_out"))
+        log.info(
+            f"{source} holds out {rows['subject_id'].n_unique():,} subjects: {count:,} more notes are left out"
+        )
+        table = table.filter(~is_theirs)
+    read = table.filter(pl.col("split") != "held_out")["subject_id"]
+    return replace(notes, table=table), {
+        "unseen": unseen,
+        "keeps_hash_split": _held_out_by_hash(read).is_empty(),
+    }
+
+
+def stages_of(bert: Path) -> list[dict[str, Any]]:
+    """The record of each `notes pretrain` that led to this BERT."""
+    return read_manifest(bert, "bert")["stages"] if (bert / "bert.json").exists() else []
+
+
+def may_have_read(bert: Path, labels: Notes) -> bool:
+    """Whether a `notes pretrain` behind this BERT could have trained on a subject that `labels` holds out."""
+    held_out = labels.table.filter(split="held_out")["subject_id"].unique()
+    is_by_hash = len(_held_out_by_hash(held_out)) == len(held_out)
+    return len(held_out) > 0 and not all(
+        labels.fingerprint["held_out"] in stage["unseen"] or (is_by_hash and stage["keeps_hash_split"])
+        for stage in stages_of(bert)
+    )
+
+
+def _held_out_by_hash(subject_ids: pl.Series) -> pl.Series:
+    return hash_splits(subject_ids.unique()).filter(split="held_out")["subject_id"]

@@ -1,0 +1,134 @@
+"""Labels for notes: from the codes of their visits, or from yes/no columns."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import polars as pl
+import pyarrow as pa
+from pydantic import PositiveInt, TypeAdapter, ValidationError
+
+from motor_jax import tables
+from motor_jax.config import SHIPPED, Config, Overrides, at_site, read_named_yaml
+from motor_jax.messages import MotorError, log, log_counts
+from motor_jax.notes.diagnoses import codes_of_visits
+from motor_jax.notes.table import label_names, read_rows, require_filled
+from motor_jax.outputs import PathLike, optional_file
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.splits import SPLITS
+from motor_jax.tables import TableLike
+from motor_jax.tables.form import TableFormat
+from motor_jax.work.journal import temporary
+
+
+@dataclass(frozen=True)
+class _Task:
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+    codes: tuple[str, ...] = ()
+    columns: tuple[str, ...] = ()
+    most_frequent: PositiveInt | None = None
+
+
+def notes_label(
+    notes: TableLike,
+    labels: PathLike | None = None,
+    *,
+    task: PathLike | None = None,
+    data: TableLike | None = None,
+    overrides: Overrides | None = None,
+    table_format: TableFormat | None = None,
+    overwrite: bool = False,
+) -> pa.Table:
+    """Returns the notes with their labels and splits, and writes them to `labels`.
+
+    The task names `codes` of `data`, or yes/no `columns` of the notes. With neither, the notes' own labels stay.
+    Splits are the notes' own, else those of `data`, else by a hash of each subject's id.
+    """
+    rule, source = _read_task(task), tables.source_of(notes, "notes")
+    if rule.codes and data is None:
+        raise MotorError(f"The task {task} takes its labels from records. Give them with --data.")
+    if labels is not None:
+        tables.require_parquet_name(labels, "a note's labels are a list, which only Parquet holds")
+    columns = [tables.plain_name(name) for name in rule.columns]
+    parsers = {"time": tables.as_time} if rule.codes else dict.fromkeys(columns, tables.as_boolean)
+    with optional_file(labels, overwrite, [notes]) as scratch, temporary(None) as work:
+        dataset = None if data is None else Dataset(data, at_site(Config(), overrides).records, work=work)
+        splits = None if dataset is None else _splits(dataset)
+        table = read_rows(source, table_format, list(parsers) or ["labels"], parsers, splits)
+        if dataset is not None and rule.codes:
+            table = _locatable(table, dataset, source)
+            pairs, names = codes_of_visits(dataset, table, rule.codes), []
+        elif columns:
+            require_filled(source, table, columns)
+            pairs = (
+                table.unpivot(columns, index="note_id", variable_name="label").filter("value").drop("value")
+            )
+            names = columns
+        else:
+            pairs, names = (
+                table.select("note_id", label="labels").explode("label"),
+                label_names(source, table),
+            )
+        if rule.codes or rule.most_frequent:
+            names = _commonest(pairs, table, source)[: rule.most_frequent]
+        kept = pairs.filter(pl.col("label").is_in(names))
+        listed = kept.group_by("note_id").agg(labels=pl.col("label").sort())
+        table = table.select("note_id", "subject_id", "split", "text").join(
+            listed, "note_id", "left", maintain_order="left"
+        )
+        table = table.with_columns(pl.col("labels").fill_null([]), pl.col("split").cast(pl.String))
+        log.info(f"{len(table):,} notes, {len(listed):,} with at least one of {len(names):,} labels")
+        counts = dict(kept["label"].value_counts().rows())
+        log_counts("Notes by label", {name: counts.get(name, 0) for name in names[:50]})
+        if absent := [name for name in names if name not in counts]:
+            log.warning(f"No note has these labels: {', '.join(absent)}")
+        if scratch is not None:
+            tables.write_table(table, scratch, {"labels": names})
+    return tables.as_arrow(table, {"labels": names})
+
+
+def _read_task(task: PathLike | None) -> _Task:
+    if task is None:
+        return _Task()
+    path, content = read_named_yaml(task, SHIPPED / "note_tasks", "task")
+    remedy = "A task has a list of `codes` or a list of `columns`, and may have a number `most_frequent`."
+    try:
+        rule = TypeAdapter(_Task).validate_python(content)
+    except ValidationError as error:
+        raise MotorError(f"{path}: {error.errors()[0]['loc'][0]} is not valid. {remedy}") from error
+    if rule.codes and rule.columns:
+        raise MotorError(f"{path}: has both codes and columns. {remedy}")
+    if taken := {"note_id", "subject_id", "text", "split", "labels", "value"} & set(
+        map(tables.plain_name, rule.columns)
+    ):
+        raise MotorError(f"{path}: {min(taken)} cannot be the name of a label. Rename that column.")
+    return rule
+
+
+def _splits(dataset: Dataset) -> pl.DataFrame:
+    split = pl.Series(dataset.split).replace_strict(
+        dict(enumerate(SPLITS)), default=None, return_dtype=pl.Enum(SPLITS)
+    )
+    return pl.DataFrame({"subject_id": dataset.subject_ids, "split": split})
+
+
+def _locatable(table: pl.DataFrame, dataset: Dataset, source: object) -> pl.DataFrame:
+    known = table.filter(pl.col("subject_id").is_in(pl.Series(dataset.subject_ids).implode()))
+    dated = known.drop_nulls("time")
+    dropped = {"the data lacks the subject": len(table) - len(known), "no time": len(known) - len(dated)}
+    log_counts("Notes dropped", dropped)
+    if dated.is_empty():
+        raise MotorError(
+            f"{source}: no note has both a time and a subject of {dataset.name}. Spell ids alike in both."
+        )
+    return dated
+
+
+def _commonest(pairs: pl.DataFrame, table: pl.DataFrame, source: object) -> list[str]:
+    """By their number of train notes."""
+    counts = pairs.join(table.filter(split="train"), "note_id", "semi")["label"].drop_nulls().value_counts()
+    if counts.is_empty():
+        raise MotorError(
+            f"{source}: no train note has a label. Check the task, and the notes' times and splits."
+        )
+    return counts.sort("count", "label", descending=[True, False])["label"].to_list()

@@ -1,0 +1,68 @@
+"""Average precision of each label, and its mean over labels, with a paired bootstrap of subjects."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import polars as pl
+from threadpoolctl import threadpool_limits
+
+from motor_jax.curves import Chances
+from motor_jax.evaluation.binary import BinaryOutcomes, auprc
+from motor_jax.evaluation.bootstrap import estimate, times_drawn
+from motor_jax.messages import show_progress
+
+MACRO, EACH = "macro_average_precision", "average_precision"
+NO_POSITIVE = "no positive note"
+
+
+def scorer(answers: np.ndarray, probabilities: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """From weights of the notes to the mean, then each label's. A label with no positive is NaN, and left out."""
+    outcomes = [BinaryOutcomes(own, np.ones(len(own))) for own in np.ascontiguousarray(answers.T)]
+    scorers = [auprc(own, Chances(chances)) for own, chances in zip(outcomes, probabilities.T, strict=True)]
+
+    def score(weight: np.ndarray) -> np.ndarray:
+        each = np.array([of(own.sample(weight)) for own, of in zip(outcomes, scorers, strict=True)])
+        return np.r_[np.nan if np.isnan(each).all() else np.nanmean(each), each]
+
+    return score
+
+
+def macro_average_precision(answers: np.ndarray, probabilities: np.ndarray) -> float:
+    return float(scorer(answers, probabilities)(np.ones(len(answers)))[0])
+
+
+@threadpool_limits.wrap(1, "blas")
+def score_table(
+    answers: np.ndarray,
+    subject_ids: np.ndarray,
+    labels: Sequence[str],
+    predicted: Mapping[str, np.ndarray],
+    reference: str,
+    resamples: int,
+) -> pl.DataFrame:
+    """The columns of metrics.csv from `method` on."""
+    _, subject = np.unique(subject_ids, return_inverse=True)
+    scorers = {method: scorer(answers, own) for method, own in predicted.items()}
+    scores = {method: np.empty((1 + resamples, 1 + len(labels))) for method in predicted}
+    for number in range(1 + resamples):
+        weight = times_drawn(subject, number).astype(float)
+        for method, score in scorers.items():
+            scores[method][number] = score(weight)
+        show_progress("Resampling", number, resamples)
+    events = [int(answers.sum()), *answers.sum(0).tolist()]
+    rows = [
+        {"method": method, "metric": EACH if at else MACRO}
+        | dict(zip(("value", "low", "high"), estimate(own[:, at]), strict=True))
+        | {"rows": len(answers), "events": events[at], "reference": reference}
+        | dict(
+            zip(
+                ("difference", "difference_low", "difference_high"),
+                (np.nan,) * 3 if method == reference else estimate(own[:, at] - scores[reference][:, at]),
+                strict=True,
+            )
+        )
+        | {"note": None if events[at] else NO_POSITIVE, "label": label}
+        for at, label in enumerate([None, *labels])
+        for method, own in scores.items()
+    ]
+    return pl.DataFrame(rows, schema_overrides={"note": pl.String, "label": pl.String}).fill_nan(None)

@@ -1,0 +1,84 @@
+"""A classifier's probabilities for notes."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import polars as pl
+import pyarrow as pa
+from flax import nnx
+
+from motor_jax import tables
+from motor_jax.config import Overrides, stored_config
+from motor_jax.messages import MotorError, log
+from motor_jax.notes.bert.chunks import Chunks
+from motor_jax.notes.bert.folder import StoredBert
+from motor_jax.notes.bert.network import Classifier
+from motor_jax.notes.bert.steps import Predictor
+from motor_jax.notes.table import read_notes
+from motor_jax.outputs import PathLike, optional_file, read_manifest
+from motor_jax.pretrained.run import require_held_out_as
+from motor_jax.records.splits import SPLITS
+from motor_jax.tables import TableLike
+from motor_jax.tables.form import TableFormat
+
+_FREE = ("notes.chunks_at_once", "train.precision")
+
+
+def notes_predict(
+    model: PathLike,
+    notes: TableLike,
+    predictions: PathLike | None = None,
+    *,
+    split: str | None = None,
+    overrides: Overrides | None = None,
+    table_format: TableFormat | None = None,
+    overwrite: bool = False,
+) -> pa.Table:
+    """Returns a row for each note and label, with its probability, and writes it to `predictions`.
+
+    `split` is by default held_out if the notes have labels, and else all.
+    """
+    if split not in (None, *SPLITS, "all"):
+        raise MotorError(f"There is no split {split!r}. Choose one of {', '.join(SPLITS)} or all.")
+    if others := [name for name in overrides or {} if name not in _FREE]:
+        raise MotorError(f"--set {others[0]}: only {' and '.join(_FREE)} can change here.")
+    manifest, stored = read_manifest(Path(model), "classifier"), StoredBert.open(Path(model))
+    settings = stored_config(manifest["config"], model).updated(
+        {"train.precision": "auto", **(overrides or {})}
+    )
+    labels = manifest["labels"]
+
+    def build() -> Classifier:
+        return Classifier(stored.shape, len(labels), nnx.Rngs(0))
+
+    with optional_file(predictions, overwrite, [notes]) as scratch:
+        table = read_notes(notes, table_format, counted=False)
+        split = split or ("held_out" if "labels" in table.table else "all")
+        if split != "all":
+            require_held_out_as(manifest["fingerprint"], table.fingerprint, model, table.source)
+        rows = table.table if split == "all" else table.in_split(split).table
+        chunks = Chunks(
+            rows["text"].to_list(), stored.wordpiece, settings.notes.chunk_tokens, settings.notes_fit.chunks
+        )
+        chunks.log(split)
+        if empty := rows["same"].null_count():
+            log.warning(f"{empty:,} notes are empty, so their probabilities are left blank.")
+        probabilities = Predictor(build, settings)(jax.device_put(stored.weights_for(build)), chunks)
+        probabilities[rows["same"].is_null().to_numpy()] = np.nan
+        result = (
+            rows.select("note_id", "subject_id")
+            .join(pl.DataFrame({"label": labels}), how="cross", maintain_order="left_right")
+            .with_columns(probability=pl.Series(probabilities.ravel(), nan_to_null=True))
+        )
+        facts = {
+            name: manifest[name] for name in ("start", "epochs", "may_have_read_held_out", "fingerprint")
+        }
+        facts |= {
+            "method": Path(model).resolve().name,
+            "cut_short": chunks.cut_short,
+            "settings": manifest["config"],
+        }
+        if scratch is not None:
+            tables.write_table(result, scratch, facts)
+    return tables.as_arrow(result, facts)

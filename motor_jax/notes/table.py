@@ -1,0 +1,179 @@
+"""A table of notes: its labels, and splits that no subject or text straddles."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from motor_jax import tables
+from motor_jax.messages import MotorError, log, log_counts
+from motor_jax.records.splits import SPLITS, hash_splits
+from motor_jax.tables import TableLike
+from motor_jax.tables.form import PLAIN, TableFormat
+
+_SPLIT = pl.Enum(SPLITS)
+
+
+def as_split(column: pl.Series, form: TableFormat) -> pl.Series:
+    """Write train, tuning or held_out."""
+    return column.cast(pl.String).str.to_lowercase().cast(_SPLIT, strict=False)
+
+
+def as_labels(column: pl.Series, form: TableFormat) -> pl.Series:
+    """Write a note's labels with ; between them, and no brackets or quotes. In Parquet, give a list."""
+    if not isinstance(column.dtype, pl.List):
+        text = column.cast(pl.String)
+        text = text.set(text.str.contains(r"(?s)^(\[.*\]|\{.*\})$").fill_null(False), None)
+        column = text.str.replace_all("|", ";", literal=True).str.split(";")
+    label = pl.element().str.strip_chars()
+    return column.cast(pl.List(pl.String)).list.eval(label.filter(label != "").unique().sort())
+
+
+_PARSERS = {
+    "note_id": tables.as_source_id,
+    "subject_id": tables.as_id,
+    "text": tables.as_text,
+    "split": as_split,
+    "labels": as_labels,
+}
+
+
+@dataclass(frozen=True)
+class Notes:
+    """`table` has note_id, subject_id, text and split, which is null for a note that no split uses."""
+
+    source: tables.Source
+    table: pl.DataFrame
+    label_names: Sequence[str]
+    fingerprint: dict[str, str]
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    @property
+    def texts(self) -> list[str]:
+        return self.table["text"].to_list()
+
+    @property
+    def answers(self) -> np.ndarray:
+        """[notes, labels]"""
+        listed = self.table["labels"].list
+        return np.stack([listed.contains(name).to_numpy() for name in self.label_names], axis=1)
+
+    def in_split(self, split: str) -> Self:
+        """In an order that does not depend on the file's."""
+        if not len(rows := self.table.filter(pl.col("split") == split)):
+            raise MotorError(
+                f"{self.source}: none of its {len(self):,} notes is left in the {split} split. Give more notes, "
+                "or assign subjects to it in a column named split."
+            )
+        order = ["subject_id", "text", *(["labels"] if "labels" in rows else [])]
+        return replace(self, table=rows.sort(order))
+
+
+def read_rows(
+    source: tables.Source,
+    form: TableFormat | None,
+    required: Sequence[str] = (),
+    more: Mapping[str, tables.Parser] | None = None,
+    splits: pl.DataFrame | None = None,
+) -> pl.DataFrame:
+    """Every row, with a note_id and its subject's split: the table's own, else from `splits`, else by hash."""
+    required = ["subject_id", "text", *required]
+    remedy = f"Give a table with {', '.join(required)}."
+    table = tables.read_table(source, required, _PARSERS | dict(more or {}), remedy, form or PLAIN)
+    if table.is_empty():
+        raise MotorError(f"{source}: has no rows. {remedy}")
+    if "note_id" not in table:
+        table = table.with_columns(note_id=pl.int_range(1, pl.len() + 1).cast(pl.String))
+    require_filled(source, table, ["subject_id", "note_id"])
+    if len(twice := table["note_id"].filter(table["note_id"].is_duplicated())):
+        raise MotorError(
+            f"{source}: {twice.n_unique():,} values of note_id are in several rows (first: {twice[0]}). "
+            "Give each note one row, with ; between its labels."
+        )
+    if "split" not in table:
+        splits = hash_splits(table["subject_id"].unique()) if splits is None else splits
+        table = table.join(splits, "subject_id", "left", maintain_order="left")
+    straddling = table.filter(pl.col("split").drop_nulls().n_unique().over("subject_id") > 1)
+    if len(straddling):
+        raise MotorError(
+            f"{source}: {straddling['subject_id'].n_unique():,} subjects are in two splits (first: the one of note "
+            f"{straddling['note_id'][0]}). Split by subject, or remove the column to split by a hash of each id."
+        )
+    if "labels" in table:
+        table = table.with_columns(pl.col("labels").fill_null([]))
+    return table.with_columns(pl.col("text").fill_null(""))
+
+
+def read_notes(
+    given: TableLike, form: TableFormat | None = None, labelled: bool = False, counted: bool = True
+) -> Notes:
+    """A text that is in several splits stays only in the last of train, tuning and held_out."""
+    source = tables.source_of(given, "labels" if labelled else "notes")
+    table = read_rows(source, form, ["labels"] * labelled)
+    subjects = {"data": table["subject_id"], "held_out": table.filter(split="held_out")["subject_id"]}
+    table = table.with_columns(same=text_keys(table["text"]))
+    rank, counts = pl.col("split").to_physical(), {}
+    for reason, rule in {
+        "in no split": pl.col("split").is_null(),
+        "left out: empty": pl.col("same").is_null(),
+        "left out: a later split has the same text": rank < rank.max().over("same"),
+    }.items():
+        before = table["split"].null_count() if counts else 0
+        table = table.with_columns(split=pl.when(~rule).then("split"))
+        counts[reason] = table["split"].null_count() - before
+    if counted:
+        log_counts(
+            f"{len(table):,} notes", {split: len(table.filter(split=split)) for split in SPLITS} | counts
+        )
+    names = label_names(source, table) if labelled else []
+    return Notes(source, table, names, {name: fingerprint_of(own) for name, own in subjects.items()})
+
+
+def label_names(source: tables.Source, table: pl.DataFrame) -> list[str]:
+    """Those that `notes label` listed, whether or not a note has them, then any others."""
+    found = set(table["labels"].explode().drop_nulls().unique())
+    listed = tables.stored_facts(source).get("labels", [])
+    for name in sorted(found - set(listed)):
+        if "," in name and any(part.strip() in found for part in name.split(",")):
+            raise MotorError(
+                f"{source}: {name!r} could be one label or several. Put ; between labels, or rename this one."
+            )
+    if not found and not listed:
+        raise MotorError(f"{source}: no note has a label. Fill the column labels, with ; between a note's.")
+    return [*listed, *sorted(found - set(listed))]
+
+
+def require_filled(source: object, table: pl.DataFrame, columns: Sequence[str]) -> None:
+    for name in columns:
+        if len(blank := table[name].is_null().arg_true()):
+            raise MotorError(
+                f"{source}: {name} is blank in {len(blank):,} rows (first: row {blank[0] + 1}). Fill or remove them."
+            )
+
+
+def text_keys(texts: pl.Series) -> pl.Series:
+    """Equal for texts that differ only in case and spacing, and null for an empty one. Not to be stored."""
+    plain = texts.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", "")
+    return plain.hash().set((plain.fill_null("") == ""), None)
+
+
+def fingerprint_of(subject_ids: pl.Series) -> str:
+    return hashlib.sha256(subject_ids.unique().sort().to_numpy().astype("<i8").tobytes()).hexdigest()
+
+
+def train_and_tuning(notes: Notes) -> tuple[Notes, Notes]:
+    """Each must have something to learn or to choose by."""
+    splits = {split: notes.in_split(split) for split in ("train", "tuning")}
+    for split, own in splits.items():
+        if not own.answers.any():
+            raise MotorError(
+                f"{notes.source}: none of its {len(own):,} {split} notes has a label. Label more notes."
+            )
+    if never := np.array(notes.label_names)[~splits["train"].answers.any(0)].tolist():
+        log.warning(f"No train note has these labels, so they cannot be learnt: {', '.join(never)[:300]}")
+    return splits["train"], splits["tuning"]
