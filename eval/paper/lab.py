@@ -1,7 +1,6 @@
 """What the studies share: labels, runs and fits. Each is made once, and kept under OUT/work."""
 
 import datetime
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +12,7 @@ import polars as pl
 
 import motor_jax
 from eval.paper.scores import Scores, resampled
+from eval.resuming import work_folder
 from motor_jax import MotorError, tables
 from motor_jax.config import load_config
 from motor_jax.labels.file import read_labels
@@ -20,7 +20,6 @@ from motor_jax.methods.model import methods_for
 from motor_jax.outputs import as_file_name, new_file, new_folder
 from motor_jax.records import meds
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
-from motor_jax.work.journal import identity
 
 SIX_TASKS = ("celiac_disease", "heart_attack", "lupus", "nafld", "pancreatic_cancer", "stroke")
 BASELINES = ("cox", "rsf", "deepsurv", "deephit", "dsm", "trees")
@@ -44,16 +43,8 @@ class Lab:
 
     @cached_property
     def work(self) -> Path:
-        """What is kept here is reused by name, so the inputs must not change."""
         files = [*meds.parts_of(self.data), *filter(Path.is_file, map(Path, self.tasks))]
-        facts = (list(self.tasks), load_config(self.config, self.overrides))
-        stamp, now = self.out / "work/inputs.json", json.dumps(identity(facts, files))
-        if not stamp.exists():
-            with new_file(stamp, False) as scratch:
-                scratch.write_text(now, "utf-8")
-        if stamp.read_text("utf-8") != now:
-            raise MotorError(f"{self.out}: was begun with other data, tasks or settings. Give a new folder.")
-        return stamp.parent
+        return work_folder(self.out, (list(self.tasks), load_config(self.config, self.overrides)), files)
 
     @property
     def results(self) -> Path:

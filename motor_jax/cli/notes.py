@@ -79,6 +79,9 @@ def label(
     data: Annotated[
         Path | None, typer.Option("--data", metavar="DATA", help="The records, for their codes and splits.")
     ] = None,
+    most_frequent: Annotated[
+        int | None, typer.Option(metavar="N", help="Keep only the labels that most train notes have.")
+    ] = None,
     settings: SiteSettings = None,
     encoding: Encoding = "utf-8",
     dates: Dates = None,
@@ -91,6 +94,7 @@ def label(
         labels,
         task=task,
         data=data,
+        most_frequent=most_frequent,
         overrides=overrides(settings),
         table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, sheet=sheet),
         overwrite=overwrite,

@@ -35,6 +35,7 @@ def notes_label(
     *,
     task: PathLike | None = None,
     data: TableLike | None = None,
+    most_frequent: int | None = None,
     overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
     overwrite: bool = False,
@@ -42,9 +43,13 @@ def notes_label(
     """Returns the notes with their labels and splits, and writes them to `labels`.
 
     The task names `codes` of `data`, or yes/no `columns` of the notes. With neither, the notes' own labels stay.
-    Splits are the notes' own, else those of `data`, else by a hash of each subject's id.
+    `most_frequent` keeps that many, by their number of train notes. Splits are the notes' own, else those of `data`,
+    else by a hash of each subject's id.
     """
     rule, source = _read_task(task), tables.source_of(notes, "notes")
+    if most_frequent is not None and most_frequent < 1:
+        raise MotorError(f"--most-frequent must be at least 1, not {most_frequent}.")
+    most_frequent = most_frequent or rule.most_frequent
     if rule.codes and data is None:
         raise MotorError(f"The task {task} takes its labels from records. Give them with --data.")
     if labels is not None:
@@ -69,8 +74,8 @@ def notes_label(
                 table.select("note_id", label="labels").explode("label"),
                 label_names(source, table),
             )
-        if rule.codes or rule.most_frequent:
-            names = _commonest(pairs, table, source)[: rule.most_frequent]
+        if rule.codes or most_frequent:
+            names = _commonest(pairs, table, source)[:most_frequent]
         kept = pairs.filter(pl.col("label").is_in(names))
         listed = kept.group_by("note_id").agg(labels=pl.col("label").sort())
         table = table.select("note_id", "subject_id", "split", "text").join(

@@ -115,6 +115,13 @@ def notes_pretrain(
         on_first_process(partial(shutil.rmtree, path / "checkpoints"))
 
 
+def train_tokens(notes: TableLike, start: PathLike, leave_out: Sequence[TableLike]) -> int:
+    """The most that notes_pretrain.corpus_tokens can be."""
+    table, _ = leaving_out(read_notes(notes, counted=False), leave_out, None)
+    texts, wordpiece = table.in_split("train").texts, StoredBert.open(start).wordpiece
+    return len(Sentences.of(texts, wordpiece, room_in(Config().notes.chunk_tokens)).tokens.items)
+
+
 def _pairs(notes: Notes, stored: StoredBert, settings: Config) -> tuple[Pairs, Pairs]:
     """Of train and of tuning. Notes are shuffled first, so that a cut keeps a fair sample."""
     length, asked, made = settings.notes.chunk_tokens, settings.notes_pretrain.corpus_tokens, []

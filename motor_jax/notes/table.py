@@ -117,7 +117,8 @@ def read_notes(
     table = read_rows(source, form, ["labels"] * labelled)
     subjects = {"data": table["subject_id"], "held_out": table.filter(split="held_out")["subject_id"]}
     table = table.with_columns(same=text_keys(table["text"]))
-    rank, counts = pl.col("split").to_physical(), {}
+    rank = pl.col("split").to_physical()
+    counts: dict[str, int] = {}
     for reason, rule in {
         "in no split": pl.col("split").is_null(),
         "left out: empty": pl.col("same").is_null(),

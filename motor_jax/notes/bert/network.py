@@ -1,7 +1,7 @@
 """BERT (Devlin et al., 2019), with the heads that pretrain it and the one that classifies."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,18 +28,19 @@ class Shape:
     hidden_dropout_prob: float = 0.1
     attention_probs_dropout_prob: float = 0.1
 
-    def flops_per_token(self, length: int) -> float:
-        """Of the layers, forward and back."""
-        width = self.hidden_size
-        return 12.0 * self.num_hidden_layers * width * (2 * width + self.intermediate_size + length)
+    def flops(self, tokens: Array, asked: Array, length: int) -> Array:
+        """Of the layers, forward and back, with the last one's states at `asked` of the tokens."""
+        width, layers = self.hidden_size, self.num_hidden_layers
+        rest = (tokens * (layers - 1) + asked) * (width + self.intermediate_size + length)
+        return 12.0 * width * (tokens * layers * width + rest)
 
 
 class Text(NamedTuple):
     """Rows of tokens. A row of length 0 is padding."""
 
-    ids: Array  # [rows, tokens]
-    second_from: Array  # [rows]: where the second sentence of a pair starts
-    length: Array  # [rows]
+    ids: Any  # [rows, tokens]
+    second_from: Any  # [rows]: where the second sentence of a pair starts
+    length: Any  # [rows]
 
 
 def _product(spec: str, left: Array, right: Array, compute: Compute) -> Array:
@@ -85,10 +86,13 @@ class Layer(nnx.Module):
         self.contract = Dense(shape.intermediate_size, width, rngs)
         self.attention_norm, self.mlp_norm = Norm(shape), Norm(shape)
 
-    def __call__(self, x: Array, is_token: Array, key: Array | None, compute: Compute) -> Array:
+    def __call__(
+        self, x: Array, context: Array, is_token: Array, key: Array | None, compute: Compute
+    ) -> Array:
+        """The next states of `x`, which is `context` or some of its places."""
         queries, keys, values = (
-            part(x, compute).reshape(*x.shape[:2], self.shape.num_attention_heads, -1)
-            for part in (self.query, self.key, self.value)
+            part(own, compute).reshape(*own.shape[:2], self.shape.num_attention_heads, -1)
+            for part, own in ((self.query, x), (self.key, context), (self.value, context))
         )
         scores = _product("rqhd,rkhd->rhqk", queries * queries.shape[-1] ** -0.5, keys, compute)
         shares = jax.nn.softmax(jnp.where(is_token[:, None, None], scores, -1e30))
@@ -111,17 +115,24 @@ class Bert(nnx.Module):
         self.layers = nnx.List([Layer(shape, rngs) for _ in range(shape.num_hidden_layers)])
         self.pooler = Dense(shape.hidden_size, shape.hidden_size, rngs)
 
-    def __call__(self, text: Text, compute: Compute, key: Array | None = None) -> Array:
-        """The last layer's states. `key` turns dropout on."""
+    def __call__(
+        self, text: Text, compute: Compute, key: Array | None = None, at: Array | None = None
+    ) -> Array:
+        """The last layer's states, computed only at the places `at` if they are given. `key` turns dropout on."""
         place = jnp.arange(text.ids.shape[1])
         is_second = (place >= text.second_from[:, None])[..., None]
         x = self.words[text.ids] + self.positions[: len(place)]
         x += jnp.where(is_second, self.sentences[1], self.sentences[0])
         x = _dropout(self.norm(x), self.shape.hidden_dropout_prob, key, 0)
-        apply = jax.checkpoint(Layer.__call__, static_argnums=4) if compute.rematerialise else Layer.__call__
+        apply = jax.checkpoint(Layer.__call__, static_argnums=5) if compute.rematerialise else Layer.__call__
         for number, layer in enumerate(self.layers, 1):
             own = None if key is None else jax.random.fold_in(key, number)
-            x = apply(layer, x, place < text.length[:, None], own, compute)
+            asked = (
+                x
+                if at is None or number < len(self.layers)
+                else jnp.take_along_axis(x, at[..., None], axis=1)
+            )
+            x = apply(layer, asked, x, place < text.length[:, None], own, compute)
         return x
 
     def pooled(self, states: Array, compute: Compute) -> Array:
@@ -140,8 +151,8 @@ class Pretrainer(nnx.Module):
         self, text: Text, places: Array, compute: Compute, key: Array | None = None
     ) -> tuple[Array, Array]:
         """The logits of the words at `places` alone, and of whether the second sentence follows (0) or not (1)."""
-        states = self.bert(text, compute, key)
-        asked = jnp.take_along_axis(states, places[..., None], axis=1).reshape(places.size, -1)
+        states = self.bert(text, compute, key, jnp.pad(places, ((0, 0), (1, 0))))  # [CLS] comes first
+        asked = states[:, 1:].reshape(places.size, -1)
         asked = self.transform_norm(jax.nn.gelu(self.transform(asked, compute), approximate=False))
         words = _product("ri,oi->ro", asked, self.bert.words[...], compute) + self.word_bias[...]
         return words.reshape(*places.shape, -1), self.next_sentence(
@@ -156,6 +167,7 @@ class Classifier(nnx.Module):
 
     def __call__(self, text: Text, compute: Compute, key: Array | None = None) -> Array:
         """A logit for each row and label."""
-        pooled, shape = self.bert.pooled(self.bert(text, compute, key), compute), self.bert.shape
+        states = self.bert(text, compute, key, jnp.zeros((len(text.ids), 1), int))
+        pooled, shape = self.bert.pooled(states, compute), self.bert.shape
         pooled = _dropout(pooled, shape.hidden_dropout_prob, key, shape.num_hidden_layers + 1)
         return self.classifier(pooled, compute)

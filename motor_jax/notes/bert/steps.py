@@ -120,8 +120,9 @@ def pretraining_objective(shape: Shape, compute: Compute) -> Objective:
         }
 
     def work(pack: Masked) -> dict[str, Array]:
-        body = _work(shape, pack.text)
-        head = 6.0 * shape.hidden_size * (shape.hidden_size + shape.vocab_size) * (pack.places > 0).sum()
+        masked = (pack.places > 0).sum(dtype=jnp.float32)
+        body = _work(shape, pack.text, masked)
+        head = 6.0 * shape.hidden_size * (shape.hidden_size + shape.vocab_size) * masked
         return body | {"flops": body["flops"] + head}
 
     return Objective(loss, work, compute.dtype == jnp.float16)
@@ -161,7 +162,7 @@ def _total(losses: Array, counted: Array) -> tuple[Array, Array]:
     return jnp.where(counted, losses, 0).sum(), counted.sum(dtype=jnp.float32)
 
 
-def _work(shape: Shape, text: Text) -> dict[str, Array]:
+def _work(shape: Shape, text: Text, masked: Array | float = 0.0) -> dict[str, Array]:
     tokens = text.length.sum(dtype=jnp.float32)
-    flops = tokens * shape.flops_per_token(text.ids.shape[1])
+    flops = shape.flops(tokens, masked + (text.length > 0).sum(), text.ids.shape[1])
     return {"tokens": tokens, "token_room": jnp.float32(text.ids.size), "flops": flops}

@@ -14,7 +14,7 @@ from motor_jax.ragged import Ragged, offsets_of
 
 FILES = _WORDS, _WHOLE, _OPTIONS = "vocab.txt", "tokenizer.json", "tokenizer_config.json"
 
-_DEFAULTS = {"do_lower_case": True, "strip_accents": None, "tokenize_chinese_chars": True}
+_DEFAULTS: dict[str, Any] = {"do_lower_case": True, "strip_accents": None, "tokenize_chinese_chars": True}
 _SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
