@@ -9,13 +9,13 @@ import polars as pl
 
 from motor_jax import tables
 from motor_jax.messages import log
-from motor_jax.notes.table import Notes, as_split, fingerprint_of, text_keys
+from motor_jax.notes.table import Notes, as_labels, as_split, fingerprint_of, text_keys
 from motor_jax.outputs import read_manifest
 from motor_jax.records.splits import hash_splits
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import PLAIN, TableFormat
 
-_PARSERS = {"subject_id": tables.as_id, "split": as_split, "text": tables.as_text}
+_PARSERS = {"subject_id": tables.as_id, "split": as_split, "text": tables.as_text, "labels": as_labels}
 
 
 def leaving_out(
@@ -23,7 +23,7 @@ def leaving_out(
 ) -> tuple[Notes, dict[str, Any]]:
     """The notes less the subjects and texts that the tables hold out, and a record of that with no id in it.
 
-    A table with no split column holds out all its rows.
+    A table with neither splits nor labels is a plain list, and holds out all its rows.
     """
     table, unseen = notes.table, [notes.fingerprint["held_out"]]
     for given in lists:
@@ -34,6 +34,8 @@ def leaving_out(
         rows = rows.drop_nulls("subject_id")
         if "split" in rows:
             rows = rows.filter(split="held_out")
+        elif "labels" in rows:
+            rows = rows.filter(pl.col("subject_id").is_in(_held_out_by_hash(rows["subject_id"]).implode()))
         else:
             unseen.append(fingerprint_of(_held_out_by_hash(rows["subject_id"])))
         unseen.append(fingerprint_of(rows["subject_id"]))

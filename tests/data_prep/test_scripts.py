@@ -1,4 +1,5 @@
 import datetime
+import gzip
 import tarfile
 
 import meds
@@ -7,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import motor_jax
-from data_prep import mimic_iv_demo, nafld, physionet2012
+from data_prep import codiesp, mimic_iv_demo, mtsamples, nafld, physionet2012
 from tests.builders import SHARED, at, needs_shared, read_meds, write_meds
 
 AT_INDEX = {"labels.at": "code", "labels.at_codes": ["OBSERVATION_START"], "labels.min_history_days": 0}
@@ -87,3 +88,37 @@ def test_physionet_holds_out_set_b_and_drops_unknown_values(tmp_path):
 def test_a_missing_source_file_says_where_to_get_it(tmp_path):
     with pytest.raises(motor_jax.MotorError, match=r"has no nafld1\.csv.*where to get"):
         nafld.convert(tmp_path, tmp_path / "data")
+
+
+def test_mtsamples_has_one_note_for_each_text_with_all_its_categories(tmp_path):
+    rows = [f'{n},"Surgery","Text {n // 2}","surgery, knife"' for n in range(0, 20, 2)]
+    rows += [
+        '1," Urology","Text 0",NA',
+        '30,"Urology",NA,NA',
+        *(f'{n},"Urology","Own {n}",NA' for n in range(40, 50)),
+    ]
+    with gzip.open(tmp_path / "mtsamples.csv.gz", "wt") as file:
+        file.write("\n".join(["note_id,medical_specialty,transcription,keywords", *rows]))
+    mtsamples.convert(tmp_path, tmp_path / "data")
+    labels = pl.read_parquet(tmp_path / "data/specialties.parquet")
+    assert len(labels) == len(pl.read_parquet(tmp_path / "data/notes.parquet")) == 20
+    assert labels["text", "labels"].rows()[:2] == [
+        ("Text 0", ["Surgery", "Urology"]),
+        ("Text 1", ["Surgery"]),
+    ]
+
+
+def test_codiesp_keeps_its_splits_and_pretrains_on_uncoded_cases_too(tmp_path):
+    with tarfile.open(tmp_path / "text_files.tar.gz", "w:gz") as archive:
+        for name in ("train", "dev", "test", "background"):
+            (tmp_path / f"{name}D.tsv").write_text(f"S-{name}\tr52\nS-{name}\t{name[:2]}.1\n")
+            for folder, text in (("text_files", "Dolor"), ("text_files_en", f"Pain in {name}")):
+                (tmp_path / "case").write_text(text)
+                archive.add(tmp_path / "case", f"{name}/{folder}/S-{name}.txt")
+    codiesp.convert(tmp_path, tmp_path / "data")
+    assert pl.read_parquet(tmp_path / "data/diagnoses.parquet")["split", "text", "labels"].rows() == [
+        ("tuning", "Pain in dev", ["R52"]),
+        ("held_out", "Pain in test", ["R52"]),
+        ("train", "Pain in train", ["R52", "TR.1"]),
+    ]
+    assert pl.read_parquet(tmp_path / "data/notes.parquet")["split"].to_list().count("train") == 2

@@ -49,17 +49,24 @@ def _product(spec: str, left: Array, right: Array, compute: Compute) -> Array:
     )
 
 
-def _dropout(x: Array, rate: float, key: Array | None, site: int) -> Array:
-    if key is None or not rate:
+def _dropout(x: Array, rate: float, seed: Array | None) -> Array:
+    """With XLA's own generator: JAX's default would treble the time to compile."""
+    if seed is None or not rate:
         return x
-    return jnp.where(
-        jax.random.bernoulli(jax.random.fold_in(key, site), 1 - rate, x.shape), x / (1 - rate), 0
-    )
+    kept = jax.random.bernoulli(jax.random.wrap_key_data(seed, impl="rbg"), 1 - rate, x.shape)
+    return jnp.where(kept, x / (1 - rate), 0)
+
+
+def _seeds(key: Array | None, count: int) -> list[Array | None]:
+    return [None] * count if key is None else list(jax.random.bits(key, (count, 4)))
 
 
 class Dense(nnx.Module):
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
-        self.weight = nnx.Param(_NORMAL(rngs.params(), (outputs, inputs)))
+    """Only a head starts at random. All else is always loaded."""
+
+    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs | None = None) -> None:
+        shape = (outputs, inputs)
+        self.weight = nnx.Param(jnp.zeros(shape) if rngs is None else _NORMAL(rngs.params(), shape))
         self.bias = nnx.Param(jnp.zeros(outputs))
 
     def __call__(self, x: Array, compute: Compute) -> Array:
@@ -79,15 +86,15 @@ class Norm(nnx.Module):
 
 
 class Layer(nnx.Module):
-    def __init__(self, shape: Shape, rngs: nnx.Rngs) -> None:
+    def __init__(self, shape: Shape) -> None:
         width, self.shape = shape.hidden_size, shape
-        self.query, self.key, self.value, self.mix = (Dense(width, width, rngs) for _ in range(4))
-        self.expand = Dense(width, shape.intermediate_size, rngs)
-        self.contract = Dense(shape.intermediate_size, width, rngs)
+        self.query, self.key, self.value, self.mix = (Dense(width, width) for _ in range(4))
+        self.expand = Dense(width, shape.intermediate_size)
+        self.contract = Dense(shape.intermediate_size, width)
         self.attention_norm, self.mlp_norm = Norm(shape), Norm(shape)
 
     def __call__(
-        self, x: Array, context: Array, is_token: Array, key: Array | None, compute: Compute
+        self, x: Array, context: Array, is_token: Array, seeds: list[Array | None], compute: Compute
     ) -> Array:
         """The next states of `x`, which is `context` or some of its places."""
         queries, keys, values = (
@@ -96,23 +103,23 @@ class Layer(nnx.Module):
         )
         scores = _product("rqhd,rkhd->rhqk", queries * queries.shape[-1] ** -0.5, keys, compute)
         shares = jax.nn.softmax(jnp.where(is_token[:, None, None], scores, -1e30))
-        shares = _dropout(shares, self.shape.attention_probs_dropout_prob, key, 0)
+        shares = _dropout(shares, self.shape.attention_probs_dropout_prob, seeds[0])
         attended = _product("rhqk,rkhd->rqhd", shares, values, compute).reshape(x.shape)
         rate = self.shape.hidden_dropout_prob
-        x = self.attention_norm(x + _dropout(self.mix(attended, compute), rate, key, 1))
+        x = self.attention_norm(x + _dropout(self.mix(attended, compute), rate, seeds[1]))
         inner = jax.nn.gelu(self.expand(x, compute), approximate=False)
-        return self.mlp_norm(x + _dropout(self.contract(inner, compute), rate, key, 2))
+        return self.mlp_norm(x + _dropout(self.contract(inner, compute), rate, seeds[2]))
 
 
 class Bert(nnx.Module):
     def __init__(self, shape: Shape, rngs: nnx.Rngs) -> None:
         self.shape = shape
         self.words, self.positions, self.sentences = (
-            nnx.Param(_NORMAL(rngs.params(), (rows, shape.hidden_size)))
+            nnx.Param(jnp.zeros((rows, shape.hidden_size)))
             for rows in (shape.vocab_size, shape.max_position_embeddings, shape.type_vocab_size)
         )
         self.norm = Norm(shape)
-        self.layers = nnx.List([Layer(shape, rngs) for _ in range(shape.num_hidden_layers)])
+        self.layers = nnx.List([Layer(shape) for _ in range(shape.num_hidden_layers)])
         self.pooler = Dense(shape.hidden_size, shape.hidden_size, rngs)
 
     def __call__(
@@ -123,16 +130,18 @@ class Bert(nnx.Module):
         is_second = (place >= text.second_from[:, None])[..., None]
         x = self.words[text.ids] + self.positions[: len(place)]
         x += jnp.where(is_second, self.sentences[1], self.sentences[0])
-        x = _dropout(self.norm(x), self.shape.hidden_dropout_prob, key, 0)
+        seeds = _seeds(key, 3 * len(self.layers) + 1)
+        x = _dropout(self.norm(x), self.shape.hidden_dropout_prob, seeds.pop())
         apply = jax.checkpoint(Layer.__call__, static_argnums=5) if compute.rematerialise else Layer.__call__
         for number, layer in enumerate(self.layers, 1):
-            own = None if key is None else jax.random.fold_in(key, number)
             asked = (
                 x
                 if at is None or number < len(self.layers)
                 else jnp.take_along_axis(x, at[..., None], axis=1)
             )
-            x = apply(layer, asked, x, place < text.length[:, None], own, compute)
+            x = apply(
+                layer, asked, x, place < text.length[:, None], seeds[3 * number - 3 : 3 * number], compute
+            )
         return x
 
     def pooled(self, states: Array, compute: Compute) -> Array:
@@ -169,5 +178,7 @@ class Classifier(nnx.Module):
         """A logit for each row and label."""
         states = self.bert(text, compute, key, jnp.zeros((len(text.ids), 1), int))
         pooled, shape = self.bert.pooled(states, compute), self.bert.shape
-        pooled = _dropout(pooled, shape.hidden_dropout_prob, key, shape.num_hidden_layers + 1)
+        pooled = _dropout(
+            pooled, shape.hidden_dropout_prob, *_seeds(None if key is None else jax.random.fold_in(key, 1), 1)
+        )
         return self.classifier(pooled, compute)

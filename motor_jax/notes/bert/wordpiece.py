@@ -38,7 +38,8 @@ class WordPiece:
             handle_chinese_chars=self._options["tokenize_chinese_chars"],
         )
         tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-        self._tokenizer = tokenizer.compile()
+        # From tokenizers 1.0 it must be compiled. `transformers` may hold a user to an earlier version.
+        self._tokenizer = getattr(tokenizer, "compile", lambda: tokenizer)()
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -49,6 +50,10 @@ class WordPiece:
             words = sorted(numbers, key=numbers.get)
         else:
             raise MotorError(f"{folder}: has no {_WORDS} or {_WHOLE}. Copy the whole model.")
+        if lacking := [word for word in _SPECIAL if word not in words]:
+            raise MotorError(
+                f"{folder}: its vocabulary lacks {lacking[0]}. Give a BERT, with its own {_WORDS}."
+            )
         return cls(
             words, json.loads((folder / _OPTIONS).read_bytes()) if (folder / _OPTIONS).exists() else {}
         )
