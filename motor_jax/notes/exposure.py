@@ -55,12 +55,14 @@ def leaving_out(
 
 
 def stages_of(bert: Path) -> list[dict[str, Any]]:
-    """The record of each `notes pretrain` that led to this BERT."""
+    """The record of each `notes pretrain` and `notes fit` that led to this BERT."""
+    if (bert / "classifier.json").exists():
+        return read_manifest(bert, "classifier")["stages"]
     return read_manifest(bert, "bert")["stages"] if (bert / "bert.json").exists() else []
 
 
 def may_have_read(bert: Path, labels: Notes) -> bool:
-    """Whether a `notes pretrain` behind this BERT could have trained on a subject that `labels` holds out."""
+    """Whether a stage behind this BERT could have trained on a subject that `labels` holds out."""
     held_out = labels.table.filter(split="held_out")["subject_id"].unique()
     is_by_hash = len(_held_out_by_hash(held_out)) == len(held_out)
     return len(held_out) > 0 and not all(

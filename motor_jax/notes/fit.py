@@ -17,7 +17,7 @@ from motor_jax.notes.bert import steps
 from motor_jax.notes.bert.chunks import Chunks
 from motor_jax.notes.bert.folder import DEFAULT_START, StoredBert
 from motor_jax.notes.bert.network import Classifier
-from motor_jax.notes.exposure import may_have_read
+from motor_jax.notes.exposure import leaving_out, may_have_read, stages_of
 from motor_jax.notes.precision import macro_average_precision
 from motor_jax.notes.table import Notes, read_notes, train_and_tuning
 from motor_jax.outputs import PathLike, new_folder, write_manifest
@@ -56,7 +56,7 @@ def notes_fit(
         stored.require_room(settings.notes.chunk_tokens)
         if exposed := may_have_read(stored.folder, notes):
             log.warning(
-                f"{stored.name} was not pretrained with --leave-out {notes.source}. If its notes came from the "
+                f"{stored.name} was trained without --leave-out {notes.source}. If its notes came from the "
                 "same hospital, it may have read the held-out ones, and will score too well on them."
             )
         used = steps.used_settings(settings, _SECTION)
@@ -73,6 +73,7 @@ def notes_fit(
             if settings.train.tensorboard:
                 shutil.copytree(run / "tensorboard", folder / "tensorboard")
         facts |= {"start": stored.name, "may_have_read_held_out": exposed, "fingerprint": notes.fingerprint}
+        facts["stages"] = [*stages_of(stored.folder), leaving_out(notes, [], None)[1]]
         write_manifest(folder, "classifier", {"labels": notes.label_names, **facts, "config": used})
 
 

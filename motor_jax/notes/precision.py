@@ -31,6 +31,13 @@ def macro_average_precision(answers: np.ndarray, probabilities: np.ndarray) -> f
     return float(scorer(answers, probabilities)(np.ones(len(answers)))[0])
 
 
+def _estimate_of_mean(scores: np.ndarray) -> tuple[float, float, float]:
+    """Average precision runs high on few positives, and higher in a resample. A mean over labels keeps that bias
+    and loses the noise, so percentiles would lie above the truth. They are mirrored about the value instead."""
+    value, low, high = estimate(scores)
+    return value, float(np.clip(2 * value - high, 0, value)), float(np.clip(2 * value - low, value, 1))
+
+
 @threadpool_limits.wrap(1, "blas")
 def score_table(
     answers: np.ndarray,
@@ -52,7 +59,7 @@ def score_table(
     events = [int(answers.sum()), *answers.sum(0).tolist()]
     rows = [
         {"method": method, "metric": EACH if at else MACRO}
-        | dict(zip(("value", "low", "high"), estimate(own[:, at]), strict=True))
+        | dict(zip(("value", "low", "high"), (estimate if at else _estimate_of_mean)(own[:, at]), strict=True))
         | {"rows": len(answers), "events": events[at], "reference": reference}
         | dict(
             zip(

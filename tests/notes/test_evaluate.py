@@ -30,11 +30,10 @@ def test_values_intervals_and_paired_differences_are_scikit_learns_on_resampled_
 
     a, b = (np.array([plain(name, number) for number in range(41)]) for name in "ab")
     row = score_table(answers, subjects, "xyz", predicted, "a", 40).filter(metric=MACRO, method="b")
-    for columns, own in [
-        (["value", "low", "high"], b),
-        (["difference", "difference_low", "difference_high"], b - a),
-    ]:
-        assert row.select(columns).row(0) == pytest.approx((own[0], *np.quantile(own[1:], [0.025, 0.975])))
+    assert row["value", "low", "high"].row(0) == pytest.approx((b[0], *2 * b[0] - np.quantile(b[1:], [0.975, 0.025])))
+    assert row["difference", "difference_low", "difference_high"].row(0) == pytest.approx(
+        (b[0] - a[0], *np.quantile((b - a)[1:], [0.025, 0.975]))
+    )
 
 
 def test_the_report_has_tfidf_and_leaves_a_label_with_no_positive_out_of_the_mean(tmp_path):

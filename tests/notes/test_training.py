@@ -101,10 +101,11 @@ def test_a_tasks_held_out_subjects_and_texts_are_left_out_and_a_bert_that_was_no
     gone = notes.table.join(leaving_out(notes, [task], None)[0].table, "note_id", "anti")
     theirs = notes.table.filter(subject_id=first["subject_id"])["note_id"]
     assert set(gone["note_id"]) == {*theirs, last["note_id"]}
-    assert may_have_read(made.bert, read_notes(task))
+    for start in (made.bert, made.model):
+        assert may_have_read(start, read_notes(task))
+        assert not may_have_read(start, notes)
     assert len(leaving_out(notes, [made.notes], None)[0].in_split("train")) == len(notes.in_split("train"))
     assert not len(leaving_out(notes, [notes.table.select("subject_id")], None)[0])
-    assert not may_have_read(made.bert, notes)
 
 
 def test_the_commands_learn_the_labels_and_keep_the_best_number_of_epochs(made, tmp_path):
