@@ -19,6 +19,7 @@ from motor_jax.notes.table import read_notes
 from tests.builders import logged
 from tests.notes.berts import FIT, PRETRAIN, made_up_notes, write_bert
 
+pytestmark = pytest.mark.usefixtures("_unoptimised")
 NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 
 
