@@ -32,7 +32,9 @@ def study(notes: list[int], repeats: int) -> str:
         found = []
         for _ in range(repeats):
             answers, scores = draw(rng, count)
-            table = score_table(answers, np.arange(count), list(map(str, SHARES)), scores, "reference", RESAMPLES)
+            table = score_table(
+                answers, np.arange(count), list(map(str, SHARES)), scores, "reference", RESAMPLES
+            )
             row = table.filter(metric=MACRO, method="other").row(0, named=True)
             holds_difference = row["difference_low"] <= truth - reference <= row["difference_high"]
             found.append((row["value"] - truth, row["low"] <= truth <= row["high"], holds_difference))
@@ -42,7 +44,9 @@ def study(notes: list[int], repeats: int) -> str:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--notes", type=int, nargs="+", default=[250, 2_000])
     parser.add_argument("--repeats", type=int, default=100)
     print(study(**vars(parser.parse_args())))

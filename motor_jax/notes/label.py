@@ -75,7 +75,14 @@ def notes_label(
                 label_names(source, table),
             )
         if rule.codes or most_frequent:
-            names = _commonest(pairs, table, source)[:most_frequent]
+            names = _commonest(pairs, table)[:most_frequent]
+        if not names and rule.codes:
+            raise MotorError(
+                f"{source}: no train note's visit has a code of {', '.join(rule.codes)}. Check the notes' times, "
+                "or give --task a file with your data's `codes`."
+            )
+        if not names:
+            raise MotorError(f"{source}: no train note has a label. Check the notes' labels and splits.")
         kept = pairs.filter(pl.col("label").is_in(names))
         listed = kept.group_by("note_id").agg(labels=pl.col("label").sort())
         table = table.select("note_id", "subject_id", "split", "text").join(
@@ -129,11 +136,7 @@ def _locatable(table: pl.DataFrame, dataset: Dataset, source: object) -> pl.Data
     return dated
 
 
-def _commonest(pairs: pl.DataFrame, table: pl.DataFrame, source: object) -> list[str]:
+def _commonest(pairs: pl.DataFrame, table: pl.DataFrame) -> list[str]:
     """By their number of train notes."""
     counts = pairs.join(table.filter(split="train"), "note_id", "semi")["label"].drop_nulls().value_counts()
-    if counts.is_empty():
-        raise MotorError(
-            f"{source}: no train note has a label. Check the task, and the notes' times and splits."
-        )
     return counts.sort("count", "label", descending=[True, False])["label"].to_list()

@@ -59,7 +59,9 @@ def score_table(
     events = [int(answers.sum()), *answers.sum(0).tolist()]
     rows = [
         {"method": method, "metric": EACH if at else MACRO}
-        | dict(zip(("value", "low", "high"), (estimate if at else _estimate_of_mean)(own[:, at]), strict=True))
+        | dict(
+            zip(("value", "low", "high"), (estimate if at else _estimate_of_mean)(own[:, at]), strict=True)
+        )
         | {"rows": len(answers), "events": events[at], "reference": reference}
         | dict(
             zip(

@@ -30,7 +30,9 @@ def test_values_intervals_and_paired_differences_are_scikit_learns_on_resampled_
 
     a, b = (np.array([plain(name, number) for number in range(41)]) for name in "ab")
     row = score_table(answers, subjects, "xyz", predicted, "a", 40).filter(metric=MACRO, method="b")
-    assert row["value", "low", "high"].row(0) == pytest.approx((b[0], *2 * b[0] - np.quantile(b[1:], [0.975, 0.025])))
+    assert row["value", "low", "high"].row(0) == pytest.approx(
+        (b[0], *2 * b[0] - np.quantile(b[1:], [0.975, 0.025]))
+    )
     assert row["difference", "difference_low", "difference_high"].row(0) == pytest.approx(
         (b[0] - a[0], *np.quantile((b - a)[1:], [0.025, 0.975]))
     )

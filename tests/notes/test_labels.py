@@ -103,6 +103,8 @@ def test_top_codes_are_those_of_each_notes_visit_and_are_chosen_on_train(tmp_pat
     assert labelled["split"].to_list() == ["train"] * 3 + ["held_out"] * 4
     one = motor_jax.notes_label(notes, task="top_50_codes", data=data, most_frequent=1)
     assert one["labels"].to_pylist() == [["ICD10CM/A"]] * 2 + [[]] * 5
+    with pytest.raises(MotorError, match=r"no train note's visit has a code of ICD9CM/\*"):
+        motor_jax.notes_label(notes[2], task="top_50_codes", data=data)
 
 
 def test_social_determinants_come_from_yes_no_columns_and_keep_a_label_that_no_note_has(tmp_path, caplog):
