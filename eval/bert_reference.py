@@ -40,8 +40,8 @@ def differences(name: str) -> dict[str, float]:
     lengths = is_token.sum(1)
     text = Text(inputs["input_ids"].numpy(), lengths - inputs["token_type_ids"].numpy().sum(1), lengths)
     words, ours = stored.wordpiece, []
-    for first, second in map(words, PAIRS):
-        ours += [words.first, *first, words.separator, *second, words.separator]
+    for pair in map(words, PAIRS):
+        ours += [words.first, *pair[0], words.separator, *pair[1], words.separator]
     found = {"tokens": float(ours != text.ids[is_token].tolist())}
 
     def loaded(build: Any, new: tuple[str, ...] = ()) -> Any:

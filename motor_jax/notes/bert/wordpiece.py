@@ -39,7 +39,7 @@ class WordPiece:
         )
         tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
         # From tokenizers 1.0 it must be compiled. `transformers` may hold a user to an earlier version.
-        self._tokenizer = getattr(tokenizer, "compile", lambda: tokenizer)()
+        self._tokenizer: Any = getattr(tokenizer, "compile", lambda: tokenizer)()
 
     @classmethod
     def load(cls, folder: Path) -> Self:
