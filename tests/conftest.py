@@ -1,3 +1,4 @@
+import os
 from types import SimpleNamespace
 
 import jax
@@ -11,6 +12,12 @@ from tests.builders import at, write_meds
 
 jax.config.update("jax_num_cpu_devices", 8)
 
+# Tiny models take far longer to compile than to run. The demo's test keeps the compiler as users have it.
+_QUICK_TO_COMPILE = "--xla_backend_optimization_level=1"
+if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know
+    _QUICK_TO_COMPILE += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", _QUICK_TO_COMPILE)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _compile_cache(tmp_path_factory):
@@ -20,6 +27,7 @@ def _compile_cache(tmp_path_factory):
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
         yield
 
 

@@ -22,7 +22,8 @@ def test_every_public_name_resolves():
     assert all(callable(getattr(motor_jax, name)) for name in motor_jax.__all__)
 
 
-def test_the_demo_prints_a_table_and_the_reports_path(tmp_path):
+def test_the_demo_prints_a_table_and_the_reports_path(tmp_path, monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS")
     done = motor("demo", tmp_path / "demo", "--config", "tiny", "--subjects", 1_500)
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[-1] == f"Report: {tmp_path}/demo/report/report.html"
