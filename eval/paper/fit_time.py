@@ -66,6 +66,7 @@ def _figure(seconds: dict[int, np.ndarray]) -> Figure:
             color=COLOURS[place],
             label=method,
         )
+    axes.update_datalim([(0, 0)])  # so that the margins are a share of the whole range
     axes.set(xlabel="Training labels", ylabel="Seconds to fit", xlim=0, ylim=0)
     axes.legend()
     return figure

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
 
 import motor_jax
 from eval.paper.lab import Lab
@@ -53,5 +54,8 @@ def _figure(events: np.ndarray, scores: np.ndarray) -> Figure:
         xlabel="Events in tuning",
         ylabel="Time-dependent C",
         title="Each task, and the quartiles",
+    )
+    axes.xaxis.set(
+        major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:,.0f}", minor_locator=NullLocator()
     )
     return figure

@@ -44,6 +44,7 @@ def test_one_command_does_every_study_and_its_results_hold_no_rows(lab):
             for _, _, here in json.loads((lab.results / f"{name}.json").read_text())
         )
     assert len(list(lab.results.glob("*.svg"))) == 6
+    assert not any("mathdefault" in path.read_text() for path in lab.results.rglob("*.svg"))
     assert not list(lab.results.rglob("*.parquet"))
 
 

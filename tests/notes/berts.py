@@ -23,7 +23,7 @@ PRETRAIN = SETTINGS | {
     "notes_pretrain.batch_size": 60,
     "notes_pretrain.learning_rate": 1e-2,
 }
-FIT = SETTINGS | {"notes_fit.epochs": [1, 20], "notes_fit.learning_rate": 5e-3, "notes_fit.chunks": 3}
+FIT = SETTINGS | {"notes_fit.epochs": [1, 40], "notes_fit.learning_rate": 1.5e-3, "notes_fit.chunks": 3}
 
 
 def weights(spread=0.1):
@@ -57,12 +57,12 @@ def write_bert(folder, tensors=None, **config):
 
 
 def made_up_notes(count=300, seed=0):
-    """Each note repeats two filler words of its own, and mentions each of its labels."""
+    """Each note repeats two filler words of its own, and names its labels in each sentence."""
     rng, rows = np.random.default_rng(seed), []
     for number in range(count):
         labels = [name for name, share in (("cough", 0.4), ("rash", 0.25)) if rng.random() < share]
         own = rng.choice(FILLER, 2)
-        sentences = [" ".join(rng.choice(own, rng.integers(2, 5))) for _ in range(rng.integers(2, 4))]
-        text = ". ".join([*labels, *sentences]) + "."
+        sentences = [[*labels, *rng.choice(own, rng.integers(2, 4))] for _ in range(rng.integers(2, 4))]
+        text = " ".join(" ".join(words) + "." for words in sentences)
         rows.append((f"n{number}", 1_000 * seed + number // 2, text, ";".join(labels)))
     return pl.DataFrame(rows, ["note_id", "subject_id", "text", "labels"], orient="row")

@@ -111,13 +111,13 @@ def test_a_tasks_held_out_subjects_and_texts_are_left_out_and_a_bert_that_was_no
 
 def test_the_commands_learn_the_labels_and_keep_the_best_number_of_epochs(made, tmp_path):
     chosen = facts(made.model / "classifier.json")
-    assert (chosen["epochs"], list(chosen["tuning_by_epochs"])) == (20, ["1", "20"])
+    assert (chosen["epochs"], list(chosen["tuning_by_epochs"])) == (40, ["1", "40"])
     motor("predict", made.model, made.notes, tmp_path / "bert.csv")
     motor("evaluate", made.notes, tmp_path / "bert.csv", "--out", tmp_path / "r", "--bootstraps", 20)
     assert pl.read_csv(tmp_path / "r/metrics.csv").filter(metric=MACRO, method="bert")["value"][0] > 0.9
     tuning = motor_jax.notes_predict(made.model, made.notes, split="tuning")
     scores = motor_jax.notes_evaluate(made.notes, {"bert": tuning}, split="tuning", bootstraps=0)
-    assert scores["value"][0].as_py() == pytest.approx(chosen["tuning_by_epochs"]["20"])
+    assert scores["value"][0].as_py() == pytest.approx(chosen["tuning_by_epochs"]["40"])
 
 
 def test_a_fit_resumes_exactly_and_never_reads_held_out_labels(made, tmp_path):

@@ -8,7 +8,9 @@ import motor_jax
 from eval.forecasts import expected_over_observed
 from motor_jax import MotorError
 from motor_jax.corpus.folder import Corpus
+from motor_jax.curves import Curves
 from motor_jax.kernels.compute import Compute
+from motor_jax.pretrained import task_scores
 from motor_jax.ragged import keyed_uniform
 from tests.builders import at, column, logged, motor
 
@@ -41,7 +43,7 @@ def test_with_no_labels_a_forecast_ranks_as_the_probe_does_and_expects_the_event
     assert 0.8 < expected_over_observed(causal.labels, forecast) < 1.25
 
 
-def test_a_tasks_tuning_c_is_what_evaluate_gives_its_forecast(causal):
+def test_a_tasks_tuning_c_is_what_evaluate_gives_its_forecast(causal, monkeypatch):
     store = Corpus.open(causal.data.parent / "corpus").tuning
     row = store.rows.offsets[:-1] + (keyed_uniform(np.arange(len(store))) * store.rows.lengths).astype(int)
     tuning = pl.read_parquet(causal.data / "metadata/subject_splits.parquet").filter(split="tuning")
@@ -65,8 +67,19 @@ def test_a_tasks_tuning_c_is_what_evaluate_gives_its_forecast(causal):
     forecast = motor_jax.forecast(causal.run, causal.data, labels, code="OUTCOME", split="tuning")
     (task,) = motor_jax.list_tasks(causal.run, "The OUTCOME itself").to_pylist()
     assert task["tuning_events"] == labels["observed"].sum()
-    assert task["tuning_c"] == pytest.approx(
-        column(motor_jax.evaluate(labels, forecast, bootstraps=0), "value")[0], abs=1e-3
+    run = motor_jax.load_run(causal.run)
+    number = run.tasks.index("OUTCOME")
+    assert task["tuning_c"] == task_scores.task_scores(run, store)["tuning_c"][number]
+
+    def rounded(hazards):
+        """Many subjects have the same history, and the last bits of a float would break their ties at random."""
+        return np.exp(np.log(np.asarray(hazards, np.float64)).round(2))
+
+    monkeypatch.setattr(task_scores, "Curves", lambda starts, hazards: Curves(starts, rounded(hazards)))
+    tied = pl.DataFrame(forecast).select("subject_id", "prediction_time", "piece_starts_days")
+    tied = tied.with_columns(hazards_per_day=pl.Series(rounded(column(forecast, "hazards_per_day")).tolist()))
+    assert task_scores.task_scores(run, store)["tuning_c"][number] == pytest.approx(
+        column(motor_jax.evaluate(labels, tied, bootstraps=0), "value")[0], abs=1e-3
     )
     assert motor("tasks", causal.run, "itself").stdout.splitlines()[1].split()[:3] == [
         f"{task['tuning_c']:.3f}",
