@@ -49,9 +49,13 @@ findings:
   Support Devices:
     - catheter*|tube|tubes|picc|stent|stents|pacemaker|pacer|defibrillator|aicd|icd|portacath*|mediport
     - device|devices|stimulator|neurostimulator|generator|tracheostomy
+    - ett|ngt|ogt|cvc|cvl|iabp|lvad|dobhoff|dobbhoff|pigtail
+    - swan ganz
+    - ivc|cava|caval filter
+    - pleural|mediastinal|chest drain|drains
     - monitor|monitoring|pacing|overlying leads
     - tip ... svc|cavoatrial|caval|cava
-    - central|venous|subclavian|jugular|arterial line|lines
+    - central|venous|subclavian|jugular|ij|arterial line|lines
     - chest|infusion|venous port
     - prosthetic|artificial ... valve
     - valve prosthesis|replacement
@@ -69,16 +73,25 @@ other_meanings:
 other_subjects:
   - with|but|aorta|aortic|hilum|hila|hilar|artery|arteries|thyroid
 
-# A heading is followed by a colon. Whatever is under one that asks is only asked about.
+# In a template, these say that a field's finding is absent, as in `Pneumothorax: none`. A cue there counts too.
+empty_fields:
+  - none|nil|negative|neg|normal|unremarkable|clear|n/a
+
+# A heading has a colon, or a line of its own. What is under one that asks is only asked about, up to the next
+# heading or blank line.
 headings:
   asking:
-    - indication|indications|history|question|reason|information
+    - indication|indications|history|question|reason|information|symptoms
+    - clinical indication|indications|history|question|information|data|details|concern|statement
+    - admitting|admission|referring diagnosis
     - reason for exam|examination|study
     - reason for this exam|examination|study
     - underlying medical condition
   answering:
     - finding|findings|impression|impressions|conclusion|conclusions|report|result|results
-    - comparison|comparisons|technique|summary|addendum
+    - comparison|comparisons|technique|summary|addendum|interpretation
+    - final report
+    - chest|view|views|lateral|portable|lungs|pleura|bones
 
 # Cues that bear on the findings after them in a clause.
 before:
@@ -99,12 +112,12 @@ before:
     - resolved|removed|hx
   negated:
     - "no"
-    - not|without|neither|nor|absent
-    - free|clear|absence of
-    - negative for
+    - not|without|w/o|neither|nor|absent|nothing
+    - free|clear|absence|lack of
+    - negative|neg for
   uncertain:
     - possible|possibly|probable|probably|likely|may|might|could|questionable|equivocal|presumed|presumably
-    - suspect*|suggest*|favor*|favour*|versus|vs|differential
+    - suspect*|suggest*|favor*|favour*|versus|vs|and/or|differential|consider
     - suspicious|concerning|worrisome|concern|suspicion for|of
     - question|possibility of
     - question
@@ -121,22 +134,28 @@ after:
     - may|might not be demonstrated|seen|visible|evident|detected
     - can|may be occult|missed|obscured
   resolved:
-    - is|are|has|have ... resolved|cleared
-    - been|was|were removed
-    - no longer seen|visible|present|evident|identified
+    - is|are|has|have resolved|cleared
+    - is|are|has|have now|since|completely|fully|entirely|essentially|apparently|also|both|all resolved|cleared
+    - is|are|has|have now|since completely|fully|entirely resolved|cleared
+    - appear|appears|been resolved|cleared
+    - been|was|were removed|discontinued
+    - removal
+    - no longer seen|visible|present|evident|identified|visualized|visualised|demonstrated|appreciated|apparent
   negated:
     - is|are absent
-    - not seen|visible|present|evident|identified|visualized|demonstrated|appreciated|detected
-    - not definitely|clearly|well seen|identified|visualized
+    - not seen|visible|present|evident|identified|visualized|visualised|demonstrated|appreciated|detected|apparent
+    - not definitely|clearly|well seen|visible|identified|visualized|visualised|demonstrated|appreciated
     - ruled out
+    - is|are|been excluded
   uncertain:
     - cannot|can't ... excluded
     - cannot|can't ... ruled out
     - not excluded
-    - not entirely|completely|be excluded
+    - not entirely|completely|be|been excluded
     - is|are possible|suspected|likely|probable|questioned|favored|unlikely
     - is|are also|a possible|possibility
-    - versus|vs
+    - should|must|could|may be considered
+    - versus|vs|and/or
 
 # These hold a cue's word, and are no cue.
 false_cues:
@@ -146,6 +165,13 @@ false_cues:
   - not changed|increased|decreased|improved|only
   - not significantly|appreciably changed|increased|decreased|improved
   - partial|incomplete|near resolution|clearing of
+  - ensure|document|confirm|verify|assure|until|for resolution|clearing of
+  - ensure|document|confirm|verify|assure|until|for complete|full|radiographic resolution|clearing of
+  - compatible|consistent with
+  - the following
+  - consider ... ct|mri|pet|ultrasound|imaging|radiograph*|view|views|follow*
+  - not seen|present|visible|evident on|in ... prior|previous|comparison
+  - not seen|present|visible|evident previously|before
   - near|nearly|almost complete resolution|clearing of
   - partially|nearly|almost|incompletely|mostly|not resolved|cleared
   - is|are|has|have partially|nearly|almost|incompletely|mostly|not resolved|cleared
@@ -153,10 +179,14 @@ false_cues:
 
 # No cue reaches across one of these.
 stops:
-  - but|however|although|though|except|whereas|which
+  - but|however|although|though|except|whereas|which|after|following
+  - status post
   - aside|apart from
   - other than
   - there is|are|has|remains
-  - ", stable|unchanged|persistent|mild|moderate|small|with"
-  - with stable|unchanged|persistent|residual|new
+  - ", stable|unchanged|persistent|residual|new|tiny|trace|mild|moderate|small|with|the"
+  - with stable|unchanged|persistent|residual|new|tiny|trace|mild|moderate|small|large|a|development
+  - with ... in place|position
+  - and a small|tiny|large|new
+  - is|are seen|identified|present and
   - and stable|unchanged|persistent|placement|new

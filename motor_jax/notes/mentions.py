@@ -1,16 +1,18 @@
 """Each mention of a finding in a report, and whether the report says that it is there."""
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator
+from functools import cache
 from typing import NamedTuple
 
+from motor_jax.notes.outline import Outline
 from motor_jax.notes.phrases import VERDICTS, Cue, Phrases
 
-# A single line break ends a sentence only before a list item or a heading, as reports are often wrapped.
-_SENTENCE_END = re.compile(r"(?<!\bvs)\.(?!\d)|[;!?]|\n[ \t\r]{0,20}(?=\n|[-*•] |\d\d?[.)] |\w[\w ]{0,30}:)")
 _JOINS_A_LIST = re.compile(r"\b(?:or|and|nor)\b")
 _ENDS_A_SUBJECT = re.compile(r",|\bwith\b")
+_ENDS_A_CLAUSE = re.compile(r":|\b(?:is|are|has|have|remains?|persists?)\b[^.]*\band\s+\w")
+_WORD = re.compile(r"\w")
 _REACH = 200  # characters from a cue to a finding
 _SHOWN = 300  # characters of the sentence, on each side
 
@@ -37,47 +39,75 @@ def mentions(report: str, phrases: Phrases) -> list[Mention]:
         for finding, pattern in phrases.findings.items()
         for match in pattern.finditer(text)
         if others.isdisjoint(match.span())
+        and match[0].count(":") < 2
         and not phrases.other_subjects.search(text, match.start() + 1, match.end() - 1)
     )
-    headings = list(phrases.headings.finditer(text)) if found else []
-    heading_ends = [heading.end() for heading in headings]
-    breaks = sorted({0, len(text), *heading_ends, *(end.end() for end in _SENTENCE_END.finditer(text))})
-    results, cues = [], dict[int, list[_Placed]]()
+    if not found:
+        return []
+    outline, results = Outline(report, text, phrases.headings), []
+    cues_in = cache(lambda first, last: _cues(text, first, last, phrases))
     for start, end, finding in found:
-        number = bisect_right(breaks, start)
-        first, last = breaks[number - 1 : number + 1]
+        first, last = outline.sentence(start)
         if end > last:
             continue
-        if number not in cues:
-            cues[number] = [
-                _Placed(*match.span(), phrases.meanings[(match.lastindex or 0) - 1])
-                for match in phrases.cue.finditer(text, first, last)
-            ]
-        section = bisect_right(heading_ends, start)
-        is_asked = text[last - 1] == "?" or (section and headings[section - 1]["asking"])
-        verdicts = ["asked"] if is_asked else [*_verdicts(text, end, cues[number]), "positive"]
-        shown = report[max(first, start - _SHOWN) : min(last, end + _SHOWN)]
+        value, cues = outline.value_after(end), cues_in(first, last)
+        verdicts = [
+            *_verdicts(text, first, end if value is None else min(value.start, last), cues),
+            "positive",
+        ]
+        if value is not None:
+            verdicts.append(_of_field(text[value.start : min(value.stop, end + _REACH)], finding, phrases))
+        verdict = "asked" if outline.asks(start) else min(verdicts, key=VERDICTS.index)
+        shown = report[max(first, start - _SHOWN) : min(last if value is None else value.stop, end + _SHOWN)]
         results.append(
-            Mention(
-                finding,
-                min(verdicts, key=VERDICTS.index),
-                *(" ".join(own.split()) for own in (report[start:end], shown)),
-            )
+            Mention(finding, verdict, *(" ".join(own.split()) for own in (report[start:end], shown)))
         )
     return results
 
 
-def _verdicts(text: str, end: int, cues: list[_Placed]) -> Iterator[str]:
+def _cues(text: str, first: int, last: int, phrases: Phrases) -> list[_Placed]:
+    """Of a sentence. One that ends it, as in `tube removed`, has nothing after it, and bears on what came before."""
+    cues = [
+        _Placed(*match.span(), phrases.meanings[(match.lastindex or 0) - 1])
+        for match in phrases.cue.finditer(text, first, last)
+    ]
+    if cues and not _WORD.search(text, cues[-1].end, last):
+        cue = cues[-1].cue
+        cues[-1] = cues[-1]._replace(cue=cue._replace(after=cue.after or cue.before))
+    return cues
+
+
+def _of_field(value: str, finding: str, phrases: Phrases) -> str:
+    """A template's label only asks, if its value is blank or names the finding again. Else the value answers."""
+    if not value or phrases.findings[finding].search(value):
+        return "asked"
+    cues = _cues(value, 0, len(value), phrases)
+    if not cues or cues[0].start:
+        return "negated" if phrases.empty_fields.match(value) else "positive"
+    _, end, cue = cues[0]
+    if cue.stops:
+        return _of_field(value[end:].strip(), finding, phrases)
+    return cue.before or cue.after or "positive"
+
+
+def _verdicts(text: str, first: int, end: int, cues: list[_Placed]) -> Iterator[str]:
     """Of the cues that reach a mention. One inside it, as in `heart is not enlarged`, comes before its end."""
     place = bisect_left(cues, (end,))
     for own in reversed(cues[bisect_left(cues, (end - _REACH,)) : place]):
-        if own.cue.stops or (own.cue.after and not own.cue.before):
+        is_in_a_field = ":" in text[max(first, own.start - _REACH) : own.start]
+        if (
+            own.cue.stops
+            or (own.cue.after and not own.cue.before)
+            or (is_in_a_field and ":" in text[own.end : end])
+        ):
             break
         if own.cue.before:
             yield own.cue.before
     for own in cues[place : bisect_left(cues, (end + _REACH,))]:
         parted = [part.end() for part in _ENDS_A_SUBJECT.finditer(text, end, own.start)]
-        if own.cue.stops or (parted and not _JOINS_A_LIST.search(text, parted[-1], own.start)):
+        if parted and not _JOINS_A_LIST.search(text, parted[-1], own.start):
+            break
+        if own.cue.stops or _ENDS_A_CLAUSE.search(text, end, own.start):
             break
         if own.cue.after:
             yield own.cue.after

@@ -12,10 +12,14 @@ from motor_jax.outputs import PathLike
 # Of several cues that bear on a mention, the first here decides.
 VERDICTS = ("asked", "hypothetical", "resolved", "negated", "uncertain", "positive")
 
-_SPACE, _ENDING, _NOTHING = r"[\s-]{1,20}", r"\w{0,20}", "(?!)"
+_SPACE, _ENDING, _NOTHING = r"[\s:-]{1,20}", r"\w{0,20}", "(?!)"
 _GAP = rf"(?:[\w/]{{1,30}},?{_SPACE}){{0,6}}?"
+# Before a colon, or alone on its line.
+_HEADING = (
+    r"(?P<line>^ {0,20})?\b(?:(?P<asking>ASKING)|ANSWERING)(?:\(s\))?(?: ?:|(?(line)(?=[ \t\r]{0,20}$)|(?!)))"
+)
 _LISTS, _MAPPINGS = (
-    ("other_meanings", "other_subjects", "false_cues", "stops"),
+    ("other_meanings", "other_subjects", "empty_fields", "false_cues", "stops"),
     ("findings", "headings", "before", "after"),
 )
 _KEYS = {"headings": ("asking", "answering"), "before": VERDICTS[:-1], "after": VERDICTS[:-1]}
@@ -32,6 +36,7 @@ class Phrases:
     findings: Mapping[str, re.Pattern]
     other_meanings: re.Pattern
     other_subjects: re.Pattern
+    empty_fields: re.Pattern
     headings: re.Pattern  # its group `asking` matches in those that ask
     cue: re.Pattern  # its group n matches the cue meanings[n - 1]
     meanings: Sequence[Cue]
@@ -50,7 +55,8 @@ class Phrases:
             {finding: _whole_words(_either(own)) for finding, own in given["findings"].items()},
             _whole_words(_either(given["other_meanings"])),
             _whole_words(_either(given["other_subjects"])),
-            re.compile(rf"\b(?:(?P<asking>{asking})|{answering})(?:\(s\))? ?:"),
+            _whole_words(_either(given["empty_fields"])),
+            re.compile(_HEADING.replace("ASKING", asking).replace("ANSWERING", answering), re.MULTILINE),
             _whole_words("|".join(f"({_pattern(phrase)})" for phrase in ordered) or _NOTHING),
             [cues[phrase] for phrase in ordered],
         )

@@ -34,13 +34,69 @@ CHEST = Phrases.load("chest")
         ("If there is concern for fracture, obtain a rib series.", "hypothetical"),
         ("Evaluate for pneumonia. Effusion? R/O ptx", "asked asked asked"),
         ("Reason for exam: fever. Pneumonia.\nImpression: pneumonia", "asked positive"),
+        ("Consider pneumonia. Consider chest CT of the nodule.", "uncertain positive"),
         ("Pericardial effusion with mass effect.", ""),
+        ("Chest tube removed. Pneumonia likely. Edema absent", "resolved uncertain negated"),
+        ("Stable effusion and resolved pneumothorax.", "positive resolved"),
+        ("The effusion is stable and the pneumothorax has resolved.", "positive resolved"),
+        ("The nodule is smaller and not definitely seen.", "negated"),
+        (
+            "Edema has improved but not resolved. Follow up to ensure clearing of the opacity.",
+            "positive positive",
+        ),
+        (
+            "Removal of the tube with small pneumothorax. May be compatible with mild edema.",
+            "resolved positive uncertain",
+        ),
+        ("Tiny pneumothorax after chest tube removal.", "positive resolved"),
+        (
+            "No pneumothorax with chest tube in place. No edema following PICC placement.",
+            "negated positive negated positive",
+        ),
+        ("No effusion is seen, the heart is enlarged.", "negated positive"),
+        ("Nodule, not seen on the prior study. Mass was not present previously.", "positive positive"),
+        ("Pneumothorax is excluded. Fracture has not been excluded.", "negated uncertain"),
+        ("?Pneumonia. Cough, ? edema. Effusion? Atelectasis is present.", "asked asked asked positive"),
         ("\u0130\u0130\u0130\u0130\u0130\u0130 no edema", "negated"),
         ("", ""),
     ],
 )
 def test_each_mention_gets_its_verdict(report, verdicts):
     assert [own.verdict for own in mentions(report, CHEST)] == verdicts.split()
+
+
+@pytest.mark.parametrize(
+    ("report", "verdicts"),
+    [
+        ("Pneumothorax: None. Effusion: no. Edema: absent. Fracture: N/A", "negated negated negated negated"),
+        ("Effusion: Yes. Edema: No change. Pneumothorax: Small, no tension.", "positive positive positive"),
+        ("Effusion: Possible. Edema: Resolved. Mass: There is none.", "uncertain resolved negated"),
+        ("Pneumothorax:\r\n  None\r\nEffusion:\r\n  - small left", "negated positive"),
+        ("Pneumothorax:\nPleural effusion: small\nEdema:", "asked positive asked"),
+        ("Tubes and lines: None. Effusion/pneumothorax: Negative.", "negated negated negated"),
+        ("Lines/tubes: Interval removal of the PICC.", "asked resolved"),
+        ("Heart size: Enlarged.\nMediastinum: Not widened.", "positive negated"),
+        ("Heart: normal Hila: normal Trachea: enlarged", ""),
+        ("Pneumothorax: No Effusion: Small Edema: not seen", "negated positive negated"),
+        (
+            "No pneumothorax: the lung is up. No sign of the following: edema, mass.",
+            "negated negated negated",
+        ),
+        ("Effusion and atelectasis IMPRESSION: No pneumothorax", "positive positive negated"),
+        ("No pneumothorax\nSmall effusion\nNo evidence of\nPneumonia", "negated positive negated"),
+        ("CLINICAL HISTORY\r\nPneumonia\r\nFINDINGS\r\nEdema", "asked positive"),
+        ("INDICATION:\n\nPneumonia,\nedema\n\nThere is an effusion.", "asked asked positive"),
+        ("History: pneumonia. CHEST, TWO VIEWS: Left effusion.", "asked positive"),
+    ],
+)
+def test_templates_lists_and_headings_are_read_as_a_person_would(report, verdicts):
+    assert [own.verdict for own in mentions(report, CHEST)] == verdicts.split()
+
+
+def test_a_field_is_shown_with_its_value():
+    assert mentions("Edema:\n- none\nBones: intact", CHEST) == [
+        Mention("Edema", "negated", "Edema", "Edema: - none")
+    ]
 
 
 def test_a_mention_has_its_own_words_and_sentence():
@@ -50,7 +106,14 @@ def test_a_mention_has_its_own_words_and_sentence():
 
 
 @pytest.mark.parametrize(
-    ("unit", "count"), [("no edema, ".ljust(100), 10**4), ("heart ", 0), ("x", 0), ("\n ", 0)]
+    ("unit", "count"),
+    [
+        ("no edema, ".ljust(100), 10**4),
+        ("mass: none ".ljust(1000), 10**3),
+        ("heart ", 0),
+        ("x", 0),
+        ("\n ", 0),
+    ],
 )
 def test_a_million_characters_in_one_sentence_give_a_result_of_bounded_size(unit, count):
     found = mentions(unit * (10**6 // len(unit)), CHEST)

@@ -1,0 +1,58 @@
+"""Where a report's sentences end, which of its sections only ask, and where a template's fields begin."""
+
+import re
+from bisect import bisect_right
+
+_LABEL = r"\w[\w /,&()]{0,40}:"
+# Reports are often wrapped, so a line ends a sentence only before a blank line, a list item, a label or a capital.
+_SENTENCE_END = re.compile(
+    r"(?<!\b[vV][sS])\.(?!\d)|[;!]|(?<=[\w)])\?|\?(?![a-zA-Z]| [a-z])"
+    rf"|\n[ \t\r]{{0,20}}(?=\n|[-*•] |\d\d?[.)] |{_LABEL}|(?P<capital>[A-Z][a-z]))"
+)
+_UNFINISHED = re.compile(r"(?:[,:]|\b(?:no|not|of|or|nor|and|for|to|a|the|without))\s*$")
+_PARAGRAPH_END = re.compile(r"[^\s:][ \t\r]{0,20}\n[ \t\r]{0,20}\n")
+_REST_OF_LABEL = re.compile(
+    r"(?:(?:,? (?:and|or|&) |, | ?/ ?)\w{1,20}(?: \w{1,20})?){0,3}(?:\(s\))? ?:(?P<gap>[\s*•-]{0,20})"
+)
+_NEXT_LABEL = re.compile(_LABEL)
+
+
+class Outline:
+    """`text` is the report in lower case, with each character in its place."""
+
+    def __init__(self, report: str, text: str, heading: re.Pattern) -> None:
+        self._text, headings = text, list(heading.finditer(text))
+        ends = [
+            end.end()
+            for end in _SENTENCE_END.finditer(report)
+            if not (end["capital"] and _UNFINISHED.search(text, max(0, end.start() - 30), end.start()))
+        ]
+        self._breaks = sorted({0, len(text), *ends, *(edge for own in headings for edge in own.span())})
+        self._asking: list[int] = []  # where each such section starts, and where it ends
+        for own, limit in zip(headings, [*(own.start() for own in headings[1:]), len(text)], strict=False):
+            if own["asking"]:
+                paragraph = _PARAGRAPH_END.search(text, own.end(), limit)
+                self._asking += [own.end(), paragraph.end() if paragraph else limit]
+
+    def sentence(self, place: int) -> tuple[int, int]:
+        number = bisect_right(self._breaks, place)
+        return self._breaks[number - 1], self._breaks[number]
+
+    def asks(self, place: int) -> bool:
+        """Whether that is under a heading that asks, in a question, or just after a question mark."""
+        first, last = self.sentence(place)
+        return (
+            bisect_right(self._asking, place) % 2 == 1
+            or self._text[last - 1] == "?"
+            or self._text.endswith(("?", "? "), first, place)
+        )
+
+    def value_after(self, end: int) -> slice | None:
+        """What follows the colon, if a field's label ends or goes on at `end`, as in `Tubes and lines: none`."""
+        label = _REST_OF_LABEL.match(self._text, end)
+        if label is None or label.start("gap") > self.sentence(end - 1)[1]:
+            return None
+        start = label.end()
+        if start == len(self._text) or ("\n" in label["gap"] and _NEXT_LABEL.match(self._text, start)):
+            return slice(start, start)
+        return slice(start, self.sentence(start)[1])
