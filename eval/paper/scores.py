@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 from scipy import stats
 
+from motor_jax.arrays import read_array
 from motor_jax.curves import KEYS
 from motor_jax.evaluation.binary import BinaryOutcomes
 from motor_jax.evaluation.bootstrap import estimate
@@ -94,7 +95,7 @@ def resampled(
         if path.exists() and not kept.exists():
             with new_file(kept, False) as scratch, scratch.open("wb") as file:
                 np.save(file, _score(labels[task], path, resamples, group and group[1]))
-        parts.append(np.load(kept) if kept.exists() else _undefined(resamples))
+        parts.append(read_array(kept) if kept.exists() else _undefined(resamples))
     return Scores(np.stack(parts))
 
 

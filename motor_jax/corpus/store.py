@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.lib import format as npy
 
+from motor_jax.arrays import map_array, read_array
 from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.ragged import Ragged, firsts, offsets_of
 
@@ -39,7 +40,7 @@ class Store(Timelines):
     @classmethod
     def open(cls, folder: Path) -> Self:
         def mapped(name: str) -> np.ndarray:
-            return np.asarray(np.load(folder / f"{name}.npy", mmap_mode="r"))  # np.memmap slices slowly
+            return map_array(folder / f"{name}.npy")
 
         return cls(mapped("subjects"), *(Ragged(mapped(f"{name}_offsets"), mapped(name)) for name in _LISTS))
 
@@ -53,7 +54,8 @@ def merge_stores(parts: Sequence[tuple[Path, np.ndarray]], folder: Path) -> None
     places = np.split(np.argsort(order), np.cumsum([len(keys) for _, keys in parts])[:-1])
     folder.mkdir()
     np.save(
-        folder / "subjects.npy", np.concatenate([np.load(path / "subjects.npy") for path, _ in parts])[order]
+        folder / "subjects.npy",
+        np.concatenate([read_array(path / "subjects.npy") for path, _ in parts])[order],
     )
     with ThreadPoolExecutor() as pool:
         list(pool.map(partial(_merge_lists, [path for path, _ in parts], places, order, folder), _LISTS))
@@ -62,10 +64,10 @@ def merge_stores(parts: Sequence[tuple[Path, np.ndarray]], folder: Path) -> None
 def _merge_lists(
     paths: list[Path], places: list[np.ndarray], order: np.ndarray, folder: Path, name: str
 ) -> None:
-    lengths = [np.diff(np.load(path / f"{name}_offsets.npy")) for path in paths]
+    lengths = [np.diff(read_array(path / f"{name}_offsets.npy")) for path in paths]
     offsets = offsets_of(np.concatenate(lengths)[order])
     np.save(folder / f"{name}_offsets.npy", offsets)
-    dtype = np.load(paths[0] / f"{name}.npy", mmap_mode="r").dtype
+    dtype = map_array(paths[0] / f"{name}.npy").dtype
     with (folder / f"{name}.npy").open("wb") as file:
         header = {"descr": npy.dtype_to_descr(dtype), "fortran_order": False, "shape": (int(offsets[-1]),)}
         npy.write_array_header_1_0(file, header)
@@ -73,7 +75,7 @@ def _merge_lists(
         for path, place, length in zip(paths, places, lengths, strict=True):
             runs = np.flatnonzero(firsts(place - np.arange(len(place))))  # of subjects that stay neighbours
             edges = (offsets_of(length)[np.append(runs, len(place))] * dtype.itemsize).tolist()
-            content = np.load(path / f"{name}.npy").view(np.uint8).data
+            content = read_array(path / f"{name}.npy").view(np.uint8).data
             for start, (low, high) in zip(offsets[place[runs]].tolist(), pairwise(edges), strict=True):
                 file.seek(first_byte + start * dtype.itemsize)
                 file.write(content[low:high])

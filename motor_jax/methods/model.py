@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from motor_jax.arrays import read_archive
 from motor_jax.config import Config, Overrides, at_site, stored_config
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.curves import Predicted
@@ -165,8 +166,7 @@ def as_model(model: Model | PathLike, overrides: Overrides | None = None) -> Mod
 
 
 def _load_head(kind: type, path: Path) -> Head:
-    with np.load(path) as file:
-        arrays = dict(file)
+    arrays = read_archive(path)
     named = {
         key.removeprefix("weights."): arrays.pop(key) for key in list(arrays) if key.startswith("weights.")
     }

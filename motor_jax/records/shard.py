@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
+from motor_jax.arrays import read_array
 from motor_jax.ragged import firsts, lasts
 from motor_jax.records.clock import ALWAYS, NEVER
 
@@ -95,7 +96,7 @@ class Shard:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        arrays = {path.stem: np.load(path) for path in folder.glob("*.npy")}
+        arrays = {path.stem: read_array(path) for path in folder.glob("*.npy")}
         history, markers = (
             Events(*(arrays.pop(f"{part}.{name}") for name in Events._fields))
             for part in ("history", "markers")

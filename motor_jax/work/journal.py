@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from motor_jax.arrays import read_array
 from motor_jax.messages import Interrupted, MotorError, log, show_progress
 from motor_jax.outputs import PathLike, sole_writer, whole_folder
 from motor_jax.work.executors import Dask, Executor, Local
@@ -75,12 +76,14 @@ def _save(parts: Parts, path: Path) -> None:
 
 
 def _load(folder: Path) -> Parts:
-    readers: dict[str, Callable[[Any], Any]] = {".arrow": pl.read_ipc, ".npy": np.load, ".json": json.load}
-    parts = {}
-    for path in folder.iterdir():
-        with path.open("rb") as file:
-            parts[path.stem] = readers[path.suffix](file)
-    return parts
+    return {path.stem: _read(path) for path in folder.iterdir()}
+
+
+def _read(path: Path) -> Any:
+    if path.suffix == ".npy":
+        return read_array(path)
+    with path.open("rb") as file:
+        return pl.read_ipc(file) if path.suffix == ".arrow" else json.load(file)
 
 
 @contextmanager
