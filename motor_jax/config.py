@@ -7,6 +7,7 @@ its meaning. What users get by default is the preset `small`, laid over them.
 import datetime
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
@@ -262,7 +263,7 @@ class Config:
 
     def updated(self, overrides: Overrides, source: object = "--set") -> "Config":
         """A copy with the settings `{"section.key": value}` changed, and checked."""
-        from pydantic import TypeAdapter, ValidationError  # an accelerator machine may lack it
+        from pydantic import ValidationError  # an accelerator machine may lack it
 
         sections = self.as_json()
         known = flatten(sections)
@@ -278,7 +279,7 @@ class Config:
         for section, key in automatic:
             del sections[section][key]
         try:
-            config = TypeAdapter(Config).validate_python(sections)
+            config = _validator()(sections)
         except ValidationError as error:
             first = error.errors()[0]
             if first["type"] == "value_error":
@@ -323,6 +324,13 @@ def _plain(name: str, value: Any) -> Any:
     if isinstance(value, datetime.date):
         return value.isoformat()
     return list(value) if isinstance(value, tuple) else value
+
+
+@cache
+def _validator() -> Callable[[Any], Config]:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Config).validate_python
 
 
 def flatten(sections: Mapping[str, Any]) -> dict[str, Any]:

@@ -77,8 +77,8 @@ class Stepper:
         recipe: Recipe | None = None,
     ) -> None:
         self.objective, self.config, self.mesh, self.recipe = objective, config, mesh, recipe or Recipe()
-        self._build, self._model = build, abstract_model(build)
-        shapes = jax.eval_shape(self._first_state)
+        self._model = abstract_model(build)
+        shapes = jax.eval_shape(self._state_at, parameters_of(self._model))
         specs = jax.tree.map(lambda leaf: parameter_spec(leaf.shape, mesh, config.shard_parameters), shapes)
         self._specs = specs.parameters
         shardings = jax.tree.map(partial(NamedSharding, mesh), specs)
@@ -88,7 +88,8 @@ class Stepper:
             shardings,
         )
         replicated = NamedSharding(mesh, PartitionSpec())
-        self._start, self._built_state = start or {}, jax.jit(self._first_state, out_shardings=shardings)
+        self._start = start or {}
+        self._built_state = jax.jit(lambda: self._state_at(parameters_of(build())), out_shardings=shardings)
         on_cpu = mesh.devices.flat[0].platform == "cpu"
         options = (
             {"xla_cpu_prefer_vector_width": 512} if on_cpu else None
@@ -114,8 +115,7 @@ class Stepper:
         totals = jax.tree.map(lambda *parts: sum(map(float, parts)), *each)
         return sum(total / max(count, 1) for total, count in totals.values())
 
-    def _first_state(self) -> State:
-        parameters = parameters_of(self._build())
+    def _state_at(self, parameters: Parameters) -> State:
         return State(
             parameters, self.recipe.scaling.init(parameters), jnp.float32(_FIRST_LOSS_SCALE), jnp.int32(0)
         )
