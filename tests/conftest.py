@@ -7,10 +7,12 @@ import polars as pl
 import pytest
 
 import motor_jax
+from motor_jax.cli.process import reuse_freed_memory
 from motor_jax.records.splits import hash_splits
 from tests.builders import at, write_meds
 
 jax.config.update("jax_num_cpu_devices", 8)
+reuse_freed_memory()
 
 # Tiny models take far longer to compile than to run. The demo's test keeps the compiler as users have it.
 _QUICK_TO_COMPILE = "--xla_backend_optimization_level=1"
@@ -29,6 +31,14 @@ def _compile_cache(tmp_path_factory):
         patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
         yield
+
+
+@pytest.fixture(scope="module")
+def _unoptimised():
+    """For files that compile many programs, and run each only a few times."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
 
 
 @pytest.fixture(scope="session")

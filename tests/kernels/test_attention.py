@@ -7,6 +7,8 @@ import pytest
 from motor_jax.kernels.attention import blocked_attention, plain_attention
 from tests.kernels.cases import assert_close, attention_case, with_gradients
 
+pytestmark = pytest.mark.usefixtures("_unoptimised")
+
 
 @pytest.mark.parametrize(
     ("tokens", "window", "scores_at_once"),

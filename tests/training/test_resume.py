@@ -38,10 +38,10 @@ def start(corpus, run, *flags, devices=2):
     )
 
 
-def wait_for(condition, process):
+def wait_for(condition, process, seconds_between=0.001):
     while not condition():
         assert process.poll() is None, process.stderr.read()
-        time.sleep(0.001)
+        time.sleep(seconds_between)
 
 
 def assert_same(run, whole):
@@ -134,7 +134,10 @@ def test_two_jobs_cannot_train_one_run(corpus, tmp_path):
         pretrain(corpus, tmp_path / "run", on_step=second_job)
 
 
-def test_two_processes_give_the_same_losses_stop_together_and_resume_as_one(corpus, whole, tmp_path):
+def test_two_processes_give_the_same_losses_stop_together_and_resume_as_one(
+    corpus, whole, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     run = tmp_path / "run"
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -146,7 +149,7 @@ def test_two_processes_give_the_same_losses_stop_together_and_resume_as_one(corp
     first, second = (start(corpus, run, *cluster, f"--process-id={number}", devices=1) for number in (0, 1))
     with first, second:
         try:
-            wait_for(lambda: saved_steps(run, "best"), second)
+            wait_for(lambda: saved_steps(run, "best"), second, 0.01)
             second.terminate()
             assert [first.wait(120), second.wait(120)] == [os.EX_TEMPFAIL] * 2, first.stderr.read()
         finally:

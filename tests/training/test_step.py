@@ -14,6 +14,7 @@ from motor_jax.pretrained.run import new_model
 from motor_jax.training.mesh import data_mesh, place_batch, place_flag
 from motor_jax.training.step import Stepper
 
+pytestmark = pytest.mark.usefixtures("_unoptimised")
 SETTINGS = {"train.packs_per_step": 8, "train.pack_tokens": 128, "train.steps": 24, "model.dropout": 0.1}
 
 
