@@ -78,7 +78,7 @@ def fit(data: str, labels: str, run: str) -> None:
     problem = pose(features.dataset, read_labels(labels), loaded.config, loaded)
     embedding, states = timed(lambda: features.states(loaded, problem.labels))
     counting, matrix = timed(
-        lambda: features.counts(features.vocabulary(problem.train, problem.config), problem.labels, False)
+        lambda: features.counts(features.columns(problem.train, problem.config), problem.labels)
     )
     probe, forest = (
         timed(lambda: fit_probe(states, problem))[0],

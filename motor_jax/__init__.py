@@ -7,6 +7,8 @@ The names in `__all__` are the public interface. Each is imported on first use, 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+__version__ = "0.2.0"
+
 if TYPE_CHECKING:
     from motor_jax.corpus.prepare import prepare
     from motor_jax.evaluation.evaluate import evaluate
@@ -33,8 +35,10 @@ if TYPE_CHECKING:
     from motor_jax.workflows.bench import bench
     from motor_jax.workflows.compare import compare
     from motor_jax.workflows.demo import demo
+    from motor_jax.workflows.doctor import doctor
     from motor_jax.workflows.explanation.explain import explain
     from motor_jax.workflows.inspection.inspect import inspect
+    from motor_jax.workflows.launcher import launcher
     from motor_jax.workflows.plan import plan
     from motor_jax.workflows.simulate import simulate
 
@@ -46,6 +50,7 @@ __all__ = [
     "convert_omop",
     "convert_table",
     "demo",
+    "doctor",
     "embed",
     "evaluate",
     "explain",
@@ -54,6 +59,7 @@ __all__ = [
     "forecast",
     "inspect",
     "label",
+    "launcher",
     "list_tasks",
     "load_model",
     "load_run",
@@ -79,6 +85,7 @@ _MODULES = {
     "convert_omop": "records.convert.omop",
     "convert_table": "records.convert.table",
     "demo": "workflows.demo",
+    "doctor": "workflows.doctor",
     "embed": "pretrained.embed",
     "evaluate": "evaluation.evaluate",
     "explain": "workflows.explanation.explain",
@@ -87,6 +94,7 @@ _MODULES = {
     "forecast": "pretrained.forecast",
     "inspect": "workflows.inspection.inspect",
     "label": "labels.label",
+    "launcher": "workflows.launcher",
     "list_tasks": "pretrained.forecast",
     "load_model": "methods.model",
     "load_run": "pretrained.run",

@@ -1,7 +1,7 @@
 """Frozen, typed settings. docs/settings.md explains each one.
 
-The defaults here are the paper's and never change, so a stored run that predates a setting keeps
-its meaning. What users get by default is the preset `small`, laid over them.
+The defaults here are the paper's. What users get by default is the preset `small`, laid over them. A new setting
+that changes what stored files mean needs its old value in migrations.py.
 """
 
 import datetime
@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
 from importlib.resources import files
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
@@ -93,8 +94,23 @@ class ModelConfig:
     demographics: bool = False
     fastest_radians_per_day: float = _bounded(1.0, gt=0)
     dropout: float = _bounded(0.0, ge=0, lt=1)
+    # Nobody should need to change these. They are here because a run's weights mean nothing without them.
+    slowest_radians_per_day: float = _bounded(1e-8, gt=0)
+    age_knots_years: tuple[float, ...] = _grid(
+        (0.0, 0.1, 1.0, 5.0, 12.0, 20.0, 30.0, 40.0, 50.0, 60.0, 70.0, 80.0, 90.0, 110.0), "at least 0"
+    )
+    interval_knots_days: tuple[float, ...] = _grid(
+        (0.0, 1 / 1_440, 1 / 24, 0.25, 1.0, 7.0, 30.0, 91.0, 365.0, 1_095.0, 3_650.0), "at least 0"
+    )
+    piece_drift: float = _bounded(0.2, gt=0)
+    own_bin_weight: float = _bounded(0.3, ge=0)
+    latest_scale: float = _bounded(1.5, gt=0)
+    latest_damping: float = _bounded(10.0, gt=0)
 
     def __post_init__(self) -> None:
+        for name in ("age_knots_years", "interval_knots_days"):
+            if any(low >= high for low, high in pairwise(getattr(self, name))):
+                raise ValueError(f"model.{name} must rise")
         if self.width % (2 * self.heads):
             raise ValueError("model.width must be a multiple of twice model.heads")
 
@@ -112,6 +128,7 @@ class TrainConfig:
     weight_decay: float = _bounded(0.1, ge=0)
     clip_norm: float = _bounded(1.0, gt=0)
     checkpoint_every: int = _bounded(1_000, ge=1)
+    checkpoint_minutes: float = _bounded(10.0, gt=0)
     tune_every: int = _bounded(1_000, ge=1)
     tuning_packs: int = _bounded(256, ge=1)
     patience: int = _bounded(10, ge=1)

@@ -1,6 +1,5 @@
 """Outputs that appear whole or not at all, and the manifests of stored folders."""
 
-import fcntl
 import glob
 import json
 import os
@@ -8,17 +7,17 @@ import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from importlib.metadata import version
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from motor_jax import __version__
+from motor_jax.locks import sole_writer
 from motor_jax.messages import MotorError, reading
+from motor_jax.migrations import Kind, format_version, migrate
 
 PathLike = str | Path
-Kind = Literal["corpus", "run", "model", "bert", "classifier"]
 
-FORMAT_VERSIONS: dict[Kind, int] = {"corpus": 1, "run": 1, "model": 1, "bert": 1, "classifier": 1}
 _MADE_BY: dict[Kind, str] = {
     "corpus": "motor prepare",
     "run": "motor pretrain",
@@ -28,10 +27,21 @@ _MADE_BY: dict[Kind, str] = {
 }
 
 
+def local_path(path: PathLike) -> Path:
+    """Refuses a URL, which would else be taken for a folder such as `gs:`."""
+    path = Path(path)
+    if len(path.parts) > 1 and re.fullmatch(r"[A-Za-z][A-Za-z0-9+.-]+:", path.parts[0]):
+        raise MotorError(
+            f"{path.parts[0]}//{'/'.join(path.parts[1:])}: is a URL, and only files and folders can be used. Give a "
+            "path on this machine or on a shared file system, such as NFS or Filestore."
+        )
+    return path
+
+
 @contextmanager
 def new_file(path: PathLike, overwrite: bool, inputs: Iterable[object] = ()) -> Iterator[Path]:
     """Yields a scratch path, which becomes `path` if the block succeeds."""
-    path = Path(path)
+    path = local_path(path)
     if path.is_dir():
         raise MotorError(f"{path}: is a folder. Give the name of a file to write.")
     _check_free(path, path.exists(), overwrite, inputs)
@@ -58,7 +68,7 @@ def new_folder(path: PathLike, overwrite: bool, marker: str, inputs: Iterable[ob
 
     Only a folder that holds `marker`, and so is an earlier output of this kind, is ever replaced.
     """
-    path = Path(path)
+    path = local_path(path)
     taken = path.exists() and (not path.is_dir() or any(path.iterdir()))
     if taken and not (path / marker).exists():
         raise MotorError(
@@ -96,43 +106,41 @@ def _scratch_beside(path: Path) -> Iterator[Path]:
     created = [parent for parent in path.parents if not parent.exists()]
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
-        scratch.mkdir(parents=True)
-    except OSError as error:
-        raise MotorError(f"{path}: cannot be written ({error.strerror}). Choose another place.") from error
-    try:
-        with sole_writer(scratch, ""):
+        with ExitStack() as held:
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                held.enter_context(_owning(scratch))  # first, so that nobody can take it for abandoned
+                scratch.mkdir()
+            except OSError as error:
+                raise MotorError(
+                    f"{path}: cannot be written ({error.strerror}). Choose another place."
+                ) from error
+            held.callback(shutil.rmtree, scratch, ignore_errors=True)
             _remove_abandoned(path, scratch)
             yield scratch
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
         with suppress(OSError):  # a folder that received the output is not empty, and stays
             for parent in created:
                 parent.rmdir()
 
 
-def _remove_abandoned(path: Path, own: Path) -> None:
-    """A job that was killed leaves its scratch folder, which nobody then holds a lock on."""
-    for other in path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.partial"):
-        with suppress(MotorError, OSError), sole_writer(other, "") as locked:
-            if locked and other != own:
-                shutil.rmtree(other)
-
-
 @contextmanager
-def sole_writer(path: Path, refusal: str) -> Iterator[bool]:
-    """Holds a lock on a file or folder, which dies with its process. Yields whether the system has locks."""
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            locked = True
-        except BlockingIOError as error:
-            raise MotorError(refusal) from error
-        except OSError:  # some cluster file systems have none
-            locked = False
+def _owning(scratch: Path) -> Iterator[bool]:
+    lock_file = scratch.with_suffix(".lock")
+    with (
+        ExitStack() as afterwards,
+        sole_writer(lock_file, f"{scratch}: another job is writing it.") as locked,
+    ):
+        afterwards.callback(lock_file.unlink, missing_ok=True)
         yield locked
-    finally:
-        os.close(descriptor)
+
+
+def _remove_abandoned(path: Path, own: Path) -> None:
+    """A job that was killed leaves its scratch folder, which nobody then holds the lock of."""
+    for other in set(path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.partial")) - {own}:
+        with suppress(MotorError, OSError), _owning(other) as locked:
+            if locked:
+                shutil.rmtree(other)
 
 
 @contextmanager
@@ -156,22 +164,23 @@ def as_file_name(name: str) -> str:
 
 
 def write_manifest(folder: Path, kind: Kind, facts: Mapping[str, Any]) -> None:
-    header = {"format_version": FORMAT_VERSIONS[kind], "motor_jax_version": version("motor-jax")}
+    header = {"format_version": format_version(kind), "motor_jax_version": __version__}
     (folder / f"{kind}.json").write_text(json.dumps(header | dict(facts) | header, indent=2) + "\n", "utf-8")
 
 
 def read_manifest(folder: Path, kind: Kind) -> dict[str, Any]:
-    path = folder / f"{kind}.json"
+    path = local_path(folder) / f"{kind}.json"
     if not path.is_file():
         cause = f"is not a {kind} (it has no {path.name})" if folder.exists() else "no such folder"
         raise MotorError(f"{folder}: {cause}. Give a folder that `{_MADE_BY[kind]}` wrote.")
     with reading(path, remedy_for(kind)):
         manifest: dict[str, Any] = json.loads(path.read_text("utf-8"))
-        if manifest["format_version"] > FORMAT_VERSIONS[kind]:
+        if manifest["format_version"] > format_version(kind):
             raise MotorError(
                 f"{path}: has format version {manifest['format_version']}, and this motor-jax reads up to "
-                f"{FORMAT_VERSIONS[kind]}. Upgrade motor-jax."
+                f"{format_version(kind)}. Upgrade motor-jax."
             )
+        migrate(kind, manifest)
     return manifest
 
 

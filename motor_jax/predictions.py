@@ -24,7 +24,7 @@ def predictions_table(
 ) -> pl.DataFrame:
     """A horizon's column is `absolute_risk_<days>d` if there is a competing hazard, and else `risk_<days>d`."""
     if isinstance(predicted, Chances):
-        probability = pl.Series(_PROBABILITY, predicted.probability, pl.Float32)
+        probability = pl.Series(_PROBABILITY, predicted.probability, pl.Float64)
         return keys.with_columns((probability >= 0.5).alias("predicted_boolean_value"), probability)
     lists: dict[str, np.ndarray] = {
         _STARTS: np.tile(predicted.piece_starts_days, (len(keys), 1)).astype(np.float64),

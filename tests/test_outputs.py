@@ -1,7 +1,13 @@
+import errno
+import fcntl
 import json
+import os
+import stat
+from unittest.mock import Mock
 
 import pytest
 
+import motor_jax
 from motor_jax import MotorError
 from motor_jax.outputs import new_file, new_folder, read_manifest
 
@@ -51,3 +57,43 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(MotorError, match=r"format version 99.*Upgrade"):
         read_manifest(tmp_path, "run")
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/run", "s3://bucket/a/b"])
+def test_a_url_is_refused_and_no_folder_is_named_after_it(url, corpus, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for call in [
+        lambda: motor_jax.pretrain(corpus, url),
+        lambda: motor_jax.pretrain(url, "run"),
+        lambda: motor_jax.prepare(data, url),
+        lambda: motor_jax.prepare(url, "corpus"),
+        lambda: motor_jax.label(data, url, task="stroke"),
+        lambda: motor_jax.evaluate(url, url),
+    ]:
+        with pytest.raises(MotorError, match=f"{url}: is a URL"):
+            call()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_live_jobs_scratch_survives_where_locks_on_folders_are_not_shared(tmp_path, monkeypatch):
+    flock = fcntl.flock
+
+    def as_over_nfs(descriptor, operation):
+        return None if stat.S_ISDIR(os.fstat(descriptor).st_mode) else flock(descriptor, operation)
+
+    monkeypatch.setattr(fcntl, "flock", as_over_nfs)
+    abandoned = tmp_path / ".out.0123abcd.partial"
+    abandoned.mkdir()
+    with new_file(tmp_path / "out", False) as first:
+        assert not abandoned.exists()
+        first.write_text("first")
+        with new_file(tmp_path / "out", False) as second:
+            second.write_text("second")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("out", "first")]
+
+
+def test_without_locks_an_output_is_written_and_no_other_scratch_is_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", Mock(side_effect=OSError(errno.ENOSYS, "no locks")))
+    (tmp_path / ".out.0123abcd.partial").mkdir()
+    write_folder(tmp_path / "out", "new")
+    assert sorted(path.name for path in tmp_path.iterdir()) == [".out.0123abcd.partial", "out"]

@@ -3,10 +3,12 @@
 import os
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
-from motor_jax.cli import data, forecasts, notes, reports, runs, tasks
+from motor_jax import __version__
+from motor_jax.cli import data, forecasts, machine, notes, reports, runs, tasks
 from motor_jax.cli.process import keep_compiled_programs, tidy_up_on_sigterm
 from motor_jax.cli.progress import clear_progress, show_messages
 from motor_jax.messages import MotorError, SaveFailed, Stopped
@@ -47,11 +49,28 @@ _COMMANDS: list[Callable[..., None]] = [
     reports.evaluate,
     reports.compare,
     forecasts.export,
+    machine.doctor,
     runs.bench,
     runs.plan,
+    machine.launcher,
 ]
 for command in _COMMANDS:
     app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"motor-jax {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

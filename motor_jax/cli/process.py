@@ -21,9 +21,25 @@ def keep_compiled_programs() -> None:
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(home / "motor-jax"))
 
 
+class _Terminated(SystemExit):
+    pass
+
+
 def tidy_up_on_sigterm() -> None:
     """Unwinds as Ctrl-C does, so that a cancelled job leaves no partial output."""
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+    def terminate(number: int, _: object) -> None:
+        raise _Terminated(128 + number)
+
+    def on_ignored_exception(ignored: Any) -> None:
+        """Python ignores what is raised in a finaliser or a callback of the collector, and JAX has many."""
+        if ignored.exc_type is _Terminated:
+            threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        else:
+            sys.__unraisablehook__(ignored)
+
+    sys.unraisablehook = on_ignored_exception
+    signal.signal(signal.SIGTERM, terminate)
 
 
 class _MainThreadOnly:
@@ -69,8 +85,14 @@ def join_cluster(
         raise MotorError("--coordinator, --processes and --process-id go together: give all three.")
     if not distributed and not any(given):
         return
+    # Until the first step there is nothing to save, and Python's handlers do not run while it waits for a host.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     import jax
 
+    jax.config.update("jax_enable_preemption_service", False)  # it would take SIGTERM for itself
+    # Only the first process writes the cache. Where the others cannot see it, they would compile without that one,
+    # and on GPUs wait in vain for its share of the autotuning.
+    jax.config.update("jax_enable_compilation_cache", False)
     try:
         detection = "deactivate" if any(given) else None
         jax.distributed.initialize(coordinator, processes, process_id, cluster_detection_method=detection)

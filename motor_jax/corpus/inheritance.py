@@ -9,6 +9,7 @@ from typing import Self
 from motor_jax.config import Config, Overrides, keeping, stored_config
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.messages import MotorError, reading
+from motor_jax.origin import Origin
 from motor_jax.outputs import read_manifest, remedy_for
 
 # Where one site's data ends says nothing of another's.
@@ -19,6 +20,7 @@ _OWN_FOLLOW_UP = {"records.follow_up_end_date": None, "records.follow_up_days_af
 class Inheritance:
     path: Path
     config: Config
+    origin: Origin
     catalogue: Catalogue
     withhold: list[str]
 
@@ -27,7 +29,7 @@ class Inheritance:
         manifest = read_manifest(run, "run")
         with reading(run, remedy_for("run")):
             config = stored_config(manifest["config"], run).updated(_OWN_FOLLOW_UP)
-            return cls(run, config, Catalogue.load(run), manifest["withhold"])
+            return cls(run, config, Origin(**manifest["origin"]), Catalogue.load(run), manifest["withhold"])
 
     def constrain(
         self, settings: Config, overrides: Overrides, withhold: list[str], of_tasks: Mapping[str, list[str]]

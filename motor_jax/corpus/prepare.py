@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -29,6 +29,7 @@ from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.corpus.withholding import patterns_of, withheld_codes
 from motor_jax.curves import list_column
 from motor_jax.messages import MotorError, log, log_counts, spell_days
+from motor_jax.origin import Origin
 from motor_jax.outputs import PathLike, new_folder, whole_folder, write_manifest
 from motor_jax.ragged import Ragged
 from motor_jax.records import meds
@@ -66,6 +67,7 @@ def prepare(
     of_tasks, date = patterns_of(withhold_tasks), as_date(until)
     earlier = None if start is None else Inheritance.of(Path(start))
     settings = load_config(config, overrides, None if earlier is None else earlier.config)
+    origin = (Origin() if earlier is None else earlier.origin).then(config, overrides, settings)
     if earlier is not None:
         settings, withhold = earlier.constrain(settings, overrides or {}, withhold, of_tasks)
         of_tasks = {}
@@ -103,6 +105,7 @@ def prepare(
         catalogue.save(folder)
         facts = {
             "config": settings.as_json(),
+            "origin": asdict(origin),
             "withhold": list(dict.fromkeys(chain(withhold, *of_tasks.values()))),
             "until": date and date.isoformat(),
             "inherited": earlier is not None,

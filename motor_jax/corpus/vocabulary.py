@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from motor_jax.config import ModelConfig
 from motor_jax.corpus.statistics import CodeCounts
 from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN, Blends
 from motor_jax.ragged import Ragged, spans
 from motor_jax.records.ontology import Ontology
 
 RESERVED_TOKENS = START_TOKEN + 1
-_OWN_WEIGHT_OF_A_BIN = 0.3
 _EDGES = ["at_least", "below"]
 _COLUMNS = ["code", *_EDGES, "text", "subjects"]
 
@@ -89,25 +89,26 @@ class Vocabulary:
         other = implied.items != token
         return Ragged.from_owners(token[other], len(self), implied.items[other])
 
-    def blends(self, ancestors: int, value_slopes: bool) -> Blends:
+    def blends(self, config: ModelConfig) -> Blends:
         """A token's own row of the embedding table, plus those of its nearest `ancestors` relatives.
 
         With `value_slopes`, a code's bins lie near one line, so that what is learnt of one holds for its
         neighbours: the top bin's row is the line's direction, and a bin's own row counts for less.
         """
         token = np.arange(len(self))
+        ancestors = config.ancestors
         starts, kept = self.relatives.offsets[:-1], np.minimum(self.relatives.lengths, ancestors)
         rows = np.column_stack([token, np.full((len(self), ancestors), PADDING_TOKEN)])
         rows[:, 1:][np.arange(ancestors) < kept[:, None]] = self.relatives.items[spans(starts, starts + kept)]
         weights = (rows != PADDING_TOKEN).astype(float)
         codes = self.table["code"].rank("dense").fill_null(0).to_numpy()
-        if not value_slopes:
+        if not config.value_slopes:
             return Blends(rows, weights, codes)
         is_bin = self.table["at_least"].is_not_null().to_numpy()
         code = np.maximum.accumulate(np.where(is_bin, 0, token))
         bins = np.bincount(code, is_bin)[code].astype(int)
         middle_rank = (token - code - 0.5) / np.maximum(bins, 1)
-        weights[is_bin, 0] = _OWN_WEIGHT_OF_A_BIN
+        weights[is_bin, 0] = config.own_bin_weight
         place = is_bin * (middle_rank - 0.5) * 12**0.5  # a uniform rank, at unit variance
         return Blends(np.column_stack([rows, code + bins]), np.column_stack([weights, place]), codes)
 

@@ -1,10 +1,9 @@
-"""Which precision and which kernels a device uses.
+"""Which precision and which kernels a device could use. check.py then tries the Pallas ones.
 
-The choice follows from what the device is, never from trying: a kernel for another card can abort the
-whole process.
+Kernels are first ruled out by what the device is, as one for another card can abort the whole process.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -12,9 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from motor_jax.config import TrainConfig
-from motor_jax.kernels.attention import blocked_attention
-from motor_jax.kernels.likelihood import Head, fused_likelihood
-from motor_jax.kernels.next_code import tiled_next_code
+from motor_jax.kernels.attention import blocked_attention, plain_attention
+from motor_jax.kernels.likelihood import Head, fused_likelihood, plain_likelihood
+from motor_jax.kernels.next_code import plain_next_code, tiled_next_code
 from motor_jax.kernels.targets import Targets
 from motor_jax.kernels.tile import xla_tile
 from motor_jax.messages import MotorError
@@ -111,7 +110,23 @@ class Compute:
         return partial(gpu_tile, interpret=self.platform == "cpu")
 
 
-def choose_compute(config: TrainConfig, device: Device) -> Compute:
+@dataclass(frozen=True)
+class Plain(Compute):
+    """The plain twins, which build every array whole."""
+
+    def attend(self, query: Array, key: Array, value: Array, segment: Array, window: int) -> Array:
+        return plain_attention(query, key, value, segment, window)
+
+    def likelihood(self, head: Head, targets: Targets, piece_starts_minutes: Array) -> Array:
+        head = head._replace(states=head.states.astype(jnp.float32))
+        return plain_likelihood(head, targets, piece_starts_minutes)
+
+    def next_code(self, states: Array, weights: Array, biases: Array, targets: Targets) -> Array:
+        return plain_next_code(states.astype(jnp.float32), weights, biases, targets)
+
+
+def xla_compute(config: TrainConfig, device: Device) -> Compute:
+    """The precision that was asked for, or else the device's own, with no Pallas kernel."""
     natural = (
         "bfloat16" if device.has_bfloat16 else "float16" if device.compute_capability >= 7 else "float32"
     )
@@ -119,6 +134,11 @@ def choose_compute(config: TrainConfig, device: Device) -> Compute:
     lacks = {"gpu": None if device.has_bfloat16 else "bfloat16", "tpu": "float16"}.get(device.platform)
     if precision == lacks:
         raise MotorError(f"{device.name} has no {precision}. Set train.precision=auto.")
+    return Compute(device.platform, jnp.dtype(precision), rematerialise=config.rematerialise)
+
+
+def candidate_compute(config: TrainConfig, device: Device) -> Compute:
+    """With each Pallas kernel that neither the device nor the settings rule out. None has been tried yet."""
 
     def uses_pallas(part: str) -> bool:
         choice = getattr(config, part)
@@ -126,5 +146,8 @@ def choose_compute(config: TrainConfig, device: Device) -> Compute:
             raise MotorError(f"The Pallas kernels do not run on {device.name}. Set train.{part}=auto.")
         return choice == "pallas" or (choice == "auto" and device.has_pallas)
 
-    kernels = uses_pallas("likelihood"), uses_pallas("attention")
-    return Compute(device.platform, jnp.dtype(precision), *kernels, config.rematerialise)
+    return replace(
+        xla_compute(config, device),
+        pallas_likelihood=uses_pallas("likelihood"),
+        pallas_attention=uses_pallas("attention"),
+    )

@@ -12,6 +12,7 @@ from motor_jax.corpus.statistics import CodeCounts, count_codes
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.labels.file import Labels, require_same_corrections, warn_of_dead
+from motor_jax.methods.columns import Columns
 from motor_jax.model.tokens import PADDING_TOKEN
 from motor_jax.ragged import Ragged, spans
 from motor_jax.records.clock import DAY, NEVER
@@ -20,8 +21,6 @@ from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 from motor_jax.work.journal import Parts
 
-_AGE_KNOTS_DECADES = np.arange(9)
-AGE_FEATURES = len(_AGE_KNOTS_DECADES) + 1
 _MOST_FEATURES = 2**20
 
 RowsJob = Callable[[Shard, np.ndarray, np.ndarray], sparse.csr_array]
@@ -61,18 +60,20 @@ def count_vocabulary(dataset: Dataset, train: Labels, config: CorpusConfig, min_
     return Vocabulary.choose(counts, _MOST_FEATURES, min_subjects, config.value_bins)
 
 
-def count_features(dataset: Dataset, labels: Labels, vocabulary: Vocabulary) -> Matrix:
-    job = feature_counter(vocabulary, dataset.ontology)
-    return Matrix(sparse_rows(dataset, labels, "Counting features", job), len(vocabulary))
+def count_features(dataset: Dataset, labels: Labels, columns: Columns) -> Matrix:
+    job = feature_counter(columns, dataset.ontology)
+    return Matrix(sparse_rows(dataset, labels, "Counting features", job), len(columns.vocabulary))
 
 
-def feature_counter(vocabulary: Vocabulary, ontology: Ontology) -> RowsJob:
-    """Gives [rows, tokens + AGE_FEATURES]. An event counts for its token and for each token that implies."""
-    relatives, size = vocabulary.relatives, len(vocabulary)
+def feature_counter(columns: Columns, ontology: Ontology) -> RowsJob:
+    """Gives the columns of counts and of age. An event counts for its token and for each token that implies."""
+    relatives, size = columns.vocabulary.relatives, len(columns.vocabulary)
     implies = sparse.csr_array(
         (np.ones(len(relatives.items)), relatives.items, relatives.offsets), (size, size)
     )
-    return partial(_shard_features, Tokenizer(vocabulary, ontology), implies + sparse.eye_array(size))
+    tokenizer = Tokenizer(columns.vocabulary, ontology)
+    knots_decades = np.array(columns.age_knots_years) / 10
+    return partial(_shard_features, tokenizer, implies + sparse.eye_array(size), knots_decades)
 
 
 def sparse_rows(dataset: Dataset, labels: Labels, title: str, job: RowsJob) -> sparse.csr_array:
@@ -104,10 +105,15 @@ def _as_parts(job: RowsJob, shard: Shard, subject: np.ndarray, time: np.ndarray)
 
 
 def _shard_features(
-    tokenizer: Tokenizer, implies: sparse.csr_array, shard: Shard, subject: np.ndarray, time: np.ndarray
+    tokenizer: Tokenizer,
+    implies: sparse.csr_array,
+    knots_decades: np.ndarray,
+    shard: Shard,
+    subject: np.ndarray,
+    time: np.ndarray,
 ) -> sparse.csr_array:
     counts = _token_counts(shard, tokenizer.tokens(shard), implies.shape[0], subject, time)
-    return sparse.hstack([counts @ implies, _age_features(shard.birth[subject], time)], "csr")
+    return sparse.hstack([counts @ implies, _age_features(shard.birth[subject], time, knots_decades)], "csr")
 
 
 def _token_counts(
@@ -124,9 +130,9 @@ def _token_counts(
     return sparse.csr_array((np.ones(len(later)), (later, earlier)), (len(time),) * 2) @ new
 
 
-def _age_features(birth: np.ndarray, time: np.ndarray) -> sparse.csr_array:
-    """Decades past each tenth birthday, which a linear model can bend at, and a flag for unknown age."""
+def _age_features(birth: np.ndarray, time: np.ndarray, knots_decades: np.ndarray) -> sparse.csr_array:
+    """Decades past each knot, which a linear model can bend at, and a flag for unknown age."""
     decades = np.where(birth == NEVER, 0, (time - birth) / (3_652.5 * DAY))
     return sparse.csr_array(
-        np.column_stack([np.maximum(decades[:, None] - _AGE_KNOTS_DECADES, 0), birth == NEVER])
+        np.column_stack([np.maximum(decades[:, None] - knots_decades, 0), birth == NEVER])
     )

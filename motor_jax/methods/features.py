@@ -1,15 +1,16 @@
 """The features of labels in one data set. Each is computed once, however many methods ask."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from motor_jax.config import Config
-from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.curves import KEYS
 from motor_jax.labels.file import Labels, require_same_corrections
+from motor_jax.methods.columns import SUMMARIES, Columns
 from motor_jax.methods.counts import Matrix, count_features, count_vocabulary, sparse_rows
 from motor_jax.methods.summaries import summariser, with_summaries
 from motor_jax.model.demographics import state_width
@@ -24,19 +25,21 @@ class Features:
         self._counted: dict[tuple, Any] = {}
         self._states: dict[Run, tuple[pl.DataFrame, np.ndarray]] = {}
 
-    def vocabulary(self, train: Labels, config: Config) -> Vocabulary:
+    def columns(self, train: Labels, config: Config, with_values: bool = False) -> Columns:
+        """The columns that the training labels' subjects call for."""
         least = min(config.counts.min_subjects)
-        return self._once(
+        vocabulary = self._once(
             (train.subject_ids.tobytes(), train.until, config.corpus, least),
             lambda: count_vocabulary(self.dataset, train, config.corpus, least),
         )
+        return Columns(vocabulary, summaries=SUMMARIES if with_values else ())
 
-    def counts(self, vocabulary: Vocabulary, labels: Labels, with_values: bool) -> Matrix:
-        key = (vocabulary, labels.subject_ids.tobytes(), labels.times.tobytes())
-        matrix = self._once(key, lambda: count_features(self.dataset, labels, vocabulary))
-        if not with_values:
+    def counts(self, columns: Columns, labels: Labels) -> Matrix:
+        key = (replace(columns, summaries=()), labels.subject_ids.tobytes(), labels.times.tobytes())
+        matrix = self._once(key, lambda: count_features(self.dataset, labels, columns))
+        if not columns.summaries:
             return matrix
-        job = summariser(vocabulary, self.dataset.ontology)
+        job = summariser(columns, self.dataset.ontology)
         return with_summaries(matrix, sparse_rows(self.dataset, labels, "Summarising values", job))
 
     def states(self, run: Run, labels: Labels) -> np.ndarray:

@@ -17,7 +17,8 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from motor_jax.config import Config
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.tokenizer import Timelines
-from motor_jax.kernels.compute import Compute, choose_compute, device_of
+from motor_jax.kernels.check import Shape
+from motor_jax.kernels.compute import Compute, device_of
 from motor_jax.kernels.tile import MAX_LOG_HAZARD
 from motor_jax.messages import Diverged, log, quietly, show_progress
 from motor_jax.methods.features import Features
@@ -28,6 +29,7 @@ from motor_jax.model.demographics import state_width
 from motor_jax.model.flops import encoder_work
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.pretrained.embed import encode, timelines_of
+from motor_jax.pretrained.kernel_choice import KernelChoice
 from motor_jax.pretrained.queries import QueryPacks
 from motor_jax.pretrained.run import Run, adapted, new_model
 from motor_jax.training.ledger import best_parameters
@@ -152,7 +154,11 @@ def _train(
         tensorboard=False,
     )
     mesh, shape = data_mesh(size), replace(run.config, model=replace(run.config.model, dropout=dropout))
-    compute = choose_compute(schedule, device_of(mesh.devices.flat[0]))
+    with quietly():
+        sizes, device = Shape.of(config, pieces=1, tasks=1), device_of(mesh.devices.flat[0])
+        kernels = KernelChoice.make(schedule, device, sizes, ["attention"], resumed=folder)
+    kernels.record(folder)
+    compute = kernels.compute
     objective = Objective(
         partial(_loss, compute=compute, binary=examples.binary),
         lambda example: encoder_work(example.tokens, shape.model),

@@ -7,15 +7,22 @@ from typing import Any
 import numpy as np
 
 from motor_jax.config import Config, Overrides, keeping, load_config
-from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.splits import in_split
 from motor_jax.messages import MotorError, log, spell_settings
+from motor_jax.methods.columns import Columns
 from motor_jax.methods.features import Features
 from motor_jax.methods.model import Model, method_named, methods_for, read_features, save_model
 from motor_jax.methods.problem import Problem
 from motor_jax.outputs import PathLike, optional_folder
-from motor_jax.pretrained.run import Run, as_run, open_data, require_same_cutoff, require_same_held_out
+from motor_jax.pretrained.run import (
+    Run,
+    as_run,
+    fitting_defaults,
+    open_data,
+    require_same_cutoff,
+    require_same_held_out,
+)
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
@@ -36,15 +43,15 @@ def fit(
 ) -> Model:
     """Fits a task on the labels of train subjects, choosing its settings on those of tuning subjects.
 
-    Settings default to those of `run`, which `probe`, `finetune` and `scratch` need. The result is also written
-    to the folder `model`, and then a fit that was stopped resumes.
+    Settings default to those of `run` and its preset. `probe`, `finetune` and `scratch` need a run. The result
+    is also written to the folder `model`, and then a fit that was stopped resumes.
     """
     require_run(method, run)
     inputs = [labels] + ([] if run is None else [run.path if isinstance(run, Run) else run])
     rows = read_labels(labels, form=table_format)
     require_suited(method, rows)
     run = None if run is None else as_run(run)
-    settings = load_config(config, overrides, None if run is None else run.config)
+    settings = load_config(config, overrides, None if run is None else fitting_defaults(run))
     run = run if method_named(method).reads == "states" else None
     if run is not None:
         run, settings = with_settings_of(run, settings, overrides or {})
@@ -106,12 +113,12 @@ def pose(dataset: Dataset, labels: Labels, config: Config, run: Run | None) -> P
 def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -> Model:
     method, source = method_named(name), problem.run
     if method.adapt is None:
-        fitted: Run | Vocabulary = (
+        fitted: Run | Columns = (
             source
             if source and method.reads == "states"
-            else features.vocabulary(problem.train, problem.config)
+            else features.columns(problem.train, problem.config, method.reads == "counts and values")
         )
-        search = method.fit_head(read_features(name, fitted, features, problem.labels), problem)
+        search = method.fit_head(read_features(fitted, features, problem.labels), problem)
         heads = [search.best]
     else:
         search = method.adapt(features, problem, scratch)
@@ -121,7 +128,7 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
     facts |= {"chosen": search.chosen, "tried": search.tried}
     if death := _of_death(problem):
         death = replace(death, run=fitted) if isinstance(fitted, Run) else death
-        second = method.fit_head(read_features(name, fitted, features, problem.labels), death)
+        second = method.fit_head(read_features(fitted, features, problem.labels), death)
         heads.append(second.best)
         facts["competing"] = {"chosen": second.chosen, "tried": second.tried}
         log.info(f"And for a death before the outcome: {spell_settings(second.chosen)}")

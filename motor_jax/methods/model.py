@@ -9,10 +9,10 @@ import numpy as np
 
 from motor_jax.arrays import read_archive
 from motor_jax.config import Config, Overrides, at_site, stored_config
-from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.curves import Predicted
 from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError, reading
+from motor_jax.methods.columns import Columns
 from motor_jax.methods.cox import ProportionalHazards, fit_cox
 from motor_jax.methods.features import Features
 from motor_jax.methods.finetune import finetune, from_scratch
@@ -66,6 +66,25 @@ _KEPT_IN_FINE_TUNING = (
 )
 _WEIGHTS_FILES = ("weights.npz", "competing_weights.npz")
 
+# The arrays in those files. These names are part of the format: to change one, add a step to migrations.py.
+_STORED_ARRAYS: dict[type, tuple[str, ...]] = {
+    LinearHead: ("piece_starts_days", "coefficients", "intercepts"),
+    ProportionalHazards: ("log_counts", "coefficients", "intercept", "piece_starts_days", "baseline_per_day"),
+    Forest: (
+        "roots",
+        "column",
+        "threshold",
+        "children",
+        "totals",
+        "prior",
+        "fine_starts_days",
+        "piece_starts_days",
+        "pooling",
+    ),
+    Network: ("kind", "columns", "scales", "weights", "edges_days", "baseline_per_day"),
+    BoostedTrees: ("columns", "model_text"),
+}
+
 
 def method_named(name: str) -> Method:
     if name not in METHODS:
@@ -77,10 +96,8 @@ def methods_for(labels: Labels) -> list[str]:
     return [name for name, method in METHODS.items() if (method.yes_no if labels.is_binary else method.times)]
 
 
-def read_features(method: str, source: Run | Vocabulary, features: Features, labels: Labels) -> Any:
-    if isinstance(source, Run):
-        return features.states(source, labels)
-    return features.counts(source, labels, METHODS[method].reads == "counts and values")
+def read_features(source: Run | Columns, features: Features, labels: Labels) -> Any:
+    return features.states(source, labels) if isinstance(source, Run) else features.counts(source, labels)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -89,7 +106,7 @@ class Model:
 
     method: str
     config: Config
-    _source: Run | Vocabulary  # what turns a record into features
+    _source: Run | Columns  # what turns a record into features
     _heads: list[Head]  # of the outcome, and maybe of a competing death
     _facts: dict[str, Any]
 
@@ -108,7 +125,7 @@ class Model:
 
 def open_for(model: Model, data: TableLike, work: Work) -> Dataset:
     source = model._source
-    links = (source._catalogue.vocabulary if isinstance(source, Run) else source).links
+    links = (source._catalogue if isinstance(source, Run) else source).vocabulary.links
     dataset = Dataset(data, model.config.records, links, work)
     require_same_held_out(model._facts, dataset, "The model")
     if isinstance(source, Run):
@@ -135,15 +152,16 @@ def provenance(model: Model) -> dict[str, Any]:
 
 
 def save_model(model: Model, folder: Path) -> None:
+    facts = model._facts | {"method": model.method, "config": model.config.as_json()}
     if isinstance(model._source, Run):
         copy_run(model._source, folder / "run")
     else:
-        model._source.save(folder)
+        facts["columns"] = model._source.save(folder)
     for name, head in zip(_WEIGHTS_FILES, model._heads, strict=False):
-        arrays = dict(vars(head))
+        arrays = {key: getattr(head, key) for key in _STORED_ARRAYS[type(head)]}
         named = {f"weights.{key}": value for key, value in arrays.pop("weights", {}).items()}
         np.savez_compressed(folder / name, allow_pickle=False, **arrays, **named)
-    write_manifest(folder, "model", model._facts | {"method": model.method, "config": model.config.as_json()})
+    write_manifest(folder, "model", facts)
 
 
 def load_model(model: PathLike) -> Model:
@@ -152,7 +170,9 @@ def load_model(model: PathLike) -> Model:
     facts = read_manifest(folder, "model")
     with reading(folder, remedy_for("model")):
         method = METHODS[facts["method"]]
-        source = load_run(folder / "run") if method.reads == "states" else Vocabulary.load(folder)
+        source = (
+            load_run(folder / "run") if method.reads == "states" else Columns.load(folder, facts["columns"])
+        )
         heads = [
             _load_head(method.head, folder / name) for name in _WEIGHTS_FILES[: 1 + ("competing" in facts)]
         ]

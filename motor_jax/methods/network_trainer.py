@@ -17,6 +17,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 from scipy import sparse
 
+from motor_jax.kernels.products import exactly
 from motor_jax.labels.file import Labels
 from motor_jax.methods.network_losses import Batch
 from motor_jax.methods.problem import Problem
@@ -64,6 +65,7 @@ def _model(weights: Weights) -> Perceptron:
 
 
 @jax.jit
+@exactly
 def _outputs(weights: Weights, x: Float[Array, "rows features"]) -> Float[Array, "rows outputs"]:
     model = _model(weights)
     for number, layer in enumerate(model.layers):

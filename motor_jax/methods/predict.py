@@ -59,7 +59,7 @@ def predict_rows(
     model: Model, features: Features, labels: Labels, horizons: Sequence[float], path: Path | None
 ) -> pa.Table:
     predicted, keys = (
-        predictions_of(model, read_features(model.method, model._source, features, labels)),
+        predictions_of(model, read_features(model._source, features, labels)),
         labels.keys,
     )
     if isinstance(predicted, Chances):

@@ -6,21 +6,20 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.methods.columns import Columns
 from motor_jax.methods.counts import Matrix, RowsJob
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 
-SUMMARIES = ("first", "last", "min", "max", "mean")
 _NEAR_ZERO = 1e-30  # a sparse matrix's 0 says that there is no value
 
 
-def summariser(vocabulary: Vocabulary, ontology: Ontology) -> RowsJob:
-    """Gives [rows, codes with bins × SUMMARIES]."""
-    codes = vocabulary.table.drop_nulls("at_least")["code"].unique(maintain_order=True)
+def summariser(columns: Columns, ontology: Ontology) -> RowsJob:
+    """Gives [rows, codes with bins × summaries]."""
+    codes = columns.vocabulary.table.drop_nulls("at_least")["code"].unique(maintain_order=True)
     number, place = ontology.index(codes), np.full(len(ontology), -1)
     place[number[number >= 0]] = np.flatnonzero(number >= 0)
-    return partial(_summarise, place, len(codes) * len(SUMMARIES))
+    return partial(_summarise, place, columns.summaries, len(codes) * len(columns.summaries))
 
 
 def with_summaries(matrix: Matrix, summaries: sparse.csr_array) -> Matrix:
@@ -28,7 +27,12 @@ def with_summaries(matrix: Matrix, summaries: sparse.csr_array) -> Matrix:
 
 
 def _summarise(
-    place: np.ndarray, width: int, shard: Shard, subject: np.ndarray, time: np.ndarray
+    place: np.ndarray,
+    summaries: tuple[str, ...],
+    width: int,
+    shard: Shard,
+    subject: np.ndarray,
+    time: np.ndarray,
 ) -> sparse.csr_array:
     events = shard.history.where((place[shard.history.code] >= 0) & ~np.isnan(shard.history.number))
     value, keys = pl.col("value"), ["subject", "code"]
@@ -52,7 +56,7 @@ def _summarise(
         .join_asof(running, on="time", by=keys, check_sortedness=False)
         .drop_nulls("value")
     )
-    values = found.select(SUMMARIES).to_numpy().ravel()
-    column = found["code"].to_numpy()[:, None] * len(SUMMARIES) + np.arange(len(SUMMARIES))
-    places = np.repeat(found["row"].to_numpy(), len(SUMMARIES)), column.ravel()
+    values = found.select(summaries).to_numpy().ravel()
+    column = found["code"].to_numpy()[:, None] * len(summaries) + np.arange(len(summaries))
+    places = np.repeat(found["row"].to_numpy(), len(summaries)), column.ravel()
     return sparse.csr_array((np.where(values == 0, _NEAR_ZERO, values), places), (len(time), width))

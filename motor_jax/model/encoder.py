@@ -15,7 +15,7 @@ from motor_jax.kernels.compute import Compute
 from motor_jax.model.demographics import demographics
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.model.latest import latest_sums
-from motor_jax.model.time import TIME_FEATURES, rotary_angles, rotate, time_features
+from motor_jax.model.time import rotary_angles, rotate, time_features, time_width
 from motor_jax.model.tokens import Blends
 
 # Initialisation decides whether a small model learns at all: embeddings are small, attention starts
@@ -23,8 +23,6 @@ from motor_jax.model.tokens import Blends
 _EMBEDDING_SCALE = 0.02
 _QUERY_KEY_SCALE = 0.3
 _BLOCK_OUTPUT_SCALE = 0.02
-
-_LATEST_SCALE, _FEW_CODES = 1.5, 10  # the sum over codes grows with their number until there are a few
 
 
 def normal_weights(rngs: nnx.Rngs, shape: tuple[int, ...], scale: float | np.ndarray) -> nnx.Param:
@@ -39,8 +37,9 @@ class Embedding(nnx.Module):
     """A token, with the subject's static facts, age and the gap since the last event."""
 
     def __init__(self, config: ModelConfig, blends: Blends, rngs: nnx.Rngs) -> None:
+        self.config = config
         self.table = normal_weights(rngs, (len(blends.rows), config.width), _EMBEDDING_SCALE)
-        self.time = normal_weights(rngs, (TIME_FEATURES, config.width), _EMBEDDING_SCALE / 3)
+        self.time = normal_weights(rngs, (time_width(config), config.width), _EMBEDDING_SCALE / 3)
         self.blend_rows = Fixed(jnp.asarray(blends.rows, jnp.int32))
         self.blend_weights = Fixed(jnp.asarray(blends.weights, jnp.float32))
         self.codes = Fixed(jnp.asarray(blends.codes, jnp.int32))
@@ -49,7 +48,7 @@ class Embedding(nnx.Module):
         facts = jax.ops.segment_sum(
             self._look_up(tokens.static_token), tokens.static_segment, len(tokens.token)
         )
-        time = time_features(tokens.age_days, tokens.gap_days) @ self.time[...]
+        time = time_features(tokens.age_days, tokens.gap_days, self.config) @ self.time[...]
         return self._look_up(tokens.token) + facts[tokens.segment] + time
 
     def latest(self, tokens: Tokens, window: int) -> Float[Array, "tokens width"]:
@@ -57,7 +56,8 @@ class Embedding(nnx.Module):
         own = self._look_up(tokens.token)
         counted = jnp.column_stack([own, jnp.ones(len(own))])
         sums = latest_sums(counted, self.codes[...][tokens.token], tokens.segment, window)
-        return _LATEST_SCALE * sums[:, :-1] * jax.lax.rsqrt(sums[:, -1:] + _FEW_CODES) - own
+        codes = sums[:, -1:] + self.config.latest_damping  # so the sum grows with the first few codes
+        return self.config.latest_scale * sums[:, :-1] * jax.lax.rsqrt(codes) - own
 
     def _look_up(self, token: Int[Array, " n"]) -> Float[Array, "n width"]:
         rows, weights = self.blend_rows[...][token], self.blend_weights[...][token]
@@ -97,12 +97,15 @@ class Block(nnx.Module):
 class Wait(nnx.Module):
     """What to add to the last token's state, given age now and the time since that token."""
 
-    def __init__(self, width: int, rngs: nnx.Rngs) -> None:
-        self.inward = nnx.Linear(TIME_FEATURES, width, rngs=rngs)
+    def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
+        self.config = config
+        width = config.width
+        self.inward = nnx.Linear(time_width(config), width, rngs=rngs)
         self.outward = normal_weights(rngs, (width, width), _BLOCK_OUTPUT_SCALE / width**0.5)
 
     def __call__(self, rows: Rows) -> Float[Array, "rows width"]:
-        return jax.nn.gelu(self.inward(time_features(rows.age_days, rows.wait_days))) @ self.outward[...]
+        features = time_features(rows.age_days, rows.wait_days, self.config)
+        return jax.nn.gelu(self.inward(features)) @ self.outward[...]
 
 
 class Encoder(nnx.Module):
@@ -110,7 +113,7 @@ class Encoder(nnx.Module):
         self.config = config
         self.embedding = Embedding(config, blends, rngs)
         self.blocks = nnx.List([Block(config, rngs) for _ in range(config.layers)])
-        self.wait = Wait(config.width, rngs) if waits else None
+        self.wait = Wait(config, rngs) if waits else None
         self.norm = nnx.RMSNorm(config.width, rngs=rngs)
 
     @property
@@ -127,8 +130,9 @@ class Encoder(nnx.Module):
     ) -> Float[Array, "rows state"]:
         """The final normalised state at each row, and after it the demographics."""
         config = self.config
+        pairs = config.width // config.heads // 2
         angles = rotary_angles(
-            tokens.minute, config.width // config.heads // 2, config.fastest_radians_per_day
+            tokens.minute, pairs, config.fastest_radians_per_day, config.slowest_radians_per_day
         )
         # Cheap steps are always computed again for the gradient, and matmuls too on request.
         policy = None if compute.rematerialise else jax.checkpoint_policies.save_only_these_names(KEPT)

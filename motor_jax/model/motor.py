@@ -8,7 +8,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from motor_jax.config import Config
+from motor_jax.config import Config, ModelConfig
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.likelihood import Head
 from motor_jax.kernels.next_code import next_code_shares
@@ -18,14 +18,15 @@ from motor_jax.model.encoder import Encoder, normal_weights
 from motor_jax.model.inputs import Pack
 from motor_jax.model.tokens import Blends
 
-_PIECE_DRIFT = 0.2
-
 
 class HazardHead(nnx.Module):
     """log λ = M_p · β_k + b_kp, in events a day, where M_p is a linear map of the state."""
 
-    def __init__(self, width: int, rank: int, log_rates: np.ndarray, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig, log_rates: np.ndarray, rngs: nnx.Rngs) -> None:
         pieces, tasks = log_rates.shape
+        width = state_width(config)
+        rank = config.piece_width
+        self.drift = config.piece_drift
         self.shared = normal_weights(rngs, (width, rank), width**-0.5)
         self.pieces = nnx.Param(jnp.zeros((width, pieces, rank)))
         self.tasks = normal_weights(rngs, (tasks, rank), 0.1 * rank**-0.5)
@@ -34,7 +35,7 @@ class HazardHead(nnx.Module):
     @property
     def maps(self) -> Float[Array, "width pieces rank"]:
         """Most risk factors hold at every horizon, so the pieces share one map and drift from it slowly."""
-        return self.shared[...][:, None] + _PIECE_DRIFT * self.pieces[...]
+        return self.shared[...][:, None] + self.drift * self.pieces[...]
 
     def __call__(self, state: Float[Array, "rows width"], dtype: DTypeLike) -> Head:
         states = jnp.einsum("rw,wpd->rpd", state.astype(dtype), self.maps.astype(dtype))
@@ -74,7 +75,7 @@ class Motor(nnx.Module):
         self.head: Any = (
             NextCodeHead(state_width(config.model), log_rates, rngs)
             if config.train.objective == "next_code"
-            else HazardHead(state_width(config.model), config.model.piece_width, log_rates, rngs)
+            else HazardHead(config.model, log_rates, rngs)
         )
 
 

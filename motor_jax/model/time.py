@@ -4,22 +4,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from motor_jax.config import ModelConfig
 from motor_jax.kernels.targets import MINUTES_PER_DAY
 
-SLOWEST_RADIANS_PER_DAY = 1e-8
 
-_AGE_KNOTS_DAYS = 365.25 * np.array([0, 0.1, 1, 5, 12, 20, 30, 40, 50, 60, 70, 80, 90, 110])
-_INTERVAL_KNOTS_DAYS = np.array([0, 1 / MINUTES_PER_DAY, 1 / 24, 0.25, 1, 7, 30, 91, 365, 1_095, 3_650])
-TIME_FEATURES = len(_AGE_KNOTS_DAYS) + len(_INTERVAL_KNOTS_DAYS)
-
-
-def rotary_angles(minute: Int[Array, " tokens"], pairs: int, fastest: float) -> Float[Array, "tokens pairs"]:
+def rotary_angles(
+    minute: Int[Array, " tokens"], pairs: int, fastest: float, slowest: float
+) -> Float[Array, "tokens pairs"]:
     """Days times each frequency (radians a day), less whole turns.
 
     Float32 cannot tell minutes apart at 80 years. So each frequency is split into a whole number of
     2^-32 turns a minute, whose product wraps exactly in uint32, and a remainder too small to lose digits.
     """
-    turns = np.geomspace(fastest, SLOWEST_RADIANS_PER_DAY, pairs) / (2 * np.pi * MINUTES_PER_DAY)
+    turns = np.geomspace(fastest, slowest, pairs) / (2 * np.pi * MINUTES_PER_DAY)
     whole, remainder = np.divmod(turns % 1 * 2**32, 1)
     wrapped = minute.astype(jnp.uint32)[:, None] * whole.astype(np.uint32)
     steps = wrapped.astype(jnp.float32) + minute.astype(jnp.float32)[:, None] * remainder.astype(np.float32)
@@ -34,13 +31,17 @@ def rotate(
     return jnp.concatenate([real * cos - imaginary * sin, real * sin + imaginary * cos], -1).astype(x.dtype)
 
 
+def time_width(config: ModelConfig) -> int:
+    return len(config.age_knots_years) + len(config.interval_knots_days)
+
+
 def time_features(
-    age_days: Float[Array, " n"], interval_days: Float[Array, " n"]
+    age_days: Float[Array, " n"], interval_days: Float[Array, " n"], config: ModelConfig
 ) -> Float[Array, "n features"]:
     """Ramps from knot to knot, so that a linear layer gives any piecewise linear function of each."""
-    return jnp.concatenate(
-        [_ramps(age_days, _AGE_KNOTS_DAYS), _ramps(interval_days, _INTERVAL_KNOTS_DAYS)], -1
-    )
+    age = _ramps(age_days, 365.25 * np.array(config.age_knots_years))
+    interval = _ramps(interval_days, np.array(config.interval_knots_days))
+    return jnp.concatenate([age, interval], -1)
 
 
 def _ramps(days: Float[Array, " n"], knots: np.ndarray) -> Float[Array, "n knots"]:

@@ -45,7 +45,7 @@ def notes_predict(
         raise MotorError(f"--set {others[0]}: only {' and '.join(_FREE)} can change here.")
     manifest, stored = read_manifest(Path(model), "classifier"), StoredBert.open(Path(model))
     settings = stored_config(manifest["config"], model).updated(
-        {"train.precision": "auto", **(overrides or {})}
+        {"train.precision": "float32", **(overrides or {})}
     )
     labels = manifest["labels"]
 

@@ -3,12 +3,10 @@
 import math
 import shutil
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 from flax import nnx
 
@@ -20,12 +18,12 @@ from motor_jax.notes.bert.network import Pretrainer
 from motor_jax.notes.bert.pairs import Masked, Pairs, Sentences, room_in
 from motor_jax.notes.exposure import leaving_out, stages_of
 from motor_jax.notes.table import Notes, read_notes
-from motor_jax.outputs import PathLike, new_folder, read_manifest, sole_writer, write_manifest
+from motor_jax.outputs import PathLike, local_path, new_folder, read_manifest, write_manifest
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
 from motor_jax.training.ledger import best_parameters
 from motor_jax.training.loop import OnStep, train
-from motor_jax.training.mesh import on_first_process
+from motor_jax.training.mesh import on_first_process, sole_trainer
 from motor_jax.training.step import Parameters, Stepper
 
 _SECTION = "notes_pretrain"
@@ -49,7 +47,7 @@ def notes_pretrain(
     `start` is a folder or a name on the model hub, by default BiomedBERT. No note is read of a subject, or with a
     text, that a table in `leave_out` holds out. `transformers` loads the finished folder.
     """
-    path, lists = Path(bert), leave_out if isinstance(leave_out, list | tuple) else [leave_out]
+    path, lists = local_path(bert), leave_out if isinstance(leave_out, list | tuple) else [leave_out]
     earlier = read_manifest(path, "bert") if (path / "bert.json").exists() and not overwrite else None
     default = None if earlier is None else stored_config(earlier["config"], path)
     settings = steps.load_settings(_SECTION, config, overrides, default)
@@ -97,7 +95,7 @@ def notes_pretrain(
 
     def create() -> None:
         with (
-            _sole_writer(path),
+            sole_trainer(path / "bert.json"),
             new_folder(path, overwrite, "bert.json", [notes, stored.folder, *lists]) as folder,
         ):
             write_manifest(folder, "bert", facts)
@@ -108,7 +106,7 @@ def notes_pretrain(
         f"{stored.name} on {layout}\n{facts['tokens']:,} tokens in {len(pairs):,} examples: "
         f"{own.epochs:g} epochs are {total:,} steps"
     )
-    with _sole_writer(path):
+    with sole_trainer(path / "bert.json"):
         train(stepper, batch, score, path, peak_flops=layout.device.peak_flops, on_step=on_step)
         _, best = best_parameters(path, stepper.abstract_state.parameters)
         on_first_process(partial(stored.export, best, path))
@@ -166,11 +164,3 @@ def _require_same(path: Path, earlier: dict[str, Any], now: dict[str, Any]) -> N
         raise MotorError(
             f"{path}: was started {changed[0]}. Resume it as it was, or pass --overwrite to start anew."
         )
-
-
-def _sole_writer(path: Path) -> Any:
-    if jax.process_index() or not (path / "bert.json").exists():
-        return nullcontext()
-    return sole_writer(
-        path / "bert.json", f"{path}: another job is training it. Wait for that one, or stop it."
-    )

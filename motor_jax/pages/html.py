@@ -1,12 +1,12 @@
 """Filling a template. In a page, every value is escaped."""
 
 import base64
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from motor_jax import __version__
 from motor_jax.pages.grids import escaped_markdown
 
 
@@ -21,7 +21,7 @@ def filled(template: str, **values: Any) -> str:
     pages.filters["thousands"] = "{:,}".format
     pages.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
     pages.filters["text"] = escaped_markdown
-    return pages.get_template(template).render(version=version("motor-jax"), **values)
+    return pages.get_template(template).render(version=__version__, **values)
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:

@@ -13,6 +13,7 @@ from motor_jax.config import Overrides
 from motor_jax.corpus.tokenizer import UNKNOWN_CODE, Timelines, Tokenizer
 from motor_jax.curves import list_column
 from motor_jax.kernels.compute import Compute
+from motor_jax.kernels.products import exactly
 from motor_jax.labels.file import Labels, read_labels, require_same_corrections, warn_of_dead
 from motor_jax.messages import log
 from motor_jax.model.demographics import state_width
@@ -95,6 +96,7 @@ def encode(run: Run, timelines: Timelines, subject: np.ndarray, time: np.ndarray
 
 
 @jax.jit(static_argnums=(0, 1))
+@exactly
 def forward(
     graph: nnx.GraphDef, structure: Any, weights: list[jax.Array], tokens: Tokens, rows: Rows
 ) -> jax.Array:

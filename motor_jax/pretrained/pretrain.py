@@ -1,45 +1,31 @@
 """Pretraining: from a corpus to a run."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
-from motor_jax import sizes
-from motor_jax.config import Config, Overrides, keeping, load_config, stored_config
+from motor_jax.config import Config, Overrides
 from motor_jax.corpus.folder import Corpus, content_hash
 from motor_jax.corpus.packs import Packs
-from motor_jax.kernels.compute import choose_compute, device_of
+from motor_jax.kernels.check import Part, Shape
+from motor_jax.kernels.compute import device_of
 from motor_jax.messages import MotorError, log
-from motor_jax.outputs import PathLike, new_folder, read_manifest, sole_writer, write_manifest
+from motor_jax.origin import Origin
+from motor_jax.outputs import PathLike, local_path, new_folder, read_manifest, write_manifest
+from motor_jax.pretrained.kernel_choice import KernelChoice
 from motor_jax.pretrained.objective import pretraining_objective
 from motor_jax.pretrained.run import Run, load_run, new_model, require_held_out_as
+from motor_jax.pretrained.settings import run_settings
 from motor_jax.pretrained.task_scores import write_task_scores
 from motor_jax.training import checkpoints
 from motor_jax.training.loop import OnStep, train
-from motor_jax.training.mesh import data_mesh, in_batches, on_first_process, place_batch
+from motor_jax.training.mesh import data_mesh, in_batches, on_first_process, place_batch, sole_trainer
 from motor_jax.training.step import Parameters, Stepper
 from motor_jax.training.watch import require_tensorboard
-
-_CORPUS_SECTIONS = ("records", "corpus")
-
-# These say how a step is computed or watched, not what it is, so a resumed run may change them.
-_FREE_ON_RESUME = {
-    f"train.{key}"
-    for key in (
-        "checkpoint_every",
-        "likelihood",
-        "attention",
-        "precision",
-        "rematerialise",
-        "shard_parameters",
-        "tensorboard",
-    )
-}
 
 
 def pretrain(
@@ -60,16 +46,21 @@ def pretrain(
     `profile` writes a trace of a few steps into the run. Training begins from the weights of the run `start`,
     if the corpus was prepared for that.
     """
-    source, path = Corpus.open(corpus), Path(run)
+    source, path = Corpus.open(corpus), local_path(run)
     resuming = (path / "run.json").exists() and not overwrite
     earlier = _earlier_run(start, source, Path(corpus), path, resuming)
-    settings = _settings(source, Path(corpus), path if resuming else None, earlier, config, overrides or {})
+    resumed = path if resuming else None
+    settings, origin = run_settings(source, Path(corpus), resumed, earlier, config, overrides or {})
     if settings.train.tensorboard:
         require_tensorboard()
     size, catalogue = settings.train.packs_per_step, source.catalogue
     mesh = data_mesh(size)
     device = device_of(mesh.devices.flat[0])
-    compute = choose_compute(settings.train, device)
+    shape = Shape.of(settings, len(catalogue.piece_starts_minutes), len(catalogue.tasks))
+    has_likelihood = settings.train.objective == "time_to_event"
+    parts: list[Part] = ["likelihood", "attention"] if has_likelihood else ["attention"]
+    kernels = KernelChoice.make(settings.train, device, shape, parts, resumed)
+    compute = kernels.compute
     objective = pretraining_objective(settings, catalogue.piece_starts_minutes, len(catalogue.tasks), compute)
     first = None if earlier is None else earlier.parameters
     stepper = Stepper(
@@ -92,16 +83,17 @@ def pretrain(
         return stepper.mean_loss(parameters, batches)
 
     if not resuming:
-        on_first_process(partial(_create, path, Path(corpus), source, settings, earlier, overwrite))
+        on_first_process(partial(_create, path, Path(corpus), source, settings, origin, earlier, overwrite))
     parameters = sum(math.prod(p.shape) for p in stepper.abstract_state.parameters.values())
     log.info(
         f"{parameters:,} parameters on {mesh.size} x {device.name}: {compute}\n"
         f"{len(source.train.tokens.items):,} tokens in {len(packs):,} packs, {packs.fill:.1%} full: "
         f"{settings.train.steps:,} steps are {settings.train.steps * size / len(packs):.3g} epochs"
     )
-    with _sole_writer(path):
+    with sole_trainer(path / "run.json"):
+        kernels.record(path)
         train(stepper, batch, score, path, peak_flops=device.peak_flops, profile=profile, on_step=on_step)
-        if settings.train.objective == "time_to_event":
+        if has_likelihood:
             best = load_run(path)
             on_first_process(partial(write_task_scores, best, source.tuning))
 
@@ -131,83 +123,26 @@ def _earlier_run(
     return earlier
 
 
-def _continuing(earlier: Run, settings: Config, overrides: Overrides) -> Config:
-    if settings.train.objective != earlier.config.train.objective:
-        raise MotorError(f"{earlier.path}: has train.objective={earlier.config.train.objective}. Keep that.")
-    return keeping(settings, earlier.config, ["model"], overrides, earlier.path)
-
-
-def _settings(
-    source: Corpus,
-    corpus: Path,
-    resumed: Path | None,
-    earlier: Run | None,
-    config: PathLike | None,
-    overrides: Overrides,
-) -> Config:
-    default = source.config
-    if resumed is not None:
-        manifest = read_manifest(resumed, "run")
-        default = stored_config(manifest["config"], resumed)
-        if manifest["corpus_hash"] != source.manifest["content_hash"]:
-            raise MotorError(
-                f"{resumed}: was started on another corpus than {corpus} ({_corpus_difference(manifest, source)}). "
-                "Give the corpus it was started on, or pass --overwrite to start anew."
-            )
-    settings = sizes.as_in(load_config(config, overrides, default), source.config, "corpus")
-    settings = sizes.for_tokens(settings, len(source.train.tokens.items))
-    if earlier is not None:
-        settings = _continuing(earlier, settings, overrides)
-    fixed = source.config.differences(settings, *_CORPUS_SECTIONS)
-    if asked := {name: values for name, values in fixed.items() if name in overrides}:
-        raise MotorError(f"{corpus}: was prepared with {_spell(asked)}. Set that in `motor prepare`.")
-    if fixed:
-        log.warning(f"{corpus} keeps what it was prepared with: {_spell(fixed)}.")
-        settings = settings.updated({name: values[0] for name, values in fixed.items()})
-    changed = {
-        k: v for k, v in default.differences(settings, "model", "train").items() if k not in _FREE_ON_RESUME
-    }
-    if resumed is not None and changed:
-        raise MotorError(
-            f"{resumed}: was started with {_spell(changed)}. Resume it with its own settings, or pass "
-            "--overwrite to start anew."
-        )
-    return settings
-
-
-def _corpus_difference(manifest: dict[str, Any], source: Corpus) -> str:
-    if changed := stored_config(manifest["config"], Path()).differences(source.config, *_CORPUS_SECTIONS):
-        return f"one with {_spell(changed)}"
-    if manifest["withhold"] != source.manifest["withhold"]:
-        return f"one that withheld {', '.join(manifest['withhold']) or 'nothing'}"
-    if manifest["until"] != source.manifest["until"]:
-        return f"one with --until {manifest['until']}" if manifest["until"] else "one with no --until"
-    return "one of other events or splits"
-
-
-def _spell(differences: dict[str, tuple[Any, Any]]) -> str:
-    return "; ".join(f"{name}={was}, not {now}" for name, (was, now) in differences.items())
-
-
 def _create(
-    path: Path, corpus: Path, source: Corpus, settings: Config, earlier: Run | None, overwrite: bool
+    path: Path,
+    corpus: Path,
+    source: Corpus,
+    settings: Config,
+    origin: Origin,
+    earlier: Run | None,
+    overwrite: bool,
 ) -> None:
     with (
-        _sole_writer(path),
+        sole_trainer(path / "run.json"),
         new_folder(path, overwrite, "run.json", [corpus, earlier and earlier.path]) as folder,
     ):
         source.catalogue.save(folder)
         facts = {name: source.manifest[name] for name in ("withhold", "until", "fingerprint", "counts")}
         facts["earlier"] = [] if earlier is None else [*earlier._manifest["earlier"], _summary(earlier)]
         facts |= {"corpus_hash": source.manifest["content_hash"], "config": settings.as_json()}
+        facts["origin"] = asdict(origin)
         write_manifest(folder, "run", facts)
 
 
 def _summary(run: Run) -> dict[str, Any]:
     return {"step": run.step} | {name: run._manifest[name] for name in ("until", "fingerprint", "counts")}
-
-
-def _sole_writer(run: Path) -> AbstractContextManager:
-    if jax.process_index() or not (run / "run.json").exists():
-        return nullcontext()
-    return sole_writer(run / "run.json", f"{run}: another job is training it. Wait for that one, or stop it.")

@@ -14,6 +14,7 @@ from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError, reading
 from motor_jax.model.motor import Motor
+from motor_jax.origin import Origin
 from motor_jax.outputs import PathLike, read_manifest, remedy_for, write_manifest
 from motor_jax.records.cutoff import as_date
 from motor_jax.records.dataset import Dataset
@@ -27,7 +28,7 @@ TASK_SCORES = "task_scores.parquet"
 
 
 def new_model(config: Config, catalogue: Catalogue) -> Motor:
-    blends = catalogue.vocabulary.blends(config.model.ancestors, config.model.value_slopes)
+    blends = catalogue.vocabulary.blends(config.model)
     return Motor(config, blends, catalogue.log_rates, nnx.Rngs(config.train.seed))
 
 
@@ -81,6 +82,11 @@ def as_run(run: Run | PathLike, overrides: Overrides | None = None) -> Run:
     """`overrides` are the records settings of another site."""
     run = run if isinstance(run, Run) else load_run(run)
     return replace(run, config=at_site(run.config, overrides)) if overrides else run
+
+
+def fitting_defaults(run: Run) -> Config:
+    """What `fit` starts from."""
+    return Origin(**run._manifest["origin"]).with_current_grids(run.config)
 
 
 def copy_run(run: Run, folder: Path) -> None:

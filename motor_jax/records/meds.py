@@ -1,15 +1,15 @@
 """Reading and writing the files of a MEDS folder."""
 
 import json
-from importlib.metadata import version
 from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from motor_jax import tables
+from motor_jax import __version__, tables
 from motor_jax.messages import MotorError, reading
+from motor_jax.outputs import local_path
 from motor_jax.records.blocks import COLUMNS, blocks_of, read_block
 from motor_jax.records.splits import SPLITS_FILE
 
@@ -34,7 +34,7 @@ def parts_of(data: Path) -> list[Path]:
 
 
 def event_files(data: Path) -> list[Path]:
-    if not data.is_dir():
+    if not local_path(data).is_dir():
         cause = "is a file" if data.exists() else "no such folder"
         raise MotorError(f"{data}: {cause}. Give a MEDS folder, which holds data/ and metadata/.")
     found = sorted(
@@ -97,7 +97,7 @@ def write_metadata(data: Path, name: str, codes: pl.DataFrame, splits: pl.DataFr
     facts = {
         "dataset_name": name,
         "etl_name": "motor-jax",
-        "etl_version": version("motor-jax"),
+        "etl_version": __version__,
         "meds_version": "0.4.1",
     }
     (data / MARKER).write_text(json.dumps(facts, indent=2) + "\n", "utf-8")

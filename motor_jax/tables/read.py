@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from motor_jax.messages import MotorError, reading
+from motor_jax.outputs import local_path
 from motor_jax.tables import cells
 from motor_jax.tables.cells import plain_name
 from motor_jax.tables.form import PLAIN, TableFormat
@@ -37,7 +38,7 @@ TableLike = Any  # a path, or a table of Arrow, pandas or Polars
 
 def source_of(given: TableLike, name: str) -> Source:
     if isinstance(given, str | os.PathLike):
-        return Path(given)
+        return local_path(Path(given))
     if not hasattr(given, "__arrow_c_stream__"):
         raise MotorError(
             f"{name}: must be a path, or a table of Arrow, pandas or Polars, not a {type(given).__name__}."

@@ -22,6 +22,7 @@ import orbax.checkpoint as ocp
 from motor_jax.messages import SaveFailed, reading
 
 _CHECKSUMS = "checksums.json"
+_COMMITTED = "commit_success.txt"
 
 Shelf = Literal["latest", "best"]
 
@@ -82,6 +83,8 @@ class Saver:
     def _seal(self, path: Path) -> None:
         self._checkpointer.wait_until_finished()
         if jax.process_index() == 0:
+            if (path / _COMMITTED).exists():  # it names the full path, which can name a person or a host
+                (path / _COMMITTED).write_text("Checkpoint commit was successful\n", "utf-8")
             files = sorted(file for file in path.rglob("*") if file.is_file())
             checksums = {file.relative_to(path).as_posix(): _checksum(file) for file in files}
             with (path / _CHECKSUMS).open("w", encoding="utf-8") as file:

@@ -24,6 +24,7 @@ class Position:
     scores_since_best: int = 0
     skipped: int = 0
     skipped_in_a_row: int = 0
+    has_loss_scale: bool = False  # whether a step in float16 has found one
 
 
 def best_parameters(run: Path, shapes: Parameters) -> tuple[int, Parameters]:

@@ -17,13 +17,13 @@ import numpy as np
 from motor_jax.config import TrainConfig
 from motor_jax.messages import Diverged, MotorError, Stopped, log
 from motor_jax.training.ledger import Ledger, Position
-from motor_jax.training.mesh import place_flag
+from motor_jax.training.mesh import Request, place_request
 from motor_jax.training.step import Parameters, Stepper
 from motor_jax.training.watch import MetricsLog
 
 OnStep = Callable[[dict[str, Any]], None]
 
-_MOST_SKIPS_IN_A_ROW = 32  # enough for the float16 loss scale to fall from its top to 1
+_MOST_SKIPS_IN_A_ROW = 32
 _PROFILED_STEPS = range(3, 8)  # counted from the start or the resume, so past compilation
 
 
@@ -50,7 +50,8 @@ def train(
         return position
     if resumed := position.step:
         log.info(f"Resuming from step {resumed:,}")
-    flags = [place_flag(stepper.mesh, up) for up in (False, True)]
+    requests = {request: place_request(stepper.mesh, request) for request in Request}
+    saved_at = time.monotonic()
 
     with ExitStack() as stack:
         stack.enter_context(_finishing_saves(ledger))
@@ -70,13 +71,18 @@ def train(
             started = time.perf_counter()
             examples = upcoming.result()
             waited = time.perf_counter() - started
-            state, measured = stepper.step(
-                state, examples, np.int32(position.step), flags[asked_to_stop.is_set()]
+            is_due = time.monotonic() - saved_at > 60 * config.checkpoint_minutes
+            own_request = (
+                Request.STOP if asked_to_stop.is_set() else Request.SAVE if is_due else Request.GO_ON
             )
+            lacks_scale = stepper.objective.scales_loss and not position.has_loss_scale
+            step = stepper.step_at_largest_scale if lacks_scale else stepper.step
+            state, outputs = step(state, examples, np.int32(position.step), requests[own_request])
             upcoming = loader.submit(batch, position.step + 1)
-            measured = {name: value.item() for name, value in jax.device_get(measured).items()}
+            measured = {name: value.item() for name, value in jax.device_get(outputs).items()}
             seconds = time.perf_counter() - started
-            stop = measured.pop("stop")
+            request = Request(measured.pop("request"))
+            stop = request == Request.STOP
             position = _after_step(position, measured.pop("finite"), measured, run, rate_setting)
             if position.step - resumed == _PROFILED_STEPS.stop:
                 tracing.close()
@@ -92,8 +98,10 @@ def train(
                 metrics.write(record)
             if position.best_step == position.step:
                 ledger.save_best(state, position)
-            if stop or position.step % config.checkpoint_every == 0 or _is_finished(position, config):
+            is_round = position.step % config.checkpoint_every == 0
+            if request >= Request.SAVE or is_round or _is_finished(position, config):
                 ledger.save_latest(state, position)
+                saved_at = time.monotonic()
             if on_step is not None and first_process:
                 on_step(record | {"steps": config.steps, "last": stop or _is_finished(position, config)})
             if stop:
@@ -128,8 +136,13 @@ def _after_step(
             f"{run}: {cause} was not finite in {in_a_row} steps in a row, up to step {position.step + 1:,}. "
             f"Start anew with a lower {rate_setting}, or resume with --set train.precision=float32."
         )
+    has_gradient = finite and measured["gradient_norm"] > 0
     return replace(
-        position, step=position.step + 1, skipped=position.skipped + (not finite), skipped_in_a_row=in_a_row
+        position,
+        step=position.step + 1,
+        skipped=position.skipped + (not finite),
+        skipped_in_a_row=in_a_row,
+        has_loss_scale="loss_scale" in measured and (position.has_loss_scale or has_gradient),
     )
 
 

@@ -1,6 +1,9 @@
 """The devices that share a step, and where parameters and examples live on them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from enum import IntEnum
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -8,6 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from motor_jax.locks import sole_writer
 from motor_jax.messages import MotorError, log
 
 AXIS = "data"
@@ -54,9 +58,29 @@ def in_batches(mesh: Mesh, indices: Sequence[int], example: Callable[[int | None
         yield place_batch(mesh, mesh.size, lambda slot, own=own: example(own[slot]))  # type: ignore[misc]
 
 
-def place_flag(mesh: Mesh, up: bool) -> jax.Array:
-    """One flag per device, each as its own process has it."""
-    return place_batch(mesh, mesh.size, lambda _: np.bool_(up))
+class Request(IntEnum):
+    """What a process asks of all. It travels with a step, so that they act on it after the same one."""
+
+    GO_ON = 0
+    SAVE = 1
+    STOP = 2  # after saving
+
+
+def place_request(mesh: Mesh, request: Request = Request.GO_ON) -> jax.Array:
+    """One for each device, as its own process has it."""
+    return place_batch(mesh, mesh.size, lambda _: np.int32(request))
+
+
+def true_on_all_processes(own: bool) -> bool:
+    return own if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.int32(own)).all())
+
+
+def sole_trainer(manifest: Path) -> AbstractContextManager:
+    """Keeps other jobs from the folder of this manifest. The first process holds the lock for all."""
+    if jax.process_index() or not manifest.exists():
+        return nullcontext()
+    run = manifest.parent
+    return sole_writer(run / ".lock", f"{run}: another job is training it. Wait for that one, or stop it.")
 
 
 def on_first_process(action: Callable[[], object]) -> None:

@@ -1,5 +1,6 @@
 """The jitted step: gradients summed over a mesh and over accumulation, then one guarded update."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,7 +19,9 @@ from motor_jax.training.optimiser import Parameters, Recipe, update
 
 Totals = dict[str, tuple[Array, Array]]
 
-_FIRST_LOSS_SCALE, _LARGEST_LOSS_SCALE, _STEPS_TO_DOUBLE_SCALE = 2.0**16, 2.0**30, 200
+# The loss is a mean, of 2^30 terms in a `paper` step, and the scale has to undo that before it gains anything.
+_LARGEST_LOSS_SCALE = 2.0**50
+_STEPS_TO_DOUBLE_SCALE = 200
 
 
 class Objective(NamedTuple):
@@ -109,6 +112,18 @@ class Stepper:
         }
         return state._replace(parameters=state.parameters | given)
 
+    def step_at_largest_scale(self, state: State, *arguments: Any) -> tuple[State, dict[str, Array]]:
+        """`step`, at the largest loss scale under which its gradients do not overflow.
+
+        No fixed first scale suits every model: one that a small model bears leaves a large one's gradients at 0.
+        """
+        largest = jax.device_put(np.float32(_LARGEST_LOSS_SCALE), state.loss_scale.sharding)
+        state = state._replace(loss_scale=largest)
+        while True:
+            state, metrics = self.step(state, *arguments)  # an overflow only halves the scale
+            if metrics["finite"] or not math.isfinite(metrics["loss"]) or metrics["loss_scale"] == 1:
+                return state, metrics
+
     def mean_loss(self, parameters: Parameters, batches: Iterable[Any]) -> float:
         """The loss over all the batches as one, without dropout."""
         each = [jax.device_get(self._totals(parameters, batch)) for batch in batches]
@@ -117,11 +132,11 @@ class Stepper:
 
     def _state_at(self, parameters: Parameters) -> State:
         return State(
-            parameters, self.recipe.scaling.init(parameters), jnp.float32(_FIRST_LOSS_SCALE), jnp.int32(0)
+            parameters, self.recipe.scaling.init(parameters), jnp.float32(_LARGEST_LOSS_SCALE), jnp.int32(0)
         )
 
-    def _step(self, state: State, batch: Any, step: Array, stop: Array) -> tuple[State, dict[str, Array]]:
-        """`step` counts from 0. `stop` has a flag per example, so that all processes learn of any."""
+    def _step(self, state: State, batch: Any, step: Array, request: Array) -> tuple[State, dict[str, Array]]:
+        """`step` counts from 0. `request` has each device's, and all processes learn of the strongest."""
         scale = state.loss_scale if self.objective.scales_loss else jnp.float32(1)
         gradients = self._per_device(self._local_gradients, (self._specs, PartitionSpec()), replicated=2)
         grads, (totals, work) = gradients(state.parameters, batch, step, scale)
@@ -145,7 +160,7 @@ class Stepper:
             "gradient_norm": norm,
             "learning_rate": rate,
             "finite": finite,
-            "stop": stop.any(),
+            "request": request.max(),
         }
         state = state._replace(parameters=parameters, adam=adam)
         if self.objective.scales_loss:

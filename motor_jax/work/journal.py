@@ -13,8 +13,9 @@ import numpy as np
 import polars as pl
 
 from motor_jax.arrays import read_array
+from motor_jax.locks import sole_writer
 from motor_jax.messages import Interrupted, MotorError, log, show_progress
-from motor_jax.outputs import PathLike, sole_writer, whole_folder
+from motor_jax.outputs import PathLike, local_path, whole_folder
 from motor_jax.work.executors import Dask, Executor, Local
 
 # What one shard gives, by name: tables, arrays, or anything that JSON holds. So nothing is pickled to disk.
@@ -101,11 +102,10 @@ def resumable(
     output: PathLike, scheduler: str | None, facts: object, inputs: Iterable[PathLike]
 ) -> Iterator[Work]:
     """Work toward `output`. It takes up an earlier attempt if `facts` and the files in `inputs` are the same."""
-    output = Path(output).resolve()
+    output = local_path(output).resolve()
     home = output.with_name(f".{output.name}.work")
     with closing(Dask(scheduler) if scheduler else Local()) as executor:
         home.mkdir(mode=0o700, exist_ok=True)
-        (home / "lock").touch()
         with sole_writer(
             home / "lock", f"{output}: another job is writing it. Wait for that one, or stop it."
         ):

@@ -17,7 +17,7 @@ from jax.experimental import topologies
 from jax.sharding import NamedSharding, PartitionSpec
 
 from motor_jax.config import Config, stored_config
-from motor_jax.kernels.compute import Compute, choose_compute
+from motor_jax.kernels.compute import Compute, candidate_compute
 from motor_jax.model.flops import pack_work
 from motor_jax.training.mesh import AXIS, data_mesh
 from motor_jax.workflows.cards import CARDS, Card, xla_description
@@ -32,7 +32,7 @@ _BITS = re.compile(r"\b[a-z]+(\d+)\[([\d,]*)\]")
 
 def compile_step(config: Config, card: Card, devices: int, on_cpu: bool) -> dict[str, Any]:
     """What the compiler says of one step, per device. `on_cpu` compiles for CPUs in their place."""
-    compute = choose_compute(config.train, card.device)
+    compute = candidate_compute(config.train, card.device)
     if on_cpu:
         jax.config.update("jax_num_cpu_devices", devices)
         compute = Compute(dtype=compute.dtype, rematerialise=compute.rematerialise)
@@ -49,7 +49,7 @@ def compile_step(config: Config, card: Card, devices: int, on_cpu: bool) -> dict
         stepper.abstract_state,
         jax.tree.map(stacked, pack),
         np.int32(0),
-        stacked(np.bool_(False), mesh.size),
+        stacked(np.int32(0), mesh.size),
     )
     program: Any = stepper.step.lower(*arguments).compile()
     memory, text = program.memory_analysis(), program.as_text()

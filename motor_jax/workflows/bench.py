@@ -1,28 +1,19 @@
 """Each fast path timed beside its plain twin and beside bare matmuls, in one run on one device."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from motor_jax.config import Config, Overrides, load_config
-from motor_jax.kernels.attention import plain_attention
-from motor_jax.kernels.compute import Compute, choose_compute, device_of
-from motor_jax.kernels.likelihood import Head, plain_likelihood
-from motor_jax.kernels.targets import Targets
-from motor_jax.messages import MotorError
-from motor_jax.model.flops import attention_flops, likelihood_flops, pack_work, visible_pairs
-from motor_jax.outputs import PathLike
-from motor_jax.sizes import for_typical_data
-from motor_jax.training.mesh import data_mesh, place_batch, place_flag
-from motor_jax.training.step import Stepper
-from motor_jax.workflows.synthetic import piece_starts_minutes, random_pack, stepper_for
-from motor_jax.workflows.timing import (
+from motor_jax.kernels.cases import with_gradients
+from motor_jax.kernels.check import Part, Shape
+from motor_jax.kernels.compute import Compute, Plain, device_of
+from motor_jax.kernels.likelihood import Head
+from motor_jax.kernels.timing import (
     Timed,
     bare_matmuls,
     compiled,
@@ -31,8 +22,21 @@ from motor_jax.workflows.timing import (
     relative_error,
     temporary_bytes,
 )
+from motor_jax.messages import MotorError, quietly
+from motor_jax.model.flops import attention_flops, likelihood_flops, pack_work, visible_pairs
+from motor_jax.outputs import PathLike
+from motor_jax.pretrained.kernel_choice import KernelChoice
+from motor_jax.sizes import for_typical_data
+from motor_jax.training.mesh import data_mesh, place_batch, place_request
+from motor_jax.training.step import Stepper
+from motor_jax.workflows.synthetic import piece_starts_minutes, random_pack, stepper_for
 
 PARTS = ("likelihood", "attention", "step", "loader")
+_KERNELS: dict[str, list[Part]] = {
+    "likelihood": ["likelihood"],
+    "attention": ["attention"],
+    "step": ["likelihood", "attention"],
+}
 
 # Where the whole shape would take minutes, fewer tokens are timed. Memory is always the whole shape's.
 _MOST_FLOPS = {"cpu": 2.2e11, "gpu": 1e13, "tpu": 1e13}
@@ -62,23 +66,14 @@ def bench(
 
         return {"part": part} | bench_loader(settings, target_share)
     device = device_of(jax.local_devices()[0])
-    compute = choose_compute(settings.train, device)
+    shape = Shape.of(settings, settings.corpus.pieces, settings.corpus.tasks)
+    with quietly():
+        compute = KernelChoice.make(settings.train, device, shape, _KERNELS[part]).compute
     measure = {"likelihood": _likelihood, "attention": _attention, "step": _step}[part]
     figures = measure(settings, compute, target_share)
     if device.peak_flops:
         figures["utilisation"] = figures["flops_per_second"] / device.peak_flops
     return {"part": part, "device": device.name, "compute": str(compute), "jax": jax.__version__} | figures
-
-
-@dataclass(frozen=True)
-class _Plain(Compute):
-    def attend(self, query: Array, key: Array, value: Array, segment: Array, window: int) -> Array:
-        return plain_attention(query, key, value, segment, window)
-
-    def likelihood(self, head: Head, targets: Targets, piece_starts_minutes: Array) -> Array:
-        return plain_likelihood(
-            head._replace(states=head.states.astype(jnp.float32)), targets, piece_starts_minutes
-        )
 
 
 def _likelihood(config: Config, compute: Compute, target_share: float) -> dict[str, Any]:
@@ -96,7 +91,7 @@ def _likelihood(config: Config, compute: Compute, target_share: float) -> dict[s
             float(rows), config.model, pieces, tasks
         )
 
-    fast, plain = (jax.value_and_grad(own.likelihood) for own in (compute, _Plain()))
+    fast, plain = (jax.value_and_grad(own.likelihood) for own in (compute, Plain()))
     plain_tokens = int(_MOST_PLAIN_ELEMENTS / (pieces * tasks * target_share))
     return _kernel(config, compute, case, fast, plain, plain_tokens, (rank, tasks))
 
@@ -110,11 +105,7 @@ def _attention(config: Config, compute: Compute, target_share: float) -> dict[st
         pairs = float(visible_pairs(own.token, own.segment, model.window))
         return (inputs, own.segment, cotangent), attention_flops(pairs, model)
 
-    def both_ways(own: Compute, inputs: list[Array], segment: Array, cotangent: Array) -> Any:
-        mixed, backward = jax.vjp(lambda q, k, v: own.attend(q, k, v, segment, model.window), *inputs)
-        return mixed, backward(cotangent)
-
-    fast, plain = partial(both_ways, compute), partial(both_ways, _Plain())
+    fast, plain = (partial(with_gradients, own.attend, window=model.window) for own in (compute, Plain()))
     return _kernel(config, compute, case, fast, plain, _plain_attention_tokens(config), _layer_shape(config))
 
 
@@ -151,9 +142,9 @@ def _step(config: Config, compute: Compute, target_share: float) -> dict[str, An
     config = config.updated({"train.packs_per_step": 1})
     mesh = data_mesh(1, jax.local_devices()[:1])
     fast, plain = (
-        stepper_for(config, own, mesh) for own in (compute, _Plain(compute.platform, compute.dtype))
+        stepper_for(config, own, mesh) for own in (compute, Plain(compute.platform, compute.dtype))
     )
-    state, no_stop = fast.first_state(), place_flag(mesh, False)
+    state, no_stop = fast.first_state(), place_request(mesh)
 
     def work(tokens: int) -> float:
         pack = random_pack(config, tokens, target_share)

@@ -4,11 +4,11 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 
 import pyarrow as pa
 
+from motor_jax import __version__
 from motor_jax.config import Config, Overrides, load_config
 from motor_jax.evaluation.evaluate import checked_reference
 from motor_jax.evaluation.groups import groups_of
@@ -21,8 +21,8 @@ from motor_jax.methods.features import Features
 from motor_jax.methods.fit import fit_method, pose, require_run, with_settings_of
 from motor_jax.methods.model import METHODS, Model, load_model, method_named, methods_for, save_model
 from motor_jax.methods.predict import predict_rows
-from motor_jax.outputs import PathLike, as_file_name, new_file, new_folder, optional_folder
-from motor_jax.pretrained.run import Run, as_run, open_data
+from motor_jax.outputs import PathLike, as_file_name, local_path, new_file, new_folder, optional_folder
+from motor_jax.pretrained.run import Run, as_run, fitting_defaults, open_data
 from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.tables.form import TableFormat
@@ -66,7 +66,7 @@ def compare(
             raise MotorError(f"{method} cannot fit this kind of labels. Choose from {', '.join(suited)}.")
     reference = checked_reference(methods, reference, bootstraps)
     run = None if run is None else as_run(run)
-    settings = load_config(config, overrides, None if run is None else run.config)
+    settings = load_config(config, overrides, None if run is None else fitting_defaults(run))
     if run is not None:
         run, settings = with_settings_of(run, settings, overrides or {})
     kept = _fits_folder(fits, out)
@@ -114,7 +114,7 @@ def _fits_folder(fits: PathLike | None, out: PathLike | None) -> Path:
         return Path(out).resolve().with_name(f"{Path(out).resolve().name}-fits")
     if out is not None and Path(fits).resolve().is_relative_to(Path(out).resolve()):
         raise MotorError(f"--fits {fits}: predictions are patient data, so keep them outside the report.")
-    return Path(fits)
+    return local_path(fits)
 
 
 def _told_apart(tasks: list[Labels]) -> list[Labels]:
@@ -181,7 +181,7 @@ class _Fitter:
         files = [*meds.parts_of(self.features.dataset.path), Path(str(task.path))]
         run = self.run and (self.run._manifest, self.run.step)
         facts = {
-            "motor_jax_version": version("motor-jax"),
+            "motor_jax_version": __version__,
             "inputs": identity((run, self.form), files),
         }
         return json.dumps(facts | {section: settings[section] for section in sections}, indent=2)

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from motor_jax.config import Config, Overrides, load_config
-from motor_jax.kernels.compute import choose_compute
+from motor_jax.kernels.compute import candidate_compute
 from motor_jax.messages import MotorError, log
 from motor_jax.outputs import PathLike
 from motor_jax.sizes import for_typical_data
@@ -47,7 +47,7 @@ def plan(
             f"train.packs_per_step is {train.packs_per_step}, which {devices} devices cannot share equally. "
             f"Add --set train.packs_per_step={devices}."
         )
-    compute, on_cpu = choose_compute(train, card.device), not _has_compiler(card)
+    compute, on_cpu = candidate_compute(train, card.device), not _has_compiler(card)
     if on_cpu:
         log.warning(
             f"The compiler for {device} is not installed, so memory is from a compile for the CPU, and is only "

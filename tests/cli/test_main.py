@@ -1,6 +1,9 @@
+import re
 import shutil
+import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -82,3 +85,25 @@ def test_text_that_the_terminal_cannot_show_is_escaped(tmp_path, monkeypatch):
     done = motor("inspect", write_meds(tmp_path / "data", rows))
     assert done.returncode == 0, done.stderr
     assert r"LAB/cr\xe9atinine" in done.stdout
+
+
+def test_the_version_is_the_changelogs_newest():
+    newest = re.search(r"^## (\S+)", (Path(__file__).parents[2] / "CHANGELOG.md").read_text(), re.MULTILINE)[
+        1
+    ]
+    assert motor("--version").stdout == f"motor-jax {newest}\n" == f"motor-jax {motor_jax.__version__}\n"
+
+
+def test_sigterm_ends_a_command_even_if_it_comes_while_a_finaliser_runs():
+    code = """
+import signal, time
+from motor_jax.cli.process import tidy_up_on_sigterm
+class Doomed:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+tidy_up_on_sigterm()
+Doomed()
+time.sleep(20)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True)
+    assert (done.returncode, done.stderr) == (128 + signal.SIGTERM, b"")

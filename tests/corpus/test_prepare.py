@@ -7,6 +7,7 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
+from motor_jax.config import ModelConfig
 from motor_jax.corpus.folder import Corpus
 from motor_jax.records import index
 from tests.builders import at, column, read_meds, rewrite_meds, write_meds
@@ -170,8 +171,9 @@ def test_an_embedding_blends_a_token_with_its_code_its_ancestors_and_its_place_a
     vocabulary = prepare(tmp_path, rows, parents).catalogue.vocabulary
     names = [code if low is None else low for code, low in vocabulary.table.select("code", "at_least").rows()]
 
-    def blend(name, *settings):
-        rows, weights = (part[names.index(name)] for part in vocabulary.blends(*settings)[:2])
+    def blend(name, ancestors, value_slopes):
+        blends = vocabulary.blends(ModelConfig(ancestors=ancestors, value_slopes=value_slopes))
+        rows, weights = (part[names.index(name)] for part in blends[:2])
         return {names[row]: round(weight, 2) for row, weight in zip(rows, weights, strict=True) if weight}
 
     assert blend(1, 0, False) == {1: 1}

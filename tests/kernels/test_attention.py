@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import pytest
 
 from motor_jax.kernels.attention import blocked_attention, plain_attention
-from tests.kernels.cases import assert_close, attention_case, with_gradients
+from motor_jax.kernels.cases import attention_case
+from tests.kernels.cases import assert_close, with_gradients
 
 pytestmark = pytest.mark.usefixtures("_unoptimised")
 

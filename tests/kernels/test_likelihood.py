@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from motor_jax.kernels.cases import likelihood_case
 from motor_jax.kernels.likelihood import fused_likelihood, plain_likelihood
 from motor_jax.kernels.targets import by_halves, row_by_row
-from tests.kernels.cases import assert_close, likelihood_case
+from tests.kernels.cases import assert_close
 
 pytestmark = pytest.mark.usefixtures("_unoptimised")
 

@@ -9,13 +9,14 @@ import pytest
 from motor_jax import MotorError
 from motor_jax.config import TrainConfig
 from motor_jax.kernels.attention import plain_attention
-from motor_jax.kernels.compute import Device, choose_compute
+from motor_jax.kernels.cases import attention_case, likelihood_case
+from motor_jax.kernels.compute import Device, candidate_compute
 from motor_jax.kernels.gpu_attention import gpu_attention
 from motor_jax.kernels.gpu_tile import gpu_tile
 from motor_jax.kernels.likelihood import fused_likelihood, plain_likelihood
 from motor_jax.kernels.tpu_attention import tpu_attention
 from motor_jax.kernels.tpu_tile import tpu_tile
-from tests.kernels.cases import assert_close, attention_case, likelihood_case, with_gradients
+from tests.kernels.cases import assert_close, with_gradients
 
 pytestmark = pytest.mark.usefixtures("_unoptimised")
 
@@ -66,7 +67,7 @@ WITH_XLA, WITH_PALLAS = (
     ],
 )
 def test_auto_chooses_by_device(device, choice):
-    assert str(choose_compute(TrainConfig(), device)) == choice
+    assert str(candidate_compute(TrainConfig(), device)) == choice
 
 
 @pytest.mark.parametrize(
@@ -75,4 +76,4 @@ def test_auto_chooses_by_device(device, choice):
 )
 def test_what_a_device_cannot_do_is_refused_before_it_is_tried(device, setting):
     with pytest.raises(MotorError, match=f"Set train.{next(iter(setting))}=auto"):
-        choose_compute(TrainConfig(**setting), device)
+        candidate_compute(TrainConfig(**setting), device)

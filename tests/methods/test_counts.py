@@ -3,7 +3,8 @@ import polars as pl
 
 from motor_jax.config import load_config
 from motor_jax.labels.file import Labels
-from motor_jax.methods.counts import AGE_FEATURES, count_features, count_vocabulary
+from motor_jax.methods.columns import Columns
+from motor_jax.methods.counts import count_features, count_vocabulary
 from tests.builders import at, only_shard, write_meds
 
 
@@ -21,14 +22,14 @@ def test_counts_hold_codes_ancestors_bins_and_age_up_to_each_prediction_time(tmp
     asked = [(1, at(5)), (2, at(0)), (1, at(5, 11)), (1, at(9)), (2, at(1))]
     labels = Labels(tmp_path, pl.DataFrame(asked, ["subject_id", "prediction_time"], orient="row"), {})
     vocabulary = count_vocabulary(dataset, labels, load_config("tiny").corpus, 1)
-    features = count_features(dataset, labels, vocabulary).values.toarray()
+    features = count_features(dataset, labels, Columns(vocabulary)).values.toarray()
     names = [
         f"{code}{'' if low is None else f'>={low}'}"
         for code, low in vocabulary.table.select("code", "at_least").rows()
     ]
     early = {"F": 1, "D.1": 2, "D": 2, "ROOT": 3, "LAB": 1, "LAB>=-inf": 1}
     later = early | {"D.2": 1, "D": 3, "ROOT": 4}
-    assert [{names[i]: row[i] for i in np.flatnonzero(row)} for row in features[:, :-AGE_FEATURES]] == [
+    assert [{names[i]: row[i] for i in np.flatnonzero(row)} for row in features[:, : len(vocabulary)]] == [
         later,
         {},
         early,
@@ -36,5 +37,5 @@ def test_counts_hold_codes_ancestors_bins_and_age_up_to_each_prediction_time(tmp
         {"D.2": 1, "D": 1, "ROOT": 1},
     ]
     np.testing.assert_allclose(
-        features[:2, -AGE_FEATURES:], [[2.5, 1.5, 0.5, *[0] * 7], [*[0] * 9, 1]], atol=0.01
+        features[:2, len(vocabulary) :], [[2.5, 1.5, 0.5, *[0] * 7], [*[0] * 9, 1]], atol=0.01
     )

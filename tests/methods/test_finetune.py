@@ -107,7 +107,7 @@ def loss_of(model, example):
 
 def test_an_error_that_is_no_divergence_is_not_passed_over(data, labels, run, monkeypatch):
     monkeypatch.setattr(
-        "motor_jax.methods.finetune.choose_compute", Mock(side_effect=MotorError("no bfloat16"))
+        "motor_jax.methods.finetune.KernelChoice.make", Mock(side_effect=MotorError("no bfloat16"))
     )
     with pytest.raises(MotorError, match="no bfloat16"):
         motor_jax.fit("finetune", data, labels, run=run)

@@ -53,7 +53,7 @@ def test_summaries_see_only_values_by_the_prediction_time(tmp_path):
     features = Features(only_shard(write_meds(tmp_path, rows))[0])
     asked = pl.DataFrame({"subject_id": [1, 2, 1], "prediction_time": [at(2), at(2), at(1)]})
     labels, config = read_labels(asked, need_outcomes=False), load_config("tiny", {"counts.min_subjects": 1})
-    summaries = features.counts(features.vocabulary(labels, config), labels, True).values.toarray()[:, -5:]
+    summaries = features.counts(features.columns(labels, config, True), labels).values.toarray()[:, -5:]
     np.testing.assert_allclose(summaries, [[4, 8, 0, 8, 4], [0] * 5, [4, 0, 0, 4, 2]], atol=1e-9)
     assert (summaries != 0).all(axis=1).tolist() == [True, False, True]  # a value of 0 is not a missing one
 

@@ -8,7 +8,7 @@ from flax import nnx
 from numpy.testing import assert_allclose
 
 from motor_jax.config import load_config
-from motor_jax.kernels.compute import Device, choose_compute
+from motor_jax.kernels.compute import Device, candidate_compute
 from motor_jax.kernels.likelihood import Head
 from motor_jax.kernels.targets import Targets
 from motor_jax.model.demographics import demographics
@@ -39,7 +39,7 @@ def test_the_paper_likelihood_compiles_within_half_a_gigabyte():
     )
     per_row, listed = (jax.ShapeDtypeStruct((size,), jnp.int32) for size in (rows, 16 * rows))
     targets = Targets(per_row, per_row, jax.ShapeDtypeStruct((rows,), bool), listed, listed, listed)
-    likelihood = choose_compute(PAPER.train, Device()).likelihood
+    likelihood = candidate_compute(PAPER.train, Device()).likelihood
     compiled = jax.jit(jax.value_and_grad(likelihood)).lower(head, targets, jnp.arange(pieces)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 0.5e9
 
@@ -48,7 +48,9 @@ def test_the_paper_likelihood_compiles_within_half_a_gigabyte():
 def test_rotary_angles_are_exact_to_the_minute_at_100_years(fastest):
     minute = np.int32([-5, 0, 1, 52_596_000, 52_596_001])
     exact = minute[:, None] / 1_440 * np.geomspace(fastest, 1e-8, 16)
-    error = np.exp(1j * np.float64(rotary_angles(jnp.asarray(minute), 16, fastest))) - np.exp(1j * exact)
+    error = np.exp(1j * np.float64(rotary_angles(jnp.asarray(minute), 16, fastest, 1e-8))) - np.exp(
+        1j * exact
+    )
     assert np.abs(error).max() < 2e-6
 
 

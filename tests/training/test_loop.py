@@ -1,3 +1,6 @@
+import time
+from types import SimpleNamespace
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -5,6 +8,8 @@ from flax import nnx
 
 from motor_jax import MotorError
 from motor_jax.config import TrainConfig
+from motor_jax.training import loop
+from motor_jax.training.checkpoints import saved_steps
 from motor_jax.training.loop import train
 from motor_jax.training.mesh import data_mesh, place_batch
 from motor_jax.training.step import Objective, Stepper
@@ -16,16 +21,17 @@ class Point(nnx.Module):
         self.x = nnx.Param(jnp.zeros(()))
 
 
-def fit_point(folder, target, tensorboard=False, **options):
+def fit_point(folder, target, tensorboard=False, scales_loss=False, **options):
     """The loop on a model that is not MOTOR, with a loss of two parts."""
 
     def loss(model, example, _):
+        x = model.x[...].astype(jnp.float16 if scales_loss else jnp.float32)
         return {
-            "near": (4 * (model.x[...] - example) ** 2, jnp.float32(4)),
+            "near": (4 * (x - example) ** 2, jnp.float32(4)),
             "small": (model.x[...] ** 2, jnp.float32(1)),
         }
 
-    objective = Objective(loss, lambda _: {"tokens": 3, "token_room": 4, "flops": 100}, scales_loss=False)
+    objective = Objective(loss, lambda _: {"tokens": 3, "token_room": 4, "flops": 100}, scales_loss)
     config = TrainConfig(steps=100, packs_per_step=2, learning_rate=0.1, tensorboard=tensorboard)
     mesh = data_mesh(2)
     stepper = Stepper(Point, objective, config, mesh)
@@ -60,3 +66,25 @@ def test_what_is_watched(tmp_path):
     (events,) = (tmp_path / "tensorboard").iterdir()
     assert events.read_bytes().count(b"gradient_norm") == 100
     assert list((tmp_path / "profile").rglob("*.xplane.pb"))
+
+
+def test_a_checkpoint_is_saved_after_ten_minutes_however_few_the_steps(tmp_path, monkeypatch):
+    steps = []
+    clock = SimpleNamespace(monotonic=lambda: 20.0 * len(steps), perf_counter=time.perf_counter)
+    monkeypatch.setattr(loop, "time", clock)
+
+    def killed_at_70(record):
+        steps.append(record["step"])
+        if record["step"] == 70:
+            raise RuntimeError("killed")
+
+    with pytest.raises(RuntimeError, match="killed"):
+        fit_point(tmp_path, lambda _: 2, on_step=killed_at_70)
+    assert saved_steps(tmp_path, "latest") == [63, 32]
+
+
+def test_the_search_for_a_loss_scale_skips_no_step_and_is_made_once(tmp_path):
+    """A gradient of 3 for each example overflows float16 from a scale of 2^15. The first batch has no gradient."""
+    fit_point(tmp_path, lambda step: 3 * (step > 0), scales_loss=True)
+    assert logged(tmp_path, "skipped")[-1] == 0
+    assert logged(tmp_path, "loss_scale") == [2**50] + [2**14] * 99

@@ -7,16 +7,21 @@ import signal
 import socket
 import subprocess
 import time
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 
 import motor_jax
 from motor_jax import MotorError
+from motor_jax.corpus.folder import Corpus
 from motor_jax.messages import Stopped
+from motor_jax.pretrained import settings
 from motor_jax.training.checkpoints import saved_steps
 from tests.builders import command, logged
 
+PACKS = "train.packs_per_step"
 SETTINGS = {
     "train.steps": 40,
     "train.checkpoint_every": 10,
@@ -36,6 +41,12 @@ def start(corpus, run, *flags, devices=2):
     return subprocess.Popen(
         command("pretrain", corpus, run, *FLAGS, *flags), env=environment, stderr=subprocess.PIPE, text=True
     )
+
+
+def free_port():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return free.getsockname()[1]
 
 
 def wait_for(condition, process, seconds_between=0.001):
@@ -134,19 +145,41 @@ def test_two_jobs_cannot_train_one_run(corpus, tmp_path):
         pretrain(corpus, tmp_path / "run", on_step=second_job)
 
 
+def test_sigterm_ends_a_process_that_waits_for_the_rest_of_its_cluster(corpus, tmp_path):
+    port = free_port()
+    cluster = [f"--coordinator=127.0.0.1:{port}", "--processes=2", "--process-id=0"]
+    with start(corpus, tmp_path / "run", *cluster, devices=1) as process:
+        try:
+            listening = psutil.Process(process.pid).net_connections
+            wait_for(lambda: any(own.laddr.port == port for own in listening()), process, 0.05)
+            process.terminate()
+            assert process.wait(20) == -signal.SIGTERM
+        finally:
+            process.kill()
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides", "packs"), [(None, {}, 16), ("paper", {}, 16), (None, {PACKS: 8}, 8)]
+)
+def test_a_presets_step_grows_to_fit_a_cluster_and_the_users_own_does_not(
+    corpus, monkeypatch, config, overrides, packs
+):
+    monkeypatch.setattr(settings, "jax", SimpleNamespace(device_count=lambda: 16, process_count=lambda: 16))
+    chosen, _ = settings.run_settings(Corpus.open(corpus), corpus, None, None, config, overrides)
+    assert chosen.train.packs_per_step == packs
+
+
 def test_two_processes_give_the_same_losses_stop_together_and_resume_as_one(
     corpus, whole, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     run = tmp_path / "run"
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        cluster = [
-            f"--coordinator=127.0.0.1:{free.getsockname()[1]}",
-            "--processes=2",
-            "--set=train.shard_parameters=true",
-        ]
-    first, second = (start(corpus, run, *cluster, f"--process-id={number}", devices=1) for number in (0, 1))
+    cluster = [f"--coordinator=127.0.0.1:{free_port()}", "--processes=2", "--set=train.shard_parameters=true"]
+    with monkeypatch.context() as patch:
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "cache"))
+        first, second = (
+            start(corpus, run, *cluster, f"--process-id={number}", devices=1) for number in (0, 1)
+        )
     with first, second:
         try:
             wait_for(lambda: saved_steps(run, "best"), second, 0.01)
@@ -155,6 +188,7 @@ def test_two_processes_give_the_same_losses_stop_together_and_resume_as_one(
         finally:
             first.kill()
             second.kill()
+    assert not list(tmp_path.glob("cache/*-cache")), "a cache that only one host had would hang a resume"
     (step,) = set(saved_steps(run, "latest")[:1]) & set(logged(run, "step")[-1:])
     assert 10 < step < 40
     with start(corpus, run, "--set=train.shard_parameters=false", devices=1) as alone:

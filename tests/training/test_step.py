@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose
 
 from motor_jax.corpus.folder import Corpus
 from motor_jax.corpus.packs import Packs
-from motor_jax.kernels.compute import Device, choose_compute
+from motor_jax.kernels.compute import Device, candidate_compute
 from motor_jax.pretrained.objective import pretraining_objective
 from motor_jax.pretrained.run import new_model
-from motor_jax.training.mesh import data_mesh, place_batch, place_flag
+from motor_jax.training.mesh import data_mesh, place_batch, place_request
 from motor_jax.training.step import Stepper
 
 pytestmark = pytest.mark.usefixtures("_unoptimised")
@@ -19,7 +19,7 @@ SETTINGS = {"train.packs_per_step": 8, "train.pack_tokens": 128, "train.steps": 
 
 
 class Trial:
-    def __init__(self, corpus, devices=1, **train):
+    def __init__(self, corpus, devices=1, terms=1, **train):
         source = Corpus.open(corpus)
         config, catalogue = (
             source.config.updated(SETTINGS | {f"train.{k}": v for k, v in train.items()}),
@@ -29,8 +29,13 @@ class Trial:
             config,
             catalogue.piece_starts_minutes,
             len(catalogue.tasks),
-            choose_compute(config.train, Device()),
+            candidate_compute(config.train, Device()),
         )
+        if terms > 1:  # as if the loss were a mean over so many times as many terms
+            loss = self.objective.loss
+            self.objective = self.objective._replace(
+                loss=lambda *given: {name: (own[0], own[1] * terms) for name, own in loss(*given).items()}
+            )
         self.mesh, self.build = data_mesh(8, jax.devices()[:devices]), lambda: new_model(config, catalogue)
         self.stepper = Stepper(self.build, self.objective, config.train, self.mesh)
         self.packs = Packs(source.train, 128, len(catalogue.tasks), seed=0)
@@ -41,8 +46,9 @@ class Trial:
         batch = place_batch(
             self.mesh, 8, pack or (lambda slot: self.packs[8 * number + slot] if slot else self.packs.empty())
         )
-        self.state, metrics = self.stepper.step(
-            self.state, batch, np.int32(number), place_flag(self.mesh, False)
+        is_first_scaled = number == 0 and self.objective.scales_loss
+        self.state, metrics = (self.stepper.step_at_largest_scale if is_first_scaled else self.stepper.step)(
+            self.state, batch, np.int32(number), place_request(self.mesh)
         )
         return jax.device_get(metrics)
 
@@ -100,6 +106,14 @@ def test_16_bit_training_tracks_float32(corpus, reference, precision):
     assert error < 0.1 * moved
 
 
+def test_float16_keeps_the_gradients_of_a_mean_over_as_many_terms_as_the_papers(corpus, reference):
+    """This step has about 2^14 terms, and a `paper` step 2^30."""
+    trial = Trial(corpus, terms=2**16, precision="float16", clip_norm=2.0**-16)
+    for name, gradient in trial.first_gradients().items():
+        expected = reference[3][name]
+        assert np.linalg.norm(2**16 * gradient - expected) < 0.004 * np.linalg.norm(expected), name
+
+
 def test_the_loss_is_a_global_sum_over_a_global_count(corpus):
     trial = Trial(corpus, devices=2)
     packs = [trial.packs[0], trial.packs.empty(), *map(trial.packs.__getitem__, range(1, 7))]
@@ -119,11 +133,11 @@ def test_a_step_with_no_target_has_a_finite_loss(corpus):
 def test_an_overflow_skips_the_step_and_halves_the_loss_scale_until_it_fits(corpus):
     trial = Trial(corpus, precision="float16")
     before = jax.device_get((trial.state.parameters, trial.state.adam))
-    trial.state = trial.state._replace(loss_scale=trial.state.loss_scale * 2**14)
-    assert not trial.step(0)["finite"]
+    trial.state = trial.state._replace(loss_scale=trial.state.loss_scale * 0 + 2**30)
+    assert not trial.step(1)["finite"]
     jax.tree.map(np.testing.assert_array_equal, (trial.state.parameters, trial.state.adam), before)
     assert trial.state.loss_scale == 2**29
-    assert any(trial.step(number)["finite"] for number in range(1, 20))
+    assert any(trial.step(number)["finite"] for number in range(2, 20))
     scale = float(trial.state.loss_scale)
     trial.state = trial.state._replace(
         steps_at_scale=trial.state.steps_at_scale * 0 + 199, loss_scale=trial.state.loss_scale / 16

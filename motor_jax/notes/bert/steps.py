@@ -13,7 +13,8 @@ from jax.sharding import Mesh
 from scipy import special
 
 from motor_jax.config import Config, Overrides, TrainConfig, load_config
-from motor_jax.kernels.compute import Compute, choose_compute, device_of
+from motor_jax.kernels.compute import Compute, device_of, xla_compute
+from motor_jax.kernels.products import exactly
 from motor_jax.messages import MotorError, show_progress
 from motor_jax.notes.bert.chunks import Chunks
 from motor_jax.notes.bert.network import Classifier, Pretrainer, Shape, Text
@@ -28,6 +29,7 @@ from motor_jax.training.watch import require_tensorboard
 HOW = (
     "notes.chunks_at_once",
     "train.checkpoint_every",
+    "train.checkpoint_minutes",
     "train.precision",
     "train.rematerialise",
     "train.shard_parameters",
@@ -64,7 +66,7 @@ class Layout:
         self.packs = self.mesh.size * -(-batch_size // (self.mesh.size * settings.notes.chunks_at_once))
         self._rows = -(-batch_size // self.packs)
         self.device = device_of(self.mesh.devices.flat[0])
-        self.compute = choose_compute(settings.train, self.device)
+        self.compute = xla_compute(settings.train, self.device)
 
     def __str__(self) -> str:
         return f"{self.mesh.size} x {self.device.name}, in {jnp.dtype(self.compute.dtype).name}"
@@ -91,6 +93,7 @@ class Layout:
             learning_rate=learning_rate,
             weight_decay=_WEIGHT_DECAY,
             checkpoint_every=own.checkpoint_every,
+            checkpoint_minutes=own.checkpoint_minutes,
             tune_every=tune_every,
             patience=steps + 1,
             shard_parameters=own.shard_parameters,
@@ -143,11 +146,12 @@ class Predictor:
     def __init__(self, build: Callable[[], Classifier], settings: Config) -> None:
         self._layout = Layout(jax.device_count() * settings.notes.chunks_at_once, settings)
         model, compute = abstract_model(build), self._layout.compute
-        self._logits = jax.jit(
-            lambda parameters, packs: jax.vmap(partial(with_parameters(model, parameters), compute=compute))(
-                packs
-            )
-        )
+
+        @exactly
+        def logits(parameters: Parameters, packs: Text) -> Array:
+            return jax.vmap(partial(with_parameters(model, parameters), compute=compute))(packs)
+
+        self._logits = jax.jit(logits)
 
     def __call__(self, parameters: Parameters, chunks: Chunks) -> np.ndarray:
         parts, done = [], 0

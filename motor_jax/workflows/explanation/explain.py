@@ -16,7 +16,7 @@ from motor_jax.curves import Chances, Predicted
 from motor_jax.labels.file import one_moment, warn_of_dead
 from motor_jax.messages import MotorError, log
 from motor_jax.methods.counts import Matrix, feature_counter
-from motor_jax.methods.model import METHODS, Model, as_model, open_for, predictions_of
+from motor_jax.methods.model import Model, as_model, open_for, predictions_of
 from motor_jax.methods.summaries import summariser, with_summaries
 from motor_jax.outputs import PathLike, optional_file
 from motor_jax.pages.html import write_page
@@ -134,10 +134,8 @@ def _reader(model: Model, dataset: Dataset) -> Callable[..., Any]:
     count, summarise = feature_counter(source, dataset.ontology), summariser(source, dataset.ontology)
 
     def read(*asked: Any) -> Matrix:
-        matrix = Matrix(count(*asked), len(source))
-        return (
-            matrix if METHODS[model.method].reads == "counts" else with_summaries(matrix, summarise(*asked))
-        )
+        matrix = Matrix(count(*asked), len(source.vocabulary))
+        return with_summaries(matrix, summarise(*asked)) if source.summaries else matrix
 
     return read
 

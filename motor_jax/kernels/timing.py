@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-_LEAST_ROUNDS, _MOST_ROUNDS, _ENOUGH_SECONDS = 3, 25, 20
+_LEAST_ROUNDS, _MOST_ROUNDS = 3, 25
 
 
 class Timed(NamedTuple):
@@ -16,13 +16,13 @@ class Timed(NamedTuple):
     flops: float  # useful ones, in one call
 
 
-def median_seconds(contenders: Mapping[str, Timed]) -> dict[str, float]:
+def median_seconds(contenders: Mapping[str, Timed], enough_seconds: float = 20) -> dict[str, float]:
     """Contenders take turns, so that a machine's slow minute slows them all."""
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for contender in contenders.values():
         jax.block_until_ready(contender.call())
     for done in range(_MOST_ROUNDS):
-        if done >= _LEAST_ROUNDS and sum(map(sum, seconds.values())) > _ENOUGH_SECONDS:
+        if done >= _LEAST_ROUNDS and sum(map(sum, seconds.values())) > enough_seconds:
             break
         for name, contender in contenders.items():
             started = time.perf_counter()
@@ -67,4 +67,5 @@ def temporary_bytes(program: Any) -> int:
 def relative_error(actual: Any, expected: Any) -> float:
     """The largest error in any array, as a share of that array's largest value."""
     pairs = zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True)
-    return max(float(jnp.abs(a.astype(jnp.float32) - e).max() / jnp.abs(e).max()) for a, e in pairs)
+    errors = [np.abs(np.float32(a) - np.float32(e)).max() / np.abs(np.float32(e)).max() for a, e in pairs]
+    return float(np.max(errors))  # which, unlike `max`, never passes over a NaN

@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Pretraining on every host of a Cloud TPU slice:
 #
-#     launch/tpu.sh TPU_NAME ZONE CORPUS RUN --set train.packs_per_step=64
+#     THIS_FILE TPU_NAME ZONE CORPUS RUN [options of motor pretrain]
 #
 # Each host needs `motor` on its PATH, installed with the `tpu` extra, and CORPUS and RUN at the same path
-# on a shared POSIX file system, such as Filestore. After a preemption, run the same line again to resume.
+# on a shared POSIX file system, such as Filestore: a gs:// URL is refused. After a preemption, run the same line
+# again to resume.
 set -euo pipefail
 
 if [ "$#" -lt 4 ]; then

@@ -1,4 +1,4 @@
-# A model definition for MEDS-DEV. docs/tasks.md says how to run it. `motor` must be on the PATH.
+# A model definition for MEDS-DEV. Put its folder at MEDS_DEV/models/motor, and `motor` on the PATH.
 metadata:
   description: >-
     MOTOR, pretrained on the time to the next occurrence of each of many codes, then fine-tuned on the task.
