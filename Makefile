@@ -4,7 +4,7 @@ BIN := .venv/bin
 # Without cached bytecode, every process spends seconds importing JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint compile-checks
+.PHONY: demo test lint compile-checks constraints
 
 demo: .venv/ready
 	$(BIN)/motor demo out/demo --overwrite
@@ -22,11 +22,16 @@ lint: .venv/ready
 compile-checks: .venv-plan/ready
 	JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 .venv-plan/bin/python eval/compile_checks.py
 
+# Moves the pins of development and CI to the newest versions that setup.cfg allows.
+constraints: .venv/ready
+	$(BIN)/uv pip compile --quiet --upgrade --universal --python-version 3.11 --no-header --no-annotate \
+		--extra dev --output-file constraints.txt pyproject.toml
+
 # uv installs in seconds what takes pip minutes.
 .venv/ready: EXTRA := dev
 .venv-plan/ready: EXTRA := plan
-%/ready: setup.cfg pyproject.toml
+%/ready: setup.cfg pyproject.toml constraints.txt
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet uv
-	$*/bin/uv pip install --quiet --python $*/bin/python --editable ".[$(EXTRA)]"
+	$*/bin/uv pip install --quiet --python $*/bin/python --constraint constraints.txt --editable ".[$(EXTRA)]"
 	touch $@

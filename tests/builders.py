@@ -2,6 +2,8 @@
 
 import datetime
 import json
+import logging
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +12,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from motor_jax.cli.main import main
 from motor_jax.config import Config
 from motor_jax.labels.file import read_labels
+from motor_jax.messages import log, progress
 from motor_jax.records.dataset import Dataset
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -104,3 +108,17 @@ def command(*arguments):
 
 def motor(*arguments):
     return subprocess.run(command(*arguments), capture_output=True, text=True)
+
+
+def run_here(*arguments):
+    """`motor` in this process, which has imported and compiled already. What it sets for a process is undone."""
+    loggers = [log, progress, logging.getLogger("asyncio")]
+    states = [vars(own) | {"_cache": {}} for own in loggers]
+    handler, hook, errors = signal.getsignal(signal.SIGTERM), sys.unraisablehook, sys.stderr
+    try:
+        main(list(map(str, arguments)))
+    finally:
+        for own, state in zip(loggers, states, strict=True):
+            vars(own).update(state)
+        signal.signal(signal.SIGTERM, handler)
+        sys.unraisablehook, sys.stderr = hook, errors

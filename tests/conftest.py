@@ -1,51 +1,77 @@
+import gc
 import os
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
 import numpy as np
 import polars as pl
 import pytest
+from filelock import FileLock
 
 import motor_jax
 from motor_jax.cli.process import reuse_freed_memory
 from motor_jax.records.splits import hash_splits
 from tests.builders import at, write_meds
 
-jax.config.update("jax_num_cpu_devices", 8)
-reuse_freed_memory()
-
-# Tiny models take far longer to compile than to run. The demo's test keeps the compiler as users have it.
-_QUICK_TO_COMPILE = "--xla_backend_optimization_level=1"
+# Tiny models take far longer to compile than to run. The tests of an install keep the compiler as users have it.
+_QUICK_TO_COMPILE = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know
     _QUICK_TO_COMPILE += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _QUICK_TO_COMPILE)
 
+# Workers, their subprocesses and later runs share compiled programs, apart from the user's own cache.
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "motor-jax-tests"
+for name, value in {
+    "jax_num_cpu_devices": 8,
+    "jax_disable_most_optimizations": True,
+    "jax_compilation_cache_dir": str(_CACHE),
+    "jax_persistent_cache_min_compile_time_secs": 0.05,
+}.items():
+    jax.config.update(name, value)
+    os.environ[name.upper()] = str(value)
+reuse_freed_memory()
+gc.set_threshold(50_000, 20, 50)  # tracing makes many objects, and each full collection walks all of JAX's
 
-@pytest.fixture(scope="session", autouse=True)
-def _compile_cache(tmp_path_factory):
-    """Tests and their subprocesses share compiled programs, and leave the user's own cache alone."""
-    folder = str(tmp_path_factory.getbasetemp().parent / "motor-jax-compiled")
-    jax.config.update("jax_compilation_cache_dir", folder)
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAX_COMPILATION_CACHE_DIR", folder)
-        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.2")
+
+@contextmanager
+def optimising(on):
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", not on)
+    try:
         yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(scope="module")
-def _unoptimised():
-    """For files that compile many programs, and run each only a few times."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+def _optimised():
+    """For files that run a few programs many times."""
+    with optimising(True):
+        yield
 
 
 @pytest.fixture(scope="session")
-def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("simulated") / "data"
-    motor_jax.simulate(folder, subjects=1_500, seed=1)
-    return folder
+def made_once(tmp_path_factory):
+    """Gives the folder of a name, which the first worker to ask fills with `make(folder)` for them all."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def folder_of(name, make):
+        with FileLock(root / f"{name}.lock"), optimising(False):
+            if not (root / f"{name}.done").exists():
+                make(root / name)
+                (root / f"{name}.done").touch()
+        return root / name
+
+    return folder_of
+
+
+@pytest.fixture(scope="session")
+def data(made_once):
+    return made_once("data", lambda folder: motor_jax.simulate(folder, subjects=1_500, seed=1))
 
 
 @pytest.fixture(scope="session")
@@ -54,28 +80,32 @@ def labels(data):
 
 
 @pytest.fixture(scope="session")
-def corpus(data):
-    motor_jax.prepare(data, data.parent / "corpus", config="tiny", withhold=["ICD10CM/I21*"])
-    return data.parent / "corpus"
+def corpus(made_once, data):
+    return made_once("corpus", partial(motor_jax.prepare, data, config="tiny", withhold=["ICD10CM/I21*"]))
 
 
 @pytest.fixture(scope="session")
-def run(corpus):
-    motor_jax.pretrain(corpus, corpus.parent / "run")
-    return corpus.parent / "run"
+def run(made_once, corpus):
+    return made_once("run", partial(motor_jax.pretrain, corpus))
 
 
 @pytest.fixture(scope="session")
-def models(data, labels, run):
-    for method in ("probe", "cox"):
-        motor_jax.fit(method, data, labels, data.parent / method, run=run)
-    return {method: data.parent / method for method in ("probe", "cox")}
+def models(made_once, data, labels, run):
+    methods = ("probe", "cox")
+    return {name: made_once(name, partial(motor_jax.fit, name, data, labels, run=run)) for name in methods}
 
 
 @pytest.fixture(scope="session")
-def causal(tmp_path_factory):
+def causal(made_once):
     """Records in which one event, CAUSE, makes OUTCOME ten times as frequent, and a run on them."""
-    folder, rng, rows = tmp_path_factory.mktemp("causal"), np.random.default_rng(0), []
+    folder = made_once("causal", write_causal)
+    return SimpleNamespace(
+        data=folder / "data", run=folder / "run", labels=pl.read_parquet(folder / "labels.parquet")
+    )
+
+
+def write_causal(folder):
+    rng, rows = np.random.default_rng(0), []
     for subject in range(1_500):
         end, has_cause = rng.integers(100, 600), subject % 3 == 0
         rows += [(subject, None, "SMOKES", None, ["often", "=never"][subject % 2]), (subject, at(0), "VISIT")]
@@ -100,7 +130,4 @@ def causal(tmp_path_factory):
     motor_jax.prepare(data, folder / "corpus", config="tiny", overrides=settings)
     motor_jax.pretrain(folder / "corpus", folder / "run")
     at_check = {"labels.at": "code", "labels.at_codes": "CHECK", "labels.min_history_days": 0}
-    labels = pl.DataFrame(
-        motor_jax.label(data, folder / "labels.parquet", codes="OUTCOME", overrides=at_check)
-    )
-    return SimpleNamespace(data=data, run=folder / "run", labels=labels)
+    motor_jax.label(data, folder / "labels.parquet", codes="OUTCOME", overrides=at_check)

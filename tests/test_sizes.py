@@ -1,9 +1,13 @@
+import signal
+
 import pytest
 
 import motor_jax
 from motor_jax import MotorError, sizes
 from motor_jax.config import load_config, stored_config
 from motor_jax.corpus.folder import Corpus
+from motor_jax.messages import Stopped
+from motor_jax.outputs import read_manifest
 
 AUTO = dict.fromkeys(["corpus.vocabulary_size", "corpus.tasks", "train.steps", "train.tune_every"], "auto")
 
@@ -39,11 +43,16 @@ def test_nothing_else_stands_for_auto(setting):
 def test_a_corpus_and_a_run_store_the_numbers_and_auto_resumes(data, corpus, tmp_path):
     motor_jax.prepare(data, tmp_path / "corpus", config="tiny", overrides=AUTO)
     assert Corpus.open(tmp_path / "corpus").config.corpus.tasks == 64
-    schedule = {name: "auto" for name in AUTO if name != "corpus.vocabulary_size"} | {
-        "model.layers": 1,
-        "model.latest_values": False,
-    }
-    for _ in range(2):
-        motor_jax.pretrain(corpus, tmp_path / "run", overrides=schedule)
+    schedule = {name: "auto" for name in AUTO if name != "corpus.vocabulary_size"}
+    for step in (2, 4):
+        with pytest.raises(Stopped, match=f"saved at step {step}"):
+            motor_jax.pretrain(
+                corpus,
+                tmp_path / "run",
+                overrides=schedule,
+                on_step=lambda _: signal.raise_signal(signal.SIGTERM),
+            )
     passes = len(Corpus.open(corpus).train.tokens.items) / 512
-    assert motor_jax.load_run(tmp_path / "run").config.train.steps == pytest.approx(70 * passes**0.5, abs=8)
+    assert read_manifest(tmp_path / "run", "run")["config"]["train"]["steps"] == pytest.approx(
+        70 * passes**0.5, abs=8
+    )

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from motor_jax.config import TrainConfig
 from motor_jax.messages import Diverged, MotorError, Stopped, log
@@ -77,7 +76,7 @@ def train(
             )
             lacks_scale = stepper.objective.scales_loss and not position.has_loss_scale
             step = stepper.step_at_largest_scale if lacks_scale else stepper.step
-            state, outputs = step(state, examples, np.int32(position.step), requests[own_request])
+            state, outputs = step(state, examples, position.step, requests[own_request])
             upcoming = loader.submit(batch, position.step + 1)
             measured = {name: value.item() for name, value in jax.device_get(outputs).items()}
             seconds = time.perf_counter() - started

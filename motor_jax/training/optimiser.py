@@ -1,5 +1,6 @@
 """The update: AdamW with clipping, warm-up and decay, optionally with Muon's direction for matrices."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -17,16 +18,20 @@ _MUON_STEP = 0.3  # the size of an entry's step, as a share of the learning rate
 _SMALLEST_MUON_SIDE = 32
 
 
-def learning_rate(config: TrainConfig, step: Array) -> Array:
-    peak, warmup = config.learning_rate, int(config.warmup_share * config.steps)
-    return optax.warmup_cosine_decay_schedule(0, peak, warmup, config.steps + 1, peak / 20)(step + 1)
+def learning_rate(config: TrainConfig, step: int) -> float:
+    """Rises in a line, then follows a cosine to a twentieth of its peak just after the last step."""
+    warmup = int(config.warmup_share * config.steps)
+    if step + 1 < warmup:
+        return config.learning_rate * (step + 1) / warmup
+    progress = (step + 1 - warmup) / (config.steps + 1 - warmup)
+    return config.learning_rate * (0.05 + 0.95 * (1 + math.cos(math.pi * progress)) / 2)
 
 
 class Recipe(NamedTuple):
     """What differs between kinds of model, and is no setting. The defaults are MOTOR's."""
 
     scaling: optax.GradientTransformation = ADAM
-    schedule: Callable[[TrainConfig, Array], Array] = learning_rate
+    schedule: Callable[[TrainConfig, int], float] = learning_rate
     rate_setting: str = "train.learning_rate"  # for messages
 
 

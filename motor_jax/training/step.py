@@ -43,6 +43,14 @@ class State(NamedTuple):
     steps_at_scale: Array
 
 
+class Moment(NamedTuple):
+    """What a step takes from the schedule. It is an argument, so one program serves every rate, length and seed."""
+
+    seed: Any
+    step: Any
+    learning_rate: Any
+
+
 def parameters_of(model: nnx.Module) -> Parameters:
     """The model's weights by dotted name, as checkpoints store them."""
     return {
@@ -59,9 +67,15 @@ def with_parameters(model: Any, parameters: Parameters) -> Any:
 
 def abstract_model(build: Callable[[], Any]) -> Any:
     """The model with shapes in place of weights. Variables other than weights are real."""
-    shapes = nnx.eval_shape(build)
-    others = jax.jit(lambda: nnx.state(build(), nnx.Not(nnx.Param)))()
-    return nnx.merge(nnx.graphdef(shapes), nnx.state(shapes, nnx.Param), others)
+    traced = []
+
+    def others() -> nnx.State:  # one trace gives both, and the compiler drops the weights
+        graph, weights, rest = nnx.split(build(), nnx.Param, ...)
+        traced.extend([graph, jax.tree.map(lambda p: jax.ShapeDtypeStruct(p.shape, p.dtype), weights)])
+        return rest
+
+    rest = jax.jit(others)()
+    return nnx.merge(*traced, rest)
 
 
 class Stepper:
@@ -97,7 +111,7 @@ class Stepper:
         options = (
             {"xla_cpu_prefer_vector_width": 512} if on_cpu else None
         )  # XLA would leave half of AVX-512 idle
-        self.step = jax.jit(
+        self.jitted_step = jax.jit(
             self._step, donate_argnums=0, out_shardings=(shardings, replicated), compiler_options=options
         )
         self._totals = jax.jit(self._per_device(self._local_totals, PartitionSpec()))
@@ -111,6 +125,14 @@ class Stepper:
             for name, p in self._start.items()
         }
         return state._replace(parameters=state.parameters | given)
+
+    def step(self, state: State, batch: Any, number: int, request: Array) -> tuple[State, dict[str, Array]]:
+        """`number` counts from 0. `request` has each device's, and all processes learn of the strongest."""
+        return self.jitted_step(state, batch, self.moment(number), request)
+
+    def moment(self, number: int) -> Moment:
+        rate = self.recipe.schedule(self.config, number)
+        return Moment(np.int32(self.config.seed), np.int32(number), np.float32(rate))
 
     def step_at_largest_scale(self, state: State, *arguments: Any) -> tuple[State, dict[str, Array]]:
         """`step`, at the largest loss scale under which its gradients do not overflow.
@@ -135,17 +157,18 @@ class Stepper:
             parameters, self.recipe.scaling.init(parameters), jnp.float32(_LARGEST_LOSS_SCALE), jnp.int32(0)
         )
 
-    def _step(self, state: State, batch: Any, step: Array, request: Array) -> tuple[State, dict[str, Array]]:
-        """`step` counts from 0. `request` has each device's, and all processes learn of the strongest."""
+    def _step(
+        self, state: State, batch: Any, moment: Moment, request: Array
+    ) -> tuple[State, dict[str, Array]]:
         scale = state.loss_scale if self.objective.scales_loss else jnp.float32(1)
         gradients = self._per_device(self._local_gradients, (self._specs, PartitionSpec()), replicated=2)
-        grads, (totals, work) = gradients(state.parameters, batch, step, scale)
+        grads, (totals, work) = gradients(state.parameters, batch, moment, scale)
         losses = {name: total / jnp.maximum(count, 1) for name, (total, count) in totals.items()}
         loss, norm = sum(losses.values()), optax.tree.norm(grads) / scale
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
 
         clip = jnp.minimum(1, self.config.clip_norm / norm) / scale
-        rate = self.recipe.schedule(self.config, step)
+        rate = moment.learning_rate
         parameters, adam = update(
             self.config,
             state.parameters,
@@ -190,7 +213,7 @@ class Stepper:
         )
 
     def _local_gradients(
-        self, parameters: Parameters, examples: Any, step: Array, scale: Array
+        self, parameters: Parameters, examples: Any, moment: Moment, scale: Array
     ) -> tuple[Any, Any]:
         parameters = self._whole(parameters)
 
@@ -203,7 +226,7 @@ class Stepper:
         counts = jax.lax.psum(_sum_over(count, examples), AXIS)
 
         def share_of_loss(parameters: Parameters, example: Any, slot: Array) -> tuple[Array, Any]:
-            key = jax.random.fold_in(jax.random.fold_in(jax.random.key(self.config.seed), step), slot)
+            key = jax.random.fold_in(jax.random.fold_in(jax.random.key(moment.seed), moment.step), slot)
             own = totals(parameters, example, key)
             share = sum(own[name][0] / jnp.maximum(counts[name], 1) for name in own)
             return scale * share, (own, self.objective.work(example))
@@ -227,6 +250,7 @@ def _sum_over(function: Callable[[Any], Any], examples: Any) -> Any:
     first = jax.tree.map(lambda leaf: leaf[0], examples)
     if len(jax.tree.leaves(examples)[0]) == 1:
         return function(first)
+    function = jax.jit(function)  # so that its shapes and the loop share one trace
     zeros = optax.tree.zeros_like(jax.eval_shape(function, first))
     return jax.lax.scan(
         lambda total, example: (optax.tree.add(total, function(example)), None), zeros, examples

@@ -48,10 +48,10 @@ def compile_step(config: Config, card: Card, devices: int, on_cpu: bool) -> dict
     arguments = (
         stepper.abstract_state,
         jax.tree.map(stacked, pack),
-        np.int32(0),
+        stepper.moment(0),
         stacked(np.int32(0), mesh.size),
     )
-    program: Any = stepper.step.lower(*arguments).compile()
+    program: Any = stepper.jitted_step.lower(*arguments).compile()
     memory, text = program.memory_analysis(), program.as_text()
     held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
     collectives: dict[str, int] = {}

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from motor_jax.config import Config, Overrides, load_config
 from motor_jax.kernels.cases import with_gradients
@@ -153,11 +152,11 @@ def _step(config: Config, compute: Compute, target_share: float) -> dict[str, An
     @cache
     def prepared(stepper: Stepper, tokens: int) -> tuple[Timed, int]:
         batch = place_batch(mesh, 1, lambda _: random_pack(config, tokens, target_share))
-        program = stepper.step.lower(state, batch, np.int32(0), no_stop).compile()
+        program = stepper.jitted_step.lower(state, batch, stepper.moment(0), no_stop).compile()
 
         def call() -> Any:
             nonlocal state
-            state, metrics = program(state, batch, np.int32(0), no_stop)
+            state, metrics = program(state, batch, stepper.moment(0), no_stop)
             return state, metrics
 
         return Timed(call, work(tokens)), temporary_bytes(program)

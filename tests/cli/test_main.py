@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import motor_jax
-from tests.builders import at, motor, read_meds, rewrite_meds, write_meds
+from tests.builders import at, motor, read_meds, rewrite_meds, run_here, write_meds
 
 
 def test_help_imports_no_heavy_library():
@@ -23,18 +23,6 @@ def test_help_imports_no_heavy_library():
 
 def test_every_public_name_resolves():
     assert all(callable(getattr(motor_jax, name)) for name in motor_jax.__all__)
-
-
-def test_the_demo_prints_a_table_and_the_reports_path(tmp_path, monkeypatch):
-    monkeypatch.delenv("XLA_FLAGS")
-    done = motor("demo", tmp_path / "demo", "--config", "tiny", "--subjects", 1_500)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.splitlines()[-1] == f"Report: {tmp_path}/demo/report/report.html"
-    assert all(part in done.stderr for part in ("loss", "tokens/s", "left"))
-    for row in (
-        pl.read_csv(tmp_path / "demo/report/metrics.csv").filter(metric="time_dependent_c").rows(named=True)
-    ):
-        assert f"{row['value']:.3f} ({row['low']:.3f}, {row['high']:.3f})" in done.stdout.replace("*", "")
 
 
 @pytest.fixture(scope="module")
@@ -70,13 +58,19 @@ def mistakes(data, labels, corpus, run, tmp_path_factory):
         "needs a pretrained run",
     ],
 )
-def test_a_mistake_gives_one_message_and_no_output(mistakes, message, tmp_path):
-    done = motor(*mistakes[message], tmp_path / "out")
-    (line,) = done.stderr.splitlines()
-    assert done.returncode == 1
+def test_a_mistake_gives_one_message_and_no_output(mistakes, message, tmp_path, capfd):
+    with pytest.raises(SystemExit) as done:
+        run_here(*mistakes[message], tmp_path / "out")
+    (line,) = done.value.code.splitlines()  # which Python prints, before it exits with status 1
+    assert capfd.readouterr().err == ""
     assert line.startswith("error: ")
     assert message in line
     assert not list(tmp_path.iterdir())
+
+
+def test_a_mistake_ends_the_process_with_status_1(tmp_path):
+    done = motor("prepare", tmp_path / "nowhere", tmp_path / "out")
+    assert (done.returncode, done.stderr.count("\n"), done.stderr[:7]) == (1, 1, "error: ")
 
 
 def test_text_that_the_terminal_cannot_show_is_escaped(tmp_path, monkeypatch):

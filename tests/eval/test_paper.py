@@ -16,7 +16,6 @@ from eval.paper.scores import Scores, cell, resampled
 from motor_jax.records import simulator
 from tests.builders import read_meds
 
-pytestmark = pytest.mark.usefixtures("_unoptimised")
 TASKS, METHODS = ["heart_attack", "nafld"], ["probe", "cox"]
 QUICKER = {"model.layers": 1, "model.latest_values": False, "corpus.wait_share": 0, "train.steps": 10}
 

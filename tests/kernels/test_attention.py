@@ -8,8 +8,6 @@ from motor_jax.kernels.attention import blocked_attention, plain_attention
 from motor_jax.kernels.cases import attention_case
 from tests.kernels.cases import assert_close, with_gradients
 
-pytestmark = pytest.mark.usefixtures("_unoptimised")
-
 
 @pytest.mark.parametrize(
     ("tokens", "window", "scores_at_once"),

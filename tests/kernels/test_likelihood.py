@@ -10,8 +10,6 @@ from motor_jax.kernels.likelihood import fused_likelihood, plain_likelihood
 from motor_jax.kernels.targets import by_halves, row_by_row
 from tests.kernels.cases import assert_close
 
-pytestmark = pytest.mark.usefixtures("_unoptimised")
-
 
 def loss_and_grads(likelihood, case):
     return jax.jit(jax.value_and_grad(lambda *case: 0.5 * likelihood(*case)))(*case)

@@ -8,8 +8,6 @@ from numpy.testing import assert_allclose
 from motor_jax.kernels.next_code import next_code_shares, plain_next_code, tiled_next_code
 from motor_jax.kernels.targets import NO_OCCURRENCE, Targets
 
-pytestmark = pytest.mark.usefixtures("_unoptimised")
-
 
 def targets_of(rows, row, task, minute):
     unused = np.zeros(rows, np.int32)

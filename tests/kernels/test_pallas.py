@@ -18,8 +18,6 @@ from motor_jax.kernels.tpu_attention import tpu_attention
 from motor_jax.kernels.tpu_tile import tpu_tile
 from tests.kernels.cases import assert_close, with_gradients
 
-pytestmark = pytest.mark.usefixtures("_unoptimised")
-
 
 @pytest.mark.parametrize("kernel", [gpu_tile, tpu_tile])
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ from motor_jax.methods.probe import fit_linear
 from motor_jax.methods.problem import Problem
 from tests.builders import labels_of
 
+pytestmark = pytest.mark.usefixtures("_optimised")
+
 SETTINGS = {
     "counts.quantiles": [16],
     "rsf.trees": 20,

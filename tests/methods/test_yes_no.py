@@ -25,7 +25,7 @@ def answers(data, labels):
 def test_predictions_are_scored_alike_here_and_by_meds_evaluation(method, data, answers, run, tmp_path):
     motor_jax.fit(method, data, answers, tmp_path / "model", run=run, overrides={"finetune.epochs": 3})
     motor_jax.predict(tmp_path / "model", data, answers, tmp_path / "p.parquet")
-    PredictionSchema.validate(pq.read_table(tmp_path / "p.parquet"))
+    PredictionSchema.align(pq.read_table(tmp_path / "p.parquet"))  # as its scorer does
     theirs = evaluate_binary_classification(pl.read_parquet(tmp_path / "p.parquet"))[
         "samples_equally_weighted"
     ]

@@ -13,7 +13,6 @@ from motor_jax.notes.bert.network import Classifier, Pretrainer, Text
 from motor_jax.training.step import abstract_model, with_parameters
 from tests.notes.berts import WORDS, weights, write_bert
 
-pytestmark = pytest.mark.usefixtures("_unoptimised")
 TEXT = Text(
     np.array([[2, 9, 10, 3, 11, 12, 3, 0], [2, 13, 4, 15, 16, 17, 5, 3]]), np.array([4, 8]), np.array([7, 8])
 )

@@ -11,15 +11,13 @@ from safetensors.numpy import load_file
 import motor_jax
 from eval import transfer
 from motor_jax import MotorError
-from motor_jax.cli.main import main
 from motor_jax.messages import Stopped
 from motor_jax.notes.exposure import leaving_out, may_have_read
 from motor_jax.notes.precision import MACRO
 from motor_jax.notes.table import read_notes
-from tests.builders import logged
+from tests.builders import logged, run_here
 from tests.notes.berts import FIT, PRETRAIN, made_up_notes, write_bert
 
-pytestmark = pytest.mark.usefixtures("_unoptimised")
 NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 
 
@@ -29,7 +27,7 @@ def stop_at(step):
 
 def motor(*arguments):
     with pytest.raises(SystemExit) as done:
-        main(["notes", *map(str, arguments)])
+        run_here("notes", *arguments)
     assert done.value.code == 0
 
 

@@ -80,7 +80,7 @@ def test_training_stops_early_when_the_tuning_loss_stops_falling(corpus, tmp_pat
 
 def test_a_run_holds_no_subject_id_and_no_pickle(run):
     assert {path.name for path in run.iterdir()} == {
-        *("run.json", "metrics.jsonl", "checkpoints"),
+        *("run.json", "kernels.json", "metrics.jsonl", "checkpoints", ".lock"),
         *(f"{name}.parquet" for name in ("vocabulary", "ontology", "tasks", "task_scores", "pieces")),
     }
     manifest = json.loads((run / "run.json").read_text())
@@ -94,6 +94,7 @@ def test_a_run_holds_no_subject_id_and_no_pickle(run):
         "earlier",
         "corpus_hash",
         "config",
+        "origin",
     }
 
 

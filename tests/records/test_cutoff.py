@@ -87,7 +87,7 @@ def test_the_corpus_and_labels_are_those_of_an_export_on_that_day(data, exported
         motor_jax.fit("cox", own, tmp_path / f"{name}.parquet", config="tiny")
         for own, name in [(data, "cut"), (exported_then, "then")]
     ]
-    assert fits[0]._source.table.equals(fits[1]._source.table)
+    assert fits[0]._source.vocabulary.table.equals(fits[1]._source.vocabulary.table)
     assert fits[0].tried == fits[1].tried
 
 

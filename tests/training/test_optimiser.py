@@ -42,7 +42,10 @@ def test_muon_steps_as_far_in_a_gradients_weak_directions_as_in_its_strongest():
 
 def test_the_rate_warms_up_then_decays_and_is_never_zero():
     rates = np.asarray(
-        learning_rate(TrainConfig(steps=100, warmup_share=0.1, learning_rate=1), jnp.arange(100))
+        [
+            learning_rate(TrainConfig(steps=100, warmup_share=0.1, learning_rate=1), step)
+            for step in range(100)
+        ]
     )
     assert (rates[0], rates.argmax(), rates.max()) == (pytest.approx(0.1), 9, 1)
     assert 0.05 < rates[-1] < 0.06

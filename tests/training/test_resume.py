@@ -33,10 +33,10 @@ FLAGS = [f"--set={name}={value}" for name, value in SETTINGS.items()]
 
 
 def pretrain(corpus, run, **options):
-    motor_jax.pretrain(corpus, run, overrides=SETTINGS, **options)
+    motor_jax.pretrain(corpus, run, overrides=SETTINGS | {"train.shard_parameters": False}, **options)
 
 
-def start(corpus, run, *flags, devices=2):
+def start(corpus, run, *flags, devices=8):
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)}
     return subprocess.Popen(
         command("pretrain", corpus, run, *FLAGS, *flags), env=environment, stderr=subprocess.PIPE, text=True
@@ -172,7 +172,6 @@ def test_a_presets_step_grows_to_fit_a_cluster_and_the_users_own_does_not(
 def test_two_processes_give_the_same_losses_stop_together_and_resume_as_one(
     corpus, whole, tmp_path, monkeypatch
 ):
-    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
     run = tmp_path / "run"
     cluster = [f"--coordinator=127.0.0.1:{free_port()}", "--processes=2", "--set=train.shard_parameters=true"]
     with monkeypatch.context() as patch:
@@ -191,7 +190,6 @@ def test_two_processes_give_the_same_losses_stop_together_and_resume_as_one(
     assert not list(tmp_path.glob("cache/*-cache")), "a cache that only one host had would hang a resume"
     (step,) = set(saved_steps(run, "latest")[:1]) & set(logged(run, "step")[-1:])
     assert 10 < step < 40
-    with start(corpus, run, "--set=train.shard_parameters=false", devices=1) as alone:
-        assert alone.wait() == 0, alone.stderr.read()
+    pretrain(corpus, run)  # with the weights no longer sharded
     for name in ("loss", "tuning_loss"):
         np.testing.assert_allclose(logged(run, name), logged(whole, name), rtol=1e-5)

@@ -14,7 +14,6 @@ from motor_jax.pretrained.run import new_model
 from motor_jax.training.mesh import data_mesh, place_batch, place_request
 from motor_jax.training.step import Stepper
 
-pytestmark = pytest.mark.usefixtures("_unoptimised")
 SETTINGS = {"train.packs_per_step": 8, "train.pack_tokens": 128, "train.steps": 24, "model.dropout": 0.1}
 
 
@@ -48,7 +47,7 @@ class Trial:
         )
         is_first_scaled = number == 0 and self.objective.scales_loss
         self.state, metrics = (self.stepper.step_at_largest_scale if is_first_scaled else self.stepper.step)(
-            self.state, batch, np.int32(number), place_request(self.mesh)
+            self.state, batch, number, place_request(self.mesh)
         )
         return jax.device_get(metrics)
 
@@ -81,7 +80,7 @@ def reference(corpus):
 def test_devices_sharding_and_kernels_do_not_change_the_losses(corpus, reference, changes):
     trial = Trial(corpus, **changes)
     assert_allclose(trial.history(), reference[0], rtol=2e-4)
-    assert trial.stepper.step._cache_size() == 1, "the step compiled more than once"
+    assert trial.stepper.jitted_step._cache_size() == 1, "the step compiled more than once"
     table = trial.state.adam.mu["encoder.blocks.0.inward"]
     assert table.addressable_shards[0].data.size == table.size // (4 if "shard_parameters" in changes else 1)
 

@@ -13,8 +13,6 @@ from motor_jax.model.flops import pack_work
 from motor_jax.workflows.synthetic import random_pack
 from tests.builders import motor
 
-pytestmark = pytest.mark.usefixtures("_unoptimised")
-
 
 def test_useful_flops_leave_out_padding_and_what_attention_cannot_see():
     config = load_config(

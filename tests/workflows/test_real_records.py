@@ -1,12 +1,15 @@
 import jax
 import numpy as np
 import polars as pl
+import pytest
 
 import motor_jax
 from motor_jax.corpus.folder import Corpus
 from motor_jax.corpus.packs import Packs
 from motor_jax.kernels.targets import dense_targets
 from tests.builders import SHARED, logged, needs_shared
+
+pytestmark = pytest.mark.usefixtures("_optimised")
 
 
 def loss_of_event_rates(corpus, config):

@@ -104,9 +104,9 @@ class Layout:
 def recipe(section: str, warmup_steps: int, decays: bool) -> Recipe:
     """The rate rises in a line, and then stays, or falls in a line toward 0 after the last step."""
 
-    def schedule(config: TrainConfig, step: Array) -> Array:
+    def schedule(config: TrainConfig, step: int) -> float:
         later = (config.steps - step) / (config.steps - warmup_steps) if decays else 1.0
-        return config.learning_rate * jnp.minimum((step + 1) / (warmup_steps + 1), later)
+        return config.learning_rate * min((step + 1) / (warmup_steps + 1), later)
 
     return Recipe(_ADAM, schedule, f"{section}.learning_rate")
 
