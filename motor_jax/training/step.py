@@ -67,15 +67,15 @@ def with_parameters(model: Any, parameters: Parameters) -> Any:
 
 def abstract_model(build: Callable[[], Any]) -> Any:
     """The model with shapes in place of weights. Variables other than weights are real."""
-    traced = []
+    traced: dict[str, Any] = {}
 
     def others() -> nnx.State:  # one trace gives both, and the compiler drops the weights
-        graph, weights, rest = nnx.split(build(), nnx.Param, ...)
-        traced.extend([graph, jax.tree.map(lambda p: jax.ShapeDtypeStruct(p.shape, p.dtype), weights)])
+        traced["graph"], weights, rest = nnx.split(build(), nnx.Param, ...)
+        traced["shapes"] = jax.tree.map(lambda p: jax.ShapeDtypeStruct(p.shape, p.dtype), weights)
         return rest
 
     rest = jax.jit(others)()
-    return nnx.merge(*traced, rest)
+    return nnx.merge(traced["graph"], traced["shapes"], rest)
 
 
 class Stepper:
