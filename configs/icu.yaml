@@ -2,8 +2,6 @@
 # For dense measurements over hours: minutes matter, repeats are kept, and values are finer than deciles.
 # docs/results.md has its result on PhysioNet 2012.
 base: small
-records:
-  midnight_to_end_of_day: false
 corpus:
   value_bins: 32
   drop_repeats: false

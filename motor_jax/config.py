@@ -5,6 +5,7 @@ that changes what stored files mean needs its old value in migrations.py.
 """
 
 import datetime
+import zoneinfo
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache
@@ -47,9 +48,21 @@ _ALLOWED: dict[str, Callable[[Any], bool]] = {
 
 @dataclass(frozen=True)
 class RecordsConfig:
-    midnight_to_end_of_day: bool = True
-    admission_codes: tuple[str, ...] = ("HOSPITAL_ADMISSION*",)
-    discharge_codes: tuple[str, ...] = ("HOSPITAL_DISCHARGE*",)
+    time_zone: str | None = None
+    midnight_to_end_of_day: bool | None = None  # or none, to decide for each code
+    date_alone: Literal["auto", "start_of_day", "end_of_day"] = "auto"
+    admission_codes: tuple[str, ...] = (
+        "HOSPITAL_ADMISSION*",
+        "ADMISSION",
+        "ADMISSION/*",
+        "INPATIENT_ADMISSION*",
+    )
+    discharge_codes: tuple[str, ...] = (
+        "HOSPITAL_DISCHARGE*",
+        "DISCHARGE",
+        "DISCHARGE/*",
+        "INPATIENT_DISCHARGE*",
+    )
     billing_codes: tuple[str, ...] = (
         "DIAGNOSIS//*",
         "PROCEDURE//ICD//*",
@@ -62,6 +75,13 @@ class RecordsConfig:
     longest_stay_days: int = _bounded(180, ge=1, le=36_500)
     follow_up_end_date: datetime.date | None = None
     follow_up_days_after_last_event: int | None = _bounded(None, ge=0, le=36_500)
+    follow_up_bridged_days: int = _bounded(30, ge=0, le=36_500)
+
+    def __post_init__(self) -> None:
+        if self.time_zone is not None and self.time_zone not in zoneinfo.available_timezones():
+            raise ValueError(
+                f"records.time_zone must be a name such as America/New_York, not {self.time_zone!r}"
+            )
 
 
 @dataclass(frozen=True)
@@ -288,7 +308,8 @@ class Config:
             if name not in known:
                 raise MotorError(f"{source}: unknown setting {name}. Nearest: {nearest(name, known)}.")
             section, key = name.split(".")
-            if isinstance(value, bool) and not isinstance(known[name], bool):  # else it would count as 1
+            takes_yes_no = isinstance(known[name], bool) or name == "records.midnight_to_end_of_day"
+            if isinstance(value, bool) and not takes_yes_no:  # else it would count as 1
                 raise MotorError(f"{source}: {name} cannot be {value}. It is not a yes/no setting.")
             is_list = isinstance(known[name], list)
             sections[section][key] = [value] if is_list and isinstance(value, str | int | float) else value

@@ -1,4 +1,4 @@
-"""Brings the manifest of an older folder up to date as it is read. The files on disk stay as they are.
+"""Brings the manifest of an older folder or labels file up to date as it is read. The files on disk stay as they are.
 
 All other code knows only the current format. To change one, append a step to its kind's list. A step spells out
 what the older version meant and imports nothing, so that no later change can reach it.
@@ -7,7 +7,7 @@ what the older version meant and imports nothing, so that no later change can re
 from collections.abc import Callable
 from typing import Any, Literal
 
-Kind = Literal["corpus", "run", "model", "bert", "classifier"]
+Kind = Literal["corpus", "run", "model", "bert", "classifier", "labels"]
 Manifest = dict[str, Any]
 
 _NETWORK_1 = {
@@ -88,8 +88,23 @@ _PRESETS_1: dict[str, list[dict[str, dict[str, Any]]]] = {
 }
 
 
-def _add_network_constants(manifest: Manifest) -> None:
+def _records_to_2(records: dict[str, Any]) -> None:
+    """Corrections apply to all: midnight is decided for each code, and more spellings of stays are known."""
+    records["midnight_to_end_of_day"] = None
+    for key, word in [("admission_codes", "ADMISSION"), ("discharge_codes", "DISCHARGE")]:
+        if records[key] == [f"HOSPITAL_{word}*"]:
+            records[key] += [word, f"{word}/*", f"INPATIENT_{word}*"]
+
+
+def _config_to_2(manifest: Manifest) -> None:
     manifest["config"]["model"] |= _NETWORK_1
+    _records_to_2(manifest["config"]["records"])
+
+
+def _labels_to_2(facts: Manifest) -> None:
+    """Events with a zone were read in UTC, so the prediction times that came from them are in UTC."""
+    facts["times_in_utc"] = True
+    _records_to_2(facts["config"]["records"])
 
 
 def _pretraining_to_2(manifest: Manifest) -> None:
@@ -105,11 +120,21 @@ def _pretraining_to_2(manifest: Manifest) -> None:
 
     preset = min(_PRESETS_1, key=lambda name: len(changes_from(name)))
     manifest["origin"] = {"preset": preset, "changes": changes_from(preset)}
-    _add_network_constants(manifest)
+    events = manifest["counts"]["Events of train and tuning"]
+    unknown = events["dropped: neither the code nor an ancestor is in the vocabulary"]
+    history = events["read"] - events["used as the date of birth, death, or the start or end of observation"]
+    manifest["familiar"] = {"known_share": 1 - unknown / max(history, 1), "unknown_age_share": None}
+    _config_to_2(manifest)
+
+
+def _run_to_2(manifest: Manifest) -> None:
+    _pretraining_to_2(manifest)
+    manifest["event_rates_loss"] = None
 
 
 def _model_to_2(manifest: Manifest) -> None:
-    _add_network_constants(manifest)
+    _config_to_2(manifest)
+    manifest["familiar"] = {"known_share": None, "unknown_age_share": None}
     if manifest["method"] not in ("probe", "finetune", "scratch"):
         manifest["columns"] = {
             "age_knots_years": [0, 10, 20, 30, 40, 50, 60, 70, 80],
@@ -119,10 +144,11 @@ def _model_to_2(manifest: Manifest) -> None:
 
 _STEPS: dict[Kind, list[Callable[[Manifest], None]]] = {
     "corpus": [_pretraining_to_2],
-    "run": [_pretraining_to_2],
+    "run": [_run_to_2],
     "model": [_model_to_2],
     "bert": [],
     "classifier": [],
+    "labels": [_labels_to_2],
 }
 
 

@@ -15,6 +15,7 @@ from motor_jax.messages import MotorError, log
 from motor_jax.outputs import PathLike
 
 _STARTS, _HAZARDS, _COMPETING = "piece_starts_days", "hazards_per_day", "competing_hazards_per_day"
+SPLIT, REASON = "split", "reason"
 _PROBABILITY = "predicted_boolean_probability"
 _REMEDY = "Give a Parquet file as `motor predict` writes."
 
@@ -42,6 +43,22 @@ def predictions_table(
     )
 
 
+def states_split(predicted: Predicted, path: Path | None, split: str) -> bool:
+    """Whether the table has a column of splits.
+
+    `meds-evaluation` takes no further column, so yes/no predictions of one split leave it to Parquet's facts.
+    """
+    keeps_facts = path is None or tables.is_parquet_name(path)
+    return not (isinstance(predicted, Chances) and split != "all" and keeps_facts)
+
+
+def with_reasons(table: pl.DataFrame, reason: pl.Series, kept: Sequence[str]) -> pl.DataFrame:
+    """A row with a reason is blank but for the columns in `kept`. The column is there only if some row has one."""
+    if not reason.count():
+        return table
+    return table.select(*kept, reason.alias(REASON), pl.when(reason.is_null()).then(pl.exclude(kept)))
+
+
 def checked_horizons(path: PathLike | None, horizons: float | Sequence[float]) -> list[float]:
     listed = np.ravel(horizons).tolist()
     if not all(isinstance(days, int | float) and 0 < days < math.inf for days in listed):
@@ -67,15 +84,30 @@ def write_predictions(table: pl.DataFrame, path: Path | None, facts: Mapping[str
     return tables.as_arrow(table, facts)
 
 
+def read_rows(path: tables.Source) -> pl.DataFrame:
+    """Each row's keys, its split if that is known, and the reason if it has no prediction."""
+    parsers = {"subject_id": tables.as_id, "prediction_time": tables.as_time, SPLIT: tables.as_text}
+    table = tables.read_table(path, KEYS, parsers | {REASON: tables.as_text}, _REMEDY)
+    told = tables.stored_facts(path).get("split")
+    absent = {SPLIT: None if told == "all" else told, REASON: None}
+    table = table.with_columns(
+        pl.lit(own, pl.String).alias(name) for name, own in absent.items() if name not in table
+    )
+    return table.select(*KEYS, pl.col(SPLIT, REASON).replace("", None))
+
+
 def read_predictions(path: tables.Source, binary: bool = False) -> tuple[pl.DataFrame, Predicted]:
-    """The rows' keys, and what is predicted for them."""
+    """The keys of the rows that have a prediction, and what is predicted for them."""
     needed = (
         {_PROBABILITY: tables.as_number} if binary else dict.fromkeys([_STARTS, _HAZARDS], tables.as_numbers)
     )
     parsers = {"subject_id": tables.as_id, "prediction_time": tables.as_time, **needed}
-    table = tables.read_table(path, list(parsers), parsers | {_COMPETING: tables.as_numbers}, _REMEDY)
+    optional = {_COMPETING: tables.as_numbers, REASON: tables.as_text}
+    table = tables.read_table(path, list(parsers), parsers | optional, _REMEDY)
+    if REASON in table:
+        table = table.filter(pl.col(REASON).fill_null("") == "").drop(REASON)
     if table.is_empty():
-        raise MotorError(f"{path}: has no rows. Predict a split that has labels.")
+        raise MotorError(f"{path}: has no rows with a prediction. Predict a split that has labels.")
     table = table.select(column for column in table if column.name in parsers or column.count())
     if empty := [column.name for column in table if column.has_nulls()]:
         raise MotorError(f"{path}: {empty[0]} is empty in some rows. Every row needs a whole prediction.")

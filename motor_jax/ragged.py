@@ -91,10 +91,15 @@ def records_of(dtype: np.dtype, **columns: np.ndarray) -> np.ndarray:
 
 def keyed_uniform(*keys: np.ndarray | int) -> np.ndarray:
     """Numbers in [0, 1) that depend on the keys alone, never on sharding or on other subjects."""
+    return (keyed_bits(*keys) >> np.uint64(11)) * 2.0**-53
+
+
+def keyed_bits(*keys: np.ndarray | int) -> np.ndarray:
+    """A 64-bit hash of the keys. Stored files hold these, so it must never change."""
     state = np.zeros(1, np.uint64)
     for key in keys:  # one round of the SplitMix64 mixer per key
         state = state + np.asarray(key, np.int64).view(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
         state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         state ^= state >> np.uint64(31)
-    return (state >> np.uint64(11)) * 2.0**-53
+    return state

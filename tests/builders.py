@@ -8,12 +8,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import polars as pl
 import pytest
 
 from motor_jax.cli.main import main
 from motor_jax.config import Config
+from motor_jax.corpus.packs import Packs
+from motor_jax.kernels.targets import dense_targets
 from motor_jax.labels.file import read_labels
 from motor_jax.messages import log, progress
 from motor_jax.records.dataset import Dataset
@@ -122,3 +125,19 @@ def run_here(*arguments):
             vars(own).update(state)
         signal.signal(signal.SIGTERM, handler)
         sys.unraisablehook, sys.stderr = hook, errors
+
+
+def loss_of_event_rates(corpus, config):
+    """The tuning loss of a model that knows each task's rate in each piece, and nothing of the subject."""
+    catalogue, total, count = corpus.catalogue, 0, 0
+    packs, tasks = (
+        Packs(corpus.tuning, config.train.pack_tokens, len(catalogue.tasks), seed=0),
+        len(catalogue.tasks),
+    )
+    assert len(packs) <= config.train.tuning_packs
+    dense = jax.jit(dense_targets, static_argnums=2)
+    for pack in map(packs.__getitem__, range(len(packs))):
+        events, exposure = map(np.asarray, dense(pack.targets, catalogue.piece_starts_minutes, tasks))
+        total += (np.exp(catalogue.log_rates) * exposure - events * catalogue.log_rates).sum()
+        count += np.count_nonzero(pack.targets.follow_up_minutes) * tasks
+    return total / count

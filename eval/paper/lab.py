@@ -69,9 +69,13 @@ class Lab:
             if path.exists():
                 continue
             if files[task] not in self.defined_tasks:
-                self.write_labels(path, Path(files[task]), read_labels(files[task]).table)
+                given = read_labels(files[task])
+                if given.moments is not None and given.moments.struct["zone"].count():
+                    raise MotorError(f"{given.path}: give its prediction times as local times, with no zone.")
+                self.write_labels(path, Path(files[task]), given.table)
                 continue
-            settings = {**self.overrides, **({"labels.after_date": after} if after else {})}
+            settings = {"labels.weighted": False, **self.overrides}  # the paper's form
+            settings |= {"labels.after_date": after} if after else {}
             motor_jax.label(
                 self.data, path, task=files[task], until=until, config=self.config, overrides=settings
             )

@@ -42,6 +42,13 @@ def evaluate(
     labels: Labels,
     predictions: Annotated[list[Path], argument("PREDICTIONS...", "One file per method, named after it.")],
     out: Out,
+    split: Annotated[
+        str | None,
+        typer.Option(
+            metavar="held_out|tuning|train|all",
+            help="By default held_out, or the one that `predict` was asked for.",
+        ),
+    ] = None,
     bootstraps: Bootstraps = 1_000,
     reference: Reference = None,
     data: Annotated[
@@ -59,6 +66,7 @@ def evaluate(
         labels,
         predictions,
         out,
+        split=split,
         bootstraps=bootstraps,
         reference=reference,
         data=data,

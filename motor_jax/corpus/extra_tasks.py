@@ -17,7 +17,7 @@ from motor_jax.records.values import RuleFinder, ValueRule, settle
 
 def dying(shard: Shard) -> np.ndarray:
     """The subjects whose follow-up ends in death."""
-    return np.flatnonzero((shard.death > shard.entry) & (shard.death <= shard.follow_up_end))
+    return np.flatnonzero(shard.is_observed(np.arange(len(shard)), shard.death))
 
 
 def choose_extra_tasks(

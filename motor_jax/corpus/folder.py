@@ -10,7 +10,7 @@ from typing import Any, Self
 from motor_jax.config import Config, stored_config
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.store import Store
-from motor_jax.messages import reading
+from motor_jax.messages import MotorError, reading
 from motor_jax.outputs import PathLike, read_manifest, remedy_for
 
 STORED_SPLITS = ("train", "tuning")  # held-out subjects never enter a corpus
@@ -31,6 +31,10 @@ class Corpus:
         with reading(path, remedy_for("corpus")):
             config = stored_config(manifest["config"], path)
             return cls(manifest, config, Catalogue.load(path), *(Store.open(path / s) for s in STORED_SPLITS))
+
+    def require_intact(self, path: Path) -> None:
+        if content_hash(store_checksums(path), self.catalogue) != self.manifest["content_hash"]:
+            raise MotorError(f"{path}: its files have changed since it was prepared. {remedy_for('corpus')}")
 
 
 def content_hash(checksums: Sequence[str], catalogue: Catalogue) -> str:

@@ -12,8 +12,12 @@ from motor_jax.messages import MotorError, reading
 from motor_jax.origin import Origin
 from motor_jax.outputs import read_manifest, remedy_for
 
-# Where one site's data ends says nothing of another's.
-_OWN_FOLLOW_UP = {"records.follow_up_end_date": None, "records.follow_up_days_after_last_event": None}
+# Where one site's data lies and ends says nothing of another's.
+_OWN_FOLLOW_UP = {
+    "records.time_zone": None,
+    "records.follow_up_end_date": None,
+    "records.follow_up_days_after_last_event": None,
+}
 
 
 @dataclass(frozen=True)

@@ -46,9 +46,8 @@ class Packs:
         token, time, owner = rows["token"], rows["time"], subject[segment]
         position = _shift(segments["tokens"])[segment] + token
         minute = store.minutes(owner, time)
-        follow_up = np.maximum(
-            store.minutes(subject, store.subjects["follow_up_end"][subject])[segment] - minute, 1
-        )
+        end = store.follow_up_end(owner, time)
+        follow_up = np.maximum(store.minutes(owner, end) - minute, 1)
         row, task, occurrence_minute = self._occurrences(segments)
         return Pack(
             lay_out_tokens(store, subject, segments["tokens"], token_room, fact_room),
@@ -56,7 +55,7 @@ class Packs:
             Targets(
                 minute=padded(minute, row_room, 0),
                 follow_up_minutes=padded(follow_up, row_room, 0),
-                ends_segment=padded(lasts(segment), row_room, True, np.bool_),
+                ends_segment=padded(lasts(segment, end), row_room, True, np.bool_),
                 occurrence_row=padded(row, occurrence_room, row_room),
                 occurrence_task=padded(task, occurrence_room, 0),
                 occurrence_minute=padded(occurrence_minute, occurrence_room, NO_OCCURRENCE),
@@ -73,6 +72,10 @@ class Packs:
         is_cut = lists.offsets[subject] + segments["occurrences"][:, 1] < lists.offsets[subject + 1]
         for cut in np.flatnonzero(is_cut & (np.diff(segments["rows"])[:, 0] > 0)):
             later = lists[subject[cut]][segments["occurrences"][cut, 1] :]
+            if len(self._store.gaps[subject[cut]]):  # but a gap is
+                times = self._store.rows[subject[cut]]["time"]
+                ends = self._store.follow_up_end(np.full(len(times), subject[cut]), times)
+                later = later[ends[later["row"]] == ends[segments["rows"][cut, 1] - 1]]
             first = np.full(self._tasks, NO_OCCURRENCE, np.int32)
             np.minimum.at(first, later["task"], np.ascontiguousarray(later["minute"]))
             task = np.flatnonzero(first != NO_OCCURRENCE)

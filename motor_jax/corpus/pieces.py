@@ -27,8 +27,9 @@ def choose_pieces(store: Store, tasks: int, pieces: int) -> tuple[np.ndarray, np
     """The minute at which each piece starts, and the log of events a day for each piece and task."""
     subject = store.rows.owners
     row_minute = store.minutes(subject, store.rows.items["time"]).astype(np.int64)
-    end_minute = store.minutes(subject, store.subjects["follow_up_end"][subject]).astype(np.int64)
-    runs = _runs(store)
+    end = store.follow_up_end(subject, store.rows.items["time"])
+    end_minute = store.minutes(subject, end).astype(np.int64)
+    runs = _runs(store, firsts(subject, end))
     starts = _delay_quantiles(runs, row_minute, pieces)
 
     # Rows and occurrences on one rising clock, each subject's after the last's.
@@ -52,11 +53,14 @@ def choose_pieces(store: Store, tasks: int, pieces: int) -> tuple[np.ndarray, np
     )
 
 
-def _runs(store: Store) -> _Runs:
-    """In the order of the occurrences, so that neighbours look up rows that lie together."""
+def _runs(store: Store, opens: np.ndarray) -> _Runs:
+    """In the order of the occurrences, so that neighbours look up rows that lie together.
+
+    `opens` marks each subject's first row, and the first after each gap.
+    """
     items, subject = store.occurrences.items, store.occurrences.owners
-    task, first_row = items["task"].astype(np.int64), store.rows.offsets.take(subject)
-    stop = first_row + items["row"] + 1
+    task, stop = items["task"].astype(np.int64), store.rows.offsets.take(subject) + items["row"] + 1
+    first_row = np.maximum.accumulate(np.arange(len(opens)) * opens).take(stop - 1)
     order = np.sort(task << 32 | np.arange(len(task)))
     is_first, order = firsts(order >> 32), order & 0xFFFFFFFF
     before = np.empty_like(stop)

@@ -1,7 +1,8 @@
 """From a MEDS folder to a corpus."""
 
+import datetime
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -24,10 +25,11 @@ from motor_jax.corpus.statistics import CodeCounts, count_codes
 from motor_jax.corpus.store import Store, merge_stores, sample_store
 from motor_jax.corpus.targets import occurrences, target_rows
 from motor_jax.corpus.tasks import TaskCounts, count_targets
-from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.corpus.tokenizer import UNKNOWN_CODE, Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.corpus.withholding import patterns_of, withheld_codes
 from motor_jax.curves import list_column
+from motor_jax.labels.screening import Familiar
 from motor_jax.messages import MotorError, log, log_counts, spell_days
 from motor_jax.origin import Origin
 from motor_jax.outputs import PathLike, new_folder, whole_folder, write_manifest
@@ -36,6 +38,7 @@ from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS
 from motor_jax.records.cutoff import DateLike, as_date
 from motor_jax.records.dataset import Dataset, working_on
+from motor_jax.records.guard import Guard
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, UNASSIGNED
@@ -76,10 +79,11 @@ def prepare(
         new_folder(corpus, overwrite, "corpus.json", [data, start]) as folder,
         working_on(data, corpus, scheduler, inputs, [start] * bool(start)) as work,
     ):
-        links = None if earlier is None else earlier.catalogue.vocabulary.links
-        dataset = Dataset(data, settings.records, links, work).until(date)
+        learnt = None if earlier is None else earlier.catalogue.vocabulary.learnt
+        dataset = Dataset(data, settings.records, learnt, work).until(date)
         withheld = withheld_codes(dataset, withhold, of_tasks, required=earlier is None)
-        counted = _count(dataset, withheld, settings.corpus)
+        counted = _count(dataset, withheld, settings.corpus, date)
+        counted.guard.save(folder)
         settings = sizes.for_subjects(settings, counted.tasks.everyone)
         if earlier is None:
             vocabulary, tasks = _choose(dataset, counted, withheld, settings.corpus)
@@ -92,7 +96,7 @@ def prepare(
             settings.corpus,
             work.scratch(),
         )
-        counts, subjects = _write_stores(dataset, counted.shards, writer, len(tasks), folder)
+        counts, subjects, familiar = _write_stores(dataset, counted.shards, writer, len(tasks), folder)
         with ThreadPoolExecutor(1) as meanwhile:
             checksums = meanwhile.submit(store_checksums, folder)
             if earlier is None:
@@ -112,6 +116,7 @@ def prepare(
             "fingerprint": dataset.fingerprint,
             "content_hash": content_hash(checksums.result(), catalogue),
             "counts": counts,
+            "familiar": familiar._asdict(),
         }
         write_manifest(folder, "corpus", facts)
     for title, block in counts.items():
@@ -131,21 +136,26 @@ class _Counted(NamedTuple):
     codes: CodeCounts
     tasks: TaskCounts
     deaths: int
+    guard: Guard
     shards: list[Path]  # where those of train and tuning were kept on the way
 
 
-def _count(dataset: Dataset, withheld: np.ndarray, config: CorpusConfig) -> _Counted:
+def _count(
+    dataset: Dataset, withheld: np.ndarray, config: CorpusConfig, until: datetime.date | None
+) -> _Counted:
     scratch, (train, tuning) = dataset.work.scratch(), map(dataset.subjects_in, STORED_SPLITS)
     code_counts, task_counts = CodeCounts(dataset.ontology, scratch), TaskCounts(dataset.ontology)
     is_train = dataset.split == SPLITS.index("train")
-    count = partial(_keep_and_count, dataset.ontology, is_train, withheld, config.longest_text, scratch)
-    shards, deaths = [], 0
+    mark = partial(dataset.marker.marks, split=dataset.split, until=until)
+    count = partial(_keep_and_count, dataset.ontology, is_train, withheld, config.longest_text, mark, scratch)
+    shards, marks, deaths = [], [], 0
     for parts in dataset.map("Counting codes", count, np.concatenate([train, tuning])):
         code_counts.add(parts)
         task_counts.add(parts)
         shards.append(scratch / parts["name"])
+        marks.append(parts["marks"])
         deaths += parts["deaths"]
-    return _Counted(code_counts, task_counts, deaths, shards)
+    return _Counted(code_counts, task_counts, deaths, Guard.of(marks), shards)
 
 
 def _choose(
@@ -168,7 +178,7 @@ def _choose(
         ]
     ).replace_strict(*meds.read_descriptions(dataset.path), default=None, return_dtype=pl.String)
     vocabulary = Vocabulary.choose(
-        counted.codes, config.vocabulary_size, config.min_subjects, config.value_bins
+        counted.codes, config.vocabulary_size, config.min_subjects, config.value_bins, dataset.timed_codes
     )
     return vocabulary, tasks.with_columns(description=described)
 
@@ -178,6 +188,7 @@ def _keep_and_count(
     is_train: np.ndarray,
     withheld: np.ndarray,
     longest_text: int,
+    mark: Callable[[Shard], np.ndarray],
     scratch: Path,
     shard: Shard,
 ) -> Parts:
@@ -187,6 +198,7 @@ def _keep_and_count(
     train = replace(shard, history=shard.history.where(is_train[shard.subjects].take(shard.history.subject)))
     return {
         "name": name,
+        "marks": mark(shard),
         "everyone": int((is_train[shard.subjects] & (shard.follow_up_end != ALWAYS)).sum()),
         "deaths": int(is_train[shard.subjects[dying(shard)]].sum()),
         **count_codes(train, ontology, longest_text),
@@ -208,9 +220,15 @@ class _StoreWriter:
         shard = Shard.load(kept_shard)
         timelines = self.tokenizer.timelines(shard, self.config.drop_repeats)
         rows = target_rows(shard, timelines, self.config.wait_share)
-        listed = occurrences(self.finder(shard), self.finder.tasks_of_code, timelines, rows)
-        store = Store(timelines.subjects, timelines.tokens, timelines.facts, rows, listed)
-        parts = {"name": kept_shard.name, "events": shard.counts, "follow_up": shard.follow_up_counts}
+        gaps = Ragged.from_owners(shard.gaps["subject"], len(shard), shard.gaps["start"].copy())
+        listed = occurrences(self.finder(shard), self.finder.tasks_of_code, timelines, rows, gaps)
+        store = Store(timelines.subjects, timelines.tokens, timelines.facts, rows, listed, gaps)
+        parts: dict[str, object] = {
+            "name": kept_shard.name,
+            "events": shard.counts,
+            "follow_up": shard.follow_up_counts,
+        }
+        parts["history"] = len(shard.history.code)
         kept = {}
         with whole_folder(self.scratch / kept_shard.name) as folder:
             for split in STORED_SPLITS:
@@ -235,8 +253,8 @@ def _subjects_per_task(listed: Ragged) -> np.ndarray:
 
 def _write_stores(
     dataset: Dataset, shards: list[Path], writer: _StoreWriter, tasks: int, folder: Path
-) -> tuple[dict[str, dict[str, int]], np.ndarray]:
-    """Returns counts to show, and for each task how many training subjects have it as a target."""
+) -> tuple[dict[str, dict[str, int]], np.ndarray, Familiar]:
+    """Returns counts to show, how many training subjects have each task as a target, and what the data is like."""
     members = np.concatenate([dataset.subjects_in(split) for split in STORED_SPLITS])
     results = list(dataset.work.map("Tokenising", writer, shards))
     subjects, follow_up = Counter[str](), Counter[str]()
@@ -261,8 +279,11 @@ def _write_stores(
         subjects[f"left out of {split}: no moment with follow-up after it"] = idle
     subjects["in held_out, never read"] = int((dataset.split == SPLITS.index("held_out")).sum())
     subjects["left out: in no split"] = int((dataset.split == UNASSIGNED).sum())
-    return {
+    known_share = 1 - events[UNKNOWN_CODE] / sum(parts["history"] for parts in results)
+    unknown_age_share = 1 - float(Store.open(folder / "train").subjects["has_birth"].mean())
+    counts: dict[str, dict[str, int]] = {
         "Subjects": subjects,
         "Events of train and tuning": events,
         "Subjects whose follow-up ends": follow_up,
-    }, task_subjects
+    }
+    return counts, task_subjects, Familiar(known_share, unknown_age_share)

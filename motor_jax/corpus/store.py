@@ -15,7 +15,7 @@ from motor_jax.arrays import map_array, read_array
 from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.ragged import Ragged, firsts, offsets_of
 
-_LISTS = ("tokens", "facts", "rows", "occurrences")
+_LISTS = ("tokens", "facts", "rows", "occurrences", "gaps")
 _MOST_MAPPED_OCCURRENCES = 10_000_000
 
 
@@ -23,6 +23,15 @@ _MOST_MAPPED_OCCURRENCES = 10_000_000
 class Store(Timelines):
     rows: Ragged  # of ROW, in time order
     occurrences: Ragged  # of OCCURRENCE, by row
+    gaps: Ragged  # the times at which gaps in observation start
+
+    def follow_up_end(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """For rows at these times: the start of the next gap, or else the end of the subject's follow-up."""
+        end = self.subjects["follow_up_end"][subject]
+        if not len(self.gaps.items):
+            return end
+        place = self.gaps.offsets[subject] + self.gaps.count_until(subject, time)
+        return np.where(place < self.gaps.offsets[subject + 1], self.gaps.items.take(place, mode="clip"), end)
 
     def __len__(self) -> int:
         return len(self.subjects)
@@ -42,7 +51,13 @@ class Store(Timelines):
         def mapped(name: str) -> np.ndarray:
             return map_array(folder / f"{name}.npy")
 
-        return cls(mapped("subjects"), *(Ragged(mapped(f"{name}_offsets"), mapped(name)) for name in _LISTS))
+        def lists(name: str) -> Ragged:
+            if name == "gaps" and not (folder / "gaps.npy").exists():  # they are optional
+                return Ragged(np.zeros(len(subjects) + 1, np.int64), np.zeros(0, np.int64))
+            return Ragged(mapped(f"{name}_offsets"), mapped(name))
+
+        subjects = mapped("subjects")
+        return cls(subjects, *map(lists, _LISTS))
 
 
 def merge_stores(parts: Sequence[tuple[Path, np.ndarray]], folder: Path) -> None:

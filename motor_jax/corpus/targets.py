@@ -14,7 +14,7 @@ _SHORTEST_WAIT, _LONGEST_WAIT = DAY // 24, 3_650 * DAY
 
 
 def target_rows(shard: Shard, timelines: Timelines, wait_share: float) -> Ragged:
-    """One row at each timestamp from entry until follow-up ends.
+    """One row at each timestamp within follow-up.
 
     With `wait_share`, there are also rows where nothing happens: at entry, and a random wait after that
     share of timestamps. The wait is drawn blind to the record, and kept only if it holds no token.
@@ -34,18 +34,26 @@ def target_rows(shard: Shard, timelines: Timelines, wait_share: float) -> Ragged
         time = np.concatenate([time, later[quiet], shard.entry[entered]])
         order = np.lexsort((time, subject))
         subject, time = subject[order], time[order]
-    kept = (time >= shard.entry[subject]) & (time < shard.follow_up_end[subject]) & firsts(subject, time)
+    kept = (shard.observed_until(subject, time) != ALWAYS) & firsts(subject, time)
     subject, time = subject[kept], time[kept]
     return Ragged.from_owners(
         subject, len(shard), records_of(ROW, token=timelines.last_token_at(subject, time), time=time)
     )
 
 
-def occurrences(events: Events, tasks_of_code: Ragged, timelines: Timelines, rows: Ragged) -> Ragged:
-    """Each task's first occurrence after each row, up to and including the next row's time."""
+def occurrences(
+    events: Events, tasks_of_code: Ragged, timelines: Timelines, rows: Ragged, gaps: Ragged
+) -> Ragged:
+    """Each task's first occurrence after each row, up to and including the next row's time.
+
+    `gaps` has the times at which each subject's gaps start. No occurrence counts for a row before a gap.
+    """
     starts = np.flatnonzero(firsts(events.subject, events.time))  # of moments
     subject, time = events.subject[starts], events.time[starts]
     row = rows.column("time").count_until(subject, time - 1) - 1
+    if len(gaps.items) and len(rows.items):
+        row_time = rows.items["time"].take(rows.offsets[subject] + row, mode="clip")
+        row[gaps.count_until(subject, row_time) != gaps.count_until(subject, time - 1)] = -1
 
     # One sort, on a key of the row's first moment, the task, and how many moments later this one is.
     first = np.maximum.accumulate(np.arange(len(starts)) * firsts(subject, row))

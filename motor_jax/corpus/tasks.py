@@ -13,8 +13,7 @@ from motor_jax.work.journal import Parts
 def target_events(shard: Shard, withheld: np.ndarray) -> Events:
     """The events that can be occurrences: dated, within follow-up, and not of a withheld code."""
     events = shard.history
-    entry, end = shard.entry.take(events.subject), shard.follow_up_end.take(events.subject)
-    return events.where((events.time > entry) & (events.time <= end) & ~withheld.take(events.code))
+    return events.where(shard.is_observed(events.subject, events.time) & ~withheld.take(events.code))
 
 
 def count_targets(shard: Shard, ontology: Ontology, withheld: np.ndarray) -> Parts:

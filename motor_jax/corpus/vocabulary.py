@@ -12,9 +12,11 @@ from motor_jax.config import ModelConfig
 from motor_jax.corpus.statistics import CodeCounts
 from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN, Blends
 from motor_jax.ragged import Ragged, spans
+from motor_jax.records.dataset import Learnt
 from motor_jax.records.ontology import Ontology
 
 RESERVED_TOKENS = START_TOKEN + 1
+_TIMED = "timed_codes.parquet"  # there is none if no code is timed
 _EDGES = ["at_least", "below"]
 _COLUMNS = ["code", *_EDGES, "text", "subjects"]
 
@@ -25,12 +27,15 @@ class Vocabulary:
 
     table: pl.DataFrame
     links: pl.DataFrame  # the ontology, as code and parent
+    timed_codes: pl.Series  # those for which midnight is a real time
 
     def __len__(self) -> int:
         return len(self.table)
 
     @classmethod
-    def choose(cls, counts: CodeCounts, size: int, min_subjects: int, value_bins: int) -> Self:
+    def choose(
+        cls, counts: CodeCounts, size: int, min_subjects: int, value_bins: int, timed_codes: pl.Series
+    ) -> Self:
         """The codes and texts that the most subjects have. A code comes with all its bins or not at all."""
         ontology = counts.ontology
         codes = pl.DataFrame({"code": np.arange(len(ontology), dtype=np.int32), "subjects": counts.subjects})
@@ -53,7 +58,12 @@ class Vocabulary:
         links = ontology.links.filter(
             counts.subjects[ontology.child] >= min_subjects
         )  # a rare code can name someone
-        return cls(pl.concat([chosen.clear(RESERVED_TOKENS), chosen]), links)
+        timed_codes = timed_codes.filter(counts.subjects[ontology.index(timed_codes)] >= min_subjects)
+        return cls(pl.concat([chosen.clear(RESERVED_TOKENS), chosen]), links, timed_codes)
+
+    @property
+    def learnt(self) -> Learnt:
+        return Learnt(self.links, self.timed_codes)
 
     @cached_property
     def is_code(self) -> np.ndarray:
@@ -115,12 +125,16 @@ class Vocabulary:
     def save(self, folder: Path) -> None:
         self.table.write_parquet(folder / "vocabulary.parquet")
         self.links.write_parquet(folder / "ontology.parquet")
+        if len(self.timed_codes):
+            self.timed_codes.to_frame("code").write_parquet(folder / _TIMED)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(
-            *(pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("vocabulary", "ontology"))
+        table, links = (
+            pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("vocabulary", "ontology")
         )
+        timed = pl.read_parquet(folder / _TIMED, glob=False) if (folder / _TIMED).exists() else table.clear()
+        return cls(table, links, timed["code"])
 
 
 def _bins(numbers: pl.DataFrame, bins: int) -> pl.DataFrame:

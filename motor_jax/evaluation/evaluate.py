@@ -23,6 +23,7 @@ def evaluate(
     predictions: TableLike | Sequence[TableLike] | Mapping[str, TableLike],
     out: PathLike | None = None,
     *,
+    split: str | None = None,
     bootstraps: int = 1_000,
     reference: str | None = None,
     data: TableLike | None = None,
@@ -30,11 +31,11 @@ def evaluate(
     table_format: TableFormat | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
-    """Scores the rows that were predicted, and returns the table of metrics.csv. The report goes into `out`.
+    """Scores the held-out rows that were predicted, and returns the table of metrics.csv. The report goes into `out`.
 
     A method's name is its key in a mapping, or else its file's stem. Differences are from `reference`, by default
     the first method. Each of `by` adds subgroups: a column of the labels, or with `data`, sex, age, visits or a
-    pattern of static codes.
+    pattern of static codes. `split` scores other rows, and is by default the one that `predict` was asked for.
     """
     sources, by = named_sources(predictions), [by] if isinstance(by, str) else by
     reference = checked_reference(list(sources), reference, bootstraps)
@@ -43,10 +44,12 @@ def evaluate(
         temporary(None) as work,
     ):
         rows = read_labels(labels, form=table_format, groups=by)
-        dataset = Dataset(data, records_config_of(rows), work=work) if by and data is not None else None
-        return Report([score_task(rows, sources, reference, bootstraps, by, dataset)], bootstraps).publish(
-            folder
-        )
+        dataset = None
+        if by and data is not None:
+            dataset = Dataset(data, records_config_of(rows), work=work, follows_up=False)
+        return Report(
+            [score_task(rows, sources, reference, bootstraps, by, dataset, split)], bootstraps
+        ).publish(folder)
 
 
 def checked_reference(methods: Sequence[str], reference: str | None, bootstraps: int) -> str:

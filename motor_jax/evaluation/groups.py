@@ -70,7 +70,9 @@ def _from_records(labels: Labels, name: str, dataset: Dataset) -> pl.Series:
     else:
         job = partial(_static_codes, codes, dataset.matching([name]))
     subjects = dataset.find(labels.subject_ids, labels.path)
-    rows, parts = zip(*dataset.map_rows("Grouping", job, subjects, labels.times), strict=True)
+    rows, parts = zip(
+        *dataset.map_rows("Grouping", job, subjects, labels.on_clock_of(dataset).times), strict=True
+    )
     values = pl.concat(own["values"] for own in parts).to_series().gather(np.argsort(np.concatenate(rows)))
     if not values.count():
         raise MotorError(

@@ -112,13 +112,15 @@ def nd_calibration(outcomes: Outcomes, curves: Curves) -> Scorer:
 
 def integrated_brier(outcomes: Outcomes, curves: Curves) -> Scorer:
     """Graf's Brier score, averaged by the trapezoid rule from the 10th percentile of event times to τ."""
-    if outcomes.early_days == outcomes.tau_days:
+    if (
+        outcomes.early_days == outcomes.tau_days or outcomes.days[0] < outcomes.tau_days
+    ):  # nobody is followed so long
         return lambda _: np.nan
     grid = np.linspace(outcomes.early_days, outcomes.tau_days, _BRIER_POINTS)
     trapezoid = np.concatenate([[0.5], np.ones(_BRIER_POINTS - 2), [0.5]]) / (_BRIER_POINTS - 1)
     exposure, grid_time = (
         exposure_days(grid, curves.piece_starts_days).T,
-        np.searchsorted(-outcomes.times, -grid),
+        np.minimum(np.searchsorted(-outcomes.times, -grid), len(outcomes.times) - 1),
     )
     as_case, as_control = np.empty(len(outcomes.days)), []
     for start in range(0, len(outcomes.days), _BRIER_ROWS):
@@ -131,7 +133,9 @@ def integrated_brier(outcomes: Outcomes, curves: Curves) -> Scorer:
 
     def score(sample: Sample) -> float:
         total = (sample.cases * ratio(1.0, sample.uncensored[event_time])) @ as_case
-        by_point = trapezoid * ratio(1.0, sample.uncensored[grid_time])
+        by_point = trapezoid * ratio(
+            1.0, np.where(grid < outcomes.times[-1], 1, sample.uncensored[grid_time])
+        )
         total += sum(sample.weight[rows] @ block @ by_point[: block.shape[1]] for rows, block in as_control)
         return total / sample.at_risk[-1]
 

@@ -12,10 +12,17 @@ class Outcomes:
     """Rows from the latest to the earliest, and at one time the censored before the events.
 
     So the rows that an event is compared with are a prefix. `order` gives each row's place in the input.
-    The three times that metrics are taken at are fixed here, and no resample moves them.
+    The three times that metrics are taken at are fixed here, and no resample moves them. A subgroup takes
+    those of the `whole`, so that its figures can be compared with any other's.
     """
 
-    def __init__(self, days: np.ndarray, observed: np.ndarray, weight: np.ndarray) -> None:
+    early_days: float
+    median_days: float
+    tau_days: float
+
+    def __init__(
+        self, days: np.ndarray, observed: np.ndarray, weight: np.ndarray, whole: "Outcomes | None" = None
+    ) -> None:
         self.order = np.lexsort((observed, -days))
         self.days, self.observed = days[self.order], observed[self.order]
         self.weight = weight[self.order] / min(1, weight.min())  # a row is at least one copy of itself
@@ -23,6 +30,12 @@ class Outcomes:
         self.early_days, self.median_days, self.tau_days = weighted_quantile(
             self.days[self.events], self.weight[self.events], np.array([0.1, 0.5, 0.9])
         )
+        if whole is not None:
+            self.early_days, self.median_days, self.tau_days = (
+                whole.early_days,
+                whole.median_days,
+                whole.tau_days,
+            )
         new_time = firsts(self.days)
         self.time_of = np.cumsum(new_time) - 1
         self.times = self.days[new_time]

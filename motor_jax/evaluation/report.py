@@ -33,6 +33,29 @@ class Report:
     note: str = ""
     failures: Sequence[str] = ()
 
+    @property
+    def notes(self) -> list[str]:
+        """What a reader must know before any figure."""
+        notes = [self.note] if self.note else []
+        for split in dict.fromkeys(task.split for task in self.tasks):
+            if split is None:
+                notes.append(
+                    "The predictions do not say which subjects were held out, so all their rows are scored."
+                )
+            elif split == "held_out":
+                notes.append("The subjects scored: held_out.")
+            else:
+                notes.append(
+                    f"The subjects scored: {split}. The methods were fitted or chosen on them, so expect less "
+                    "on others."
+                )
+        made = [(method, facts) for task in self.tasks for method, facts in task.provenance.items()]
+        if unfinished := dict.fromkeys(method for method, facts in made if facts.get("unfinished_run")):
+            notes.append(
+                f"The pretraining behind {', '.join(unfinished)} had not finished, or was only a trial."
+            )
+        return notes
+
     def publish(self, folder: Path | None) -> pa.Table:
         """Logs the main table, writes the files into `folder`, and returns what metrics.csv holds."""
         scores = pl.concat(task.scores for task in self.tasks)
@@ -41,7 +64,11 @@ class Report:
         shown = [as_text(grid) for grid in overview] or [sections[0].summary, as_text(*sections[0].main)]
         log.info(
             "\n\n".join(
-                [*shown, *(as_text(own.subgroups) for own in sections if own.subgroups and not overview)]
+                [
+                    *shown,
+                    *(as_text(own.subgroups) for own in sections if own.subgroups and not overview),
+                    *self.notes,
+                ]
             )
         )
         if folder is not None:
@@ -55,9 +82,8 @@ class Report:
         tables.write_csv(scores, folder / "metrics.csv")
         if horizons := [task.horizons for task in self.tasks if len(task.horizons)]:
             tables.write_csv(pl.concat(horizons), folder / "horizons.csv")
-        (folder / "metrics.md").write_text(
-            "\n".join([*[f"{self.note}\n"] * bool(self.note), *map(as_markdown, grids)]), "utf-8"
-        )
+        notes = [f"{note}\n" for note in self.notes]
+        (folder / "metrics.md").write_text("\n".join([*notes, *map(as_markdown, grids)]), "utf-8")
         (folder / "metrics.tex").write_text("\n".join(map(as_latex, grids)), "utf-8")
         (folder / "figures").mkdir()
         figures = [own.figures() for own in sections]
@@ -70,7 +96,12 @@ class Report:
         made = {
             task.labels.task: {"labels": task.labels.facts, "methods": task.provenance} for task in self.tasks
         }
-        settings = {"note": self.note, "versions": versions, "bootstraps": self.bootstraps, "tasks": made}
+        settings = {
+            "note": " ".join(self.notes),
+            "versions": versions,
+            "bootstraps": self.bootstraps,
+            "tasks": made,
+        }
         (folder / "settings.json").write_text(json.dumps(settings, indent=2) + "\n", "utf-8")
         write_page(
             folder / REPORT_PAGE,
@@ -119,7 +150,25 @@ class _Section:
         caution = " With so few events, these figures and their intervals are unreliable." * int(
             events < _FEW_EVENTS
         )
-        return f"{len(self.labels):,} rows of {subjects:,} subjects, {events:,} with the outcome.{caution}"
+        return (
+            f"{len(self.labels):,} rows of {subjects:,} subjects, {events:,} with the outcome.{caution}"
+            + "".join(
+                f" {count:,} more rows have no prediction, and are left out: {reason}."
+                for reason, count in self._task.left_out.items()
+            )
+        )
+
+    @property
+    def known_shares(self) -> dict[str, str]:
+        """For each method, the share of the scored subjects' events whose code it knows."""
+        shares = {}
+        for method, facts in self._task.provenance.items():
+            if facts.get("known_share") is not None:
+                usual = facts["known_share_in_fitting"]
+                shares[method] = f"{facts['known_share']:.0%}" + (
+                    "" if usual is None else f" ({usual:.0%} in fitting)"
+                )
+        return shares
 
     def figures(self) -> dict[str, str]:
         from motor_jax.evaluation import plots  # Matplotlib takes a second

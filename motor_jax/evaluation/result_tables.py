@@ -5,6 +5,7 @@ import math
 import polars as pl
 
 from motor_jax.evaluation.metrics import ALL_METRICS
+from motor_jax.evaluation.scoring import LEAST_EVENTS
 from motor_jax.pages.grids import Cell, Grid
 
 
@@ -31,13 +32,20 @@ def overview_grids(scores: pl.DataFrame) -> list[Grid]:
     first = scores.filter(pl.col("metric") == pl.col("metric").first().over("task"))
     grids = []
     for own in first.partition_by("metric"):
-        if (tasks := own["task"].n_unique()) == 1:
+        if own["task"].n_unique() == 1:
             continue
-        mean = pl.when(pl.col("value").count() == tasks).then(pl.col("value").mean())
+        is_enough = pl.col("events") >= LEAST_EVENTS
+        tasks = own.filter(is_enough)["task"].n_unique()
+        value = pl.col("value").filter(is_enough)
         means = (
             own.group_by("method", "metric", maintain_order=True)
-            .agg(value=mean)
+            .agg(value=pl.when(value.count() == tasks).then(value.mean()))
             .with_columns(task=pl.lit("mean"))
+        )
+        mean = (
+            "mean"
+            if tasks == own["task"].n_unique()
+            else f"mean of the {tasks} with {LEAST_EVENTS} events or more"
         )
         methods = means["method"].to_list()
         rows = [[Cell(method)] for method in methods]
@@ -45,7 +53,7 @@ def overview_grids(scores: pl.DataFrame) -> list[Grid]:
             cells = dict(zip(column["method"], score_cells(column), strict=True))
             for row, method in zip(rows, methods, strict=True):
                 row.append(cells.get(method, Cell("failed")))
-        heading = [ALL_METRICS[own["metric"][0]].title, *own["task"].unique(maintain_order=True), "mean"]
+        heading = [ALL_METRICS[own["metric"][0]].title, *own["task"].unique(maintain_order=True), mean]
         grids.append([list(map(Cell, heading)), *rows])
     return grids
 
@@ -62,11 +70,13 @@ def subgroup_grid(scores: pl.DataFrame) -> Grid:
 
 
 def score_cells(scores: pl.DataFrame) -> list[Cell]:
-    """Of one metric."""
-    metric, values = ALL_METRICS[scores["metric"][0]], scores["value"].drop_nulls()
+    """Of one metric. With few events, none is called the best."""
+    counted = scores.filter(pl.col("events") >= LEAST_EVENTS) if "events" in scores else scores
+    metric, values = ALL_METRICS[scores["metric"][0]], counted["value"].drop_nulls()
     best = (values.max() if metric.higher_is_better else values.min()) if len(values) > 1 else None
     return [
-        estimate_cell(row, "value", f".{metric.decimals}f", row["value"] == best) for row in scores.to_dicts()
+        estimate_cell(row, "value", f".{metric.decimals}f", best is not None and row["value"] == best)
+        for row in scores.to_dicts()
     ]
 
 

@@ -16,8 +16,9 @@ from motor_jax.evaluation.metrics import AnyOutcomes
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError, log
-from motor_jax.predictions import read_predictions
+from motor_jax.predictions import REASON, SPLIT, read_predictions, read_rows
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.splits import SPLITS
 
 ALL, TOO_FEW = "all", "too few events"
 LEAST_EVENTS = 10  # for a subgroup or a horizon to get a number
@@ -31,6 +32,8 @@ class ScoredTask:
     scores: pl.DataFrame  # as in metrics.csv
     horizons: pl.DataFrame  # as in horizons.csv
     provenance: Mapping[str, Mapping[str, Any]]
+    split: str | None  # of the rows, if the predictions say
+    left_out: Mapping[str, int]  # rows of that split with no prediction, by reason
 
 
 def score_task(
@@ -40,8 +43,11 @@ def score_task(
     bootstraps: int,
     by: Sequence[str] = (),
     dataset: Dataset | None = None,
+    split: str | None = None,
 ) -> ScoredTask:
-    rows, predicted = _paired(labels, sources)
+    """`split` is by default held_out, or the one that the predictions were asked for."""
+    split, unscored, left_out = _unscored(sources, split)
+    rows, predicted = _paired(labels, sources, unscored)
     if not rows.observed.any() and not rows.is_binary:
         raise MotorError(
             f"{labels.path}: none of the {len(rows):,} predicted rows has the outcome, so no metric is defined. "
@@ -57,7 +63,7 @@ def score_task(
     whole = score_table(outcomes, rows.subject_ids[outcomes.order], ordered, reference, bootstraps)
     overall = whole.filter(horizon=0)
     parts = [_described(overall, rows, ALL)]
-    parts += [_score_group(group, rows, predicted, overall, bootstraps) for group in groups]
+    parts += [_score_group(group, rows, predicted, outcomes, overall, bootstraps) for group in groups]
     provenance = {method: tables.stored_facts(source) for method, source in sources.items()}
     return ScoredTask(
         rows[outcomes.order],
@@ -66,25 +72,34 @@ def score_task(
         pl.concat(parts),
         _horizons(whole, outcomes, rows),
         provenance,
+        split,
+        left_out,
     )
 
 
-def _outcomes(rows: Labels, weight: np.ndarray | float) -> AnyOutcomes:
+def _outcomes(rows: Labels, weight: np.ndarray | float, whole: AnyOutcomes | None = None) -> AnyOutcomes:
     if rows.is_binary:
         return BinaryOutcomes(rows.observed, rows.weight * weight)
-    return Outcomes(rows.days, rows.observed, rows.weight * weight)
+    return Outcomes(
+        rows.days, rows.observed, rows.weight * weight, whole if isinstance(whole, Outcomes) else None
+    )
 
 
 def _score_group(
-    group: Group, labels: Labels, predicted: Mapping[str, Predicted], overall: pl.DataFrame, bootstraps: int
+    group: Group,
+    labels: Labels,
+    predicted: Mapping[str, Predicted],
+    whole: AnyOutcomes,
+    overall: pl.DataFrame,
+    bootstraps: int,
 ) -> pl.DataFrame:
     rows = labels[group.rows]
     if rows.observed.sum() < LEAST_EVENTS:
         return _described(without_estimates(overall, pl.lit(True)), rows, group.name).with_columns(
             note=pl.lit(TOO_FEW)
         )
-    outcomes = _outcomes(rows, group.weight)
-    own = {method: whole[group.rows[outcomes.order]] for method, whole in predicted.items()}
+    outcomes = _outcomes(rows, group.weight, whole)
+    own = {method: every[group.rows[outcomes.order]] for method, every in predicted.items()}
     scores = score_table(outcomes, rows.subject_ids[outcomes.order], own, overall["reference"][0], bootstraps)
     return _described(scores.filter(horizon=0), rows, group.name)
 
@@ -121,12 +136,47 @@ def _horizons(scores: pl.DataFrame, outcomes: AnyOutcomes, rows: Labels) -> pl.D
     )
 
 
-def _paired(labels: Labels, sources: Mapping[str, tables.Source]) -> tuple[Labels, dict[str, Predicted]]:
+def _unscored(
+    sources: Mapping[str, tables.Source], split: str | None
+) -> tuple[str | None, pl.DataFrame, dict[str, int]]:
+    """The split to score, the keys that some file has in another or has no prediction for, and why it has none."""
+    if split not in (None, *SPLITS, "all"):
+        raise MotorError(f"There is no split {split!r}. Choose one of {', '.join(SPLITS)} or all.")
+    rows = pl.concat(map(read_rows, sources.values()))
+    if not rows[SPLIT].count():
+        if split not in (None, "all"):
+            raise MotorError(
+                f"The predictions have no column {SPLIT}, so --split cannot choose among their rows."
+            )
+    elif split is None:
+        asked = {tables.stored_facts(own).get("split") for own in sources.values()} - {None, "all"}
+        split = asked.pop() if len(asked) == 1 else "held_out"
+    is_other = pl.lit(False) if split in (None, "all") else (pl.col(SPLIT) != split).fill_null(False)
+    others = rows.filter(is_other).select(KEYS).unique()
+    if len(others) and len(others) == rows.select(KEYS).n_unique():
+        raise MotorError(
+            f"{next(iter(sources.values()))}: none of the predicted rows is in {split}. A model scores too well on the "
+            "subjects that it learnt from. To score other rows all the same, pass --split tuning, train or all."
+        )
+    if len(others):
+        log.info(
+            f"{len(others):,} predicted rows are not in {split}, and are left out. --split all scores them too."
+        )
+    unpredicted = rows.drop_nulls(REASON).join(others, KEYS, "anti").unique(KEYS)
+    reasons = dict(unpredicted[REASON].value_counts().sort(REASON).rows())
+    return split, pl.concat([others, unpredicted.select(KEYS)]), reasons
+
+
+def _paired(
+    labels: Labels, sources: Mapping[str, tables.Source], unscored: pl.DataFrame
+) -> tuple[Labels, dict[str, Predicted]]:
     """The labels that every file predicts, and each file's predictions in their order."""
     numbered = labels.table.select(KEYS).with_row_index("label")
     predicted, shared = {}, None
     for method, path in sources.items():
         keys, own = read_predictions(path, labels.is_binary)
+        scored = keys.with_row_index().join(unscored, KEYS, "anti", maintain_order="left")["index"].to_numpy()
+        keys, own = keys[scored], own[scored]
         found = keys.join(numbered, on=KEYS, how="left", maintain_order="left")
         if len(strays := found.filter(pl.col("label").is_null())):
             raise MotorError(

@@ -7,9 +7,28 @@ Events at one time have no order, so all the tasks of the next moment share the 
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from motor_jax.kernels.targets import NO_OCCURRENCE, Targets
+
+
+def shared_among_waits(targets: Targets, position: Int[Array, " rows"]) -> Targets:
+    """Lists each occurrence at every row of its token, as a quiet moment after a token has the same next code.
+
+    A token has at most three rows: its own, one after a wait, and one at entry.
+    """
+    row, task, minute = targets[3:]
+    follows = (position == jnp.roll(position, 1)) & ~jnp.roll(targets.ends_segment, 1)
+    follows = jnp.append(follows.at[0].set(False), False)  # the last is for padding's row
+    rows, minutes = [row], [minute]
+    for _ in range(2):
+        minutes.append(jnp.where(follows[rows[-1]], minute, NO_OCCURRENCE))
+        rows.append(jnp.where(follows[rows[-1]], rows[-1] - 1, len(position)))
+    return targets._replace(
+        occurrence_row=jnp.concatenate(rows),
+        occurrence_task=jnp.tile(task, 3),
+        occurrence_minute=jnp.concatenate(minutes),
+    )
 
 
 def next_code_shares(targets: Targets) -> Float[Array, " occurrences"]:

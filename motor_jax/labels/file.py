@@ -1,8 +1,11 @@
 """The labels file."""
 
+import copy
 import datetime
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,21 +14,26 @@ import polars as pl
 from motor_jax import tables
 from motor_jax.config import Config, RecordsConfig, stored_config
 from motor_jax.curves import KEYS, Chances, Predicted
-from motor_jax.messages import MotorError, log
+from motor_jax.messages import MotorError, reading
+from motor_jax.migrations import format_version, migrate
+from motor_jax.records.clock import end_of_day
 from motor_jax.records.cutoff import as_date
+from motor_jax.records.dataset import Dataset
 from motor_jax.tables.form import PLAIN, TableFormat
 
 SOURCE_ID = "source_id"
 BOOLEAN = "boolean_value"
+_MADE_WITH = "made_with"
 _OUTCOME = ["days", "observed"]
 _PARSERS: dict[str, tables.Parser] = {
     "subject_id": tables.as_source_id,
-    "prediction_time": tables.as_time,
+    "prediction_time": tables.as_moment,
     "days": tables.as_number,
     "observed": tables.as_boolean,
     "competing": tables.as_boolean,
     "weight": tables.as_number,
     BOOLEAN: tables.as_boolean,
+    _MADE_WITH: tables.as_text,
 }
 
 
@@ -36,12 +44,35 @@ class Labels:
     path: tables.Source
     table: pl.DataFrame
     facts: dict[str, Any]
+    moments: pl.Series | None = None  # the prediction times as `tables.as_moment` read them
+    local_times: np.ndarray | None = None  # the same on a data set's clock
 
     def __len__(self) -> int:
         return len(self.table)
 
     def __getitem__(self, rows: np.ndarray) -> "Labels":
-        return replace(self, table=self.table[np.flatnonzero(rows) if rows.dtype == bool else rows])
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return replace(
+            self,
+            table=self.table[rows],
+            moments=None if self.moments is None else self.moments.gather(rows),
+            local_times=None if self.local_times is None else self.local_times[rows],
+        )
+
+    def on_clock_of(self, dataset: Dataset) -> "Labels":
+        """With `times` in the data's zone. A date alone is the end of that day, as it is for an event."""
+        if self.moments is None:
+            return self
+        times = dataset.zone.of_rows(self.path, self.moments).cast(pl.Int64).to_numpy()
+        if dataset.config.date_alone != "start_of_day":
+            times = np.where(self.is_date_alone, end_of_day(times), times)
+        return replace(self, local_times=times)
+
+    @property
+    def is_date_alone(self) -> np.ndarray:
+        return (
+            np.zeros(len(self), bool) if self.moments is None else self.moments.struct["is_date"].to_numpy()
+        )
 
     @property
     def task(self) -> str:
@@ -71,6 +102,8 @@ class Labels:
 
     @property
     def times(self) -> np.ndarray:
+        if self.local_times is not None:
+            return self.local_times
         return self.table["prediction_time"].cast(pl.Int64).to_numpy()
 
     @property
@@ -121,6 +154,9 @@ def read_labels(
     if table.is_empty():
         raise MotorError(f"{path}: has no rows. {remedy}")
     grouped = [table[name].cast(pl.String).alias(group_column(name)) for name in set(extras) if name in table]
+    facts = _facts(path, table)
+    moments = _moments(table["prediction_time"], facts)
+    table = table.drop(_MADE_WITH, strict=False).with_columns(prediction_time=moments.struct["time"])
     table = table.select(c for c in table if c.name in KEYS or (c.name in _PARSERS and c.count()))
     if need_outcomes and BOOLEAN not in table:
         tables.require_columns(path, table.columns, _OUTCOME, f"{remedy} Yes/no labels need {BOOLEAN}.")
@@ -148,7 +184,50 @@ def read_labels(
         )
     if (table["subject_id"].cast(pl.String) != names).any():
         table = table.with_columns(names)
-    return Labels(path, table.with_columns(grouped), tables.stored_facts(path))
+    return Labels(path, table.with_columns(grouped), facts, moments)
+
+
+def _facts(path: tables.Source, table: pl.DataFrame) -> dict[str, Any]:
+    facts = copy.deepcopy(tables.stored_facts(path))
+    if _MADE_WITH in table and len(made := table[_MADE_WITH].drop_nulls().unique()):
+        with reading(
+            path, f"Leave its column {_MADE_WITH} as `motor label` wrote it, the same in every row."
+        ):
+            facts |= json.loads(made.item())
+    if "config" in facts:
+        facts.setdefault("format_version", 1)
+        if facts["format_version"] > format_version("labels"):
+            raise MotorError(f"{path}: was made by a later version. Upgrade motor-jax.")
+        migrate("labels", facts)
+    return facts
+
+
+def _moments(read: pl.Series, facts: dict[str, Any]) -> pl.Series:
+    """Most tools store a date as its midnight, so a column of nothing but midnights holds dates."""
+    clock = read.struct["clock"]
+    if facts.get("times_in_utc"):
+        read = _with_field(read, zone=pl.lit("UTC"))
+    if "config" not in facts and (clock == clock.dt.truncate("1d")).all():
+        read = _with_field(read, is_date=pl.lit(True))
+    return read
+
+
+def _with_field(moments: pl.Series, **fields: pl.Expr) -> pl.Series:
+    return moments.struct.unnest().with_columns(**fields).to_struct(moments.name)
+
+
+def write_labels(table: pl.DataFrame, path: Path, facts: dict[str, Any]) -> None:
+    """CSV has no place for facts, so those that guard against leaks go into a column, unless all are the defaults."""
+    usual = Config().as_json()["records"]
+    records = {key: value for key, value in facts["config"]["records"].items() if value != usual[key]}
+    if tables.is_text_name(path) and (records or facts["until"]):
+        made = {
+            "format_version": facts["format_version"],
+            "until": facts["until"],
+            "config": {"records": records},
+        }
+        table = table.with_columns(pl.lit(json.dumps(made)).alias(_MADE_WITH))
+    tables.write_table(table, path, facts)
 
 
 def one_moment(subject: int | str, time: datetime.date | str) -> Labels:
@@ -159,15 +238,11 @@ def one_moment(subject: int | str, time: datetime.date | str) -> Labels:
         raise MotorError(
             f"--time {time}: is not a time. Write it like 2020-03-15 or '2020-03-15 18:00'."
         ) from error
-    table = pl.DataFrame({"subject_id": [str(subject)], "prediction_time": [moment]})
-    return replace(read_labels(table, need_outcomes=False), path=tables.InMemory("subject", table, {}))
-
-
-def warn_of_dead(labels: Labels, rows: int) -> None:
-    if rows:
-        log.warning(
-            f"{labels.path}: {rows:,} rows are at or after the subject's death, so their results mean nothing."
-        )
+    table = pl.DataFrame({"subject_id": [str(subject)], "prediction_time": [moment.isoformat()]})
+    labels = read_labels(table, need_outcomes=False)
+    assert labels.moments is not None
+    moments = _with_field(labels.moments, is_date=pl.lit(":" not in str(time)))
+    return replace(labels, path=tables.InMemory("subject", table, {}), moments=moments)
 
 
 def group_column(name: str) -> str:
@@ -188,7 +263,7 @@ def require_same_corrections(labels: Labels, config: RecordsConfig) -> None:
         .differences(Config(records=config), "records")
         .items()
     ):
-        if not name.startswith("records.follow_up"):
+        if not name.startswith(("records.follow_up", "records.date_alone")):
             raise MotorError(
                 f"{labels.path}: was made with {name}={theirs}, but the model reads records with {ours}, so "
                 "the two disagree on when events happened. Use the same records settings for both."

@@ -12,10 +12,13 @@ import pyarrow as pa
 
 from motor_jax.config import SHIPPED, Config, LabelsConfig, Overrides, flatten, load_config, read_named_yaml
 from motor_jax.curves import KEYS
+from motor_jax.labels.file import write_labels
 from motor_jax.labels.times import first_occurrence, prediction_times
 from motor_jax.messages import MotorError, log, log_counts
+from motor_jax.migrations import format_version
 from motor_jax.outputs import PathLike, new_file
 from motor_jax.ragged import keyed_uniform
+from motor_jax.records import meds
 from motor_jax.records.clock import DAY
 from motor_jax.records.cutoff import DateLike, as_date
 from motor_jax.records.dataset import Dataset, working_on
@@ -23,7 +26,7 @@ from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS
 from motor_jax.records.stays import Stays
 from motor_jax.records.values import RuleFinder, ValueRule, count_numbers, settle
-from motor_jax.tables import as_arrow, write_table
+from motor_jax.tables import as_arrow
 from motor_jax.work.journal import Parts
 
 TASKS = SHIPPED / "tasks"
@@ -91,7 +94,7 @@ def label(
                 f"{count:,} {reason}" for reason, count in facts["attrition"].items() if count
             )
             raise MotorError(f"{data}: no label is left ({reasons}). See the labels settings.")
-        write_table(table, scratch, facts)
+        write_labels(table, scratch, facts)
     log_counts("Subjects whose follow-up ends", facts["follow_up"])
     log_counts("Cohort", facts["attrition"])
     split = dataset.split[dataset.find(table["subject_id"].to_numpy(), labels)]
@@ -147,6 +150,12 @@ def label_dataset(
     at_codes = np.zeros(len(dataset.ontology), bool)
     if config.labels.at_codes:
         at_codes = dataset.matching(config.labels.at_codes, task.mapped)
+    if dataset.corrector.follow_up.leaving.late_deaths and meds.marks(covered, meds.DEATH).any():
+        raise MotorError(
+            f"{dataset.name}: many deaths come long after the last visit, and the data does not say how long the "
+            "living were followed. Set records.follow_up_days_after_last_event to how long deaths are known, such as "
+            "365 for MIMIC-IV. If all are known up to a date, set it to 36500, and records.follow_up_end_date."
+        )
     tables = []
     attrition = Counter({"subjects in the data": len(dataset.subject_ids)})
     follow_up: Counter[str] = Counter()
@@ -163,6 +172,7 @@ def label_dataset(
         attrition.update(parts["attrition"])
         follow_up.update(parts["follow_up"])
     facts = {
+        "format_version": format_version("labels"),
         "task": task.name,
         "codes": task.codes,
         "values": list(map(str, task.values)),
@@ -184,11 +194,11 @@ def _label_shard(
     meeting: RuleFinder,
     shard: Shard,
 ) -> Parts:
-    subject, time, attrition = prediction_times(shard, config, stays, at_codes)
+    subject, time, drawn_from, attrition = prediction_times(shard, config, stays, at_codes)
     outcome = np.minimum(
         first_occurrence(shard, outcome_codes), meeting(shard.history).first_time(len(shard))
     )[subject]
-    end = shard.follow_up_end[subject]
+    end = shard.observed_until(subject, time)
     prevalent, observed = outcome <= time, outcome <= end
     columns = {
         "subject_id": shard.subject_ids[subject],
@@ -196,6 +206,7 @@ def _label_shard(
         "days": (np.minimum(outcome, end) - time) / DAY,
         "observed": observed,
         "competing": ~observed & (shard.death[subject] == end),
+        "weight": drawn_from,
     }
     table = pl.DataFrame(columns).filter(~prevalent)
     attrition["prediction times"] = len(time)
@@ -205,9 +216,11 @@ def _label_shard(
         kept = table["observed"] | pl.Series(keyed_uniform(config.seed, *keys) >= config.drop_censored)
         attrition["censored labels dropped at random"] = int((~kept).sum())
         table = table.filter(kept)
-        if config.weighted:
-            table = table.with_columns(
-                weight=pl.when("observed").then(1).otherwise(1 / (1 - config.drop_censored))
-            )
+        weight = pl.col("weight")
+        table = table.with_columns(
+            pl.when("observed").then(weight).otherwise(weight / (1 - config.drop_censored))
+        )
+    if not (config.weighted and (config.at == "random_visit" or config.drop_censored)):
+        table = table.drop("weight")
     attrition["labels"] = len(table)
     return {"labels": table, "attrition": attrition, "follow_up": shard.follow_up_counts}

@@ -1,10 +1,21 @@
-"""Labels by the split of their subjects."""
+"""Labels by the split of their subjects, and the rows that are to be predicted."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
+import pyarrow as pa
 
-from motor_jax.labels.file import Labels
+from motor_jax.curves import Chances, Predicted
+from motor_jax.labels.file import BOOLEAN, Labels
+from motor_jax.labels.screening import Familiar, screen
 from motor_jax.messages import MotorError, log
+from motor_jax.predictions import SPLIT, predictions_table, states_split, with_reasons, write_predictions
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
 from motor_jax.records.splits import SPLITS
 
 
@@ -18,11 +29,67 @@ def in_split(dataset: Dataset, labels: Labels, split: str) -> np.ndarray:
     return inside
 
 
-def rows_to_predict(dataset: Dataset, labels: Labels, split: str | None) -> Labels:
-    """By default those of held_out if the labels have outcomes, and else all."""
-    split = split or ("held_out" if labels.has_outcomes else "all")
+def rows_in(dataset: Dataset, labels: Labels, split: str) -> Labels:
     if split not in (*SPLITS, "all"):
         raise MotorError(f"There is no split {split!r}. Choose one of {', '.join(SPLITS)} or all.")
-    rows = labels if split == "all" else labels[in_split(dataset, labels, split)]
+    return labels if split == "all" else labels[in_split(dataset, labels, split)]
+
+
+class Predictor(NamedTuple):
+    """What decides which rows a run or model may predict."""
+
+    name: object  # for messages
+    guard: Guard
+    familiar: Familiar
+    known_codes: np.ndarray  # of the data set's
+
+
+@dataclass(frozen=True)
+class Asked:
+    labels: Labels
+    split: pl.Series  # of each row. A subject that was learnt from is never held_out
+    reason: pl.Series  # why a row gets no prediction, or null
+    facts: dict[str, Any]
+
+    def write(
+        self, predicted: Predicted, horizons: Sequence[float], path: Path | None, facts: Mapping[str, Any]
+    ) -> pa.Table:
+        keys = self.labels.keys
+        if isinstance(predicted, Chances):
+            unknown = pl.Series(BOOLEAN, [None] * len(keys), pl.Boolean)
+            keys = keys.with_columns(self.labels.table.get_column(BOOLEAN, default=unknown))
+        if states_split(predicted, path, self.facts["split"]):
+            keys = keys.with_columns(self.split.alias(SPLIT))
+        table = with_reasons(predictions_table(keys, predicted, horizons), self.reason, keys.columns)
+        return write_predictions(table, path, {**facts, **self.facts})
+
+    def require_all(self) -> None:
+        if len(reasons := self.reason.drop_nulls()):
+            raise MotorError(f"There is no prediction for that subject and time: {reasons[0]}.")
+
+
+def rows_to_predict(dataset: Dataset, labels: Labels, split: str | None, predictor: Predictor) -> Asked:
+    """By default those of held_out if the labels have outcomes, and else all."""
+    split = split or ("held_out" if labels.has_outcomes else "all")
+    rows = rows_in(dataset, labels, split)
+    predictor.guard.require_same_split(dataset.fingerprint, predictor.name, dataset.name)
+    screened = screen(dataset, rows, predictor.guard)
+    if split == "held_out":
+        refuse_seen(screened.subjects["split"].to_numpy(), predictor.name, dataset.name)
+    share, usual = screened.known_share(predictor.known_codes), predictor.familiar.known_share
+    if share is not None and (share == 0 if usual is None else share < usual / 2):
+        then = "" if usual is None else f", against {usual:.0%} of those that it learnt from"
+        raise MotorError(
+            f"{predictor.name}: knows the codes of {share:.0%} of these subjects' events{then}, so its risks would "
+            f"mean little. Spell the codes of {dataset.name} as its own data did, or fit a model on this data."
+        )
+    seen, own = screened.rows["seen"].to_numpy(), dataset.split[dataset.find(rows.subject_ids, rows.path)]
+    names = pl.Series("split", [*SPLITS, "none"]).gather(np.where(seen != UNSEEN, seen, own).astype(int))
+    reason = screened.reasons(predictor.familiar)
     log.info(f"Predicting {len(rows):,} rows ({split})")
-    return rows
+    for why, count in reason.drop_nulls().value_counts(sort=True).rows():
+        log.warning(f"{count:,} rows get no prediction: {why}.")
+    facts = {"split": split, "known_share": share, "known_share_in_fitting": usual}
+    return Asked(
+        screened.labels, names if split == "all" else names.clear(len(rows)).fill_null(split), reason, facts
+    )

@@ -12,8 +12,8 @@ from motor_jax.records.stays import Stays
 
 def first_occurrence(shard: Shard, codes: np.ndarray) -> np.ndarray:
     """When each subject first had one of the marked codes, or NEVER."""
-    parts = (shard.history, shard.markers)
-    return np.minimum(*(events.where(codes[events.code]).first_time(len(shard)) for events in parts))
+    parts = (shard.history, shard.held, shard.markers)
+    return np.min([events.where(codes[events.code]).first_time(len(shard)) for events in parts], axis=0)
 
 
 def visit_ends(shard: Shard, stays: Stays | None) -> tuple[np.ndarray, np.ndarray]:
@@ -23,7 +23,7 @@ def visit_ends(shard: Shard, stays: Stays | None) -> tuple[np.ndarray, np.ndarra
     subject, time = moments.subject, moments.time
     closes_day = lasts(subject, time // DAY)
     end = end_of_day(time[closes_day])[np.cumsum(closes_day) - closes_day]
-    if stays is not None:
+    if stays is not None and stays.have_ends:
         own = stays.end_of_stay(events, len(shard), subject, time)
         by_evening = stays.end_of_stay(events, len(shard), subject, end)  # the emergency room before a stay
         end = np.where(own != NEVER, own, np.where(by_evening != NEVER, by_evening, end))
@@ -34,13 +34,14 @@ def visit_ends(shard: Shard, stays: Stays | None) -> tuple[np.ndarray, np.ndarra
 
 def prediction_times(
     shard: Shard, config: LabelsConfig, stays: Stays, at_codes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, dict[str, int]]:
-    """The subject and time of each prediction, and how many subjects each rule left with none."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[str, int]]:
+    """The subject and time of each prediction, how many it was drawn from, and the subjects that each rule left out."""
     subject = np.arange(len(shard))
     if config.at_date is not None:
         time = np.full(len(shard), end_of_date(config.at_date))
     elif config.at == "code":
-        time = first_occurrence(shard, at_codes)
+        parts = (shard.history, shard.markers)  # as they became known
+        time = np.minimum(*(own.where(at_codes[own.code]).first_time(len(shard)) for own in parts))
     else:
         subject, time = visit_ends(shard, stays if config.visit == "stay_or_day" else None)
 
@@ -51,7 +52,7 @@ def prediction_times(
         f"subjects with no {'such code' if config.at == 'code' else 'visit'}": time != NEVER,
         "subjects with no prediction time after entry": time >= shard.entry[subject],
         f"subjects without {history} by then": time >= known_since[subject] + config.min_history_days * DAY,
-        "subjects with no follow-up after it": time < shard.follow_up_end[subject],
+        "subjects with no follow-up after it": shard.observed_until(subject, time) != ALWAYS,
     }
     if config.after_date is not None:
         rules[f"subjects with no prediction time after {config.after_date}"] = time >= next_midnight(
@@ -65,8 +66,11 @@ def prediction_times(
     subject, time = subject[eligible], time[eligible]
 
     if config.at == "every_visit":
-        return subject, time, excluded
+        return subject, time, np.ones(len(time)), excluded
     choices = Ragged.from_owners(subject, len(shard), time)
     subject = np.flatnonzero(choices.lengths)
-    share = keyed_uniform(config.seed, shard.subject_ids[subject]) if config.at == "random_visit" else 0
-    return subject, time[choices.offsets[subject] + (share * choices.lengths[subject]).astype(int)], excluded
+    if config.at != "random_visit":
+        return subject, time[choices.offsets[subject]], np.ones(len(subject)), excluded
+    visits = choices.lengths[subject]
+    drawn = (keyed_uniform(config.seed, shard.subject_ids[subject]) * visits).astype(int)
+    return subject, time[choices.offsets[subject] + drawn], visits.astype(float), excluded

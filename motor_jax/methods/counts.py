@@ -11,7 +11,7 @@ from motor_jax.config import CorpusConfig
 from motor_jax.corpus.statistics import CodeCounts, count_codes
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
-from motor_jax.labels.file import Labels, require_same_corrections, warn_of_dead
+from motor_jax.labels.file import Labels
 from motor_jax.methods.columns import Columns
 from motor_jax.model.tokens import PADDING_TOKEN
 from motor_jax.ragged import Ragged, spans
@@ -57,7 +57,7 @@ def count_vocabulary(dataset: Dataset, train: Labels, config: CorpusConfig, min_
     subjects = dataset.find(train.subject_ids, train.path)
     for parts in dataset.until(train.until).map("Counting codes", job, subjects):
         counts.add(parts)
-    return Vocabulary.choose(counts, _MOST_FEATURES, min_subjects, config.value_bins)
+    return Vocabulary.choose(counts, _MOST_FEATURES, min_subjects, config.value_bins, dataset.timed_codes)
 
 
 def count_features(dataset: Dataset, labels: Labels, columns: Columns) -> Matrix:
@@ -78,8 +78,7 @@ def feature_counter(columns: Columns, ontology: Ontology) -> RowsJob:
 
 def sparse_rows(dataset: Dataset, labels: Labels, title: str, job: RowsJob) -> sparse.csr_array:
     """What `job(shard, subject, time)` gives for each label, in their order."""
-    require_same_corrections(labels, dataset.config)
-    blocks, rows, dead, subjects = [], [], 0, dataset.find(labels.subject_ids, labels.path)
+    blocks, rows, subjects = [], [], dataset.find(labels.subject_ids, labels.path)
     for own, parts in dataset.map_rows(title, partial(_as_parts, job), subjects, labels.times):
         blocks.append(
             sparse.csr_array(
@@ -87,8 +86,6 @@ def sparse_rows(dataset: Dataset, labels: Labels, title: str, job: RowsJob) -> s
             )
         )
         rows.append(own)
-        dead += parts["dead"]
-    warn_of_dead(labels, dead)
     return sparse.vstack(blocks, "csr")[np.argsort(np.concatenate(rows))]
 
 
@@ -100,7 +97,6 @@ def _as_parts(job: RowsJob, shard: Shard, subject: np.ndarray, time: np.ndarray)
         "columns": features.indices,
         "offsets": features.indptr,
         "width": int(features.shape[1]),
-        "dead": int((shard.death[subject] <= time).sum()),
     }
 
 

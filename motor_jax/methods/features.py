@@ -9,7 +9,7 @@ import polars as pl
 
 from motor_jax.config import Config
 from motor_jax.curves import KEYS
-from motor_jax.labels.file import Labels, require_same_corrections
+from motor_jax.labels.file import Labels
 from motor_jax.methods.columns import SUMMARIES, Columns
 from motor_jax.methods.counts import Matrix, count_features, count_vocabulary, sparse_rows
 from motor_jax.methods.summaries import summariser, with_summaries
@@ -46,12 +46,11 @@ class Features:
         """Tasks share most of their prediction times, so a pretrained run's states are kept by row."""
         if run.is_adapted:
             return states_at(run, self.dataset, labels)
-        require_same_corrections(labels, self.dataset.config)
-        asked = labels.table.select(KEYS)
+        asked = pl.DataFrame(dict(zip(KEYS, [labels.subject_ids, labels.times], strict=True)))
         keys, states = self._states.get(
             run, (asked.clear(), np.zeros((0, state_width(run.config.model)), np.float32))
         )
-        place = asked.join(keys.with_row_index(), KEYS, "left", maintain_order="left")["index"]
+        place = asked.join(keys.with_row_index().unique(KEYS), KEYS, "left", maintain_order="left")["index"]
         if len(new := place.is_null().arg_true().to_numpy()):
             place = place.scatter(new, np.arange(len(new)) + len(keys))
             states = np.concatenate([states, states_at(run, self.dataset, labels[new])])

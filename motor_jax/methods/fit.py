@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from motor_jax.config import Config, Overrides, keeping, load_config
+from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.labels.file import Labels, read_labels
+from motor_jax.labels.screening import Screened, screen
 from motor_jax.labels.splits import in_split
 from motor_jax.messages import MotorError, log, spell_settings
 from motor_jax.methods.columns import Columns
 from motor_jax.methods.features import Features
-from motor_jax.methods.model import Model, method_named, methods_for, read_features, save_model
+from motor_jax.methods.model import Model, method_named, methods_for, read_features, save_model, vocabulary_of
 from motor_jax.methods.problem import Problem
 from motor_jax.outputs import PathLike, optional_folder
 from motor_jax.pretrained.run import (
@@ -20,10 +22,10 @@ from motor_jax.pretrained.run import (
     as_run,
     fitting_defaults,
     open_data,
-    require_same_cutoff,
-    require_same_held_out,
 )
 from motor_jax.records.dataset import Dataset, working_on
+from motor_jax.records.guard import refuse_seen
+from motor_jax.records.splits import SPLITS
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
 
@@ -60,7 +62,11 @@ def fit(
         working_on(data, model, scheduler, (method, settings, table_format), inputs) as work,
     ):
         scratch = work.scratch()
-        dataset = Dataset(data, settings.records, work=work) if run is None else open_data(run, data, work)
+        dataset = (
+            open_data(run, data, work)
+            if run
+            else Dataset(data, settings.records, work=work, follows_up=False)
+        )
         fitted = fit_method(method, Features(dataset), pose(dataset, rows, settings, run), scratch)
         if folder is not None:
             save_model(fitted, folder)
@@ -89,8 +95,7 @@ def with_settings_of(run: Run, settings: Config, overrides: Overrides) -> tuple[
 def pose(dataset: Dataset, labels: Labels, config: Config, run: Run | None) -> Problem:
     """The labels that a method may see, in an order of their own."""
     if run is not None:
-        require_same_held_out(run._manifest, dataset, run.path)
-        require_same_cutoff(run, dataset, labels)
+        run._guard.require_same_split(dataset.fingerprint, run.path, dataset.name)
     labels = labels[np.lexsort((labels.times, labels.subject_ids))]
     train, tuning = (in_split(dataset, labels, split) for split in ("train", "tuning"))
     for split, inside in [("train", train), ("tuning", tuning)]:
@@ -107,7 +112,27 @@ def pose(dataset: Dataset, labels: Labels, config: Config, run: Run | None) -> P
         log.info(f"{inside.sum():>14,}  labels in {split}, {events:,} with the outcome")
     if labels.is_binary and labels.observed[train].all():
         raise MotorError(f"{labels.path}: every label in the train split is true. Give some that are false.")
-    return Problem(labels[train | tuning], train[train | tuning], config, run)
+    guard = None if run is None else run._guard
+    screened = screen(dataset, labels[train | tuning], guard, marking=True)
+    screened.require_possible()
+    if run is not None:
+        _require_fair(run, dataset, labels, screened)
+    return Problem(screened.labels, train[train | tuning], config, run, screened)
+
+
+def _require_fair(run: Run, dataset: Dataset, labels: Labels, screened: Screened) -> None:
+    """Refuses a run that has seen what these labels' model is to be tested on: later records, or held-out subjects."""
+    if labels.until is not None and run._guard.saw_after(
+        labels.until, screened.subjects, dataset.fingerprint
+    ):
+        raise MotorError(
+            f"{run.path}: was pretrained on records after {labels.until}, which {labels.path} hides, so a "
+            f"test on later dates would be unfair. Prepare its corpus with --until {labels.until} too."
+        )
+    held_out = dataset.split[dataset.find(labels.subject_ids, labels.path)] == SPLITS.index("held_out")
+    if held_out.any() and len(run._guard.marks):
+        keys = replace(labels[held_out], table=labels[held_out].keys)  # their outcomes stay unread
+        refuse_seen(screen(dataset, keys, run._guard).subjects["split"].to_numpy(), run.path, dataset.name)
 
 
 def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -> Model:
@@ -132,7 +157,11 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
         heads.append(second.best)
         facts["competing"] = {"chosen": second.chosen, "tried": second.tried}
         log.info(f"And for a death before the outcome: {spell_settings(second.chosen)}")
-    return Model(name, problem.config, fitted, heads, facts | {"fingerprint": features.dataset.fingerprint})
+    dataset, screened = features.dataset, problem.screened
+    assert screened is not None
+    known_codes = Tokenizer(vocabulary_of(fitted), dataset.ontology).known_codes
+    facts |= {"fingerprint": dataset.fingerprint, "familiar": screened.familiar(known_codes)}
+    return Model(name, problem.config, fitted, heads, facts, screened.marks)
 
 
 def _of_death(problem: Problem) -> Problem | None:

@@ -9,8 +9,12 @@ import numpy as np
 
 from motor_jax.arrays import read_archive
 from motor_jax.config import Config, Overrides, at_site, stored_config
+from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.curves import Predicted
 from motor_jax.labels.file import Labels
+from motor_jax.labels.screening import Familiar
+from motor_jax.labels.splits import Predictor
 from motor_jax.messages import MotorError, reading
 from motor_jax.methods.columns import Columns
 from motor_jax.methods.cox import ProportionalHazards, fit_cox
@@ -22,8 +26,9 @@ from motor_jax.methods.probe import LinearHead, fit_probe
 from motor_jax.methods.problem import Head, Problem, Search
 from motor_jax.methods.trees import BoostedTrees, fit_trees
 from motor_jax.outputs import PathLike, read_manifest, remedy_for, write_manifest
-from motor_jax.pretrained.run import Run, copy_run, load_run, require_same_held_out
+from motor_jax.pretrained.run import Run, copy_run, load_run
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.guard import Guard
 from motor_jax.tables import TableLike
 from motor_jax.work.journal import Work
 
@@ -109,6 +114,7 @@ class Model:
     _source: Run | Columns  # what turns a record into features
     _heads: list[Head]  # of the outcome, and maybe of a competing death
     _facts: dict[str, Any]
+    _guard: Guard  # of the labels' subjects. A run has its own
 
     def __repr__(self) -> str:
         return f"Model({self.method!r}, task {self._facts['task']!r}, chosen {self.chosen})"
@@ -123,14 +129,20 @@ class Model:
         return self._facts["tried"]
 
 
+def vocabulary_of(source: Run | Columns) -> Vocabulary:
+    return (source._catalogue if isinstance(source, Run) else source).vocabulary
+
+
 def open_for(model: Model, data: TableLike, work: Work) -> Dataset:
-    source = model._source
-    links = (source._catalogue if isinstance(source, Run) else source).vocabulary.links
-    dataset = Dataset(data, model.config.records, links, work)
-    require_same_held_out(model._facts, dataset, "The model")
-    if isinstance(source, Run):
-        require_same_held_out(source._manifest, dataset, source.path)
-    return dataset
+    return Dataset(data, model.config.records, vocabulary_of(model._source).learnt, work, follows_up=False)
+
+
+def predictor_for(model: Model, dataset: Dataset) -> Predictor:
+    guard = model._guard.or_by_fingerprint(model._facts["fingerprint"])
+    if isinstance(model._source, Run):
+        guard |= model._source._guard
+    known_codes = Tokenizer(vocabulary_of(model._source), dataset.ontology).known_codes
+    return Predictor("The model", guard, Familiar(**model._facts["familiar"]), known_codes)
 
 
 def predictions_of(model: Model, features: Any) -> Predicted:
@@ -148,19 +160,25 @@ def provenance(model: Model) -> dict[str, Any]:
         settings |= {name: model._source.config.as_json()[name] for name in pretraining}
     if method.adapt:
         settings["train, in fine-tuning"] = {key: own["train"][key] for key in _KEPT_IN_FINE_TUNING}
-    return {"method": model.method, "chosen": model.chosen, "fits": len(model.tried), "settings": settings}
+    facts = {"method": model.method, "chosen": model.chosen, "fits": len(model.tried), "settings": settings}
+    is_unfinished = (
+        isinstance(model._source, Run) and model.method != "scratch" and not model._source.is_finished
+    )
+    return facts | {"unfinished_run": is_unfinished}
 
 
 def save_model(model: Model, folder: Path) -> None:
     facts = model._facts | {"method": model.method, "config": model.config.as_json()}
     if isinstance(model._source, Run):
         copy_run(model._source, folder / "run")
+        model._source._guard.save(folder / "run")
     else:
         facts["columns"] = model._source.save(folder)
     for name, head in zip(_WEIGHTS_FILES, model._heads, strict=False):
         arrays = {key: getattr(head, key) for key in _STORED_ARRAYS[type(head)]}
         named = {f"weights.{key}": value for key, value in arrays.pop("weights", {}).items()}
         np.savez_compressed(folder / name, allow_pickle=False, **arrays, **named)
+    model._guard.save(folder)
     write_manifest(folder, "model", facts)
 
 
@@ -176,7 +194,9 @@ def load_model(model: PathLike) -> Model:
         heads = [
             _load_head(method.head, folder / name) for name in _WEIGHTS_FILES[: 1 + ("competing" in facts)]
         ]
-        return Model(facts["method"], stored_config(facts["config"], folder), source, heads, facts)
+        return Model(
+            facts["method"], stored_config(facts["config"], folder), source, heads, facts, Guard.load(folder)
+        )
 
 
 def as_model(model: Model | PathLike, overrides: Overrides | None = None) -> Model:

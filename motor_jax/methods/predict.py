@@ -3,18 +3,24 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import polars as pl
 import pyarrow as pa
 
 from motor_jax.config import Overrides
-from motor_jax.curves import Chances
-from motor_jax.labels.file import BOOLEAN, Labels, read_labels
+from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.splits import rows_to_predict
 from motor_jax.messages import MotorError
 from motor_jax.methods.features import Features
-from motor_jax.methods.model import Model, as_model, open_for, predictions_of, provenance, read_features
+from motor_jax.methods.model import (
+    Model,
+    as_model,
+    open_for,
+    predictions_of,
+    predictor_for,
+    provenance,
+    read_features,
+)
 from motor_jax.outputs import PathLike, optional_file
-from motor_jax.predictions import checked_horizons, predictions_table, write_predictions
+from motor_jax.predictions import checked_horizons
 from motor_jax.records.dataset import working_on
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
@@ -50,20 +56,17 @@ def predict(
     ):
         rows = read_labels(labels, need_outcomes=False, form=table_format)
         dataset = open_for(fitted, data, work)
-        return predict_rows(
-            fitted, Features(dataset), rows_to_predict(dataset, rows, split), horizons, scratch
-        )
+        return predict_rows(fitted, Features(dataset), rows, split, horizons, scratch)
 
 
 def predict_rows(
-    model: Model, features: Features, labels: Labels, horizons: Sequence[float], path: Path | None
+    model: Model,
+    features: Features,
+    labels: Labels,
+    split: str | None,
+    horizons: Sequence[float],
+    path: Path | None,
 ) -> pa.Table:
-    predicted, keys = (
-        predictions_of(model, read_features(model._source, features, labels)),
-        labels.keys,
-    )
-    if isinstance(predicted, Chances):
-        keys = keys.with_columns(
-            labels.table.get_column(BOOLEAN, default=pl.Series(BOOLEAN, [None] * len(keys), pl.Boolean))
-        )
-    return write_predictions(predictions_table(keys, predicted, horizons), path, provenance(model))
+    asked = rows_to_predict(features.dataset, labels, split, predictor_for(model, features.dataset))
+    predicted = predictions_of(model, read_features(model._source, features, asked.labels))
+    return asked.write(predicted, horizons, path, provenance(model))

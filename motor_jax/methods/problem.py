@@ -11,6 +11,7 @@ import numpy as np
 from motor_jax.config import Config
 from motor_jax.curves import Predicted
 from motor_jax.labels.file import Labels
+from motor_jax.labels.screening import Screened
 from motor_jax.messages import MotorError
 from motor_jax.methods.grids import curve_edges
 from motor_jax.pretrained.run import Run
@@ -27,6 +28,7 @@ class Problem:
     is_train: np.ndarray
     config: Config
     run: Run | None = None
+    screened: Screened | None = None  # what the records say of these labels
 
     @cached_property
     def train(self) -> Labels:

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from motor_jax.config import Config, ModelConfig
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.likelihood import Head
-from motor_jax.kernels.next_code import next_code_shares
+from motor_jax.kernels.next_code import next_code_shares, shared_among_waits
 from motor_jax.kernels.tile import MAX_LOG_HAZARD
 from motor_jax.model.demographics import state_width
 from motor_jax.model.encoder import Encoder, normal_weights
@@ -103,5 +103,6 @@ def next_code_loss(
 ) -> dict[str, tuple[Array, Array]]:
     """The cross-entropy summed over the rows that a task follows, and how many of those there are."""
     states = model.encoder(pack.tokens, pack.rows, compute, dropout_key).astype(compute.dtype)
-    total = compute.next_code(states, model.head.tasks[...], model.head.biases[...], pack.targets)
-    return {"loss": (total, next_code_shares(pack.targets).sum())}
+    targets = shared_among_waits(pack.targets, pack.rows.position)
+    total = compute.next_code(states, model.head.tasks[...], model.head.biases[...], targets)
+    return {"loss": (total, next_code_shares(targets).sum())}

@@ -14,10 +14,10 @@ from motor_jax.evaluation.scoring import ALL
 from motor_jax.messages import MotorError
 from motor_jax.notes.precision import score_table
 from motor_jax.notes.report import Report
-from motor_jax.notes.table import Notes, read_notes
+from motor_jax.notes.table import Notes, read_notes, text_hash
 from motor_jax.notes.tfidf import tfidf_probabilities
 from motor_jax.outputs import PathLike, optional_folder
-from motor_jax.pretrained.run import require_held_out_as
+from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import PLAIN, TableFormat
 
@@ -29,6 +29,7 @@ _PARSERS = {
     "label": tables.as_text,
     "probability": tables.as_number,
 }
+_OPTIONAL = {"learnt_from": tables.as_boolean, "text_hash": tables.as_text}
 
 
 def notes_evaluate(
@@ -76,19 +77,27 @@ def notes_evaluate(
 def _probabilities(source: tables.Source, notes: Notes, split: str, form: TableFormat | None) -> np.ndarray:
     """[notes, labels]"""
     remedy = "Give what `motor notes predict` wrote."
-    table = tables.read_table(source, list(_PARSERS), _PARSERS, remedy, form or PLAIN)
+    table = tables.read_table(source, list(_PARSERS), _PARSERS | _OPTIONAL, remedy, form or PLAIN)
     if "fingerprint" in (facts := tables.stored_facts(source)):
-        require_held_out_as(facts["fingerprint"], notes.fingerprint, source, notes.source)
-    keys, unguarded = ["note_id", "subject_id", "label"], pl.col("note_id", "label").str.strip_prefix("'")
+        Guard(stages=[(facts["fingerprint"], None)]).require_same_split(
+            notes.fingerprint, source, notes.source
+        )
+    unguarded = pl.col("note_id", "label").str.strip_prefix("'")
     table = table.with_columns(unguarded)  # in CSV, a quote keeps spreadsheets from taking text for a formula
-    if len(twice := table.filter(pl.struct(keys).is_duplicated())):
+    if len(twice := table.filter(pl.struct("note_id", "subject_id", "label").is_duplicated())):
         raise MotorError(
             f"{source}: note {twice['note_id'][0]} has the label {twice['label'][0]} twice. {remedy}"
         )
-    wanted = notes.table.select(keys[:2]).join(
+    keys = [*_naming(table, notes, source), "subject_id", "label"]
+    wanted = notes.table.select("note_id", "subject_id", text_hash=text_hash()).join(
         pl.DataFrame({"label": notes.label_names}), how="cross", maintain_order="left_right"
     )
-    found = wanted.with_columns(unguarded).join(table, keys, "left", maintain_order="left")
+    found = wanted.with_columns(unguarded).join(
+        table.unique(keys, keep="first"), keys, "left", maintain_order="left"
+    )
+    if split == "held_out" and "learnt_from" in found:
+        subjects = found.group_by("subject_id").agg(pl.col("learnt_from").any())["learnt_from"]
+        refuse_seen(np.where(subjects, 0, UNSEEN), f"The model behind {source}", notes.source)
     if len(lacking := found.filter(pl.col("probability").is_null())):
         raise MotorError(
             f"{source}: lacks probabilities for {lacking['note_id'].n_unique():,} of the {len(notes):,} {split} notes "
@@ -100,3 +109,17 @@ def _probabilities(source: tables.Source, notes: Notes, split: str, form: TableF
             f"{source}: note {wrong['note_id'][0]} has the probability {wrong['probability'][0]}. {remedy}"
         )
     return found["probability"].to_numpy().reshape(len(notes), -1)
+
+
+def _naming(predictions: pl.DataFrame, notes: Notes, source: object) -> list[str]:
+    """The columns that tell a subject's notes apart. The number of a row does not: the file may have been sorted."""
+    if "text_hash" in predictions:
+        return ["text_hash"]
+    if notes.has_ids:
+        return ["note_id"]
+    if predictions.select("subject_id", "label").is_duplicated().any():
+        raise MotorError(
+            f"{source}: names notes by their row in {notes.source}, whose order may have changed. Predict again, or "
+            "give both a column note_id."
+        )
+    return []

@@ -5,16 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from motor_jax import tables
 from motor_jax.messages import log
 from motor_jax.notes.table import Notes, as_labels, as_split, fingerprint_of, text_keys
 from motor_jax.outputs import read_manifest
+from motor_jax.ragged import keyed_bits
+from motor_jax.records.guard import Clues, Guard, as_marks, confirmed, refuse_seen
 from motor_jax.records.splits import hash_splits
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import PLAIN, TableFormat
 
+_TELLING_CHARACTERS = 100  # a shorter note may be a template that another site has too
 _PARSERS = {"subject_id": tables.as_id, "split": as_split, "text": tables.as_text, "labels": as_labels}
 
 
@@ -52,6 +56,38 @@ def leaving_out(
         "unseen": unseen,
         "keeps_hash_split": _held_out_by_hash(read).is_empty(),
     }
+
+
+def guard_of(folder: Path) -> Guard:
+    """Of a BERT or a classifier."""
+    guard = Guard.load(folder)
+    if not (folder / "classifier.json").exists():
+        return guard
+    return guard.or_by_fingerprint(read_manifest(folder, "classifier")["fingerprint"])
+
+
+def marks_of(notes: Notes) -> Guard:
+    """A mark for each note of train and tuning."""
+    rows = notes.table.filter(pl.col("split") != "held_out")
+    return Guard.of([as_marks(_keys(rows), rows["split"].to_physical().to_numpy())])
+
+
+def seen_in(guard: Guard, notes: Notes) -> pl.Series:
+    """For each note, the split in which its subject was learnt from, or UNSEEN."""
+    ids, subject = np.unique(notes.table["subject_id"].to_numpy(), return_inverse=True)
+    is_long = (notes.table["text"].str.len_chars() >= _TELLING_CHARACTERS).to_numpy()
+    clues = Clues(subject, _keys(notes.table), np.where(is_long, 2, 0))
+    return confirmed(guard.matches(clues, len(ids)))["split"].gather(subject)
+
+
+def require_unseen(guard: Guard, notes: Notes, source: object) -> None:
+    guard.require_same_split(notes.fingerprint, source, notes.source)
+    held_out = notes.table.with_columns(seen=seen_in(guard, notes)).filter(split="held_out")
+    refuse_seen(held_out.unique("subject_id")["seen"].to_numpy(), source, notes.source)
+
+
+def _keys(rows: pl.DataFrame) -> np.ndarray:
+    return keyed_bits(rows["subject_id"].to_numpy(), rows["same"].fill_null(0).to_numpy())
 
 
 def stages_of(bert: Path) -> list[dict[str, Any]]:

@@ -8,7 +8,6 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from motor_jax import tables
@@ -24,13 +23,15 @@ from motor_jax.records.convert.shards import ACCOUNT_FILE, finish, write_shards
 from motor_jax.records.convert.table import IDS_FILE, events_as_they_are, sort_with_ids
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import SPLITS_FILE
+from motor_jax.records.zones import Zone, zone_of_moments
 from motor_jax.tables.form import PLAIN, TableFormat
 from motor_jax.work.journal import temporary
 
 PREFIX = "FINDING/"
+REPORT = "RADIOLOGY_REPORT"  # else only a subject with a finding would seem to be under observation
 
 _COUNTED = {"drop": ["positive"], "keep": ["positive", "uncertain"]}
-_PARSERS = {"subject_id": tables.as_source_id, "time": tables.as_time, "text": tables.as_text}
+_PARSERS = {"subject_id": tables.as_source_id, "time": tables.as_moment, "text": tables.as_text}
 _REMEDY = "Give a table with subject_id, time and text."
 _SCHEMA = pl.Schema({"source_id": pl.String} | pl.Schema(meds.EVENTS_SCHEMA))
 
@@ -39,6 +40,7 @@ class _Read(NamedTuple):
     events: pl.DataFrame
     mentions: pl.DataFrame
     account: dict[str, Counter[str]]
+    time_zone: str | None
 
 
 def notes_findings(
@@ -54,6 +56,7 @@ def notes_findings(
 ) -> None:
     """Writes a MEDS folder with an event, such as FINDING/Edema, for each finding that a report says is there.
 
+    Each report also gives the event RADIOLOGY_REPORT.
     With `add_to`, the folder holds that data's events too. `uncertain` is keep if hedged findings count. The table
     `mentions` gets every mention with its sentence and verdict.
     """
@@ -74,11 +77,10 @@ def notes_findings(
             and dataset.ontology.codes.is_in([PREFIX + name for name in lists.findings]).any()
         ):
             raise MotorError(f"{add_to}: already has these findings. Give the data as it was without them.")
-        known = None if dataset is None else dataset.subject_ids
-        read = _read(path, lists, _COUNTED[uncertain], known, table_format or PLAIN, audit is not None)
+        read = _read(path, lists, _COUNTED[uncertain], dataset, table_format or PLAIN, audit is not None)
         if audit is not None:
             tables.write_table(read.mentions, audit)
-        if read.events.is_empty():
+        if not read.account["Findings"]:
             fates = "; ".join(
                 f"{count:,} {fate}" for own in read.account.values() for fate, count in own.items() if count
             )
@@ -93,12 +95,14 @@ def notes_findings(
         )
         codes = read.events.select(
             pl.col("code").unique().sort(),
-            description=pl.lit("Found in a radiology report"),
+            description=pl.when(pl.col("code").unique().sort() == REPORT)
+            .then(pl.lit("A radiology report"))
+            .otherwise(pl.lit("Found in a radiology report")),
             parent_codes=pl.lit([], pl.List(pl.String)),
         )
         if dataset is not None:
             codes = pl.concat([meds.read_codes(dataset.path), codes], how="vertical_relaxed")
-        finish(folder, path.name, written, codes, read.account)
+        finish(folder, path.name, written, codes, read.account, time_zone=read.time_zone)
         if len(ordered["ids"]):
             ordered["ids"].write_parquet(folder / IDS_FILE)
         for name in (SPLITS_FILE, IDS_FILE):
@@ -107,7 +111,7 @@ def notes_findings(
 
 
 def _read(
-    path: Path, lists: Phrases, counted: list[str], known: np.ndarray | None, form: TableFormat, audited: bool
+    path: Path, lists: Phrases, counted: list[str], dataset: Dataset | None, form: TableFormat, audited: bool
 ) -> _Read:
     events, audit, rows, verdicts, totals = (
         [],
@@ -116,7 +120,11 @@ def _read(
         Counter(dict.fromkeys(VERDICTS, 0)),
         Counter[str](),
     )
+    known, zone = (None, Zone()) if dataset is None else (dataset.subject_ids, dataset.zone)
     for batch in tables.read_batches(path, list(_PARSERS), _PARSERS, _REMEDY, form):
+        if dataset is None and zone.name in (None, "UTC"):
+            zone = Zone(zone_of_moments(batch["time"]) or zone.name)
+        batch = batch.with_columns(zone.of_rows(path, batch["time"]))
         batch = batch.with_row_index("row", rows["rows"] + 1).with_columns(
             source_id="subject_id", subject_id=tables.as_id(batch["subject_id"], form)
         )
@@ -147,6 +155,7 @@ def _read(
         found = batch.drop("text").join(found, "row", maintain_order="right")
         kept = found.filter(pl.col("verdict").is_in(counted)).unique(["row", "finding"], maintain_order=True)
         events.append(kept.select("source_id", "subject_id", "time", code=PREFIX + pl.col("finding")))
+        events.append(batch.select("source_id", "subject_id", "time", code=pl.lit(REPORT)))
         audit.append(
             found.select("row", pl.col("source_id").alias("subject_id"), "time", *Mention._fields)[
                 : None if audited else 0
@@ -156,7 +165,10 @@ def _read(
         totals.update(kept["finding"].sort())
         show_progress("Reports read", rows["rows"], None)
     return _Read(
-        pl.concat(events), pl.concat(audit), {path.name: rows, "Mentions": verdicts, "Findings": totals}
+        pl.concat(events),
+        pl.concat(audit),
+        {path.name: rows, "Mentions": verdicts, "Findings": totals},
+        zone.name,
     )
 
 
@@ -165,7 +177,7 @@ def _copies(findings: pl.DataFrame, dataset: Dataset | None, scratch: Path) -> l
     blocks = (
         []
         if dataset is None
-        else [block for file in meds.event_files(dataset.path) for block in blocks_of(file)]
+        else [block for file in meds.event_files(dataset.path) for block in blocks_of(file, dataset.zone)]
     )
     files = []
     for number, table in enumerate(

@@ -17,7 +17,7 @@ from motor_jax.notes.bert import steps
 from motor_jax.notes.bert.chunks import Chunks
 from motor_jax.notes.bert.folder import DEFAULT_START, StoredBert
 from motor_jax.notes.bert.network import Classifier
-from motor_jax.notes.exposure import leaving_out, may_have_read, stages_of
+from motor_jax.notes.exposure import guard_of, leaving_out, marks_of, may_have_read, require_unseen, stages_of
 from motor_jax.notes.precision import macro_average_precision
 from motor_jax.notes.table import Notes, read_notes, train_and_tuning
 from motor_jax.outputs import PathLike, new_folder, write_manifest
@@ -54,6 +54,7 @@ def notes_fit(
         fitted, tuning = train_and_tuning(notes)
         stored = StoredBert.open(start or DEFAULT_START)
         stored.require_room(settings.notes.chunk_tokens)
+        require_unseen(guard := guard_of(stored.folder), notes, stored.name)
         if exposed := may_have_read(stored.folder, notes):
             log.warning(
                 f"{stored.name} was trained without --leave-out {notes.source}. If its notes came from the "
@@ -74,6 +75,7 @@ def notes_fit(
                 shutil.copytree(run / "tensorboard", folder / "tensorboard")
         facts |= {"start": stored.name, "may_have_read_held_out": exposed, "fingerprint": notes.fingerprint}
         facts["stages"] = [*stages_of(stored.folder), leaving_out(notes, [], None)[1]]
+        (marks_of(notes) | guard).save(folder)
         write_manifest(folder, "classifier", {"labels": notes.label_names, **facts, "config": used})
 
 
@@ -114,7 +116,9 @@ def _train(
         return layout.batch(chosen, lambda chunk: (chunks.text(chunk), answers[chunks.note[chunk or 0]]))
 
     def score(parameters: Parameters) -> float:
-        return 1 - macro_average_precision(tuning.answers, predict(parameters, tuning_chunks))
+        probabilities = predict(parameters, tuning_chunks)
+        is_finite = np.isfinite(probabilities).all()
+        return 1 - macro_average_precision(tuning.answers, probabilities) if is_finite else np.nan
 
     log.info(f"{stored.name} on {layout}: {max(own.epochs)} epochs are {total:,} steps")
     with quietly():

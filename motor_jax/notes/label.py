@@ -14,7 +14,7 @@ from motor_jax.notes.diagnoses import codes_of_visits
 from motor_jax.notes.table import label_names, read_rows, require_filled
 from motor_jax.outputs import PathLike, optional_file
 from motor_jax.records.dataset import Dataset
-from motor_jax.records.splits import SPLITS
+from motor_jax.records.splits import split_table
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
 from motor_jax.work.journal import temporary
@@ -55,12 +55,17 @@ def notes_label(
     if labels is not None:
         tables.require_parquet_name(labels, "a note's labels are a list, which only Parquet holds")
     columns = [tables.plain_name(name) for name in rule.columns]
-    parsers = {"time": tables.as_time} if rule.codes else dict.fromkeys(columns, tables.as_boolean)
+    parsers = {"time": tables.as_moment} if rule.codes else dict.fromkeys(columns, tables.as_boolean)
     with optional_file(labels, overwrite, [notes]) as scratch, temporary(None) as work:
-        dataset = None if data is None else Dataset(data, at_site(Config(), overrides).records, work=work)
-        splits = None if dataset is None else _splits(dataset)
+        dataset = (
+            None
+            if data is None
+            else Dataset(data, at_site(Config(), overrides).records, work=work, follows_up=False)
+        )
+        splits = None if dataset is None else split_table(dataset.subject_ids, dataset.split)
         table = read_rows(source, table_format, list(parsers) or ["labels"], parsers, splits)
         if dataset is not None and rule.codes:
+            table = table.with_columns(dataset.zone.of_rows(source, table["time"]))
             table = _locatable(table, dataset, source)
             pairs, names = codes_of_visits(dataset, table, rule.codes), []
         elif columns:
@@ -115,13 +120,6 @@ def _read_task(task: PathLike | None) -> _Task:
     ):
         raise MotorError(f"{path}: {min(taken)} cannot be the name of a label. Rename that column.")
     return rule
-
-
-def _splits(dataset: Dataset) -> pl.DataFrame:
-    split = pl.Series(dataset.split).replace_strict(
-        dict(enumerate(SPLITS)), default=None, return_dtype=pl.Enum(SPLITS)
-    )
-    return pl.DataFrame({"subject_id": dataset.subject_ids, "split": split})
 
 
 def _locatable(table: pl.DataFrame, dataset: Dataset, source: object) -> pl.DataFrame:

@@ -1,5 +1,6 @@
 """A classifier's probabilities for notes."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -15,9 +16,10 @@ from motor_jax.notes.bert.chunks import Chunks
 from motor_jax.notes.bert.folder import StoredBert
 from motor_jax.notes.bert.network import Classifier
 from motor_jax.notes.bert.steps import Predictor
-from motor_jax.notes.table import read_notes
+from motor_jax.notes.exposure import guard_of, require_unseen, seen_in
+from motor_jax.notes.table import read_notes, text_hash
 from motor_jax.outputs import PathLike, optional_file, read_manifest
-from motor_jax.pretrained.run import require_held_out_as
+from motor_jax.records.guard import UNSEEN
 from motor_jax.records.splits import SPLITS
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
@@ -55,8 +57,12 @@ def notes_predict(
     with optional_file(predictions, overwrite, [notes]) as scratch:
         table = read_notes(notes, table_format, counted=False)
         split = split or ("held_out" if "labels" in table.table else "all")
+        guard = guard_of(Path(model))
         if split != "all":
-            require_held_out_as(manifest["fingerprint"], table.fingerprint, model, table.source)
+            guard.require_same_split(table.fingerprint, model, table.source)
+        if split == "held_out":
+            require_unseen(guard, table, model)
+        table = replace(table, table=table.table.with_columns(learnt_from=seen_in(guard, table) != UNSEEN))
         rows = table.table if split == "all" else table.in_split(split).table
         chunks = Chunks(
             rows["text"].to_list(), stored.wordpiece, settings.notes.chunk_tokens, settings.notes_fit.chunks
@@ -65,20 +71,25 @@ def notes_predict(
         if empty := rows["same"].null_count():
             log.warning(f"{empty:,} notes are empty, so their probabilities are left blank.")
         probabilities = Predictor(build, settings)(jax.device_put(stored.weights_for(build)), chunks)
+        if not np.isfinite(probabilities[rows["same"].is_not_null().to_numpy()]).all():
+            raise MotorError(
+                f"{model}: gives probabilities that are not finite. Fit it again, at a lower rate."
+            )
         probabilities[rows["same"].is_null().to_numpy()] = np.nan
         result = (
-            rows.select("note_id", "subject_id")
+            rows.select("note_id", "subject_id", "learnt_from", text_hash=text_hash())
             .join(pl.DataFrame({"label": labels}), how="cross", maintain_order="left_right")
             .with_columns(probability=pl.Series(probabilities.ravel(), nan_to_null=True))
+            .select("note_id", "subject_id", "label", "probability", "learnt_from", "text_hash")
         )
-        facts = {
-            name: manifest[name] for name in ("start", "epochs", "may_have_read_held_out", "fingerprint")
-        }
+        facts = {name: manifest[name] for name in ("start", "epochs", "may_have_read_held_out")}
         facts |= {
             "method": Path(model).resolve().name,
             "cut_short": chunks.cut_short,
             "settings": manifest["config"],
         }
+        if not len(guard.marks):
+            facts["fingerprint"] = manifest["fingerprint"]
         if scratch is not None:
             tables.write_table(result, scratch, facts)
     return tables.as_arrow(result, facts)

@@ -16,7 +16,7 @@ from motor_jax.notes.bert import steps
 from motor_jax.notes.bert.folder import DEFAULT_START, WEIGHTS, StoredBert
 from motor_jax.notes.bert.network import Pretrainer
 from motor_jax.notes.bert.pairs import Masked, Pairs, Sentences, room_in
-from motor_jax.notes.exposure import leaving_out, stages_of
+from motor_jax.notes.exposure import guard_of, leaving_out, marks_of, stages_of
 from motor_jax.notes.table import Notes, read_notes
 from motor_jax.outputs import PathLike, local_path, new_folder, read_manifest, write_manifest
 from motor_jax.tables import TableLike
@@ -98,6 +98,7 @@ def notes_pretrain(
             sole_trainer(path / "bert.json"),
             new_folder(path, overwrite, "bert.json", [notes, stored.folder, *lists]) as folder,
         ):
+            (marks_of(table) | guard_of(stored.folder)).save(folder)
             write_manifest(folder, "bert", facts)
 
     if earlier is None:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import polars as pl
 
 from motor_jax import tables
 from motor_jax.messages import MotorError, log, log_counts
-from motor_jax.records.splits import SPLITS, hash_splits
+from motor_jax.records.splits import SPLITS, SPLITS_FILE, hash_splits, read_splits, split_table
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import PLAIN, TableFormat
 
@@ -49,6 +50,7 @@ class Notes:
     table: pl.DataFrame
     label_names: Sequence[str]
     fingerprint: dict[str, str]
+    has_ids: bool = True  # if not, a note_id is only the number of its row
 
     def __len__(self) -> int:
         return len(self.table)
@@ -87,6 +89,7 @@ def read_rows(
     table = tables.read_table(source, required, _PARSERS | dict(more or {}), remedy, form or PLAIN)
     if table.is_empty():
         raise MotorError(f"{source}: has no rows. {remedy}")
+    table = table.with_columns(has_id=pl.lit("note_id" in table))
     if "note_id" not in table:
         table = table.with_columns(note_id=pl.int_range(1, pl.len() + 1).cast(pl.String))
     require_filled(source, table, ["subject_id", "note_id"])
@@ -96,7 +99,7 @@ def read_rows(
             "Give each note one row, with ; between its labels."
         )
     if "split" not in table:
-        splits = hash_splits(table["subject_id"].unique()) if splits is None else splits
+        splits = _splits_beside(source, table["subject_id"].unique()) if splits is None else splits
         table = table.join(splits, "subject_id", "left", maintain_order="left")
     straddling = table.filter(pl.col("split").drop_nulls().n_unique().over("subject_id") > 1)
     if len(straddling):
@@ -107,6 +110,13 @@ def read_rows(
     if "labels" in table:
         table = table.with_columns(pl.col("labels").fill_null([]))
     return table.with_columns(pl.col("text").fill_null(""))
+
+
+def _splits_beside(source: tables.Source, subject_ids: pl.Series) -> pl.DataFrame:
+    """Notes that lie in a MEDS folder take its splits."""
+    if not isinstance(source, Path) or not (source.parent / SPLITS_FILE).exists():
+        return hash_splits(subject_ids)
+    return split_table(subject_ids.to_numpy(), read_splits(source.parent, subject_ids.to_numpy()))
 
 
 def read_notes(
@@ -132,7 +142,8 @@ def read_notes(
             f"{len(table):,} notes", {split: len(table.filter(split=split)) for split in SPLITS} | counts
         )
     names = label_names(source, table) if labelled else []
-    return Notes(source, table, names, {name: fingerprint_of(own) for name, own in subjects.items()})
+    fingerprint = {name: fingerprint_of(own) for name, own in subjects.items()}
+    return Notes(source, table.drop("has_id"), names, fingerprint, table["has_id"][0])
 
 
 def label_names(source: tables.Source, table: pl.DataFrame) -> list[str]:
@@ -158,9 +169,15 @@ def require_filled(source: object, table: pl.DataFrame, columns: Sequence[str]) 
 
 
 def text_keys(texts: pl.Series) -> pl.Series:
-    """Equal for texts that differ only in case and spacing, and null for an empty one. Not to be stored."""
+    """Equal for texts that differ only in case and spacing, and null for an empty one. Stored files hold these."""
     plain = texts.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", "")
-    return plain.hash().set((plain.fill_null("") == ""), None)
+    digests = [hashlib.sha256(text.encode()).digest()[:8] if text else None for text in plain]
+    return pl.Series(texts.name, digests, pl.Binary).bin.reinterpret(dtype=pl.Int64)
+
+
+def text_hash() -> pl.Expr:
+    """What predictions name a note's text by. The letter keeps a spreadsheet from rounding it."""
+    return pl.format("t{}", pl.col("same").reinterpret(signed=False))
 
 
 def fingerprint_of(subject_ids: pl.Series) -> str:

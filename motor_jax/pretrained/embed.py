@@ -10,17 +10,19 @@ from flax import nnx
 
 from motor_jax import tables
 from motor_jax.config import Overrides
-from motor_jax.corpus.tokenizer import UNKNOWN_CODE, Timelines, Tokenizer
+from motor_jax.corpus.tokenizer import Timelines, Tokenizer
 from motor_jax.curves import list_column
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.products import exactly
-from motor_jax.labels.file import Labels, read_labels, require_same_corrections, warn_of_dead
+from motor_jax.labels.file import Labels, read_labels
+from motor_jax.labels.screening import screen
 from motor_jax.messages import log
 from motor_jax.model.demographics import state_width
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.outputs import PathLike, optional_file
+from motor_jax.predictions import with_reasons
 from motor_jax.pretrained.queries import QueryPacks
-from motor_jax.pretrained.run import Run, as_run, open_data
+from motor_jax.pretrained.run import Run, as_run, open_data, predictor_of
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
@@ -44,9 +46,14 @@ def embed(
         working_on(data, embeddings, None, "embed", [labels]) as work,
     ):
         rows, run = read_labels(labels, need_outcomes=False, form=table_format), as_run(run, overrides)
-        table = rows.keys.with_columns(
-            list_column("embedding", states_at(run, open_data(run, data, work), rows))
-        )
+        dataset = open_data(run, data, work)
+        screened = screen(dataset, rows)
+        table = rows.keys.with_columns(list_column("embedding", states_at(run, dataset, screened.labels)))
+        table = with_reasons(table, screened.rows["reason"], rows.keys.columns)
+        share = screened.known_share(predictor_of(run, dataset).known_codes)
+        if share is not None:
+            report = log.warning if share < 0.5 else log.info
+            report(f"The run knows the codes of {share:.0%} of these subjects' events.")
         if scratch is not None:
             tables.write_table(table, scratch)
     return table.to_arrow()
@@ -64,19 +71,11 @@ def timelines_of(
     run: Run, dataset: Dataset, labels: Labels
 ) -> Iterator[tuple[np.ndarray, Timelines, np.ndarray]]:
     """For each shard: the places of its labels, its timelines, and each of those labels' subject among them."""
-    require_same_corrections(labels, dataset.config)
     subjects = dataset.find(labels.subject_ids, labels.path)
     tokenizer = Tokenizer(run._catalogue.vocabulary, dataset.ontology)
-    events = unknown = dead = 0
     for shard in dataset.shards(subjects, "Embedding"):
         rows, subject = shard.holds(subjects)
         yield rows, tokenizer.timelines(shard, run.config.corpus.drop_repeats), subject
-        dead += int((shard.death[subject] <= labels.times[rows]).sum())
-        events, unknown = events + len(shard.history.code), unknown + shard.counts[UNKNOWN_CODE]
-    warn_of_dead(labels, dead)
-    if unknown:
-        report = log.warning if unknown > events / 2 else log.info
-        report(f"{unknown:,} of these subjects' {events:,} events have a code that the run does not know.")
 
 
 def encode(run: Run, timelines: Timelines, subject: np.ndarray, time: np.ndarray) -> np.ndarray:

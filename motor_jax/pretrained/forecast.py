@@ -14,13 +14,15 @@ from motor_jax.labels.file import read_labels
 from motor_jax.labels.splits import rows_to_predict
 from motor_jax.messages import MotorError, log, nearest, reading
 from motor_jax.outputs import PathLike, optional_file, remedy_for
-from motor_jax.predictions import checked_horizons, predictions_table, write_predictions
+from motor_jax.predictions import checked_horizons
 from motor_jax.pretrained.embed import states_at
-from motor_jax.pretrained.run import TASK_SCORES, Run, as_run, open_data, require_same_held_out
+from motor_jax.pretrained.run import TASK_SCORES, Run, as_run, open_data, predictor_of
 from motor_jax.records.dataset import working_on
 from motor_jax.records.ontology import Ontology
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
+
+_LEAST_SUBJECTS = 10
 
 
 def forecast(
@@ -48,12 +50,16 @@ def forecast(
             read_labels(labels, need_outcomes=False, form=table_format),
             open_data(run, data, work),
         )
-        require_same_held_out(run._manifest, dataset, run.path)
-        rows = rows_to_predict(dataset, rows, split)
+        asked = rows_to_predict(dataset, rows, split, predictor_of(run, dataset))
         log.info(f"This is the time to the next {code}, whether or not the subject has had it before.")
-        table = predictions_table(rows.keys, head(states_at(run, dataset, rows)), horizons)
         settings = {name: run.config.as_json()[name] for name in ("corpus", "model", "train")}
-        return write_predictions(table, scratch, {"method": "forecast", "next": code, "settings": settings})
+        facts = {
+            "method": "forecast",
+            "next": code,
+            "settings": settings,
+            "unfinished_run": not run.is_finished,
+        }
+        return asked.write(head(states_at(run, dataset, asked.labels)), horizons, scratch, facts)
 
 
 @dataclass(frozen=True)
@@ -71,12 +77,23 @@ class TaskHead:
                 f"{run.path}: {code} is not one of its tasks{_why_not(run, code)}. The nearest: "
                 f"{nearest(code, run.tasks)}. `motor tasks` lists them all, and `motor fit probe` learns others."
             )
-        return cls(run, run.tasks.index(code))
+        task = run.tasks.index(code)
+        if not is_learnt(run)[task]:
+            raise MotorError(
+                f"{run.path}: only {run._catalogue.tasks['subjects'][task]} training subjects had {code} as a target, "
+                f"and a forecast needs {_LEAST_SUBJECTS}. Forecast a broader code, or use `motor fit probe`."
+            )
+        return cls(run, task)
 
     def __call__(self, states: np.ndarray) -> Curves:
         causes = np.array([self.task, *death_task(self.run, self.task)])
         hazards = self.run._model.head.hazards_per_day(states, causes)
         return Curves(self.run._catalogue.piece_starts_days, *hazards.swapaxes(0, 1))
+
+
+def is_learnt(run: Run) -> np.ndarray:
+    """Marks the tasks that enough subjects had. Any other's hazard could be anything."""
+    return (run._catalogue.tasks["subjects"] >= _LEAST_SUBJECTS).to_numpy()
 
 
 def death_task(run: Run, other_than: int = -1) -> list[int]:

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from motor_jax.config import Config, Overrides
+from motor_jax.config import Overrides
 from motor_jax.corpus.folder import Corpus, content_hash
 from motor_jax.corpus.packs import Packs
 from motor_jax.kernels.check import Part, Shape
 from motor_jax.kernels.compute import device_of
 from motor_jax.messages import MotorError, log
-from motor_jax.origin import Origin
 from motor_jax.outputs import PathLike, local_path, new_folder, read_manifest, write_manifest
 from motor_jax.pretrained.kernel_choice import KernelChoice
 from motor_jax.pretrained.objective import pretraining_objective
-from motor_jax.pretrained.run import Run, load_run, new_model, require_held_out_as
+from motor_jax.pretrained.run import Run, load_run, new_model
 from motor_jax.pretrained.settings import run_settings
 from motor_jax.pretrained.task_scores import write_task_scores
+from motor_jax.records.guard import Guard
 from motor_jax.training import checkpoints
 from motor_jax.training.loop import OnStep, train
 from motor_jax.training.mesh import data_mesh, in_batches, on_first_process, place_batch, sole_trainer
@@ -51,6 +51,7 @@ def pretrain(
     earlier = _earlier_run(start, source, Path(corpus), path, resuming)
     resumed = path if resuming else None
     settings, origin = run_settings(source, Path(corpus), resumed, earlier, config, overrides or {})
+    on_first_process(partial(source.require_intact, Path(corpus)))
     if settings.train.tensorboard:
         require_tensorboard()
     size, catalogue = settings.train.packs_per_step, source.catalogue
@@ -82,8 +83,12 @@ def pretrain(
         batches = in_batches(mesh, scored, lambda index: tuning.empty() if index is None else tuning[index])
         return stepper.mean_loss(parameters, batches)
 
-    if not resuming:
-        on_first_process(partial(_create, path, Path(corpus), source, settings, origin, earlier, overwrite))
+    if resuming:
+        trivial_loss = read_manifest(path, "run")["event_rates_loss"]
+    else:
+        trivial_loss = score(_event_rates_alone(stepper))
+        facts = {"config": settings.as_json(), "origin": asdict(origin), "event_rates_loss": trivial_loss}
+        on_first_process(partial(_create, path, Path(corpus), source, facts, earlier, overwrite))
     parameters = sum(math.prod(p.shape) for p in stepper.abstract_state.parameters.values())
     log.info(
         f"{parameters:,} parameters on {mesh.size} x {device.name}: {compute}\n"
@@ -92,10 +97,25 @@ def pretrain(
     )
     with sole_trainer(path / "run.json"):
         kernels.record(path)
-        train(stepper, batch, score, path, peak_flops=device.peak_flops, profile=profile, on_step=on_step)
+        train(
+            stepper,
+            batch,
+            score,
+            path,
+            trivial_loss=trivial_loss,
+            peak_flops=device.peak_flops,
+            profile=profile,
+            on_step=on_step,
+        )
         if has_likelihood:
             best = load_run(path)
             on_first_process(partial(write_task_scores, best, source.tuning))
+
+
+def _event_rates_alone(stepper: Stepper) -> Parameters:
+    """Weights that ignore the record. Each bias starts at its task's rate, so only the task vectors need go."""
+    parameters = stepper.built_state().parameters
+    return parameters | {"head.tasks": parameters["head.tasks"] * 0}
 
 
 def _earlier_run(
@@ -118,8 +138,7 @@ def _earlier_run(
         raise MotorError(
             f"{corpus}: has other tokens, tasks or pieces than {start}. Prepare it with --start {start}."
         )
-    for own in (*earlier._manifest["earlier"], earlier._manifest):
-        require_held_out_as(own["fingerprint"], source.manifest["fingerprint"], start, corpus)
+    earlier._guard.require_same_split(source.manifest["fingerprint"], start, corpus)
     return earlier
 
 
@@ -127,8 +146,7 @@ def _create(
     path: Path,
     corpus: Path,
     source: Corpus,
-    settings: Config,
-    origin: Origin,
+    facts: dict[str, Any],
     earlier: Run | None,
     overwrite: bool,
 ) -> None:
@@ -137,12 +155,21 @@ def _create(
         new_folder(path, overwrite, "run.json", [corpus, earlier and earlier.path]) as folder,
     ):
         source.catalogue.save(folder)
-        facts = {name: source.manifest[name] for name in ("withhold", "until", "fingerprint", "counts")}
-        facts["earlier"] = [] if earlier is None else [*earlier._manifest["earlier"], _summary(earlier)]
-        facts |= {"corpus_hash": source.manifest["content_hash"], "config": settings.as_json()}
-        facts["origin"] = asdict(origin)
+        guard = Guard.load(corpus)
+        (guard if earlier is None else guard | earlier._guard).save(folder)
+        inherited = ("withhold", "until", "fingerprint", "counts", "familiar")
+        facts = {name: source.manifest[name] for name in inherited} | facts
+        facts["earlier"] = [] if earlier is None else _stages(earlier)
+        facts["corpus_hash"] = source.manifest["content_hash"]
         write_manifest(folder, "run", facts)
 
 
-def _summary(run: Run) -> dict[str, Any]:
-    return {"step": run.step} | {name: run._manifest[name] for name in ("until", "fingerprint", "counts")}
+def _stages(run: Run) -> list[dict[str, Any]]:
+    """Each stage of its pretraining, and whether the marks of that stage's subjects came with it."""
+    last = {"step": run.step, "marked": True} | {
+        name: run._manifest[name] for name in ("until", "fingerprint", "counts")
+    }
+    has_marks = bool(len(run._guard.marks))
+    return [
+        own | {"marked": has_marks and own.get("marked", False)} for own in (*run._manifest["earlier"], last)
+    ]

@@ -1,6 +1,5 @@
 """A run on disk, and loading its best checkpoint."""
 
-import datetime
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,16 +10,19 @@ from flax import nnx
 
 from motor_jax.config import Config, Overrides, at_site, stored_config
 from motor_jax.corpus.catalogue import Catalogue
-from motor_jax.labels.file import Labels
-from motor_jax.messages import MotorError, reading
+from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.labels.screening import Familiar
+from motor_jax.labels.splits import Predictor
+from motor_jax.messages import MotorError, log, reading
 from motor_jax.model.motor import Motor
 from motor_jax.origin import Origin
 from motor_jax.outputs import PathLike, read_manifest, remedy_for, write_manifest
 from motor_jax.records.cutoff import as_date
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.guard import Guard
 from motor_jax.tables import TableLike
 from motor_jax.training import checkpoints
-from motor_jax.training.ledger import best_parameters
+from motor_jax.training.ledger import best_parameters, has_failed, last_position
 from motor_jax.training.step import abstract_model, parameters_of, with_parameters
 from motor_jax.work.journal import Work
 
@@ -34,7 +36,10 @@ def new_model(config: Config, catalogue: Catalogue) -> Motor:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Run:
-    """A pretrained MOTOR. `path`, `step`, `config`, `parameters`, `tasks` and `is_adapted` are public."""
+    """A pretrained MOTOR.
+
+    `path`, `step`, `config`, `parameters`, `tasks`, `is_finished` and `is_adapted` are public.
+    """
 
     path: Path
     step: int
@@ -42,6 +47,7 @@ class Run:
     _catalogue: Catalogue
     _model: Motor
     _manifest: dict[str, Any]
+    _guard: Guard
 
     def __repr__(self) -> str:
         size = sum(array.size for array in self.parameters.values())
@@ -51,6 +57,11 @@ class Run:
     def parameters(self) -> dict[str, jax.Array]:
         """The weights, by dotted name."""
         return parameters_of(self._model)
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether its pretraining had ended, and beaten the event rates, when it was opened or copied."""
+        return not self._manifest.get("unfinished", False)
 
     @property
     def is_adapted(self) -> bool:
@@ -71,7 +82,30 @@ def load_run(run: PathLike) -> Run:
         config, catalogue = stored_config(manifest["config"], path), Catalogue.load(path)
     model = abstract_model(lambda: new_model(config, catalogue))
     step, parameters = best_parameters(path, parameters_of(model))
-    return Run(path, step, config, catalogue, with_parameters(model, parameters), manifest)
+    score = checkpoints.facts_of(path, "best", step, remedy_for("run")).get("score")
+    if score is not None:  # a copy has none, and keeps what was found when it was made
+        manifest["unfinished"] = _why_unfinished(path, score, manifest["event_rates_loss"], config)
+    if why := manifest.get("unfinished"):
+        log.warning(f"{path}: {why}. These are the weights of step {step:,}.")
+    guard = Guard.load(path)
+    unmarked = [own for own in manifest["earlier"] if not own.get("marked")]
+    stages = unmarked if len(guard.marks) else [*manifest["earlier"], manifest]
+    guard = replace(guard, stages=[(own["fingerprint"], as_date(own["until"])) for own in stages])
+    return Run(path, step, config, catalogue, with_parameters(model, parameters), manifest, guard)
+
+
+def _why_unfinished(path: Path, score: float, trivial_loss: float | None, config: Config) -> str | None:
+    if has_failed(score, trivial_loss, config.train):
+        raise MotorError(
+            f"{path}: has learnt nothing. Its best tuning loss, {score:.5g}, is no better than that of the event "
+            f"rates alone, {trivial_loss:.5g}. Run `motor pretrain` again: it resumes, or says what to change."
+        )
+    if trivial_loss is not None and score >= trivial_loss:
+        return "it was only a trial, too short to beat the event rates"
+    if (path / TASK_SCORES).exists():
+        return None
+    position = last_position(path)
+    return None if position and position.is_finished(config.train) else "its pretraining has not finished"
 
 
 def adapted(run: Run, model: Motor) -> Run:
@@ -90,7 +124,7 @@ def fitting_defaults(run: Run) -> Config:
 
 
 def copy_run(run: Run, folder: Path) -> None:
-    """Copies what `load_run` reads, and not the optimiser's state."""
+    """Copies the weights and what they mean: not the optimiser's state, nor the marks of its subjects."""
     folder.mkdir(exist_ok=True)
     write_manifest(folder, "run", run._manifest)
     run._catalogue.save(folder)
@@ -103,29 +137,9 @@ def copy_run(run: Run, folder: Path) -> None:
 
 def open_data(run: Run, data: TableLike, work: Work | None = None) -> Dataset:
     """The data as the run reads it: with its corrections, and its ontology added to the data's own."""
-    return Dataset(data, run.config.records, run._catalogue.vocabulary.links, work)
+    return Dataset(data, run.config.records, run._catalogue.vocabulary.learnt, work, follows_up=False)
 
 
-def require_same_held_out(manifest: dict[str, Any], dataset: Dataset, source: object) -> None:
-    """Refuses the very data that a run or model learnt from, if other subjects are now held out."""
-    for own in (*manifest.get("earlier", ()), manifest):
-        require_held_out_as(own["fingerprint"], dataset.fingerprint, source, dataset.name)
-
-
-def require_same_cutoff(run: Run, dataset: Dataset, labels: Labels) -> None:
-    """Refuses a run that saw more of this very data than labels with a cut-off did."""
-    for own in (*run._manifest["earlier"], run._manifest):
-        saw_later = labels.until is not None and (as_date(own["until"]) or datetime.date.max) > labels.until
-        if saw_later and own["fingerprint"]["data"] == dataset.fingerprint["data"]:
-            raise MotorError(
-                f"{run.path}: was pretrained on records after {labels.until}, which {labels.path} hides, so a "
-                f"test on later dates would be unfair. Prepare its corpus with --until {labels.until} too."
-            )
-
-
-def require_held_out_as(then: dict[str, str], now: dict[str, str], source: object, data: object) -> None:
-    if now["data"] == then["data"] and now["held_out"] != then["held_out"]:
-        raise MotorError(
-            f"{source}: was trained on {data} under another split, so it may have seen subjects "
-            "that are now held out. Restore that split, or train again with this one."
-        )
+def predictor_of(run: Run, dataset: Dataset) -> Predictor:
+    known_codes = Tokenizer(run._catalogue.vocabulary, dataset.ontology).known_codes
+    return Predictor(run.path, run._guard, Familiar(**run._manifest["familiar"]), known_codes)

@@ -32,8 +32,8 @@ def task_scores(run: Run, tuning: Store) -> pl.DataFrame:
     row = (keyed_uniform(subject) * store.rows.lengths).astype(int)
     time = store.rows.items["time"][store.rows.offsets[:-1] + row]
     states, minute = encode(run, store, subject, time), store.minutes(subject, time)
-    follow_up = store.minutes(subject, store.subjects["follow_up_end"]) - minute
-    following = _next_occurrences(store, row, tasks)
+    end = store.minutes(subject, store.follow_up_end(subject, time))
+    follow_up, following = end - minute, _next_occurrences(store, row, end, tasks)
 
     scores = np.full(tasks, np.nan)
     scored = np.flatnonzero(following.lengths >= LEAST_EVENTS)
@@ -52,10 +52,10 @@ def task_scores(run: Run, tuning: Store) -> pl.DataFrame:
     return pl.DataFrame({"tuning_c": scores, "tuning_events": following.lengths}, nan_to_null=True)
 
 
-def _next_occurrences(store: Store, row: np.ndarray, tasks: int) -> Ragged:
+def _next_occurrences(store: Store, row: np.ndarray, end: np.ndarray, tasks: int) -> Ragged:
     """For each task, pairs of a subject and the minute of its first occurrence after that subject's row."""
     items, owner = store.occurrences.items, store.occurrences.owners
-    later = np.flatnonzero(items["row"] >= row[owner])
+    later = np.flatnonzero((items["row"] >= row[owner]) & (items["minute"] <= end[owner]))
     later = later[np.argsort(items["task"][later], kind="stable")]
     first = later[firsts(items["task"][later], owner[later])]
     return Ragged.from_owners(

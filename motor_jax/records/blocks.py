@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from motor_jax import limits, tables
 from motor_jax.messages import MotorError, reading
+from motor_jax.records.zones import Zone
 
 _BLOCK_ROWS = 100_000
 _BATCH_ROWS, _BATCH_BYTES = 2**18, 2**26
@@ -24,9 +25,10 @@ class Block(NamedTuple):
     rows: int  # of events, or about that many in a nested file
     batch_rows: int
     coded: list[str]  # the columns to read as dictionaries, which grow with their row group
+    zone: Zone
 
 
-def blocks_of(path: Path) -> list[Block]:
+def blocks_of(path: Path, zone: Zone = Zone()) -> list[Block]:
     with reading(path, _DAMAGED):
         metadata = pq.read_metadata(path)
     blocks: list[Block] = []
@@ -44,11 +46,11 @@ def blocks_of(path: Path) -> list[Block]:
         rows = max(codes, default=group.num_rows)
         share = min(_BATCH_ROWS / rows, _BATCH_BYTES / max(group.total_byte_size, 1))
         coded = [name for name in texts if name == "code" or group.total_byte_size < 4 * _BATCH_BYTES]
-        block = Block(path.absolute(), [number], rows, max(int(share * group.num_rows), 1), coded)
+        block = Block(path.absolute(), [number], rows, max(int(share * group.num_rows), 1), coded, zone)
         if blocks and blocks[-1].rows < _BLOCK_ROWS:
             last = blocks.pop()
             batch_rows = min(last.batch_rows, block.batch_rows)
-            block = Block(block.path, [*last.row_groups, number], last.rows + rows, batch_rows, coded)
+            block = Block(block.path, [*last.row_groups, number], last.rows + rows, batch_rows, coded, zone)
         blocks.append(block)
     return blocks
 
@@ -96,14 +98,17 @@ def read_block(block: Block, columns: Sequence[str] = COLUMNS) -> Iterator[Batch
                 _typed(path, rows, subject, tables.as_id),
                 _coded(path, rows, "code", limits.MOST_CODE_BYTES),
                 _coded(path, rows, "text_value", limits.MOST_VALUE_BYTES),
-                _typed(path, rows, "time", tables.as_time),
+                block.zone.of_events(path, _column(rows, "time")),
                 _typed(path, rows, "numeric_value", tables.as_number),
             )
 
 
+def _column(rows: pa.RecordBatch, name: str) -> pl.Series:
+    return pl.Series(name, rows[name]) if name in rows.column_names else pl.Series(name).clear(len(rows))
+
+
 def _typed(path: Path, rows: pa.RecordBatch, name: str, parser: tables.Parser) -> pl.Series:
-    column = pl.Series(name, rows[name]) if name in rows.column_names else pl.Series(name).clear(len(rows))
-    return tables.parse_column(path, column, parser)
+    return tables.parse_column(path, _column(rows, name), parser)
 
 
 def _coded(path: Path, rows: pa.RecordBatch, name: str, most_bytes: int) -> Coded:

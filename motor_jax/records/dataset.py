@@ -6,9 +6,10 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -18,16 +19,22 @@ from motor_jax.messages import MotorError, log, nearest, show_progress
 from motor_jax.outputs import PathLike
 from motor_jax.ragged import Ragged
 from motor_jax.records import meds
+from motor_jax.records.clock import ALWAYS, NEVER
 from motor_jax.records.corrections import Corrector
+from motor_jax.records.follow_up import FollowUp
+from motor_jax.records.guard import Marker
 from motor_jax.records.icd import with_spelt_parents
 from motor_jax.records.index import Index
+from motor_jax.records.leaving import Leaving, Visits
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.reader import Place, Reader
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
+from motor_jax.records.zones import Zone
 from motor_jax.tables import InMemory, TableLike, require_columns, source_of
 from motor_jax.work.journal import Parts, Work, resumable, temporary
 
+_SUBJECTS_FOR_LEAVING, _NEIGHBOURS = 4_096, 64
 _MOST_READS = 4  # of each event, on average, before it is cheaper to sort a copy
 
 
@@ -45,19 +52,28 @@ def working_on(
     return resumable(output, scheduler, facts, [*meds.parts_of(Path(data)), *files[1:]])
 
 
+class Learnt(NamedTuple):
+    """What a run or model knows of codes from the data that it learnt on."""
+
+    links: pl.DataFrame  # the ontology, as code and parent
+    timed_codes: pl.Series  # those for which midnight is a real time
+
+
 class Dataset:
     """An index of the folder's subjects and codes. Events stay on disk until a shard is asked for.
 
-    Subjects are numbered in the order of their ids. `extra_links` adds to the folder's own ontology.
-    A table of events in place of the folder is split by the hash of its ids.
+    Subjects are numbered in the order of their ids. `learnt` adds to what the folder itself shows of its codes.
+    A table of events in place of the folder is split by the hash of its ids. Without `follows_up`, which saves a
+    pass over the data, a shard's follow-up takes no account of subjects who leave unannounced.
     """
 
     def __init__(
         self,
         data: TableLike,
         config: RecordsConfig,
-        extra_links: pl.DataFrame | None = None,
+        learnt: Learnt | None = None,
         work: Work | None = None,
+        follows_up: bool = True,
     ) -> None:
         self.config, self.work, source = config, work or Work(), source_of(data, "events")
         self.path = self.work.scratch() if isinstance(source, InMemory) else source
@@ -65,22 +81,69 @@ class Dataset:
         if isinstance(source, InMemory):
             require_columns(source, source.table.columns, ["time", "code"], "Give MEDS events.")
             source.table.write_parquet(self.path / "data/events.parquet", mkdir=True)
-        self._index = Index.of(meds.event_files(self.path), self.work, self.path)
-        self._regrouped = False
+        files = meds.event_files(self.path)
+        self.zone = Zone.of(self.path, files, config.time_zone)
+        self._index = Index.of(files, self.work, self.path, self.zone)
+        self._regrouped, self._follows_up = False, follows_up
+        self._until: datetime.date | None = None
         self.subject_ids, self.event_counts = self._index.subject_ids, self._index.event_counts
         self.split = read_splits(self.path, self.subject_ids)
+        self._know(learnt)
+
+    def _know(self, learnt: Learnt | None) -> None:
         links = with_spelt_parents(self._index.codes, meds.read_links(self.path))
-        self._links = links if extra_links is None else pl.concat([links, extra_links])
+        self._links = links if learnt is None else pl.concat([links, learnt.links])
         self.ontology = Ontology(self._index.codes, self._links)
-        self.corrector = Corrector(self.ontology, config)
+        self.timed_codes = self._index.timing.timed_codes(() if learnt is None else learnt.timed_codes)
+
+    def knowing(self, learnt: Learnt | None) -> Self:
+        """The same data as another run or model reads it."""
+        other = self._copy()
+        other._know(learnt)
+        return other
 
     def until(self, date: datetime.date | None) -> Self:
         """The same data with all that came after that day hidden."""
         if date is None:
             return self
-        earlier = copy.copy(self)
-        earlier.corrector = Corrector(self.ontology, self.config, date)
+        earlier = self._copy()
+        earlier._until = date
         return earlier
+
+    def _copy(self) -> Self:
+        other = copy.copy(self)
+        for cached in ("corrector", "marker", "_listed"):
+            vars(other).pop(cached, None)
+        return other
+
+    @cached_property
+    def corrector(self) -> Corrector:
+        is_timed, in_use = (
+            self.ontology.codes.is_in(own.implode()).to_numpy()
+            for own in (self.timed_codes, self._index.codes)
+        )
+        follow_up = FollowUp.of(self.config, self._index.timing, self._until)
+        corrector = Corrector(self.ontology, self.config, is_timed, follow_up, self._until)
+        corrector.stays.require_recognised(corrector.is_billing, in_use, self.name)
+        if self._follows_up and self.config.follow_up_days_after_last_event is None:
+            corrector.follow_up = replace(follow_up, leaving=self._leaving(corrector))
+        return corrector
+
+    def _leaving(self, corrector: Corrector) -> Leaving:
+        """From subjects with no stated end, and never from held-out ones. Neighbours are read together."""
+        subjects = np.flatnonzero(~self._index.has_exit & (self.split != SPLITS.index("held_out")))
+        stretch = np.arange(len(subjects)) // _NEIGHBOURS
+        subjects = subjects[stretch % max(len(subjects) // _SUBJECTS_FOR_LEAVING, 1) == 0]
+        if not len(subjects):
+            return Leaving()
+        unmoved = copy.copy(
+            corrector
+        )  # a billing code that was held back is no sign that the subject was there
+        unmoved.is_billing = np.zeros_like(corrector.is_billing)
+        job = partial(_apply, Reader(self.ontology, unmoved), partial(_visits, corrector.follow_up.data_end))
+        found = self.work.map("Inferring follow-up", job, [(place, ()) for place in self._plan(subjects)])
+        table = pl.concat(parts["visits"] for parts in found).sort(pl.all())
+        return Leaving.fit(Visits(*(column.to_numpy() for column in table)))
 
     def subjects_in(self, split: str) -> np.ndarray:
         """The subjects of a split, which must have some."""
@@ -132,6 +195,10 @@ class Dataset:
         raise MotorError(f"{self.name}: no code matches {' or '.join(patterns)}. {hint}")
 
     @cached_property
+    def marker(self) -> Marker:
+        return Marker(self.ontology.codes)
+
+    @cached_property
     def fingerprint(self) -> dict[str, str]:
         """Hashes of the records' ids and sizes, and of each split's ids. No id can be read from them."""
         parts = {"data": np.stack([self.subject_ids, self.event_counts])}
@@ -142,7 +209,8 @@ class Dataset:
 
     def shards(self, subjects: np.ndarray | None = None, title: str = "Reading") -> Iterator[Shard]:
         """Each of the subjects (or of all) exactly once, read in this process."""
-        plan, reader = self._plan(subjects), Reader(self.ontology, self.corrector)
+        reader = Reader(self.ontology, self.corrector)
+        plan = self._plan(subjects)
         for number, place in enumerate(plan):
             show_progress(title, number, len(plan))
             yield reader(place)
@@ -182,6 +250,11 @@ class Dataset:
             self._index, self._regrouped = self._index.regrouped(self.work, self.path), True
             plan = self._index.plan(subjects)
         return [Place(members, self.subject_ids[members], blocks) for members, blocks in plan]
+
+
+def _visits(data_end: int, shard: Shard) -> Parts:
+    entry = np.where(shard.entry == ALWAYS, NEVER, shard.entry)
+    return {"visits": pl.DataFrame(Visits.of(shard.history, entry, shard.death, data_end)._asdict())}
 
 
 def _apply(reader: Reader, job: Callable[..., Parts], item: tuple[Place, tuple]) -> Parts:

@@ -13,14 +13,22 @@ from motor_jax import limits
 from motor_jax.messages import MotorError
 from motor_jax.outputs import whole_folder
 from motor_jax.ragged import offsets_of
+from motor_jax.records import meds
 from motor_jax.records.blocks import Block, blocks_of, read_block
+from motor_jax.records.timing import Timing, TimingCounter
+from motor_jax.records.zones import Zone
 from motor_jax.work import sql
 from motor_jax.work.journal import Parts, Work
 from motor_jax.work.tally import Tally
 
 SHARD_EVENTS = 1_000_000
 
-_SUBJECT_TOTALS = (pl.col("events").sum(), pl.col("first").min(), pl.col("last").max())
+_SUBJECT_TOTALS = (
+    pl.col("events").sum(),
+    pl.col("first").min(),
+    pl.col("last").max(),
+    pl.col("has_exit").any(),
+)
 
 
 def cut_by_size(sizes: np.ndarray, most: int) -> list[np.ndarray]:
@@ -48,24 +56,28 @@ def require_within_limits(source: object, subjects: pl.DataFrame, codes: int) ->
 class Index:
     blocks: list[Block]
     codes: pl.Series
+    timing: Timing
     subject_ids: np.ndarray  # rising
     event_counts: np.ndarray
     first_block: np.ndarray
     last_block: np.ndarray
+    has_exit: np.ndarray
 
     @classmethod
-    def of(cls, files: Sequence[Path], work: Work, source: Path) -> Self:
-        blocks = [block for file in files for block in blocks_of(file)]
+    def of(cls, files: Sequence[Path], work: Work, source: Path, zone: Zone = Zone()) -> Self:
+        blocks = [block for file in files for block in blocks_of(file, zone)]
+        timing = TimingCounter()
         subjects, codes = Tally(["subject_id"], *_SUBJECT_TOTALS), pl.Series("code", [], pl.String)
         for parts in work.map("Indexing", partial(_survey, source), _batches(blocks, 2 * SHARD_EVENTS)):
             subjects.add(parts["subjects"])
+            timing.add(parts)
             codes = pl.concat([codes, parts["codes"]["code"]]).unique()
             require_within_limits(source, parts["subjects"], len(codes))
         if not len(codes):
             raise MotorError(f"{source}: its files hold no events. Export the data again.")
         table = subjects.total().sort("subject_id")
         require_within_limits(source, table, len(codes))
-        return cls(blocks, codes, *(column.to_numpy() for column in table))
+        return cls(blocks, codes, Timing.of(timing), *(column.to_numpy() for column in table))
 
     def plan(self, subjects: np.ndarray) -> list[tuple[np.ndarray, list[Block]]]:
         """The subjects in shards of about SHARD_EVENTS events, each with the blocks that it must read."""
@@ -106,17 +118,23 @@ def _batches(blocks: list[Block], rows: int) -> list[dict[int, Block]]:
 
 def _survey(source: Path, blocks: dict[int, Block]) -> Parts:
     subjects, codes = Tally(["subject_id"], *_SUBJECT_TOTALS), pl.Series("code", [], pl.String)
+    timing = TimingCounter()
     for number, block in blocks.items():
-        for batch in read_block(block, ["code", "text_value"]):
+        for batch in read_block(block, ["time", "code", "text_value"]):
+            timing.add_events(batch)
+            is_exit = meds.marks(batch.code.values, meds.EXIT)[batch.code.places]
+            exited = batch.subject_id.filter(batch.time.is_not_null() & pl.Series(is_exit)).implode()
             runs = batch.subject_id.rle().struct.unnest().rename({"value": "subject_id"})
             own = runs.group_by("subject_id").agg(events=pl.col("len").cast(pl.Int64).sum())
-            subjects.add(own.with_columns(first=number, last=number))
+            subjects.add(
+                own.with_columns(first=number, last=number, has_exit=pl.col("subject_id").is_in(exited))
+            )
             used = batch.code.values.filter(
                 np.bincount(batch.code.places, minlength=len(batch.code.values)) > 0
             )
             codes = pl.concat([codes, used]).unique()
             require_within_limits(source, own, len(codes))
-    return {"subjects": subjects.total(), "codes": codes.to_frame()}
+    return {"subjects": subjects.total(), "codes": codes.to_frame()} | timing.parts()
 
 
 def _copy(scratch: Path, blocks: dict[int, Block]) -> Parts:

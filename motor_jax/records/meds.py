@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,11 +13,13 @@ from motor_jax.messages import MotorError, reading
 from motor_jax.outputs import local_path
 from motor_jax.records.blocks import COLUMNS, blocks_of, read_block
 from motor_jax.records.splits import SPLITS_FILE
+from motor_jax.records.zones import DATASET_FILE
 
 BIRTH, DEATH = "MEDS_BIRTH", "MEDS_DEATH"
 ENTRY, EXIT = "OBSERVATION_START", "OBSERVATION_END"
 ADMISSION, DISCHARGE = "HOSPITAL_ADMISSION", "HOSPITAL_DISCHARGE"
-MARKER = "metadata/dataset.json"
+MARKER = DATASET_FILE
+BIRTHS = f"{BIRTH}|SNOMED/184099003"
 
 _CODES_FILE = "metadata/codes.parquet"
 EVENTS_SCHEMA = pa.schema(
@@ -26,6 +29,11 @@ _SPLITS_SCHEMA = pa.schema({"subject_id": pa.int64(), "split": pa.string()})
 _CODES_SCHEMA = pa.schema(
     {"code": pa.string(), "description": pa.string(), "parent_codes": pa.list_(pa.string())}
 )
+
+
+def marks(codes: pl.Series, names: str) -> np.ndarray:
+    """Which codes are one of `names`, such as `DEATH`, alone or with details after two slashes."""
+    return codes.str.contains(f"^({names})(//|$)").fill_null(False).to_numpy()
 
 
 def parts_of(data: Path) -> list[Path]:
@@ -89,7 +97,9 @@ def bare_codes(events: pl.DataFrame) -> pl.DataFrame:
     return events.select(pl.col("code").unique().sort(), description=None, parent_codes=None)
 
 
-def write_metadata(data: Path, name: str, codes: pl.DataFrame, splits: pl.DataFrame) -> None:
+def write_metadata(
+    data: Path, name: str, codes: pl.DataFrame, splits: pl.DataFrame, time_zone: str | None = None
+) -> None:
     """Writes the codes (code, description, parent_codes), the splits and the data set's name."""
     (data / "metadata").mkdir(parents=True, exist_ok=True)
     pq.write_table(codes.select(_CODES_SCHEMA.names).to_arrow().cast(_CODES_SCHEMA), data / _CODES_FILE)
@@ -100,4 +110,6 @@ def write_metadata(data: Path, name: str, codes: pl.DataFrame, splits: pl.DataFr
         "etl_version": __version__,
         "meds_version": "0.4.1",
     }
+    if time_zone is not None:
+        facts["time_zone"] = time_zone
     (data / MARKER).write_text(json.dumps(facts, indent=2) + "\n", "utf-8")

@@ -4,16 +4,18 @@ import json
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from motor_jax.arrays import read_array
-from motor_jax.ragged import firsts, lasts
+from motor_jax.ragged import Ragged, firsts, lasts
 from motor_jax.records.clock import ALWAYS, NEVER
 
 NO_TEXT = -1
+_EVENTS = ("history", "held", "markers")
+GAP = np.dtype([("subject", "<i8"), ("start", "<i8"), ("end", "<i8")])  # nothing after its start is observed
 
 
 class Events(NamedTuple):
@@ -75,18 +77,37 @@ class Shard:
     death: np.ndarray  # NEVER if unknown
     entry: np.ndarray  # ALWAYS if the record marks none
     follow_up_end: np.ndarray  # ALWAYS if the record has nothing to follow up from
+    gaps: np.ndarray  # of GAP, in order. A prediction can be made again from a gap's end
     history: Events  # what models see
+    held: (
+        Events  # billing codes that `history` holds back past a stay's known end, when they count as outcomes
+    )
     markers: Events  # death and the start and end of observation: these define labels only
     texts: pl.Series
     counts: Counter[str]  # of events moved or dropped, by reason
     follow_up_counts: Counter[str]  # of subjects, by the rule that ended their follow-up
+    stored: Events | None = None  # before any correction. It is not saved
 
     def __len__(self) -> int:
         return len(self.subjects)
 
+    def observed_until(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """When the observation that each time lies in ends, or ALWAYS for a time before entry or in a gap."""
+        end = self.follow_up_end.take(subject)
+        if len(self.gaps):
+            gaps = Ragged.from_owners(self.gaps["subject"], len(self), self.gaps)
+            place = gaps.offsets[subject] + gaps.column("end").count_until(subject, time)
+            following = self.gaps["start"].take(place, mode="clip")
+            end = np.where(place < gaps.offsets[subject + 1], following, end)
+        return np.where((time >= self.entry.take(subject)) & (time < end), end, ALWAYS)
+
+    def is_observed(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """Whether an event at each time falls in follow-up."""
+        return self.observed_until(subject, time - 1) != ALWAYS
+
     def save(self, folder: Path) -> None:
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        for part in ("history", "markers"):
+        for part in _EVENTS:
             arrays |= {f"{part}.{name}": column for name, column in getattr(self, part)._asdict().items()}
         for name, array in arrays.items():
             np.save(folder / f"{name}.npy", array)
@@ -96,18 +117,16 @@ class Shard:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        arrays = {path.stem: read_array(path) for path in folder.glob("*.npy")}
-        history, markers = (
-            Events(*(arrays.pop(f"{part}.{name}") for name in Events._fields))
-            for part in ("history", "markers")
-        )
+        arrays: dict[str, Any] = {path.stem: read_array(path) for path in folder.glob("*.npy")}
+        events: dict[str, Any] = {
+            part: Events(*(arrays.pop(f"{part}.{name}") for name in Events._fields)) for part in _EVENTS
+        }
         texts, counts, follow_up = json.loads((folder / "words.json").read_text())
         return cls(
-            history=history,
-            markers=markers,
             texts=pl.Series(texts, dtype=pl.String),
             counts=Counter(counts),
             follow_up_counts=Counter(follow_up),
+            **events,
             **arrays,
         )
 

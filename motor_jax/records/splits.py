@@ -47,3 +47,11 @@ def read_splits(data: Path, subject_ids: np.ndarray) -> np.ndarray:
         table, on="subject_id", how="left", maintain_order="left"
     )
     return found["split"].cast(pl.Enum(SPLITS)).to_physical().cast(pl.Int8).fill_null(UNASSIGNED).to_numpy()
+
+
+def split_table(subject_ids: np.ndarray, split: np.ndarray) -> pl.DataFrame:
+    """What `read_splits` gave, by name, and null for a subject in no split."""
+    names = pl.Series(split).replace_strict(
+        dict(enumerate(SPLITS)), default=None, return_dtype=pl.Enum(SPLITS)
+    )
+    return pl.DataFrame({"subject_id": subject_ids, "split": names})

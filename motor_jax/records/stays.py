@@ -3,11 +3,14 @@
 import numpy as np
 
 from motor_jax.config import RecordsConfig
-from motor_jax.messages import log
+from motor_jax.messages import MotorError
 from motor_jax.ragged import Ragged, firsts, lasts
 from motor_jax.records.clock import ALWAYS, DAY, NEVER
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events
+
+_STAY_WORDS = "admissions?|admit(ted)?|discharged?|inpatient|hospitali[sz]ation"
+_LIKE_A_STAY = f"(?i)(^|[^a-z])({_STAY_WORDS})([^a-z]|$)|^Visit/(ER)?IP$"
 
 
 class Stays:
@@ -22,31 +25,57 @@ class Stays:
         self._admits = ontology.matching(config.admission_codes)
         self._discharges = ontology.matching(config.discharge_codes)
         self._longest = config.longest_stay_days * DAY
-        if self._admits.any() and not self._discharges.any():
-            log.warning(
-                f"The data has admissions but no discharges, so each stay is taken to last up to "
-                f"{config.longest_stay_days} days. Set records.discharge_codes, or records.admission_codes=[]."
+        self._ontology, self._config = ontology, config
+
+    @property
+    def have_ends(self) -> bool:
+        return bool(self._discharges.any())
+
+    def require_recognised(self, is_billing: np.ndarray, in_use: np.ndarray, source: object) -> None:
+        """Refuses billing codes beside stays that no setting names: they would be seen from the admission."""
+        if (
+            not self._config.admission_codes
+            or not (is_billing & in_use).any()
+            or (self._admits & in_use).any()
+        ):
+            return
+        codes = self._ontology.codes
+        if len(alike := codes.filter(codes.str.contains(_LIKE_A_STAY).to_numpy() & in_use & ~is_billing)):
+            raise MotorError(
+                f"{source}: has billing codes, and codes that look like stays ({', '.join(alike[:3])}), but none "
+                "matches records.admission_codes. A stay's diagnoses would be seen before they were made. Name its "
+                "start and end with --set records.admission_codes and records.discharge_codes. If billing codes are "
+                "already dated when they became known, --set 'records.admission_codes=[]'."
             )
 
     def end_of_stay(self, events: Events, subjects: int, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """When the stay that is open at each `time` ends, or NEVER where none is open."""
-        owner, starts, ends = self._find(events)
+        return self.ends_and_lapses(events, subjects, subject, time)[0]
+
+    def ends_and_lapses(
+        self, events: Events, subjects: int, subject: np.ndarray, time: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`end_of_stay`, and whether that stay has no discharge."""
+        owner, starts, ends, lapses = self._find(events)
         if not len(owner):
-            return np.full(len(time), NEVER)
+            return np.full(len(time), NEVER), np.zeros(len(time), bool)
         begun = Ragged.from_owners(owner, subjects, starts)
         count = begun.count_until(subject, time)
-        end = ends[np.maximum(begun.offsets[subject] + count - 1, 0)]
-        return np.where((count > 0) & (time <= end), end, NEVER)
+        stay = np.maximum(begun.offsets[subject] + count - 1, 0)
+        is_open = (count > 0) & (time <= ends[stay])
+        return np.where(is_open, ends[stay], NEVER), is_open & lapses[stay]
 
-    def _find(self, events: Events) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _find(self, events: Events) -> tuple[np.ndarray, ...]:
         marks = events.where((self._admits | self._discharges).take(events.code))
         marks = marks.where(marks.time != ALWAYS).in_order()
         if not len(marks.time):
-            return marks.subject, marks.time, marks.time
+            return marks.subject, marks.time, marks.time, marks.time
         moments = np.flatnonzero(firsts(marks.subject, marks.time))
         admits = np.logical_or.reduceat(self._admits[marks.code], moments)
         discharges = np.logical_or.reduceat(self._discharges[marks.code], moments)
         changes = admits != discharges  # both at once is a transfer, or a stay of no length
         subject, time = marks.subject[moments[changes]], marks.time[moments[changes]]
-        ends = np.minimum(np.where(lasts(subject), NEVER, np.roll(time, -1)), time + self._longest)
-        return subject[admits[changes]], time[admits[changes]], ends[admits[changes]]
+        following, opens = np.where(lasts(subject), NEVER, np.roll(time, -1)), admits[changes]
+        ends = np.minimum(following, time + self._longest)
+        lapses = (ends != following) | np.roll(opens, -1)
+        return subject[opens], time[opens], ends[opens], lapses[opens]

@@ -1,15 +1,18 @@
 """Tables in Parquet, CSV or Excel, read as people save them and typed with a message for each bad value."""
 
 from motor_jax.tables.parsers import (
+    UNNAMED_ZONE,
     Parser,
     as_boolean,
     as_id,
+    as_moment,
     as_number,
     as_numbers,
     as_source_id,
     as_text,
     as_time,
     as_value,
+    on_clock,
     parse_column,
 )
 from motor_jax.tables.read import (
@@ -33,6 +36,7 @@ from motor_jax.tables.write import (
 )
 
 __all__ = [
+    "UNNAMED_ZONE",
     "InMemory",
     "Parser",
     "Source",
@@ -40,6 +44,7 @@ __all__ = [
     "as_arrow",
     "as_boolean",
     "as_id",
+    "as_moment",
     "as_number",
     "as_numbers",
     "as_source_id",
@@ -48,6 +53,7 @@ __all__ = [
     "as_value",
     "is_parquet_name",
     "is_text_name",
+    "on_clock",
     "parse_column",
     "plain_name",
     "read_batches",

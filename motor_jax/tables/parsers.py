@@ -12,10 +12,12 @@ Parser = Callable[[pl.Series, TableFormat], pl.Series]
 
 YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
 MISSING = ["", "na", "n/a", "#n/a", "null", "none", "\\n"]  # in any case
+UNNAMED_ZONE = "an offset from UTC"
+UTC_OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 _BOOLEANS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y"], True) | dict.fromkeys(
     ["0", "0.0", "0,0", "false", "f", "no", "n"], False
 )
-_CLOCKS = (" %H:%M:%S%.f", "", " %H:%M", " %H:%M:%S%.f%#z", " %I:%M:%S %p", " %I:%M %p")
+_CLOCKS = (" %H:%M:%S%.f", "", " %H:%M", " %H:%M:%S%.f%#z", " %H:%M%#z", " %I:%M:%S %p", " %I:%M %p")
 _CALENDARS = ("%Y-%m-%d", "%d-%b-%Y", "%d %B %Y", "%B %d, %Y", "%d%b%Y")
 
 
@@ -114,6 +116,45 @@ def as_time(column: pl.Series, form: TableFormat) -> pl.Series:
     if column.dtype not in (pl.Datetime, pl.Date) and column.null_count() < len(column):
         raise pl.exceptions.InvalidOperationError  # a bare number has no known unit
     return column.cast(pl.Datetime("us"))
+
+
+def as_moment(column: pl.Series, form: TableFormat) -> pl.Series:
+    """Times must be timestamps, or dates with a four-digit year, as in 2020-01-31 23:59:00. If the year
+    comes last, pass --dates day-first or --dates month-first."""
+    # `time` is as `as_time` gives it, so in UTC if it has a `zone`. `clock` is what a clock on the wall showed.
+    time = as_time(column, form)
+    clock, zone = time, pl.repeat(None, len(time), dtype=pl.String, eager=True)
+    is_date = pl.repeat(not isinstance(column.dtype, pl.Datetime), len(time), eager=True)
+    if isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone:
+        clock, zone = wall_clock(column), zone.fill_null(column.dtype.time_zone)
+    elif column.dtype == pl.String:
+        is_date = ~column.str.contains(":", literal=True)
+        if (has_offset := column.str.contains(UTC_OFFSET)).any():
+            clock = _time_of_text(column.str.replace(UTC_OFFSET, "${1}"), form)
+            named = pl.when(clock == time).then(pl.lit("UTC")).otherwise(pl.lit(UNNAMED_ZONE))
+            zone = pl.select(pl.when(has_offset).then(named)).to_series()
+    parts = pl.DataFrame({"time": time, "clock": clock, "zone": zone, "is_date": is_date})
+    return parts.select(pl.when(pl.col("time").is_not_null()).then(pl.struct(pl.all()))).to_series()
+
+
+def wall_clock(zoned: pl.Series) -> pl.Series:
+    """Local times with no zone. The two hours that share a name when clocks go back are squeezed into it, in order."""
+    assert isinstance(zoned.dtype, pl.Datetime)
+    zone, zoned = zoned.dtype.time_zone, zoned.dt.cast_time_unit("us")
+    local = zoned.dt.replace_time_zone(None)
+    first, second = (local.dt.replace_time_zone(zone, ambiguous=which) for which in ("earliest", "latest"))
+    hour = local.dt.truncate("1h")
+    squeezed = hour + ((local - hour) + (zoned - first)) / 2
+    return squeezed.zip_with((first != second).fill_null(False), local).alias(zoned.name)
+
+
+def on_clock(moments: pl.Series, zone: str | None) -> pl.Series:
+    """What `as_moment` read, as local times in `zone`. A time with no zone is in it already."""
+    parts = moments.struct.unnest()
+    if zone in (None, UNNAMED_ZONE) or not parts["zone"].count():
+        return parts["clock"].alias(moments.name)
+    local = wall_clock(parts["time"].dt.replace_time_zone("UTC").dt.convert_time_zone(str(zone)))
+    return local.zip_with(parts["zone"].is_not_null(), parts["clock"]).alias(moments.name)
 
 
 def _time_of_text(text: pl.Series, form: TableFormat) -> pl.Series:

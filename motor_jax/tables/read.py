@@ -16,7 +16,7 @@ from motor_jax.outputs import local_path
 from motor_jax.tables import cells
 from motor_jax.tables.cells import plain_name
 from motor_jax.tables.form import PLAIN, TableFormat
-from motor_jax.tables.parsers import YEAR_LAST, Parser, as_time, parse_column
+from motor_jax.tables.parsers import YEAR_LAST, Parser, as_moment, as_time, parse_column
 from motor_jax.tables.write import FACTS_KEY, is_excel_name, is_parquet_name, is_text_name
 
 
@@ -67,7 +67,7 @@ def read_batches(
     form: TableFormat = PLAIN,
 ) -> Iterator[pl.DataFrame]:
     """`read_table` in bounded memory. `path` is a file, or a folder of shards."""
-    times = [name for name, parser in parsers.items() if parser is as_time]
+    times = [name for name, parser in parsers.items() if parser in (as_time, as_moment)]
     for file in table_files(path, remedy):
         before = 0
         for columns in _columns(file, required, list(parsers), remedy, form):

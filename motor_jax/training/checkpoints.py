@@ -51,6 +51,13 @@ def restore(run: Path, shelf: Shelf, step: int, abstract: Any, remedy: str) -> t
             ).custom_metadata
 
 
+def facts_of(run: Path, shelf: Shelf, step: int, remedy: str) -> dict[str, Any]:
+    """What was saved beside the arrays, without reading those."""
+    path = shelf_path(run, shelf) / str(step)
+    with reading(path, remedy), ocp.StandardCheckpointer() as checkpointer:
+        return checkpointer.metadata(path.resolve()).custom_metadata
+
+
 def remove_all_but(run: Path, shelf: Shelf, steps: set[int]) -> None:
     """Also removes what an interrupted save or removal left."""
     for path in sorted(shelf_path(run, shelf).glob("*"), reverse=True):  # "5.removed" before "5"

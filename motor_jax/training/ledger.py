@@ -1,16 +1,19 @@
 """Which checkpoints a run resumes from, writes and keeps."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import jax
 
+from motor_jax.config import TrainConfig
 from motor_jax.messages import MotorError, log
 from motor_jax.training import checkpoints
 from motor_jax.training.mesh import on_first_process
 from motor_jax.training.step import Parameters, State, Stepper
 
 _REMEDY = "The checkpoint is damaged: copy the run again, or start anew with --overwrite."
+_TRIAL_STEPS, _TRIAL_SLACK = 100, 0.02
 _LATEST_KEPT = 2  # so that a damaged one costs only the steps since the other
 
 
@@ -25,6 +28,28 @@ class Position:
     skipped: int = 0
     skipped_in_a_row: int = 0
     has_loss_scale: bool = False  # whether a step in float16 has found one
+
+    def is_finished(self, config: TrainConfig) -> bool:
+        return self.step >= config.steps or self.scores_since_best >= config.patience
+
+
+def has_failed(best_score: float, trivial_loss: float | None, config: TrainConfig) -> bool:
+    """Whether the best tuning loss is no better than that of the event rates alone.
+
+    A trial of a few steps, to see that data goes through, cannot be expected to beat them. It has only to stay near.
+    """
+    if trivial_loss is None:
+        return False
+    slack = _TRIAL_SLACK * abs(trivial_loss) if config.steps <= _TRIAL_STEPS else 0
+    return not best_score < trivial_loss + slack
+
+
+def last_position(run: Path) -> Position | None:
+    """As of the newest checkpoint to resume from that can be read. A copy of the best weights alone has none."""
+    for step in checkpoints.saved_steps(run, "latest"):
+        with suppress(MotorError):
+            return Position(**checkpoints.facts_of(run, "latest", step, _REMEDY))
+    return None
 
 
 def best_parameters(run: Path, shapes: Parameters) -> tuple[int, Parameters]:

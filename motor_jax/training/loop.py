@@ -15,7 +15,7 @@ import jax
 
 from motor_jax.config import TrainConfig
 from motor_jax.messages import Diverged, MotorError, Stopped, log
-from motor_jax.training.ledger import Ledger, Position
+from motor_jax.training.ledger import Ledger, Position, has_failed
 from motor_jax.training.mesh import Request, place_request
 from motor_jax.training.step import Parameters, Stepper
 from motor_jax.training.watch import MetricsLog
@@ -33,6 +33,7 @@ def train(
     run: Path,
     *,
     score_at: Collection[int] = (),
+    trivial_loss: float | None = None,
     peak_flops: float | None = None,
     profile: bool = False,
     on_step: OnStep | None = None,
@@ -40,11 +41,13 @@ def train(
     """Trains until the last step, or until `score` (lower is better) stops improving.
 
     `batch(step)` must depend on the step alone. `score_at` has steps to score besides every `tune_every`th and the
-    last. `peak_flops` is one device's, for utilisation.
+    last. Training has failed unless a score beats `trivial_loss`, that of the event rates alone. `peak_flops` is one
+    device's, for utilisation.
     """
     config, ledger, rate_setting = stepper.config, Ledger(run), stepper.recipe.rate_setting
     state, position = ledger.resume(stepper)
-    if _is_finished(position, config):
+    if position.is_finished(config):
+        _require_success(position, trivial_loss, config, run, rate_setting)
         log.info(f"{run}: already finished, at step {position.step:,}. Pass --overwrite to train it anew.")
         return position
     if resumed := position.step:
@@ -63,8 +66,10 @@ def train(
             if first_process
             else None
         )
+        if metrics is not None and trivial_loss is not None and not resumed:
+            metrics.write({"step": 0, "event_rates_loss": trivial_loss})
         upcoming = loader.submit(batch, position.step)
-        while not _is_finished(position, config):
+        while not position.is_finished(config):
             if profile and position.step - resumed == _PROFILED_STEPS.start:
                 tracing.enter_context(jax.profiler.trace(run / "profile"))
             started = time.perf_counter()
@@ -98,19 +103,18 @@ def train(
             if position.best_step == position.step:
                 ledger.save_best(state, position)
             is_round = position.step % config.checkpoint_every == 0
-            if request >= Request.SAVE or is_round or _is_finished(position, config):
+            if request >= Request.SAVE or is_round or position.is_finished(config):
                 ledger.save_latest(state, position)
                 saved_at = time.monotonic()
             if on_step is not None and first_process:
-                on_step(record | {"steps": config.steps, "last": stop or _is_finished(position, config)})
+                on_step(record | {"steps": config.steps, "last": stop or position.is_finished(config)})
             if stop:
                 break
-    if not _is_finished(position, config):
+    if not position.is_finished(config):
         raise Stopped(
             f"{run}: stopped on request, and saved at step {position.step:,}. Run it again to resume."
         )
-    if position.best_score is None:
-        raise Diverged(f"{run}: the tuning loss was never finite. Lower {rate_setting}, and start anew.")
+    _require_success(position, trivial_loss, config, run, rate_setting)
     early = f" early, as the last {config.patience} tuning losses were no better" * (
         position.step < config.steps
     )
@@ -121,8 +125,22 @@ def train(
     return position
 
 
-def _is_finished(position: Position, config: TrainConfig) -> bool:
-    return position.step >= config.steps or position.scores_since_best >= config.patience
+def _require_success(
+    position: Position, trivial_loss: float | None, config: TrainConfig, run: Path, rate_setting: str
+) -> None:
+    if position.best_score is None:
+        raise Diverged(f"{run}: the tuning loss was never finite. Lower {rate_setting}, and start anew.")
+    if position.skipped > position.step / 2:
+        raise Diverged(
+            f"{run}: the loss or its gradient was not finite in {position.skipped:,} of {position.step:,} steps. "
+            f"Lower {rate_setting}, and start anew."
+        )
+    if has_failed(position.best_score, trivial_loss, config):
+        raise Diverged(
+            f"{run}: has failed. Its best tuning loss, {position.best_score:.5g}, is no better than that of the event "
+            f"rates alone, {trivial_loss:.5g}. Start anew with --overwrite, and a lower {rate_setting} if the loss "
+            "rose, or else more steps or more data."
+        )
 
 
 def _after_step(

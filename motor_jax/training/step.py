@@ -70,7 +70,9 @@ def abstract_model(build: Callable[[], Any]) -> Any:
     traced: dict[str, Any] = {}
 
     def others() -> nnx.State:  # one trace gives both, and the compiler drops the weights
-        traced["graph"], weights, rest = nnx.split(build(), nnx.Param, ...)
+        model = build()
+        traced["graph"] = nnx.graphdef(model)
+        weights, rest = nnx.state(model, nnx.Param, ...)
         traced["shapes"] = jax.tree.map(lambda p: jax.ShapeDtypeStruct(p.shape, p.dtype), weights)
         return rest
 
@@ -106,7 +108,7 @@ class Stepper:
         )
         replicated = NamedSharding(mesh, PartitionSpec())
         self._start = start or {}
-        self._built_state = jax.jit(lambda: self._state_at(parameters_of(build())), out_shardings=shardings)
+        self.built_state = jax.jit(lambda: self._state_at(parameters_of(build())), out_shardings=shardings)
         on_cpu = mesh.devices.flat[0].platform == "cpu"
         options = (
             {"xla_cpu_prefer_vector_width": 512} if on_cpu else None
@@ -117,7 +119,7 @@ class Stepper:
         self._totals = jax.jit(self._per_device(self._local_totals, PartitionSpec()))
 
     def first_state(self) -> State:
-        state = self._built_state()
+        state = self.built_state()
         given = {  # through the host, as a step takes over its input's memory
             name: jax.make_array_from_callback(
                 p.shape, state.parameters[name].sharding, np.array(p).__getitem__

@@ -40,7 +40,7 @@ class MetricsLog:
 
 def _is_whole_and_by(line: bytes, step: int) -> bool:
     try:
-        return line.endswith(b"\n") and json.loads(line)["step"] <= step
+        return line.endswith(b"\n") and step > 0 and json.loads(line)["step"] <= step
     except ValueError:  # cut short by a kill or a full disk
         return False
 

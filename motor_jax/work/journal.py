@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -109,8 +110,7 @@ def resumable(
         with sole_writer(
             home / "lock", f"{output}: another job is writing it. Wait for that one, or stop it."
         ):
-            code = Path(__file__).parents[1].rglob("*.py")  # another version may take other steps
-            folder = home / identity(facts, [*sorted(code), *inputs])
+            folder = home / identity((source_checksum(), facts), inputs)  # other code may take other steps
             if folder.exists():
                 log.info("Resuming an earlier attempt")
             for other in home.glob("*/"):
@@ -126,6 +126,13 @@ def resumable(
                     log.warning(f"Run the same command to resume, or delete {home}: it holds patient data.")
                 raise
             shutil.rmtree(home, ignore_errors=True)
+
+
+@cache
+def source_checksum() -> str:
+    """Of the package's own code."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
 def identity(facts: object, inputs: Iterable[PathLike]) -> str:

@@ -68,6 +68,7 @@ def _random_store(config: Config, tokens: int, target_share: float) -> Store:
         task=rng.integers(config.corpus.tasks, size=len(row)),
         minute=rows.items["token"][row] + 1,
     )
+    no_gaps = Ragged(np.zeros(subjects + 1, np.int64), np.zeros(0, np.int64))
     return Store(
         records_of(SUBJECT, origin=0 * lengths, has_birth=lengths > 0, follow_up_end=lengths * MINUTE),
         Ragged(
@@ -76,4 +77,5 @@ def _random_store(config: Config, tokens: int, target_share: float) -> Store:
         Ragged(np.arange(subjects + 1), np.full(subjects, START_TOKEN + 1, np.int32)),
         rows,
         Ragged.from_owners(rows.owners[row], subjects, occurrences),
+        no_gaps,
     )

@@ -2,10 +2,13 @@
 
 import json
 import time
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from motor_jax import __version__
@@ -15,18 +18,18 @@ from motor_jax.evaluation.groups import groups_of
 from motor_jax.evaluation.report import REPORT_PAGE, Report
 from motor_jax.evaluation.scoring import score_task
 from motor_jax.labels.file import Labels, read_labels
-from motor_jax.labels.splits import rows_to_predict
+from motor_jax.labels.splits import rows_in
 from motor_jax.messages import Interrupted, MotorError, log, quietly
 from motor_jax.methods.features import Features
 from motor_jax.methods.fit import fit_method, pose, require_run, with_settings_of
 from motor_jax.methods.model import METHODS, Model, load_model, method_named, methods_for, save_model
 from motor_jax.methods.predict import predict_rows
 from motor_jax.outputs import PathLike, as_file_name, local_path, new_file, new_folder, optional_folder
-from motor_jax.pretrained.run import Run, as_run, fitting_defaults, open_data
+from motor_jax.pretrained.run import Run, as_run, fitting_defaults
 from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.tables.form import TableFormat
-from motor_jax.work.journal import identity, resumable
+from motor_jax.work.journal import identity, resumable, source_checksum
 
 _STAMP = "inputs.json"
 
@@ -75,11 +78,13 @@ def compare(
         optional_folder(out, overwrite, REPORT_PAGE, [data, *paths, run and run.path]) as folder,
         working_on(data, None, scheduler, None) as work,
     ):
-        dataset = Dataset(data, settings.records, work=work) if run is None else open_data(run, data, work)
-        fitter = _Fitter(Features(dataset), settings, run, split, table_format, overwrite)
+        dataset = Dataset(data, settings.records, work=work, follows_up=False)
+        # As in `fit`, a baseline reads the data by its own ontology alone.
+        of_run = dataset if run is None else dataset.knowing(run._catalogue.vocabulary.learnt)
+        fitter = _Fitter(Features(dataset), Features(of_run), settings, run, split, table_format, overwrite)
         for task in tasks:  # a mistake should not cost the fits
             with quietly():
-                list(groups_of(rows_to_predict(dataset, task, split), by, dataset))
+                list(groups_of(rows_in(dataset, task, split), by, dataset))
         scored, failures = [], list[str]()
         for task in tasks:
             wanted = [method for method in methods if method in methods_for(task)]
@@ -93,18 +98,14 @@ def compare(
                             bootstraps,
                             by,
                             dataset,
+                            split,
                         )
                     )
                 except MotorError as error:
                     _record(failures, f"{task.task} could not be scored", error)
         if not scored:
             raise MotorError(f"Nothing could be compared. {failures[0]}")
-        caution = (
-            ""
-            if split == "held_out"
-            else " The methods were fitted or chosen on them, so expect less on others."
-        )
-        return Report(scored, bootstraps, f"The subjects scored: {split}.{caution}", failures).publish(folder)
+        return Report(scored, bootstraps, failures=failures).publish(folder)
 
 
 def _fits_folder(fits: PathLike | None, out: PathLike | None) -> Path:
@@ -127,7 +128,8 @@ def _told_apart(tasks: list[Labels]) -> list[Labels]:
 
 @dataclass(frozen=True)
 class _Fitter:
-    features: Features
+    counts: Features
+    states: Features
     config: Config
     run: Run | None
     split: str
@@ -143,7 +145,8 @@ class _Fitter:
             stored = (path / _STAMP).read_text("utf-8") if (path / _STAMP).exists() else None
             if stored not in (None, stamp) and not self.overwrite:
                 raise MotorError(
-                    f"{path}: was fitted with other data, labels or settings. Pass --overwrite to fit it anew."
+                    f"{path}: was fitted with other data, labels or settings, or another run or version of "
+                    "motor-jax. Pass --overwrite to fit it anew."
                 )
             try:
                 started = time.monotonic()
@@ -156,13 +159,14 @@ class _Fitter:
                 log.info(f"{task.task}, {method}: {outcome}")
             except Exception as error:
                 _record(failures, f"{method} failed on {task.task}", error)
-        self.features.forget_counts()
+        self.counts.forget_counts()
         return made
 
     def _fit(self, task: Labels, method: str, path: Path, stamp: str) -> Model:
         with quietly(), new_folder(path, True, _STAMP) as folder, resumable(path, None, stamp, []) as work:
-            problem = pose(self.features.dataset, task, self.config, self.run)
-            model = fit_method(method, self.features, problem, work.scratch())
+            features, run = self._features(method), self._run(method)
+            problem = pose(features.dataset, task, self.config, run)
+            model = fit_method(method, features, problem, work.scratch())
             save_model(model, folder)
             (folder / _STAMP).write_text(stamp, "utf-8")
         return model
@@ -171,17 +175,31 @@ class _Fitter:
         path = folder / f"predictions-{self.split}.parquet"
         if not path.exists():
             with quietly(), new_file(path, False) as scratch:
-                rows = rows_to_predict(self.features.dataset, task, self.split)
-                predict_rows(model or load_model(folder), self.features, rows, (), scratch)
+                model = model or load_model(folder)
+                predict_rows(model, self._features(model.method), task, self.split, (), scratch)
         return path
+
+    def _run(self, method: str) -> Run | None:
+        return self.run if method_named(method).reads == "states" else None
+
+    def _features(self, method: str) -> Features:
+        return self.counts if self._run(method) is None else self.states
+
+    @cached_property
+    def _weights_checksum(self) -> int:
+        assert self.run is not None
+        return zlib.crc32(
+            repr([zlib.crc32(np.asarray(own).tobytes()) for own in self.run.parameters.values()]).encode()
+        )
 
     def _stamp(self, task: Labels, name: str) -> str:
         method, settings = method_named(name), self.config.as_json()
         sections = ("records", "corpus", "fit", *method.sections, *(["train"] if method.adapt else []))
-        files = [*meds.parts_of(self.features.dataset.path), Path(str(task.path))]
-        run = self.run and (self.run._manifest, self.run.step)
+        files = [*meds.parts_of(self.counts.dataset.path), Path(str(task.path))]
+        run = self.run and self._run(name) and (self.run._manifest, self._weights_checksum)
         facts = {
             "motor_jax_version": __version__,
+            "code": source_checksum(),
             "inputs": identity((run, self.form), files),
         }
         return json.dumps(facts | {section: settings[section] for section in sections}, indent=2)

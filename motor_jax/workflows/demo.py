@@ -55,7 +55,7 @@ def demo(
         log.info("\n[4/4] Fitting a probe and Cox to each outcome")
         run = load_run(folder / "run")
         tasks = [_fit_and_score(data, run, folder / "tasks" / task) for task in OUTCOMES]
-        log.info(f"\n{note}\n")
+        log.info("")
         (folder / "report").mkdir()
         scores = Report(tasks, _BOOTSTRAPS, note).publish(folder / "report")
     log.info(f"\nReport: {Path(out).resolve() / 'report' / REPORT_PAGE}")

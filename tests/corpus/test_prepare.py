@@ -76,7 +76,7 @@ def test_nothing_that_one_subject_alone_has_reaches_a_shared_file(tmp_path):
     assert "NOTE" in corpus.catalogue.vocabulary.table["code"]
     for path in (tmp_path / "corpus").glob("*.*"):
         assert "secret" not in (
-            str(pl.read_parquet(path).rows()) if path.suffix == ".parquet" else path.read_text()
+            str(pl.read_parquet(path).rows()) if path.suffix == ".parquet" else path.read_text("latin-1")
         )
 
 

@@ -18,6 +18,7 @@ CODES = ["A", "A.1", "A.2", "A.secret", "A.secret.1", "B.1", "C"]
 WITHHELD = {"A.secret", "A.secret.1"}
 BIRTH, MINUTE = at(-20_000, 0), datetime.timedelta(minutes=1)
 TRAIN = range(12)
+GAP = at(12), at(17)  # in the observation of every fourth subject
 
 
 def lineage(code):
@@ -45,17 +46,23 @@ def prepared(folder, **overrides):
             (end, "OBSERVATION_END"),
             (None, f"S{subject % 2}"),
         ]
+        frame += [(GAP[0], "OBSERVATION_END"), (GAP[1], "OBSERVATION_START")] if subject % 4 == 0 else []
         rows += [(subject, *event) for event in events + frame]
     data = write_meds(
         folder / "data", rows, PARENTS, {s: "train" if s in TRAIN else "tuning" for s in range(14)}
     )
-    overrides = {"corpus.wait_share": 0, "corpus.drop_repeats": False} | overrides
+    overrides = {
+        "corpus.wait_share": 0,
+        "corpus.drop_repeats": False,
+        "records.follow_up_bridged_days": 0,
+    } | overrides
     motor_jax.prepare(data, folder / "corpus", config="tiny", overrides=overrides, withhold=["A.secret"])
     return Corpus.open(folder / "corpus")
 
 
 def expected_row(subject, now, tasks, starts):
     events, _, end = record(subject)
+    end = GAP[0] if subject % 4 == 0 and now < GAP[0] else end
     event, exposure = np.zeros((2, len(starts), len(tasks)), int)
     for k, task in enumerate(tasks):
         later = [t for t, code in events if now < t <= end and code not in WITHHELD and task in lineage(code)]
@@ -68,6 +75,7 @@ def expected_row(subject, now, tasks, starts):
 
 def token_times(subject):
     events, entry, end = record(subject)
+    events = [(time, code) for time, code in events if subject % 4 or not GAP[0] <= time < GAP[1]]
     return sorted({time for time, code in events if entry <= time < end and not code.startswith("rare")})
 
 

@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import numpy as np
 import polars as pl
 import pytest
@@ -5,11 +7,21 @@ import pytest
 import motor_jax
 from eval.cohorts import cohort
 from motor_jax import MotorError
-from tests.builders import at, write_meds
+from motor_jax.curves import Curves
+from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.labels.file import read_labels
+from motor_jax.predictions import predictions_table
+from tests.builders import at, labels_of, write_meds
 
 
 def scores(labels, predictions, **options):
     return pl.DataFrame(motor_jax.evaluate(labels, predictions, bootstraps=0, **options))
+
+
+def at_the_days_of(labels):
+    whole = Outcomes(*read_labels(labels).outcomes)
+    init = Outcomes.__init__
+    return patch.object(Outcomes, "__init__", lambda self, *given: init(self, *given[:3], whole))
 
 
 @pytest.fixture(scope="module")
@@ -40,18 +52,34 @@ def records(tmp_path_factory):
         ("site", "site=b", pl.col("subject_id") >= 250),
     ],
 )
-def test_a_subgroup_scores_as_its_rows_alone(by, name, members, drawn, records):
+def test_a_subgroup_scores_as_its_rows_alone_at_the_days_of_the_whole(by, name, members, drawn, records):
     labels = drawn[0].with_columns(
         site=pl.when(pl.col("subject_id") < 250).then(pl.lit("a")).otherwise(pl.lit("b"))
     )
     grouped = scores(labels, drawn[1], by=[by], data=records).filter(subgroup=name)
-    assert grouped["value", "rows"].equals(scores(labels, drawn[1].filter(members))["value", "rows"])
+    with at_the_days_of(labels):
+        assert grouped["value", "rows"].equals(scores(labels, drawn[1].filter(members))["value", "rows"])
+
+
+def test_a_subgroups_concordance_runs_to_the_day_that_the_page_states():
+    """The first group's events are all early but its last twelve, which are ranked wrongly."""
+    days = np.concatenate([np.arange(1, 121), np.arange(500, 512), np.arange(600, 1_000)])
+    hazards = np.concatenate([1 / days[:120], 1e-6 * days[120:132], 1 / days[132:]])
+    labels = labels_of(days=days, observed=True, group=np.where(np.arange(len(days)) < 132, "a", "b")).table
+    labels = labels.with_columns(group=np.where(np.arange(len(days)) < 132, "a", "b"))
+    predictions = predictions_table(
+        labels["subject_id", "prediction_time"], Curves(np.zeros(1), hazards[:, None])
+    )
+    found = scores(labels, predictions, by=["group"]).filter(subgroup="group=a", metric="time_dependent_c")
+    # Each event weighs the number of rows that outlive it.
+    assert found["value"].item() == pytest.approx(1 - sum(range(12)) / sum(range(132)))
 
 
 def test_visits_by_the_prediction_time_weigh_a_row(drawn, records):
     weighted = drawn[0].with_columns(weight=pl.when(pl.col("subject_id") < 100).then(3).otherwise(1))
     by_visits = scores(*drawn, by=["visits"], data=records).filter(subgroup="weighted by visits")
-    np.testing.assert_allclose(by_visits["value"], scores(weighted, drawn[1])["value"])
+    with at_the_days_of(drawn[0]):
+        np.testing.assert_allclose(by_visits["value"], scores(weighted, drawn[1])["value"])
 
 
 def test_a_cell_with_too_few_events_says_so(drawn, tmp_path):

@@ -1,11 +1,12 @@
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from motor_jax.kernels.next_code import next_code_shares, plain_next_code, tiled_next_code
+from motor_jax.kernels.next_code import next_code_shares, plain_next_code, shared_among_waits, tiled_next_code
 from motor_jax.kernels.targets import NO_OCCURRENCE, Targets
 
 
@@ -41,3 +42,18 @@ def test_all_the_logits_are_never_held_at_once():
     gradient = jax.jit(jax.grad(partial(tiled_next_code, tile_rows=128), (0, 1, 2)))
     compiled = gradient.lower(*shapes, targets_of(rows, [0], [0], [1])).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < rows * tasks * 4 / 8
+
+
+def test_a_quiet_moment_does_not_take_the_target_from_the_token_before_it():
+    """Rows 1 and 2 are waits after the token of row 0. Row 4 opens another segment, and row 5 is padding."""
+    targets = Targets(
+        minute=jnp.array([0, 1, 2, 9, 0, 0]),
+        follow_up_minutes=jnp.array([20, 19, 18, 11, 20, 0]),
+        ends_segment=jnp.array([False, False, False, True, True, True]),
+        occurrence_row=jnp.array([2, 2, 4, 6]),
+        occurrence_task=jnp.array([0, 1, 2, 0]),
+        occurrence_minute=jnp.array([9, 9, 5, NO_OCCURRENCE]),
+    )
+    shared = shared_among_waits(targets, jnp.array([1, 1, 1, 2, 4, 0]))
+    shares = jnp.zeros((6, 3)).at[shared.occurrence_row, shared.occurrence_task].add(next_code_shares(shared))
+    assert shares.tolist() == [[0.5, 0.5, 0]] * 3 + [[0, 0, 0], [0, 0, 1], [0, 0, 0]]

@@ -42,7 +42,7 @@ def test_a_model_copied_alone_scores_todays_patients(method, data, labels, model
     table.select("subject_id", "prediction_time").write_csv(tmp_path / "today.csv")
     motor_jax.predict(model, data, tmp_path / "today.csv", tmp_path / "risks.csv", horizons=[365, 1_825])
     risks = pl.read_csv(tmp_path / "risks.csv")
-    assert risks.columns == ["subject_id", "prediction_time", "risk_365d", "risk_1825d"]
+    assert risks.columns == ["subject_id", "prediction_time", "split", "risk_365d", "risk_1825d"]
     held_out = motor_jax.predict(models[method], data, labels, tmp_path / "p.parquet", horizons=[365])
     assert_allclose(
         risks.filter(table["split"] == "held_out")["risk_365d"], column(held_out, "risk_365d"), rtol=1e-4
@@ -94,8 +94,10 @@ def test_tables_in_memory_give_what_files_do(kind, data, labels, models):
 def test_a_second_hazard_gives_the_cumulative_incidence_that_was_observed(data, labels):
     table = with_split(data, labels).filter(split="train")
     # So many deaths that to ignore them would be plainly wrong.
-    dying = pl.read_parquet(labels).with_columns(
-        competing=~pl.col("observed") & (pl.col("subject_id") % 4 > 0)
+    dying = (
+        pl.read_parquet(labels)
+        .drop("weight")
+        .with_columns(competing=~pl.col("observed") & (pl.col("subject_id") % 4 > 0))
     )
     risks = {}
     for competing in (False, True):
@@ -112,6 +114,8 @@ def test_another_sites_stays_can_be_named_for_a_run_and_for_a_model(data, run, m
     billed = pl.DataFrame({"subject_id": [1], "prediction_time": [at(0, 13)]})
     events = events_table(
         [(1, at(0), "HOSPITAL_ADMISSION"), (1, at(0), "ICD10CM/I63.9"), (1, at(3), "HOSPITAL_DISCHARGE")]
+        + [(1, at(-20_000), "MEDS_BIRTH")]
+        + [(1, at(-day), "VISIT/CLINIC") for day in (9, 99)]
     )
     theirs, site = (
         events.with_columns(pl.col("code").replace("HOSPITAL_ADMISSION", "IN")),
@@ -120,25 +124,18 @@ def test_another_sites_stays_can_be_named_for_a_run_and_for_a_model(data, run, m
     for use, given in [(motor_jax.embed, run), (motor_jax.predict, models["probe"])]:
         unbilled = use(given, theirs.filter(pl.col("code") != "ICD10CM/I63.9"), billed)
         assert use(given, theirs, billed, overrides=site).equals(unbilled)
-        assert not use(given, theirs, billed).equals(unbilled)
+        assert not use(given, theirs, billed, overrides={"records.admission_codes": []}).equals(unbilled)
+        with pytest.raises(
+            MotorError, match=r"look like stays \(HOSPITAL_DISCHARGE\).*records.admission_codes"
+        ):
+            use(given, theirs, billed)
+    site = {"records.admission_codes": ["IN", "HOSPITAL_ADMISSION"]}
     motor_jax.label(data, tmp_path / "l.parquet", task="stroke", overrides=site)
     assert motor_jax.fit(
         "probe", data, tmp_path / "l.parquet", run=run, overrides=site
-    ).config.records.admission_codes == ("IN",)
+    ).config.records.admission_codes == ("IN", "HOSPITAL_ADMISSION")
     with pytest.raises(MotorError, match="only records settings can change"):
         motor_jax.embed(run, theirs, billed, overrides={"model.width": 8})
-
-
-@each_method
-def test_a_prediction_for_the_dead_is_warned_of(method, models, caplog):
-    events, asked = (
-        events_table([(1, at(0), "MEDS_DEATH")]),
-        pl.DataFrame({"subject_id": [1], "prediction_time": [at(9)]}),
-    )
-    assert motor_jax.predict(models[method], events, asked, horizons=365).column_names[-1] == "risk_365d"
-    assert "1 rows are at or after the subject's death" in caplog.text
-    with pytest.raises(MotorError, match="that the events table does not have"):
-        motor_jax.predict(models[method], events, asked.with_columns(subject_id=2))
 
 
 def test_predictions_record_the_runs_own_pretraining(data, labels, run):

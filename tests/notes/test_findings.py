@@ -22,6 +22,9 @@ P-9;2020-01-05 12:00;Fracture.
 """
 
 
+IS_FINDING = pl.col("code").str.starts_with("FINDING/")
+
+
 @pytest.fixture
 def notes(tmp_path):
     (tmp_path / "notes.csv").write_text(NOTES, "utf-8-sig")
@@ -35,7 +38,7 @@ def test_the_command_writes_one_event_a_finding_and_an_audit(notes, tmp_path):
         )
     assert done.value.code == 0
     meds.DataSchema.validate(pq.read_table(tmp_path / "out/data/0.parquet"))
-    assert read_meds(tmp_path / "out")["time", "code"].rows() == [
+    assert read_meds(tmp_path / "out").filter(IS_FINDING)["time", "code"].rows() == [
         (at(1), "FINDING/Edema"),
         (at(4), "FINDING/Fracture"),
     ]
@@ -57,7 +60,7 @@ def test_findings_join_the_data_which_keeps_its_events_splits_and_ontology(notes
     motor_jax.notes_findings(notes, tmp_path / "out", add_to=data, uncertain="keep")
     merged = read_meds(tmp_path / "out")
     assert merged.filter(code="A").rows() == rows
-    assert merged.filter(pl.col("code") != "A")["subject_id", "code"].rows() == [
+    assert merged.filter(IS_FINDING)["subject_id", "code"].rows() == [
         (1, "FINDING/Edema"),
         (2, "FINDING/Pneumonia"),
     ]
@@ -98,7 +101,7 @@ def test_a_note_of_a_million_characters_is_read_to_its_end(tmp_path):
         f"subject_id,time,text\n1,2020-01-01,{'Lungs clear. ' * 80_000}Edema\n"
     )
     motor_jax.notes_findings(tmp_path / "notes.csv", tmp_path / "out")
-    assert read_meds(tmp_path / "out")["code"].to_list() == ["FINDING/Edema"]
+    assert read_meds(tmp_path / "out")["code"].to_list() == ["FINDING/Edema", "RADIOLOGY_REPORT"]
 
 
 def test_simulated_reports_reach_a_score_for_all_13_tasks(data, run, tmp_path):
@@ -114,3 +117,22 @@ def test_simulated_reports_reach_a_score_for_all_13_tasks(data, run, tmp_path):
         predictions = motor_jax.predict(motor_jax.fit("probe", merged, labels, run=loaded), merged, labels)
         scores = motor_jax.evaluate(labels, predictions, bootstraps=0)
         assert (scores["task"][0].as_py(), scores["value"].null_count) == (task, 0)
+
+
+def test_a_report_keeps_a_subject_under_observation_whatever_it_says(tmp_path):
+    data = write_meds(tmp_path / "data", [(subject, at(0), "VISIT") for subject in (1, 2)])
+    texts = ["No edema.", "Edema."]
+    pl.DataFrame({"subject_id": [1, 2], "time": at(50), "text": texts}).write_csv(tmp_path / "notes.csv")
+    motor_jax.notes_findings(tmp_path / "notes.csv", tmp_path / "out", add_to=data)
+    settings = {
+        "labels.at": "first_visit",
+        "labels.min_history_days": 0,
+        "records.follow_up_days_after_last_event": 60,
+    }
+    labels = motor_jax.label(
+        tmp_path / "out", tmp_path / "l.parquet", task="finding_edema", overrides=settings
+    )
+    assert pl.DataFrame(labels).select(pl.col("days").round(), "observed").rows() == [
+        (110, False),
+        (50, True),
+    ]

@@ -1,12 +1,13 @@
 import json
 import os
+import shutil
 import signal
 from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import motor_jax
 from eval import transfer
@@ -15,7 +16,8 @@ from motor_jax.messages import Stopped
 from motor_jax.notes.exposure import leaving_out, may_have_read
 from motor_jax.notes.precision import MACRO
 from motor_jax.notes.table import read_notes
-from tests.builders import logged, run_here
+from motor_jax.records.splits import SPLITS
+from tests.builders import logged, run_here, write_meds
 from tests.notes.berts import FIT, PRETRAIN, made_up_notes, write_bert
 
 NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
@@ -196,3 +198,53 @@ def test_the_studys_answer_follows_the_intervals():
         "On b, the local BERT was not significantly different from general; significantly worse than far, tfidf.",
         "Local pretraining was significantly better than none on 1 of 2 tasks, and than every other site's on 0.",
     ]
+
+
+def test_a_file_that_is_one_subject_short_is_still_known_under_another_split(made, tmp_path):
+    short = (
+        made_up_notes()
+        .filter(pl.col("subject_id") != 77)
+        .with_columns(split=pl.lit(pl.Series(SPLITS)).gather(pl.col("subject_id") % 3))
+    )
+    with pytest.raises(MotorError, match="it learnt from"):
+        motor_jax.notes_predict(made.model, short)
+    with pytest.raises(MotorError, match="it learnt from"):
+        motor_jax.notes_evaluate(short, {"m": motor_jax.notes_predict(made.model, short, split="all")})
+    with pytest.raises(MotorError, match="it learnt from"):
+        motor_jax.notes_fit(short, tmp_path / "m", start=made.bert, overrides=FIT)
+    other_site = made_up_notes(seed=1).with_columns(
+        subject_id=pl.col("subject_id") - 1_000, split=pl.lit("held_out")
+    )
+    assert not any(motor_jax.notes_predict(made.model, other_site)["learnt_from"].to_pylist())
+
+
+def test_notes_with_no_id_are_scored_alike_after_their_file_is_sorted(made, tmp_path):
+    notes = made_up_notes().drop("note_id")
+    motor_jax.notes_predict(made.model, notes, tmp_path / "m.csv")
+    swapped = notes[np.arange(len(notes)) ^ 1]  # each subject's two notes change places
+    first, second = (
+        motor_jax.notes_evaluate(own, tmp_path / "m.csv", bootstraps=0) for own in (notes, swapped)
+    )
+    assert first["value"] == second["value"]
+    with pytest.raises(MotorError, match="names notes by their row"):
+        motor_jax.notes_evaluate(swapped, {"m": pl.read_csv(tmp_path / "m.csv").drop("text_hash")})
+
+
+def test_a_fit_whose_every_loss_is_nan_saves_nothing_and_such_a_model_predicts_nothing(made, tmp_path):
+    tensors = load_file(made.model / "model.safetensors")
+    tensors["bert.pooler.dense.bias"] = tensors["bert.pooler.dense.bias"] * np.nan
+    save_file(tensors, shutil.copytree(made.model, tmp_path / "nan") / "model.safetensors")
+    with pytest.raises(MotorError, match="never finite"):
+        motor_jax.notes_fit(
+            made.notes, tmp_path / "m", start=tmp_path / "nan", overrides=FIT | {"notes_fit.epochs": 1}
+        )
+    assert not (tmp_path / "m").exists()
+    with pytest.raises(MotorError, match="not finite"):
+        motor_jax.notes_predict(tmp_path / "nan", made.notes)
+
+
+def test_notes_in_a_meds_folder_take_its_splits(tmp_path):
+    splits = {subject: SPLITS[subject % 3] for subject in range(150)}
+    made_up_notes().write_parquet(write_meds(tmp_path, [], splits=splits) / "notes.parquet")
+    found = read_notes(tmp_path / "notes.parquet").table.drop_nulls("split")
+    assert dict(found["subject_id", "split"].rows()).items() <= splits.items()

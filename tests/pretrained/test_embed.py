@@ -85,7 +85,9 @@ def test_cuts_change_nothing(loud, embed, tmp_path):
     rng = np.random.default_rng(0)
     codes = loud._catalogue.vocabulary.table["code"].drop_nulls()
     rows = [(1, at(day), codes[int(i)]) for day, i in enumerate(rng.integers(len(codes), size=400))]
-    data = write_meds(tmp_path / "data", [*rows, (1, None, "SEX/F"), (1, at(-9_000), "MEDS_BIRTH")])
+    data = write_meds(
+        tmp_path / "data", [*rows, (1, None, "SEX/F"), (1, at(-9_000), "MEDS_BIRTH"), (1, at(9), "ADMISSION")]
+    )
     asked = [(1, at(day)) for day in range(-1, 401)] + [(1, at(500, minute=minute)) for minute in range(150)]
     short_packs = dataclasses.replace(loud, config=loud.config.updated({"train.pack_tokens": 16}))
     assert_allclose(embed(data, asked, short_packs), embed(data, asked), atol=2e-5)

@@ -67,20 +67,32 @@ def test_the_tuning_loss_falls_and_the_best_checkpoint_is_the_one_loaded(corpus,
     losses = logged(tmp_path / "run", "tuning_loss")
     assert min(losses) < losses[0] - 0.005
     assert motor_jax.load_run(tmp_path / "run").step == 5 * (1 + np.argmin(losses))
-    assert logged(tmp_path / "run", "step") == list(range(1, 61))
+    assert logged(tmp_path / "run", "step") == list(range(61))
 
 
 def test_training_stops_early_when_the_tuning_loss_stops_falling(corpus, tmp_path):
-    motor_jax.pretrain(corpus, tmp_path / "run", overrides={"train.tune_every": 1, "train.patience": 2})
+    motor_jax.pretrain(
+        corpus,
+        tmp_path / "run",
+        overrides={"train.tune_every": 2, "train.patience": 2, "train.learning_rate": 0.05},
+    )
     losses = logged(tmp_path / "run", "tuning_loss")
-    assert len(losses) == np.argmin(losses) + 3 < 60
+    assert len(losses) == np.argmin(losses) + 3 < 30
     motor_jax.pretrain(corpus, tmp_path / "run")
     assert logged(tmp_path / "run", "tuning_loss") == losses
 
 
 def test_a_run_holds_no_subject_id_and_no_pickle(run):
     assert {path.name for path in run.iterdir()} == {
-        *("run.json", "kernels.json", "metrics.jsonl", "checkpoints", ".lock"),
+        *(
+            "run.json",
+            "kernels.json",
+            "metrics.jsonl",
+            "checkpoints",
+            ".lock",
+            "subjects_seen.npy",
+            "timed_codes.parquet",
+        ),
         *(f"{name}.parquet" for name in ("vocabulary", "ontology", "tasks", "task_scores", "pieces")),
     }
     manifest = json.loads((run / "run.json").read_text())
@@ -95,6 +107,8 @@ def test_a_run_holds_no_subject_id_and_no_pickle(run):
         "corpus_hash",
         "config",
         "origin",
+        "familiar",
+        "event_rates_loss",
     }
 
 

@@ -8,6 +8,7 @@ import pytest
 import motor_jax
 from motor_jax import MotorError
 from motor_jax.corpus.inheritance import Inheritance
+from motor_jax.training.ledger import best_parameters
 from tests.builders import read_meds, rewrite_meds, write_meds
 
 
@@ -40,22 +41,19 @@ def test_pretraining_continues_at_a_site_that_lacks_some_codes(causal, exported,
     motor_jax.prepare(site, tmp_path / "corpus", start=exported)
     with pytest.raises(MotorError, match="Give that run with --start"):
         motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run")
-    motor_jax.pretrain(
-        tmp_path / "corpus",
-        tmp_path / "run",
-        start=exported,
-        overrides={"train.steps": 1, "train.learning_rate": 1e-4},
-    )
-    again = {"train.steps": 1, "train.learning_rate": 1e-4}
+    before, one_step = motor_jax.load_run(exported), {"train.steps": 1, "train.learning_rate": 1e-4}
+    with pytest.raises(
+        MotorError, match="no better than that of the event rates"
+    ):  # it still expects NOISE/1
+        motor_jax.pretrain(tmp_path / "corpus", tmp_path / "one", start=exported, overrides=one_step)
+    _, stepped = best_parameters(tmp_path / "one", before.parameters)
+    assert 0 < max(np.abs(stepped[name] - own).max() for name, own in before.parameters.items()) < 1e-3
+
+    motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run", start=exported)
     (tmp_path / "wider.yaml").write_text("model: {width: 32}")
-    motor_jax.pretrain(
-        tmp_path / "corpus", tmp_path / "run", start=exported, config=tmp_path / "wider.yaml", overrides=again
-    )
-    before, after = motor_jax.load_run(exported), motor_jax.load_run(tmp_path / "run")
+    motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run", start=exported, config=tmp_path / "wider.yaml")
+    after = motor_jax.load_run(tmp_path / "run")
     assert after.tasks == before.tasks
-    assert (
-        0 < max(np.abs(after.parameters[name] - own).max() for name, own in before.parameters.items()) < 1e-3
-    )
     assert json.loads((tmp_path / "run/run.json").read_text())["earlier"][0]["step"] == before.step
 
     # It still knows the first site's split.

@@ -79,11 +79,17 @@ def test_same_day_stays_do_not_pair_up_across_months(tmp_path):
     [
         ([(at(50), "OBSERVATION_END")], {"follow_up_days_after_last_event": 5}, at(50), "at OBSERVATION_END"),
         ([(at(50), "OBSERVATION_END"), (at(20), "MEDS_DEATH")], {}, at(20), "at death"),
-        ([], {}, night(10), "on the day of the last event"),
+        ([], {}, night(10), "where the subject's visits suggest"),
         ([(at(10, 0), "MEDS_DEATH")], {}, night(10), "at death"),
-        ([(at(400), "MEDS_DEATH")], {}, night(10), "(alive then, with a later death"),
+        ([(at(400), "MEDS_DEATH")], {}, at(400), "at death"),
+        (
+            [(at(400), "MEDS_DEATH")],
+            {"follow_up_days_after_last_event": 5},
+            night(15),
+            "(alive then, with a later",
+        ),
         ([], {"follow_up_days_after_last_event": 5}, night(15), "5 days after the last event"),
-        ([], {"follow_up_end_date": "2020-01-31"}, night(30), "at records.follow_up_end_date"),
+        ([], {"follow_up_end_date": "2020-01-31"}, night(30), "where the subject's visits suggest"),
         (
             [],
             {"follow_up_end_date": "2020-01-13", "follow_up_days_after_last_event": 5},

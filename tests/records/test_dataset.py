@@ -37,9 +37,7 @@ def test_each_subject_comes_once_and_whole_however_the_files_cut_them(tmp_path, 
         lambda table: table.cast(
             {"time": pl.Datetime("ns"), "code": pl.Categorical, "numeric_value": pl.Float64}
         ),
-        lambda table: table.with_columns(
-            pl.col("time").dt.replace_time_zone("UTC").dt.convert_time_zone("Asia/Tokyo")
-        ),
+        lambda table: table.with_columns(pl.col("time").dt.replace_time_zone("Asia/Tokyo")),
         lambda table: table.rename({"subject_id": "patient_id"}).drop("text_value").with_columns(unit=1),
         lambda table: table.with_columns(text_value=pl.col("numeric_value").cast(pl.String)).drop(
             "numeric_value"

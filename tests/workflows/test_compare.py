@@ -1,5 +1,6 @@
 import logging
 import re
+from dataclasses import replace
 from unittest.mock import Mock
 
 import polars as pl
@@ -9,7 +10,8 @@ from numpy.testing import assert_allclose
 import motor_jax
 from motor_jax import MotorError
 from motor_jax.methods import features, model
-from tests.builders import column
+from motor_jax.training.step import with_parameters
+from tests.builders import column, read_meds, rewrite_meds
 
 QUICK = {"bootstraps": 20, "config": "tiny"}
 
@@ -78,3 +80,25 @@ def test_tasks_share_embeddings_and_methods_share_counts(data, run, tmp_path, mo
     assert not pl.concat(call.args[2].keys for call in spies["states_at"].mock_calls).is_duplicated().any()
     assert spies["count_features"].call_count == 4  # to fit and to predict, for each task
     assert "| Time-dependent C | stroke | nafld | mean |" in (tmp_path / "report/metrics.md").read_text()
+
+
+def test_a_fit_is_not_used_again_after_the_weights_or_the_code_have_changed(
+    data, labels, run, tmp_path, monkeypatch
+):
+    options, loaded = QUICK | {"methods": "probe", "fits": tmp_path, "bootstraps": 0}, motor_jax.load_run(run)
+    first = motor_jax.compare(data, labels, run=loaded, **options)
+    weights = loaded.parameters | {"encoder.embedding.table": -loaded.parameters["encoder.embedding.table"]}
+    other = replace(loaded, _model=with_parameters(loaded._model, weights))
+    with pytest.raises(MotorError, match="or another run or version"):
+        motor_jax.compare(data, labels, run=other, **options)
+    assert motor_jax.compare(data, labels, run=other, overwrite=True, **options)["value"] != first["value"]
+    monkeypatch.setattr("motor_jax.workflows.compare.source_checksum", lambda: "other code")
+    with pytest.raises(MotorError, match="or another run or version"):
+        motor_jax.compare(data, labels, run=other, **options)
+
+
+def test_a_baseline_is_the_same_in_compare_as_in_fit_at_a_site_with_no_ontology(data, labels, run, tmp_path):
+    (rewrite_meds(data, site := tmp_path / "site", read_meds(data)) / "metadata/codes.parquet").unlink()
+    motor_jax.compare(site, labels, run=run, methods="cox", fits=tmp_path / "fits", bootstraps=0)
+    compared = motor_jax.load_model(tmp_path / "fits/heart_attack/cox")
+    assert compared.tried == motor_jax.fit("cox", site, labels, config="tiny").tried

@@ -26,7 +26,7 @@ def without(code):
     ("rows", "options", "warning"),
     [
         (SOUND, {}, None),
-        (without("OBSERVATION_END")[:-2], {}, "Follow-up ends at the last event for 59"),
+        (without("OBSERVATION_END")[:-2], {}, "No end of follow-up is stated for 58"),
         ([*SOUND, (1, at(400), "MEDS_DEATH")], {}, "1 of the 2 deaths come after follow-up"),
         (without("MEDS_DEATH"), {}, "No subject has a MEDS_DEATH"),
         ([*SOUND, (0, at(50), "A")], {}, "1 events come more than a day after a death"),

@@ -1,4 +1,3 @@
-import jax
 import numpy as np
 import polars as pl
 import pytest
@@ -6,26 +5,9 @@ import pytest
 import motor_jax
 from motor_jax.corpus.folder import Corpus
 from motor_jax.corpus.packs import Packs
-from motor_jax.kernels.targets import dense_targets
-from tests.builders import SHARED, logged, needs_shared
+from tests.builders import SHARED, logged, loss_of_event_rates, needs_shared
 
 pytestmark = pytest.mark.usefixtures("_optimised")
-
-
-def loss_of_event_rates(corpus, config):
-    """The tuning loss of a model that knows each task's rate in each piece, and nothing of the subject."""
-    catalogue, total, count = corpus.catalogue, 0, 0
-    packs, tasks = (
-        Packs(corpus.tuning, config.train.pack_tokens, len(catalogue.tasks), seed=0),
-        len(catalogue.tasks),
-    )
-    assert len(packs) <= config.train.tuning_packs
-    dense = jax.jit(dense_targets, static_argnums=2)
-    for pack in map(packs.__getitem__, range(len(packs))):
-        events, exposure = map(np.asarray, dense(pack.targets, catalogue.piece_starts_minutes, tasks))
-        total += (np.exp(catalogue.log_rates) * exposure - events * catalogue.log_rates).sum()
-        count += np.count_nonzero(pack.targets.follow_up_minutes) * tasks
-    return total / count
 
 
 @needs_shared

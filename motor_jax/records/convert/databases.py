@@ -35,6 +35,8 @@ def without_password(text: str, url: str) -> str:
 class _Catalogue:
     """The CDM's tables among a database's columns, each given as its schema, table and name."""
 
+    time_zone: str | None = None
+
     def __init__(self, name: str, columns: Iterable[tuple[str, str, str]], schema: str | None) -> None:
         found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
         for own_schema, table, column in columns:
@@ -140,7 +142,8 @@ class Postgres(_Catalogue):
             )
             self._connection.read_only = True
             self._connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
-            self._connection.execute("SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO'")
+            self._connection.execute("SET LOCAL DateStyle = 'ISO'")
+            self.time_zone = getattr(self._connection.info.timezone, "key", None)  # the server's own
             self.inputs: list[Path] = []
             self.state = str(self._connection.execute("SELECT txid_current_snapshot()::text").fetchall())
             columns = self._connection.execute(_COLUMNS).fetchall()

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import defaultdict
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from motor_jax import tables
 from motor_jax.limits import MOST_VALUE_BYTES
 from motor_jax.messages import MotorError, reading
 from motor_jax.records.convert import cdm
+from motor_jax.records.zones import zone_of_files
 from motor_jax.work import sql
 from motor_jax.work.sql import Database
 
@@ -48,6 +50,9 @@ class Files:
             inside = [f for f in path.rglob("*") if not any(p[0] in "._" for p in f.relative_to(path).parts)]
             self._files[match[1]] += sorted(file for file in [path, *inside] if file.is_file())
         self.tables = list(self._files)
+        self.time_zone = _zone_of(
+            [file for table in cdm.EVENT_TABLES for file in self._files.get(table, [])[:1]]
+        )
 
     def parts(self, database: Database, table: str, wanted: list[str], scratch: Path) -> list[Part]:
         files = [file for file in self._files.get(table, []) if file.stat().st_size]
@@ -64,6 +69,21 @@ class Files:
 
     def close(self) -> None:
         """Nothing is held open."""
+
+
+def _zone_of(files: list[Path]) -> str | None:
+    """The zone of Parquet's times. Text names none, but its first lines show whether its times are local ones."""
+    if zone := zone_of_files(file for file in files if file.suffix.lower() == ".parquet"):
+        return zone
+    offsets = set[bytes]()
+    for file in files:
+        if file.suffix.lower() != ".parquet":
+            with (
+                suppress(OSError, pa.ArrowException),
+                pa.input_stream(file) as stream,
+            ):  # its reader reports damage
+                offsets.update(re.findall(rb"\d:\d\d:\d\d(?:\.\d+)? ?(Z|[+-]\d\d)", stream.read(2**16)))
+    return tables.UNNAMED_ZONE if offsets - {b"Z", b"+00"} else "UTC" if offsets else None
 
 
 class _Layout(NamedTuple):

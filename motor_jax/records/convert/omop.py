@@ -9,7 +9,6 @@ from pathlib import Path
 from motor_jax.config import Overrides, load_config
 from motor_jax.messages import Interrupted, MotorError, log
 from motor_jax.outputs import PathLike, new_folder
-from motor_jax.records import meds
 from motor_jax.records.convert import cdm
 from motor_jax.records.convert.athena import Vocabulary, open_vocabulary
 from motor_jax.records.convert.omop_events import NO_DATE, UNKNOWN_PERSON, make_events
@@ -40,9 +39,11 @@ def convert_omop(
     `source` is a folder of tables, a DuckDB or SQLite file, or a PostgreSQL URL. `vocabulary` is a
     download from Athena, which adds to the source's own vocabulary tables.
     """
-    longest_stay_days = load_config(config, overrides).records.longest_stay_days
+    records = load_config(config, overrides).records
+    longest_stay_days = records.longest_stay_days
     with ExitStack() as stack:
         export = stack.enter_context(closing(open_source(source, schema)))
+        export.time_zone = records.time_zone or export.time_zone
         if "person" not in export.tables:
             found = ", ".join([*export.tables, *export.unread])[:200] or "nothing"
             raise MotorError(
@@ -55,7 +56,7 @@ def convert_omop(
         )
         inputs = [path for own in sources for path in own.inputs]
         folder = stack.enter_context(new_folder(data, overwrite, ACCOUNT_FILE, inputs))
-        facts = [(own.name, own.state) for own in sources], schema, longest_stay_days
+        facts = [(own.name, own.state) for own in sources], schema, longest_stay_days, export.time_zone
         work = stack.enter_context(resumable(data, scheduler, facts, inputs))
 
         copies, account = _copy_tables(export, work)
@@ -71,7 +72,15 @@ def convert_omop(
             account[table].update(counts)
         if notes:
             account["note"].update(_write_notes(notes, copies["person"], folder / NOTES_FILE, work.scratch()))
-        finish(folder, "OMOP", written, concepts.describe(written.codes), account, export.unread)
+        finish(
+            folder,
+            "OMOP",
+            written,
+            concepts.describe(written.codes),
+            account,
+            export.unread,
+            export.time_zone,
+        )
     if export.unread:
         log.info(f"Not read: {', '.join(export.unread)}")
     if unknown := written.codes.str.starts_with("OMOP/").sum():
@@ -80,7 +89,7 @@ def convert_omop(
             "spelt OMOP/<concept_id>. For their names and ancestors, pass --vocabulary with a download from Athena."
         )
     if "observation_period" not in copies:
-        log.warning(f"There is no observation period, so no {meds.EXIT} says where follow-up ends.")
+        log.info("There is no observation period, so the end of follow-up will be inferred from visits.")
 
 
 def _copy_tables(source: Source, work: Work) -> tuple[dict[str, list[SortedFile]], Account]:

@@ -99,10 +99,16 @@ def write_shards(
 
 
 def finish(
-    data: Path, name: str, written: Written, codes: pl.DataFrame, account: Account, unread: Sequence[str] = ()
+    data: Path,
+    name: str,
+    written: Written,
+    codes: pl.DataFrame,
+    account: Account,
+    unread: Sequence[str] = (),
+    time_zone: str | None = None,
 ) -> None:
     """Writes metadata/, and tells what became of every row."""
-    meds.write_metadata(data, name, codes, written.splits)
+    meds.write_metadata(data, name, codes, written.splits, time_zone)
     tables = {
         table: {fate: count for fate, count in counts.items() if count or fate == "rows"}
         for table, counts in account.items()

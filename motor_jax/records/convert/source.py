@@ -14,7 +14,7 @@ from motor_jax.outputs import PathLike
 from motor_jax.records.convert import cdm
 from motor_jax.records.convert.databases import DuckDb, Postgres, Sqlite, without_password
 from motor_jax.records.convert.files import Files, Part
-from motor_jax.tables.parsers import MISSING
+from motor_jax.tables.parsers import MISSING, UTC_OFFSET
 from motor_jax.work import sql
 from motor_jax.work.sql import Database
 
@@ -100,7 +100,7 @@ def typed(
         for name, kind in kinds.items():
             raw, stored = columns.get(name, ("NULL::VARCHAR", "VARCHAR"))
             values.append(
-                f"{_cast(raw, stored, kind, exact=name.endswith(('person_id', 'occurrence_id')))} AS {name}"
+                f"{_cast(raw, stored, kind, name.endswith(('person_id', 'occurrence_id')), source.time_zone)} AS {name}"
             )
             raws.append(f"{raw} AS raw_{name}")
             if name in columns and kind != "VARCHAR":
@@ -146,7 +146,7 @@ def _columns(database: Database, part: Part, table: str) -> dict[str, tuple[str,
     return {name: (sql.name(row[0]), row[1]) for name, row in zip(names, described, strict=True)}
 
 
-def _cast(raw: str, stored: str, kind: Kind, exact: bool) -> str:
+def _cast(raw: str, stored: str, kind: Kind, exact: bool, zone: str | None) -> str:
     is_float = stored in ("FLOAT", "DOUBLE") or stored.startswith("DECIMAL")
     if kind == "VARCHAR":
         return (
@@ -155,7 +155,7 @@ def _cast(raw: str, stored: str, kind: Kind, exact: bool) -> str:
             else f"regexp_replace({raw}::VARCHAR, '\\.0+$', '')"
         )
     if kind == "TIMESTAMP":
-        return _time(raw, stored)
+        return _time(raw, stored, zone)
     value = f"TRY_CAST({raw} AS {kind})"
     if kind == "FLOAT":
         return value
@@ -167,15 +167,21 @@ def _cast(raw: str, stored: str, kind: Kind, exact: bool) -> str:
     return value
 
 
-def _time(raw: str, stored: str) -> str:
-    if stored.startswith(("DATE", "TIMESTAMP")):
+def _time(raw: str, stored: str, zone: str | None) -> str:
+    """As a clock on the wall showed it: in `zone` if that has a name, and else at the time's own offset."""
+    named = None if zone in (None, tables.UNNAMED_ZONE) else sql.text(str(zone))
+    if stored == "TIMESTAMP WITH TIME ZONE" and named:
+        value = f"timezone({named}, {raw})"
+    elif stored.startswith(("DATE", "TIMESTAMP")):
         value = f"TRY_CAST({raw} AS TIMESTAMP)"
     else:
         text = raw if stored == "VARCHAR" else f"TRY_CAST({raw} AS BIGINT)::VARCHAR"
         has_no_zone = f"strlen({text}) = 10 OR (strlen({text}) = 19 AND {text} LIKE '%:%:%')"
+        local = f"regexp_replace(trim({text}), {sql.text(UTC_OFFSET)}, '\\1')"
+        moved = f"CASE WHEN {local} != trim({text}) THEN timezone({named}, TRY_CAST(trim({text}) AS TIMESTAMPTZ)) END, "
         value = (
             f"coalesce(CASE WHEN {has_no_zone} THEN TRY_CAST({text} AS TIMESTAMP) END, "
-            f"TRY_CAST(trim({text}) AS TIMESTAMPTZ)::TIMESTAMP, "
+            f"{moved if named else ''}TRY_CAST({local} AS TIMESTAMP), "
             f"try_strptime(trim({text}), ['%Y%m%d', '%Y%m%d %H:%M:%S']))"
         )
     # DuckDB takes 01-02-20 for a day of the year 1.

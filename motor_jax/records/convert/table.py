@@ -21,6 +21,7 @@ from motor_jax.records.convert.shards import (
     sort_by_subject,
     write_shards,
 )
+from motor_jax.records.zones import zone_of_moments
 from motor_jax.tables.form import PLAIN, TableFormat
 from motor_jax.work import sql
 from motor_jax.work.journal import Parts, resumable
@@ -77,7 +78,14 @@ def convert_table(
                     f"{path}: has no code {own}. The nearest codes: {nearest(own, written.codes)}."
                 )
         codes = Vocabulary(sources, work).describe(written.codes) if sources else codes_table(written.codes)
-        finish(folder, path.name, written, codes, {path.name: Counter(read["account"])})
+        finish(
+            folder,
+            path.name,
+            written,
+            codes,
+            {path.name: Counter(read["account"])},
+            time_zone=read["time_zone"],
+        )
         if len(ordered["ids"]):
             ordered["ids"].write_parquet(folder / IDS_FILE)
             log.info(f"{len(ordered['ids']):>14,}  text ids, with their numbers in {IDS_FILE}")
@@ -96,20 +104,23 @@ def _copy(
     values = names[3:] or [name for name in _VALUE_COLUMNS if name not in names]
     parsers = dict.fromkeys(values, tables.as_value) | {
         subject: tables.as_source_id,
-        time: tables.as_time,
+        time: tables.as_moment,
         code: tables.as_text,
     }
     if "text_value" in values and len(values) > 1:
         parsers["text_value"] = tables.as_text
     account: Counter[str] = Counter()
     files: list[str] = []
+    zone = None
     for rows in tables.read_batches(path, names, parsers, _REMEDY, form):
+        if zone in (None, "UTC"):
+            zone = zone_of_moments(rows[time]) or zone
         given = [pl.col(name) for name in values if name in rows] or [pl.lit(None, pl.String)]
         numbers = [text.cast(pl.Float64, strict=False) for text in given]
         events = rows.select(
             source_id=subject,
             subject_id=tables.as_id(rows[subject], form),
-            time=time,
+            time=tables.on_clock(rows[time], zone),
             code=pl.col(code).str.strip_chars().replace({"": None, **renamed}),
             numeric_value=pl.coalesce(numbers).cast(pl.Float32).fill_nan(None),
             text_value=pl.coalesce(
@@ -135,7 +146,7 @@ def _copy(
         show_progress("Rows read", account["rows"], None)
     if not files:
         raise MotorError(f"{path}: has no row with a subject and a code. {_REMEDY}")
-    return {"files": files, "account": account}
+    return {"files": files, "account": account, "time_zone": zone}
 
 
 def sort_with_ids(path: Path, files: list[str], scratch: Path) -> Parts:

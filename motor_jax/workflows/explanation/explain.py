@@ -13,17 +13,18 @@ import pyarrow as pa
 from motor_jax.config import Overrides
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.curves import Chances, Predicted
-from motor_jax.labels.file import one_moment, warn_of_dead
-from motor_jax.messages import MotorError, log
+from motor_jax.labels.file import one_moment
+from motor_jax.labels.splits import Predictor, rows_to_predict
+from motor_jax.messages import MotorError, log, quietly
 from motor_jax.methods.counts import Matrix, feature_counter
-from motor_jax.methods.model import Model, as_model, open_for, predictions_of
+from motor_jax.methods.model import Model, as_model, open_for, predictions_of, predictor_for
 from motor_jax.methods.summaries import summariser, with_summaries
 from motor_jax.outputs import PathLike, optional_file
 from motor_jax.pages.html import write_page
 from motor_jax.predictions import checked_horizons
 from motor_jax.pretrained.embed import encode
 from motor_jax.pretrained.forecast import TaskHead
-from motor_jax.pretrained.run import Run, as_run, open_data
+from motor_jax.pretrained.run import Run, as_run, open_data, predictor_of
 from motor_jax.records.clock import ALWAYS
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
@@ -36,13 +37,14 @@ MOST_LEFT_OUT = 500  # events, and codes
 _DEFAULT_HORIZON_DAYS = 365
 _SHOWN = 10
 
-Predictor = Callable[[Shard, np.ndarray, np.ndarray], Predicted]
+Predict = Callable[[Shard, np.ndarray, np.ndarray], Predicted]
 
 
 class _Explained(NamedTuple):
     task: str
     dataset: Dataset
-    predict: Predictor
+    predict: Predict
+    predictor: Predictor
 
 
 def explain(
@@ -65,10 +67,13 @@ def explain(
     moment, days = one_moment(subject, time), _DEFAULT_HORIZON_DAYS if horizon is None else horizon
     checked_horizons(None, [days])
     with optional_file(out, overwrite) as page, temporary(None) as work:
-        task, dataset, predict = _open(model, data, code, overrides, work)
+        task, dataset, predict, predictor = _open(model, data, code, overrides, work)
+        with quietly():
+            asked = rows_to_predict(dataset, moment, "all", predictor)
+        asked.require_all()
+        moment = asked.labels
         (record,), now = dataset.shards(dataset.find(moment.subject_ids, moment.path)), int(moment.times[0])
         record = replace(record, history=record.history.where(record.history.time <= now))
-        warn_of_dead(moment, int(record.death[0] <= now))
         whole, events = predict(record, np.zeros(1, int), moment.times), record.history
         if isinstance(whole, Chances) and horizon is not None:
             raise MotorError(
@@ -89,7 +94,7 @@ def explain(
         lines = [f"{100 * row['code_effect']:>+9.2f}  {row['code']}" for row in codes.head(_SHOWN).to_dicts()]
         log.info("\n".join([heading, "Percentage points that each code adds:", *lines]))
         if page is not None:
-            _write(page, heading, table, codes, whole, days, subject, moment.table["prediction_time"][0])
+            _write(page, heading, table, codes, whole, days, subject, np.datetime64(now, "us").item())
     return table.to_arrow()
 
 
@@ -112,11 +117,18 @@ def _open(
         run = as_run(given, overrides)
         head, dataset = TaskHead.of(run, code), open_data(run, data, work)
         read = _states_reader(run, dataset)
-        return _Explained(f"the next {code}", dataset, lambda *asked: head(read(*asked)))
+        return _Explained(
+            f"the next {code}", dataset, lambda *asked: head(read(*asked)), predictor_of(run, dataset)
+        )
     fitted = as_model(given, overrides)
     dataset = open_for(fitted, data, work)
     read = _reader(fitted, dataset)
-    return _Explained(fitted._facts["task"], dataset, lambda *asked: predictions_of(fitted, read(*asked)))
+    return _Explained(
+        fitted._facts["task"],
+        dataset,
+        lambda *asked: predictions_of(fitted, read(*asked)),
+        predictor_for(fitted, dataset),
+    )
 
 
 def _states_reader(run: Run, dataset: Dataset) -> Callable[..., Any]:

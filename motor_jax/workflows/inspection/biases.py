@@ -7,12 +7,14 @@ import numpy as np
 import polars as pl
 
 from motor_jax.records import meds
-from motor_jax.records.corrections import AT_LAST_EVENT, LATE_DEATH, LONG_AFTER_DEATH
+from motor_jax.records.corrections import LONG_AFTER_DEATH
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.follow_up import INFERRED, LATE_DEATH
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, UNASSIGNED
 from motor_jax.workflows.inspection.survey import Survey
 
 _NOTABLE_SHARE = 0.01
+_LATE_SHARE = 0.1
 _DOMINANT_SHARE, _DOMINANT_TIMES_MEAN = 0.1, 20
 _BUSY_MONTH_EVENTS = 1_000  # so that an empty month between two such is no accident
 _LEAST_KNOWN_SHARE = 0.8
@@ -24,16 +26,16 @@ def biases(dataset: Dataset, survey: Survey) -> list[str]:
 
 def _of_follow_up(survey: Survey) -> Iterator[str]:
     subjects, deaths = len(survey.subjects), survey.subjects["death"].count()
-    if (count := survey.follow_up[AT_LAST_EVENT]) > _NOTABLE_SHARE * subjects:
+    if (count := survey.follow_up[INFERRED]) > _NOTABLE_SHARE * subjects:
         yield (
-            f"Follow-up ends at the last event for {count:,} of the {subjects:,} subjects, which overstates "
-            f"hazards. Add {meds.EXIT} events, or set records.follow_up_end_date."
+            f"No end of follow-up is stated for {count:,} of the {subjects:,} subjects, so it is inferred from their "
+            f"visits. If you know when each left, add {meds.EXIT} events."
         )
-    if count := survey.follow_up[LATE_DEATH]:
+    if (count := survey.follow_up[LATE_DEATH]) > _LATE_SHARE * deaths:
         yield (
             f"{count:,} of the {deaths:,} deaths come after follow-up has ended, and count as no event: else only "
-            "the dead would be followed that long. If every death up to some date is known, set "
-            "records.follow_up_end_date for a study of death."
+            "the dead would be followed that long. For a study of death, set "
+            "records.follow_up_days_after_last_event to how long deaths are known."
         )
     if not deaths:
         yield f"No subject has a {meds.DEATH}. If some died, they seem to stay at risk, which understates hazards."

@@ -45,7 +45,7 @@ def inspect(
             default, vocabulary = stored_config(manifest["config"], Path(run)), Vocabulary.load(Path(run))
     settings = load_config(config, overrides, default)
     with optional_file(out, overwrite) as page, temporary(scheduler) as work:
-        dataset = Dataset(data, settings.records, None if vocabulary is None else vocabulary.links, work)
+        dataset = Dataset(data, settings.records, None if vocabulary is None else vocabulary.learnt, work)
         if subject is not None:
             return _show_subject(dataset, str(subject), vocabulary, settings, page)
         return _show_all(dataset, vocabulary, settings, page)

@@ -1,0 +1,124 @@
+"""What the records say of each row before any method reads it: whether it can be predicted, and was learnt from."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from motor_jax.labels.file import Labels, require_same_corrections
+from motor_jax.messages import MotorError
+from motor_jax.ragged import Ragged, lasts
+from motor_jax.records.clock import DAY, NEVER
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.guard import Guard, Marker, confirmed
+from motor_jax.records.shard import Shard
+from motor_jax.work.journal import Parts
+
+AFTER_DEATH, BEFORE_BIRTH = "at or after the subject's death", "before the subject's birth"
+NO_BIRTH = "the subject has no birth, and the model learnt with ages"
+
+_LEAST_UNKNOWN_AGE_SHARE = 0.01  # in learning, for a model to know what to make of it
+
+
+class Familiar(NamedTuple):
+    """What the records that a run or model learnt from were like. None where an older file does not say."""
+
+    known_share: float | None  # of events, by its vocabulary
+    unknown_age_share: float | None
+
+
+@dataclass(frozen=True)
+class Screened:
+    labels: Labels  # on the data's clock
+    rows: pl.DataFrame  # for each: reason, has_birth, and the split that it was `seen` in
+    subjects: pl.DataFrame  # for each, what the guard found
+    events: np.ndarray  # of each code, by each subject's last prediction time
+    marks: Guard  # of these subjects, if they were asked for
+
+    def known_share(self, known_codes: np.ndarray) -> float | None:
+        return float(self.events[known_codes].sum() / self.events.sum()) if self.events.any() else None
+
+    def familiar(self, known_codes: np.ndarray) -> dict[str, Any]:
+        return Familiar(
+            self.known_share(known_codes), 1 - float(self.rows["has_birth"].to_numpy().mean())
+        )._asdict()
+
+    def reasons(self, familiar: Familiar) -> pl.Series:
+        """Why each row gets no prediction, or null."""
+        share = familiar.unknown_age_share
+        lacks_age = ~pl.col("has_birth") & pl.lit(share is not None and share < _LEAST_UNKNOWN_AGE_SHARE)
+        return self.rows.select(pl.coalesce("reason", pl.when(lacks_age).then(pl.lit(NO_BIRTH)))).to_series()
+
+    def require_possible(self) -> None:
+        for reason in (AFTER_DEATH, BEFORE_BIRTH):
+            if len(rows := (self.rows["reason"] == reason).arg_true()):
+                first = self.labels.keys.row(rows[0], named=True)
+                raise MotorError(
+                    f"{self.labels.path}: {len(rows):,} rows are {reason} (first: subject "
+                    f"{first.get('source_id', first['subject_id'])} at {first['prediction_time']}). Remove them."
+                )
+
+
+def screen(dataset: Dataset, labels: Labels, guard: Guard | None = None, marking: bool = False) -> Screened:
+    """One pass over the rows' subjects. `marking` also finds their marks, for the guard of a new model."""
+    require_same_corrections(labels, dataset.config)
+    labels = labels.on_clock_of(dataset)
+    subjects = dataset.find(labels.subject_ids, labels.path)
+    guard = replace(guard or Guard(), stages=())
+    marker = dataset.marker if marking or len(guard.marks) else None
+    job = partial(_screen, len(dataset.ontology), guard, marker, dataset.split if marking else None)
+    places, parts = zip(*dataset.map_rows("Checking rows", job, subjects, labels.times), strict=True)
+    rows = pl.concat(own["rows"] for own in parts)[np.argsort(np.concatenate(places))]
+    _require_settled_dates(labels, rows["has_events_that_day"].to_numpy(), dataset)
+    matches = confirmed(pl.concat(own["matches"] for own in parts).sort("subject"))
+    seen = matches["split"].gather(np.searchsorted(matches["subject"].to_numpy(), subjects))
+    events = np.sum([own["events"] for own in parts], axis=0)
+    marks = Guard.of(own["marks"] for own in parts if marking)
+    return Screened(labels, rows.with_columns(seen=seen), matches, events, marks)
+
+
+def _screen(
+    codes: int,
+    guard: Guard,
+    marker: Marker | None,
+    split: np.ndarray | None,
+    shard: Shard,
+    subject: np.ndarray,
+    time: np.ndarray,
+) -> Parts:
+    history, birth = shard.history, shard.birth[subject]
+    times, midnight = Ragged.from_owners(history.subject, len(shard), history.time), time // DAY * DAY
+    reason = (
+        pl.when(pl.Series(shard.death[subject] <= time))
+        .then(pl.lit(AFTER_DEATH))
+        .when(pl.Series((birth != NEVER) & (time < birth)))
+        .then(pl.lit(BEFORE_BIRTH))
+    )
+    rows = pl.select(
+        reason=reason,
+        has_birth=birth != NEVER,
+        has_events_that_day=times.count_until(subject, time) > times.count_until(subject, midnight),
+    )
+    latest = time[lasts(subject)]  # every subject of the shard has rows, in the order of time
+    clues = None if marker is None or not len(guard.marks) else marker.clues(shard)
+    parts = {
+        "rows": rows,
+        "events": np.bincount(history.code[history.time <= latest[history.subject]], minlength=codes),
+        "matches": guard.matches(clues, len(shard)).with_columns(subject=shard.subjects),
+    }
+    return parts if marker is None or split is None else parts | {"marks": marker.marks(shard, split, None)}
+
+
+def _require_settled_dates(labels: Labels, has_events_that_day: np.ndarray, dataset: Dataset) -> None:
+    """The end of the day would show an outcome that falls on that day, and its start would hide the day's events."""
+    if dataset.config.date_alone != "auto" or not labels.has_outcomes:
+        return
+    may_be_that_day = np.ones(len(labels), bool) if labels.is_binary else labels.observed & (labels.days < 1)
+    if count := np.count_nonzero(labels.is_date_alone & has_events_that_day & may_be_that_day):
+        raise MotorError(
+            f"{labels.path}: {count:,} rows have a date alone as their prediction time, on a day with events, and "
+            "their outcome may fall on that day. Add --set records.date_alone=start_of_day to hide that day's events, "
+            "or records.date_alone=end_of_day if outcomes only come later."
+        )

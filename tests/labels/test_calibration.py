@@ -1,0 +1,120 @@
+"""Under known hazards, labels hold as many outcomes as they should: for every rule of times and of follow-up."""
+
+import datetime
+
+import numpy as np
+import polars as pl
+import pytest
+
+import motor_jax
+from motor_jax import MotorError
+from tests.builders import EPOCH, write_meds
+
+YEAR, SUBJECTS, DAYS = 365.25, 30_000, 2_922
+OUTCOME, DEATH, LEAVING = 0.08 / YEAR, 0.06 / YEAR, 0.15 / YEAR
+ONCE_ILL, MORE_VISITS = (
+    2 / YEAR,
+    3,
+)  # the hazard of the outcome, and the factor on visits, in an illness before it
+RULES = {
+    "random_visit": {},
+    "first_visit": {"labels.at": "first_visit"},
+    "every_visit": {"labels.at": "every_visit"},
+    "date": {"labels.at": "date", "labels.at_date": "2023-06-01"},
+    "code": {"labels.at": "code", "labels.at_codes": "TEST", "labels.min_history_days": 0},
+}
+
+
+def simulate(folder, visits_a_year, leaving, is_stated, has_illness, deaths_known_for_ever=False):
+    """Returns the day on which each subject falls ill. Nothing is recorded after a subject has left."""
+    rng, everyone = np.random.default_rng(0), np.arange(SUBJECTS)
+    entry = rng.uniform(0, 2 * YEAR, SUBJECTS)
+    ill, death, leaves = (
+        entry + rng.exponential(1 / rate, SUBJECTS) for rate in (OUTCOME, DEATH, leaving or 1e-12)
+    )
+    outcome = ill + has_illness * rng.exponential(1 / ONCE_ILL, SUBJECTS)
+    end = np.min([death, leaves, np.full(SUBJECTS, DAYS)], axis=0)
+
+    def visits(start, stop, factor):
+        rate = factor * visits_a_year / YEAR
+        subject = np.repeat(everyone, rng.poisson(rate * np.maximum(stop - start, 0)))
+        return subject, rng.uniform(start[subject], stop[subject])
+
+    def rows(subject, day, code):
+        time = np.datetime64(EPOCH, "us") + (day * 86_400e6).astype("timedelta64[us]")
+        return pl.DataFrame({"subject_id": subject, "time": time, "code": code})
+
+    subject, day = visits(entry, end, 1)
+    died = death <= (DAYS if deaths_known_for_ever else end)
+    parts = [
+        rows(everyone, entry, "VISIT"),
+        rows(subject, day, np.where(rng.random(len(day)) < 0.3, "TEST", "VISIT")),
+        rows(*visits(ill, np.minimum(outcome, end), MORE_VISITS - 1), "VISIT"),
+        rows(everyone[outcome < end], outcome[outcome < end], "OUTCOME"),
+        rows(everyone[died], death[died], "MEDS_DEATH"),
+    ]
+    write_meds(folder, pl.concat([*parts, rows(everyone, end, "OBSERVATION_END")] if is_stated else parts))
+    return ill if has_illness else None
+
+
+def observed_over_expected(labels, code, ill, horizon):
+    start = ((labels["prediction_time"] - EPOCH) / datetime.timedelta(1)).to_numpy()
+    days = np.minimum(labels["days"].to_numpy(), horizon)
+    if code == "MEDS_DEATH" or ill is None:
+        expected = days * (DEATH if code == "MEDS_DEATH" else OUTCOME)
+    else:
+        expected = ONCE_ILL * np.maximum(start + days - np.maximum(start, ill[labels["subject_id"]]), 0)
+    weight = labels["weight"].to_numpy() if "weight" in labels else np.ones(len(labels))
+    return weight @ (labels["observed"] & (labels["days"] <= horizon)).to_numpy() / (weight @ expected)
+
+
+def ratios(folder, ill, settings=None):
+    found = {}
+    for code in ("OUTCOME", "MEDS_DEATH"):
+        for rule, own in RULES.items():
+            path = folder / f"{code}-{rule}.parquet"
+            labels = pl.DataFrame(motor_jax.label(folder, path, codes=code, overrides=own | (settings or {})))
+            for horizon in (YEAR, np.inf):
+                found[code, rule, horizon] = float(observed_over_expected(labels, code, ill, horizon))
+    return found
+
+
+@pytest.mark.parametrize(
+    ("visits_a_year", "leaving", "is_stated", "has_illness"),
+    [
+        (1, LEAVING, True, False),
+        (1, 0, True, True),
+        (1, 0, False, False),
+        (1, LEAVING, False, False),
+        (1, LEAVING, False, True),
+        (4, 0, False, True),
+        (4, LEAVING, False, False),
+    ],
+)
+def test_observed_over_expected(tmp_path, visits_a_year, leaving, is_stated, has_illness):
+    found = ratios(tmp_path, simulate(tmp_path, visits_a_year, leaving, is_stated, has_illness))
+    assert found == pytest.approx(dict.fromkeys(found, 1), abs=0.1 if is_stated else 0.15)
+
+
+def test_deaths_that_are_known_after_leaving_need_a_setting_as_the_outcome_and_compete_without(tmp_path):
+    simulate(tmp_path, 1, LEAVING, False, False, deaths_known_for_ever=True)
+    with pytest.raises(MotorError, match="follow_up_days_after_last_event to how long deaths are known"):
+        motor_jax.label(tmp_path, tmp_path / "a.parquet", codes="MEDS_DEATH")
+    known = {"records.follow_up_days_after_last_event": 36_500, "records.follow_up_end_date": "2027-12-31"}
+    labels = pl.DataFrame(
+        motor_jax.label(tmp_path, tmp_path / "b.parquet", codes="MEDS_DEATH", overrides=known)
+    )
+    assert observed_over_expected(labels, "MEDS_DEATH", None, np.inf) == pytest.approx(1, abs=0.1)
+    labels = pl.DataFrame(motor_jax.label(tmp_path, tmp_path / "c.parquet", codes="OUTCOME"))
+    assert observed_over_expected(labels, "OUTCOME", None, np.inf) == pytest.approx(1, abs=0.15)
+    competing = labels.with_columns(observed="competing")
+    assert observed_over_expected(competing, "MEDS_DEATH", None, np.inf) == pytest.approx(1, abs=0.15)
+
+
+def test_the_papers_form_of_a_random_visit_favours_visits_near_death(tmp_path):
+    simulate(tmp_path, 4, 0, True, False)
+    paper = {"labels.weighted": False}
+    labels = pl.DataFrame(
+        motor_jax.label(tmp_path, tmp_path / "l.parquet", codes="MEDS_DEATH", overrides=paper)
+    )
+    assert observed_over_expected(labels, "MEDS_DEATH", None, YEAR) > 2
