@@ -17,6 +17,7 @@ import polars as pl
 
 import motor_jax
 from data_prep import script
+from motor_jax.layouts import Layout
 from motor_jax.messages import MotorError, reading
 from motor_jax.outputs import new_folder
 
@@ -51,7 +52,9 @@ def convert(source: Path, data: Path, overwrite: bool = False) -> None:
     codes = pl.concat(read_codes(source / f"{name}D.tsv") for name in CODED)
     listed = codes.group_by("note_id").agg(pl.col("labels").str.to_uppercase())
     coded = notes.filter(pl.col("set").is_in(CODED)).join(listed, "note_id", "left", maintain_order="left")
-    with new_folder(data, overwrite, "notes.parquet", [source]) as folder:
+    with new_folder(
+        data, overwrite, Layout("notes.parquet", "note_id", r"diagnoses\.parquet"), [source]
+    ) as folder:
         notes.drop("set").write_parquet(folder / "notes.parquet")
         motor_jax.notes_label(coded, folder / "diagnoses.parquet", most_frequent=CODES)
     print(f"Wrote {len(notes):,} notes, {len(coded):,} of them coded, to {data}")

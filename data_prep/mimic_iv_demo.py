@@ -19,6 +19,7 @@ from pathlib import Path
 import polars as pl
 
 from data_prep import script
+from motor_jax.layouts import MEDS_FILES, Layout
 from motor_jax.outputs import new_folder
 from motor_jax.records import meds
 from motor_jax.records.splits import SPLITS_FILE, hash_splits
@@ -44,7 +45,7 @@ def tidy(events: pl.DataFrame) -> pl.DataFrame:
 def convert(source: Path, data: Path, overwrite: bool = False) -> None:
     events = tidy(meds.read_events(source))
     codes = events.select(pl.col("code").unique().sort()).join(meds.read_codes(source), on="code", how="left")
-    with new_folder(data, overwrite, meds.MARKER, [source]) as folder:
+    with new_folder(data, overwrite, Layout(meds.MARKER, "motor-jax", MEDS_FILES), [source]) as folder:
         meds.write_events(folder, 0, events)
         meds.write_metadata(folder, "MIMIC-IV demo", codes, hash_splits(events["subject_id"].unique().sort()))
         if (source / SPLITS_FILE).exists():

@@ -17,6 +17,7 @@ import polars as pl
 import motor_jax
 from data_prep import script
 from motor_jax import tables
+from motor_jax.layouts import Layout
 from motor_jax.messages import reading
 from motor_jax.outputs import new_folder
 
@@ -34,7 +35,9 @@ def convert(source: Path, data: Path, overwrite: bool = False) -> None:
         .agg(subject_id="mtsamples-" + pl.col("note_id").first(), labels="medical_specialty")
         .with_columns(note_id="subject_id")
     )
-    with new_folder(data, overwrite, "notes.parquet", [source]) as folder:
+    with new_folder(
+        data, overwrite, Layout("notes.parquet", "note_id", r"specialties\.parquet"), [source]
+    ) as folder:
         notes.drop("labels").write_parquet(folder / "notes.parquet")
         motor_jax.notes_label(notes, folder / "specialties.parquet", most_frequent=CATEGORIES)
     print(f"Wrote {len(notes):,} notes to {data}")

@@ -24,6 +24,7 @@ import yaml
 
 from data_prep import script
 from motor_jax import tables
+from motor_jax.layouts import MEDS_FILES, Layout
 from motor_jax.messages import MotorError, reading
 from motor_jax.outputs import new_folder
 from motor_jax.records import meds
@@ -74,7 +75,12 @@ def convert(source: Path, data: Path, overwrite: bool = False) -> None:
             events(people, last_day, pl.lit(meds.EXIT)),
         ]
     )
-    with new_folder(data, overwrite, meds.MARKER, [source]) as folder:
+    with new_folder(
+        data,
+        overwrite,
+        Layout(meds.MARKER, "motor-jax", rf"{MEDS_FILES}|tasks/({'|'.join(OUTCOMES)})\.yaml"),
+        [source],
+    ) as folder:
         meds.write_events(folder, 0, table)
         meds.write_metadata(folder, "NAFLD", meds.bare_codes(table), hash_splits(people["id"]))
         (folder / "tasks").mkdir()

@@ -22,6 +22,7 @@ import polars as pl
 
 from data_prep import script
 from motor_jax import tables
+from motor_jax.layouts import MEDS_FILES, Layout
 from motor_jax.messages import reading
 from motor_jax.outputs import new_folder
 from motor_jax.ragged import keyed_uniform
@@ -82,7 +83,12 @@ def convert(source: Path, data: Path, overwrite: bool = False) -> None:
             second.with_columns(split=pl.lit("held_out")),
         ]
     )
-    with new_folder(data, overwrite, meds.MARKER, [source]) as folder:
+    with new_folder(
+        data,
+        overwrite,
+        Layout(meds.MARKER, "motor-jax", rf"{MEDS_FILES}|labels/death_in_hospital\.parquet"),
+        [source],
+    ) as folder:
         for shard, events in enumerate(sets):
             meds.write_events(folder, shard, events)
         meds.write_metadata(folder, "PhysioNet 2012", meds.bare_codes(pl.concat(sets)), splits)

@@ -16,8 +16,9 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 import yaml
 
-from motor_jax.limits import LONGEST_TOKEN_TEXT
+from motor_jax.limits import LONGEST_TOKEN_TEXT, MOST_LAYERS
 from motor_jax.messages import MotorError, nearest, reading
+from motor_jax.yaml_files import parse_yaml
 
 T = TypeVar("T")
 Overrides = Mapping[str, Any]
@@ -72,6 +73,8 @@ class RecordsConfig:
         "ICD9*/*",
         "ICD10*/*",
     )
+    birth_codes: tuple[str, ...] = ()  # beside those that MEDS and FEMR have used
+    death_codes: tuple[str, ...] = ()
     longest_stay_days: int = _bounded(180, ge=1, le=36_500)
     follow_up_end_date: datetime.date | None = None
     follow_up_days_after_last_event: int | None = _bounded(None, ge=0, le=36_500)
@@ -105,7 +108,7 @@ class ModelConfig:
     width: int = _bounded(768, ge=2)
     mlp_width: int = _bounded(3_072, ge=1)
     heads: int = _bounded(12, ge=1)
-    layers: int = _bounded(12, ge=1)
+    layers: int = _bounded(12, ge=1, le=MOST_LAYERS)
     window: int = _bounded(512, ge=1)
     piece_width: int = _bounded(512, ge=1)
     ancestors: int = _bounded(0, ge=0)
@@ -376,9 +379,12 @@ def flatten(sections: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for section, values in sections.items():
         if isinstance(values, Mapping):
-            flat |= {f"{section}.{key}": value for key, value in values.items()}
-        elif values is not None:
-            flat[str(section)] = values
+            own = {f"{section}.{key}": value for key, value in values.items()}
+        else:
+            own = {} if values is None else {str(section): values}
+        if twice := flat.keys() & own.keys():
+            raise MotorError(f"The setting {min(twice)} is given twice. Keep one.")
+        flat |= own
     return flat
 
 
@@ -419,7 +425,7 @@ def read_named_yaml(name: str | Path, folder: Path, what: str) -> tuple[Path, di
         raise MotorError(f"{name}: no such file or {what}. The {what}s are {', '.join(names)}.")
     with reading(path, "It must be YAML, saved as UTF-8."):
         try:
-            content = yaml.safe_load(path.read_bytes()) or {}
+            content = parse_yaml(path.read_bytes()) or {}
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else "?"
             raise MotorError(f"{path}: line {line} is not valid YAML ({error.problem}).") from error

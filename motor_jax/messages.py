@@ -38,12 +38,29 @@ def reading(path: object, remedy: str) -> Iterator[None]:
     Arrow, Polars, NumPy and Orbax each raise several unrelated types for a damaged file.
     """
     try:
-        yield
+        with reporting_a_full_disk(path):
+            yield
     except (MotorError, MemoryError):
         raise
     except Exception as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0][:160]
         raise MotorError(f"{path}: cannot be read ({cause}). {remedy}") from error
+
+
+@contextmanager
+def reporting_a_full_disk(path: object) -> Iterator[None]:
+    """Each library has its own type for it, and all quote the system's words."""
+    try:
+        yield
+    except MotorError:
+        raise
+    except Exception as error:
+        if not any(words in str(error) for words in ("No space left on device", "Disk quota exceeded")):
+            raise
+        raise Interrupted(
+            f"The disk is full, or its quota is used up, so the work on {path} has stopped. Make room there and in "
+            "TMPDIR, and run the command again."
+        ) from error
 
 
 @contextmanager

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from motor_jax import __version__
+from motor_jax.layouts import INPUTS, Layout
 from motor_jax.locks import sole_writer
-from motor_jax.messages import MotorError, reading
+from motor_jax.messages import MotorError, log, reading, reporting_a_full_disk
 from motor_jax.migrations import Kind, format_version, migrate
 
 PathLike = str | Path
@@ -45,7 +46,7 @@ def new_file(path: PathLike, overwrite: bool, inputs: Iterable[object] = ()) -> 
     if path.is_dir():
         raise MotorError(f"{path}: is a folder. Give the name of a file to write.")
     _check_free(path, path.exists(), overwrite, inputs)
-    with _scratch_beside(path) as scratch:
+    with scratch_beside(path) as scratch:
         yield scratch / path.name
         (scratch / path.name).replace(path.resolve())
 
@@ -57,51 +58,90 @@ def optional_file(
 
 
 def optional_folder(
-    path: PathLike | None, overwrite: bool, marker: str, inputs: Iterable[object] = ()
+    path: PathLike | None, overwrite: bool, layout: Layout, inputs: Iterable[object] = ()
 ) -> AbstractContextManager[Path | None]:
-    return nullcontext() if path is None else new_folder(path, overwrite, marker, inputs)
+    return nullcontext() if path is None else new_folder(path, overwrite, layout, inputs)
 
 
 @contextmanager
-def new_folder(path: PathLike, overwrite: bool, marker: str, inputs: Iterable[object] = ()) -> Iterator[Path]:
+def new_folder(
+    path: PathLike, overwrite: bool, layout: Layout, inputs: Iterable[object] = ()
+) -> Iterator[Path]:
     """Yields a scratch folder, which becomes `path` if the block succeeds.
 
-    Only a folder that holds `marker`, and so is an earlier output of this kind, is ever replaced.
+    Only an earlier output of this kind is ever replaced, and whatever the user put inside it stays.
     """
     path = local_path(path)
     taken = path.exists() and (not path.is_dir() or any(path.iterdir()))
-    if taken and not (path / marker).exists():
+    if taken and not layout.describes(path):
         raise MotorError(
-            f"{path}: exists and is not an earlier output of this command (it has no {marker}), "
-            "so it will not be replaced. Choose another folder."
+            f"{path}: exists and is not an earlier output of this command, so it will not be replaced. "
+            "Choose another folder."
         )
     target = path.resolve()
     if Path.cwd().is_relative_to(target):
         raise MotorError(f"{path}: the output would replace the working folder. Name a folder inside it.")
     _check_free(path, taken, overwrite, inputs)
-    with _scratch_beside(path) as scratch:
-        (scratch / "new").mkdir()
-        yield scratch / "new"
+    with scratch_beside(path) as scratch:
+        (new := scratch / "new").mkdir()
+        yield new
+        written, unlisted = layout.parted(new)
+        assert not unlisted, f"the layout lacks {unlisted}"
+        earlier, kept = layout.parted(target) if taken else ([], [])
+        if kept:
+            if clash := set(written) & set(kept):
+                raise MotorError(
+                    f"{path / min(clash)}: is not from the earlier output, and is in the way. Move it."
+                )
+            _exchange(target, earlier, new, written, Path(layout.marker))
+            log.info(f"{path}: {len(kept):,} files that were added to it are left as they were.")
+            return
         if taken:
             target.rename(scratch / "old")
-        (scratch / "new").replace(target)
+        new.replace(target)
+
+
+def _exchange(folder: Path, earlier: list[Path], new: Path, written: list[Path], marker: Path) -> None:
+    """File by file, so that no other is ever moved. Until all is in place, the folder has no marker."""
+    for file in sorted(earlier, key=lambda file: file != marker):
+        (folder / file).unlink()
+        with suppress(OSError):  # it stops at the first that is not empty
+            for parent in file.parents[:-1]:
+                (folder / parent).rmdir()
+    for file in sorted(written, key=lambda file: file == marker):
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        (new / file).replace(folder / file)
 
 
 def _check_free(path: Path, taken: bool, overwrite: bool, inputs: Iterable[object]) -> None:
-    for source in inputs:
-        if (
-            taken
-            and isinstance(source, str | os.PathLike)
-            and Path(source).resolve().is_relative_to(path.resolve())
+    for given in inputs:
+        source = getattr(given, "path", given)  # of a run or model that is open
+        if isinstance(source, str | os.PathLike) and _would_harm(
+            path.resolve(), taken, Path(source).resolve()
         ):
-            raise MotorError(f"{path}: writing it would destroy the input {source}. Choose another name.")
+            raise MotorError(
+                f"{path}: writing it would destroy the input {source}, or change it. Choose another name."
+            )
     if taken and not overwrite:
         raise MotorError(f"{path}: already exists. Choose another name, or pass --overwrite to replace it.")
 
 
+def _would_harm(target: Path, taken: bool, source: Path) -> bool:
+    """Users keep labels and the like inside a MEDS folder or a run, beside the files that make it up."""
+    if not target.is_relative_to(source) or target == source:
+        return taken and source.is_relative_to(target)
+    within = target.relative_to(source)
+    is_meds = (source / "data").is_dir()
+    if is_meds and within.parts[0] in ("data", "metadata"):
+        return True
+    if layout := next((own for own in INPUTS if own.describes(source)), None):
+        return any(file.is_relative_to(within) for file in layout.parted(source)[0])
+    return taken and not is_meds and target.is_file()
+
+
 @contextmanager
-def _scratch_beside(path: Path) -> Iterator[Path]:
-    """A hidden folder on the same file system as `path`, so that renaming is atomic."""
+def scratch_beside(path: Path) -> Iterator[Path]:
+    """A private folder on the same file system as `path`, so that renaming is atomic."""
     path = path.resolve()
     created = [parent for parent in path.parents if not parent.exists()]
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
@@ -110,14 +150,15 @@ def _scratch_beside(path: Path) -> Iterator[Path]:
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 held.enter_context(_owning(scratch))  # first, so that nobody can take it for abandoned
-                scratch.mkdir()
+                scratch.mkdir(mode=0o700)
             except OSError as error:
                 raise MotorError(
                     f"{path}: cannot be written ({error.strerror}). Choose another place."
                 ) from error
             held.callback(shutil.rmtree, scratch, ignore_errors=True)
             _remove_abandoned(path, scratch)
-            yield scratch
+            with reporting_a_full_disk(path):
+                yield scratch
     finally:
         with suppress(OSError):  # a folder that received the output is not empty, and stays
             for parent in created:

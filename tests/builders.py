@@ -3,6 +3,7 @@
 import datetime
 import json
 import logging
+import re
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import motor_jax
 from motor_jax.cli.main import main
 from motor_jax.config import Config
 from motor_jax.corpus.packs import Packs
@@ -141,3 +143,17 @@ def loss_of_event_rates(corpus, config):
         total += (np.exp(catalogue.log_rates) * exposure - events * catalogue.log_rates).sum()
         count += np.count_nonzero(pack.targets.follow_up_minutes) * tasks
     return total / count
+
+
+def export_with_texts(run, out):
+    """As a user who has read the list of texts and approved of each."""
+    motor_jax.export(run, out)
+    listed = out.with_name(f"{out.name}-texts.csv")
+    pl.read_csv(listed).with_columns(approved=pl.lit("yes")).write_csv(listed)
+    motor_jax.export(run, out, approved=listed, overwrite=True)
+    return out
+
+
+def squeezed(text):
+    """A table without the spaces that align its columns."""
+    return re.sub(" +", " ", text)

@@ -16,6 +16,7 @@ from eval.resuming import work_folder
 from motor_jax import MotorError, tables
 from motor_jax.config import load_config
 from motor_jax.labels.file import read_labels
+from motor_jax.layouts import Layout
 from motor_jax.methods.model import methods_for
 from motor_jax.outputs import as_file_name, new_file, new_folder
 from motor_jax.records import meds
@@ -150,7 +151,7 @@ class Lab:
         split = read_splits(self.data, ids)
         drawn = np.random.default_rng(0).random(len(ids)) < share
         kept = (split == SPLITS.index("held_out")) | (drawn & (split >= 0))
-        with new_folder(data, True, SPLITS_FILE) as folder:
+        with new_folder(data, True, Layout(SPLITS_FILE, "split", r"data|metadata/codes\.parquet")) as folder:
             (folder / "metadata").mkdir()
             for part in (self.data / "data", *(self.data / "metadata").glob("codes.parquet")):
                 (folder / part.relative_to(self.data)).symlink_to(part.resolve())

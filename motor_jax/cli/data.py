@@ -71,6 +71,10 @@ def convert_table(
             metavar="COLUMN", help="Its number or text. By default value, numeric_value and text_value."
         ),
     ] = None,
+    unit: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The value's unit. By default unit, units or valueuom."),
+    ] = None,
     birth: Annotated[str | None, typer.Option(metavar="CODE", help="The code that stands for birth.")] = None,
     death: Annotated[str | None, typer.Option(metavar="CODE", help="The code that stands for death.")] = None,
     vocabulary: _Vocabulary = None,
@@ -89,6 +93,7 @@ def convert_table(
         time=time,
         code=code,
         value=value,
+        unit=unit,
         birth=birth,
         death=death,
         vocabulary=vocabulary,

@@ -101,7 +101,12 @@ def explain(
 
 
 def export(
-    run: Run, out: Annotated[Path, argument("OUT", "The folder to write.")], overwrite: Overwrite = False
+    run: Run,
+    out: Annotated[Path, argument("OUT", "The folder to write.")],
+    approved: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The list of texts, with yes beside those to keep.")
+    ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Copy a run for sharing, with a model card."""
-    motor_jax.export(run, out, overwrite=overwrite)
+    motor_jax.export(run, out, approved=approved, overwrite=overwrite)

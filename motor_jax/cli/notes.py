@@ -25,8 +25,8 @@ from motor_jax.cli.process import hide_background_tracebacks, join_cluster, reus
 from motor_jax.cli.progress import TrainingBar
 from motor_jax.cli.reports import Bootstraps, Out, Reference, show_report
 
-_Notes = Annotated[Path, argument("NOTES", "A table of subject_id and text, or a folder of shards.")]
-_Labels = Annotated[Path, argument("LABELS", "A table of subject_id, text and labels.")]
+_Notes = Annotated[Path, argument("NOTES", "A table with a column of text, or a folder of shards.")]
+_Labels = Annotated[Path, argument("LABELS", "A table of text and labels.")]
 _Start = Annotated[
     str | None,
     typer.Option(
@@ -34,7 +34,27 @@ _Start = Annotated[
         help="The BERT to start from, here or on the model hub. By default BiomedBERT.",
     ),
 ]
+_Text = Annotated[
+    str | None, typer.Option("--text", metavar="COLUMN", help="The note's text. By default text.")
+]
+_Subject = Annotated[
+    str | None, typer.Option("--subject", metavar="COLUMN", help="Whose note it is. By default subject_id.")
+]
+_NoteId = Annotated[
+    str | None,
+    typer.Option("--note-id", metavar="COLUMN", help="What a note's rows share. By default note_id."),
+]
+_Time = Annotated[
+    str | None, typer.Option("--time", metavar="COLUMN", help="When it was written. By default time.")
+]
+_LabelsColumn = Annotated[
+    str | None, typer.Option("--labels", metavar="COLUMN", help="Its labels. By default labels.")
+]
 _File = Annotated[str | None, typer.Option("--config", metavar="FILE", help="A YAML file of settings.")]
+
+
+def _named(**columns: str | None) -> dict[str, str]:
+    return {ours: theirs for ours, theirs in columns.items() if theirs is not None}
 
 
 def findings(
@@ -51,6 +71,10 @@ def findings(
         Path | None,
         typer.Option(metavar="FILE", help="Also write each mention, with its sentence and verdict."),
     ] = None,
+    text: _Text = None,
+    subject: _Subject = None,
+    note_id: _NoteId = None,
+    time: _Time = None,
     encoding: Encoding = "utf-8",
     dates: Dates = None,
     sheet: Sheet = None,
@@ -64,7 +88,12 @@ def findings(
         uncertain=uncertain,
         phrases=phrases,
         mentions=mentions,
-        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, sheet=sheet),
+        table_format=motor_jax.TableFormat(
+            encoding=encoding,
+            dates=dates,
+            sheet=sheet,
+            columns=_named(text=text, subject_id=subject, note_id=note_id, time=time),
+        ),
         overwrite=overwrite,
     )
 
@@ -83,6 +112,11 @@ def label(
         int | None, typer.Option(metavar="N", help="Keep only the labels that most train notes have.")
     ] = None,
     settings: SiteSettings = None,
+    text: _Text = None,
+    subject: _Subject = None,
+    note_id: _NoteId = None,
+    time: _Time = None,
+    labels_column: _LabelsColumn = None,
     encoding: Encoding = "utf-8",
     dates: Dates = None,
     sheet: Sheet = None,
@@ -96,7 +130,12 @@ def label(
         data=data,
         most_frequent=most_frequent,
         overrides=overrides(settings),
-        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, sheet=sheet),
+        table_format=motor_jax.TableFormat(
+            encoding=encoding,
+            dates=dates,
+            sheet=sheet,
+            columns=_named(text=text, subject_id=subject, note_id=note_id, time=time, labels=labels_column),
+        ),
         overwrite=overwrite,
     )
 
@@ -111,6 +150,9 @@ def pretrain(
     ] = None,
     config: _File = None,
     settings: Settings = None,
+    text: _Text = None,
+    subject: _Subject = None,
+    note_id: _NoteId = None,
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
     overwrite: Overwrite = False,
@@ -131,7 +173,9 @@ def pretrain(
             leave_out=leave_out or [],
             config=config,
             overrides=overrides(settings),
-            table_format=motor_jax.TableFormat(encoding=encoding, sheet=sheet),
+            table_format=motor_jax.TableFormat(
+                encoding=encoding, sheet=sheet, columns=_named(text=text, subject_id=subject, note_id=note_id)
+            ),
             overwrite=overwrite,
             on_step=bar,
         )
@@ -143,6 +187,10 @@ def fit(
     start: _Start = None,
     config: _File = None,
     settings: Settings = None,
+    text: _Text = None,
+    subject: _Subject = None,
+    note_id: _NoteId = None,
+    labels_column: _LabelsColumn = None,
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
     overwrite: Overwrite = False,
@@ -157,7 +205,11 @@ def fit(
             start=start,
             config=config,
             overrides=overrides(settings),
-            table_format=motor_jax.TableFormat(encoding=encoding, sheet=sheet),
+            table_format=motor_jax.TableFormat(
+                encoding=encoding,
+                sheet=sheet,
+                columns=_named(text=text, subject_id=subject, note_id=note_id, labels=labels_column),
+            ),
             overwrite=overwrite,
             on_step=bar,
         )
@@ -174,6 +226,10 @@ def predict(
         ),
     ] = None,
     settings: Settings = None,
+    text: _Text = None,
+    subject: _Subject = None,
+    note_id: _NoteId = None,
+    labels_column: _LabelsColumn = None,
     encoding: Encoding = "utf-8",
     sheet: Sheet = None,
     overwrite: Overwrite = False,
@@ -186,7 +242,11 @@ def predict(
         predictions,
         split=split,
         overrides=overrides(settings),
-        table_format=motor_jax.TableFormat(encoding=encoding, sheet=sheet),
+        table_format=motor_jax.TableFormat(
+            encoding=encoding,
+            sheet=sheet,
+            columns=_named(text=text, subject_id=subject, note_id=note_id, labels=labels_column),
+        ),
         overwrite=overwrite,
     )
 
@@ -198,6 +258,10 @@ def evaluate(
     split: Annotated[str, typer.Option(metavar="held_out|tuning", help="Whose notes to score.")] = "held_out",
     bootstraps: Bootstraps = 1_000,
     reference: Reference = None,
+    text: _Text = None,
+    subject: _Subject = None,
+    note_id: _NoteId = None,
+    labels_column: _LabelsColumn = None,
     encoding: Encoding = "utf-8",
     decimal: Decimal = None,
     sheet: Sheet = None,
@@ -211,7 +275,12 @@ def evaluate(
         split=split,
         bootstraps=bootstraps,
         reference=reference,
-        table_format=motor_jax.TableFormat(encoding=encoding, decimal=decimal, sheet=sheet),
+        table_format=motor_jax.TableFormat(
+            encoding=encoding,
+            decimal=decimal,
+            sheet=sheet,
+            columns=_named(text=text, subject_id=subject, note_id=note_id, labels=labels_column),
+        ),
         overwrite=overwrite,
     )
     show_report(out)

@@ -80,13 +80,15 @@ def overrides(settings: list[str] | None) -> dict[str, Any]:
     """`["train.steps=5"]` as `{"train.steps": 5}`. Values are YAML."""
     import yaml
 
+    from motor_jax.yaml_files import parse_yaml
+
     parsed = {}
     for setting in settings or []:
         name, equals, value = setting.partition("=")
         if not equals:
             raise MotorError(f"--set {setting}: has no value. Write it like --set train.steps=500.")
         try:
-            parsed[name.strip()] = yaml.safe_load(value)
+            parsed[name.strip()] = parse_yaml(value)
         except (yaml.YAMLError, ValueError):  # such as a glob that starts with *
             parsed[name.strip()] = value
     return parsed

@@ -10,12 +10,15 @@ import polars as pl
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.records.clock import MINUTES_PER_DAY
 
+_DESCRIPTIONS = "descriptions.parquet"  # there is none if no code has one
+
 
 @dataclass(frozen=True)
 class Catalogue:
     vocabulary: Vocabulary
     tasks: pl.DataFrame  # code, kind, description, subjects, entropy, and log_rates: per day, in each piece
     piece_starts_minutes: np.ndarray
+    descriptions: pl.DataFrame  # code and description, for those who review an export
 
     @property
     def piece_starts_days(self) -> np.ndarray:
@@ -30,10 +33,15 @@ class Catalogue:
         self.vocabulary.save(folder)
         self.tasks.write_parquet(folder / "tasks.parquet")
         pl.DataFrame({"start_minutes": self.piece_starts_minutes}).write_parquet(folder / "pieces.parquet")
+        if len(self.descriptions):
+            self.descriptions.write_parquet(folder / _DESCRIPTIONS)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         tasks, pieces = (
             pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("tasks", "pieces")
         )
-        return cls(Vocabulary.load(folder), tasks, pieces["start_minutes"].to_numpy())
+        descriptions = tasks.select("code", "description").clear()
+        if (folder / _DESCRIPTIONS).exists():
+            descriptions = pl.read_parquet(folder / _DESCRIPTIONS, glob=False)
+        return cls(Vocabulary.load(folder), tasks, pieces["start_minutes"].to_numpy(), descriptions)

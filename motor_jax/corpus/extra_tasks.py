@@ -6,11 +6,14 @@ import polars as pl
 from motor_jax.config import CorpusConfig
 from motor_jax.corpus.statistics import CodeCounts
 from motor_jax.corpus.tasks import target_events
+from motor_jax.disclosure import FEWEST_SUBJECTS
 from motor_jax.messages import MotorError
 from motor_jax.ragged import Ragged
 from motor_jax.records import meds
+from motor_jax.records.corrections import is_death
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.ontology import Ontology
+from motor_jax.records.patterns import in_one_unit
 from motor_jax.records.shard import NO_TEXT, Events, Shard
 from motor_jax.records.values import RuleFinder, ValueRule, settle
 
@@ -25,8 +28,8 @@ def choose_extra_tasks(
 ) -> pl.DataFrame:
     """As `code` and `kind`. A rule is named with its bound, so a run's task is the same at any site."""
     ontology, numbers = dataset.ontology, counts.numbers.total()
-    asked = [ValueRule.parse(text) for text in config.value_rules]
-    covered = [dataset.matching([rule.pattern]) for rule in asked]
+    found = [in_one_unit(dataset, ValueRule.parse(text)) for text in config.value_rules]
+    asked, covered = [rule for rule, _ in found], [codes for _, codes in found]
     for rule, codes in zip(asked, covered, strict=True):
         if withheld[codes].all():
             raise MotorError(
@@ -39,11 +42,13 @@ def choose_extra_tasks(
     for code in commonest[subjects[commonest] >= config.min_subjects].tolist():
         own = numbers.filter(code=code)
         for share in config.value_percentiles:
+            if subjects[code] * min(share, 100 - share) / 100 < min(config.min_subjects, FEWEST_SUBJECTS):
+                continue  # the bound would be a few people's own value
             rule = ValueRule(ontology.codes[code], ">=" if share >= 50 else "<", share, is_percentile=True)
             rules += filter(None, [rule.settled(own)])
 
     names = dict.fromkeys(map(str, rules), "value")
-    withholds_death = (withheld & ontology.named([f"{meds.DEATH}*"])).any()
+    withholds_death = (withheld & is_death(ontology, dataset.config)).any()
     if config.death_task and deaths >= config.min_subjects and not withholds_death:
         names[meds.DEATH] = "death"
     return pl.DataFrame(list(names.items()), {"code": pl.String, "kind": pl.String}, orient="row")

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from motor_jax import sizes
+from motor_jax import layouts, sizes
 from motor_jax.config import CorpusConfig, Overrides, load_config
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.extra_tasks import TaskFinder, choose_extra_tasks, dying
@@ -33,6 +33,7 @@ from motor_jax.labels.screening import Familiar
 from motor_jax.messages import MotorError, log, log_counts, spell_days
 from motor_jax.origin import Origin
 from motor_jax.outputs import PathLike, new_folder, whole_folder, write_manifest
+from motor_jax.public import public
 from motor_jax.ragged import Ragged
 from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS
@@ -46,6 +47,7 @@ from motor_jax.records.values import ValueRule
 from motor_jax.work.journal import Parts
 
 
+@public
 def prepare(
     data: PathLike,
     corpus: PathLike,
@@ -67,6 +69,7 @@ def prepare(
     day `until` is seen. `scheduler` is the address of a Dask cluster.
     """
     withhold = [withhold] if isinstance(withhold, str) else list(withhold)
+    withhold_tasks = [withhold_tasks] if isinstance(withhold_tasks, str | Path) else withhold_tasks
     of_tasks, date = patterns_of(withhold_tasks), as_date(until)
     earlier = None if start is None else Inheritance.of(Path(start))
     settings = load_config(config, overrides, None if earlier is None else earlier.config)
@@ -76,7 +79,7 @@ def prepare(
         of_tasks = {}
     inputs = (settings.records, settings.corpus, withhold, of_tasks, date)
     with (
-        new_folder(corpus, overwrite, "corpus.json", [data, start]) as folder,
+        new_folder(corpus, overwrite, layouts.CORPUS, [data, start, config, *withhold_tasks]) as folder,
         working_on(data, corpus, scheduler, inputs, [start] * bool(start)) as work,
     ):
         learnt = None if earlier is None else earlier.catalogue.vocabulary.learnt
@@ -105,7 +108,11 @@ def prepare(
                 tasks = tasks.with_columns(list_column("log_rates", log_rates.T))
             else:
                 starts = earlier.catalogue.piece_starts_minutes
-        catalogue = Catalogue(vocabulary, tasks.with_columns(subjects=subjects), starts)
+        known = pl.concat([vocabulary.table["code"], vocabulary.links["code"], vocabulary.links["parent"]])
+        described = (
+            meds.read_descriptions(dataset.path).filter(pl.col("code").is_in(known.implode())).sort("code")
+        )
+        catalogue = Catalogue(vocabulary, tasks.with_columns(subjects=subjects), starts, described)
         catalogue.save(folder)
         facts = {
             "config": settings.as_json(),
@@ -178,7 +185,12 @@ def _choose(
         ]
     ).replace_strict(*meds.read_descriptions(dataset.path), default=None, return_dtype=pl.String)
     vocabulary = Vocabulary.choose(
-        counted.codes, config.vocabulary_size, config.min_subjects, config.value_bins, dataset.timed_codes
+        counted.codes,
+        config.vocabulary_size,
+        config.min_subjects,
+        config.value_bins,
+        dataset,
+        for_sharing=True,
     )
     return vocabulary, tasks.with_columns(description=described)
 

@@ -28,13 +28,18 @@ def count_codes(shard: Shard, ontology: Ontology, longest_text: int) -> Parts:
     """One shard's share of CodeCounts."""
     history = shard.history
     measured = history.where(~np.isnan(history.number))
-    pairs = np.sort(measured.code.astype(np.int64) << 32 | measured.subject)
+    order = np.argsort(pairs := measured.code.astype(np.int64) << 32 | measured.subject, kind="stable")
+    starts = np.flatnonzero(firsts(pairs[order]))
+    sampled = measured.where(
+        order[(starts + np.append(starts[1:], len(order))) // 2]
+    )  # each subject's middle one
     short = shard.texts_of(history).filter(pl.col("text").str.len_chars() <= longest_text)
     texts = short.with_columns(subject=history.subject[short["event"].to_numpy()]).group_by("code", "text")
     return {
         "subjects": subjects_with(history, len(shard), ontology),
         "events": np.bincount(history.code, minlength=len(ontology)),
-        "subjects_with_number": np.bincount(pairs[firsts(pairs)] >> 32, minlength=len(ontology)),
+        "subjects_with_number": np.bincount(sampled.code, minlength=len(ontology)),
+        "sampled": count_numbers(sampled),
         "numbers": count_numbers(measured),
         "texts": texts.agg(count=pl.col("subject").n_unique().cast(pl.Int64)),
     }
@@ -49,6 +54,7 @@ class CodeCounts:
         self.events = np.zeros(len(ontology), np.int64)  # of the code itself
         self.subjects_with_number = np.zeros(len(ontology), np.int64)
         self.numbers = Tally(["code", "number"], pl.col("count").sum())  # of events
+        self.sampled = Tally(["code", "number"], pl.col("count").sum())  # of one event for each subject
         self.texts = CommonKeys(scratch)  # of subjects
 
     def add(self, parts: Parts) -> None:
@@ -56,4 +62,5 @@ class CodeCounts:
         self.events += parts["events"]
         self.subjects_with_number += parts["subjects_with_number"]
         self.numbers.add(parts["numbers"])
+        self.sampled.add(parts["sampled"])
         self.texts.add(parts["texts"])

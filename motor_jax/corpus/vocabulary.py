@@ -9,14 +9,17 @@ import numpy as np
 import polars as pl
 
 from motor_jax.config import ModelConfig
+from motor_jax.corpus.bins import quantile_bins, ranges_of, shared_by_many
 from motor_jax.corpus.statistics import CodeCounts
 from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN, Blends
 from motor_jax.ragged import Ragged, spans
-from motor_jax.records.dataset import Learnt
+from motor_jax.records.dataset import Dataset, Learnt
 from motor_jax.records.ontology import Ontology
+from motor_jax.records.units import NO_UNITS
 
 RESERVED_TOKENS = START_TOKEN + 1
 _TIMED = "timed_codes.parquet"  # there is none if no code is timed
+_UNITS = "units.parquet"  # nor this, if none states a unit
 _EDGES = ["at_least", "below"]
 _COLUMNS = ["code", *_EDGES, "text", "subjects"]
 
@@ -28,22 +31,33 @@ class Vocabulary:
     table: pl.DataFrame
     links: pl.DataFrame  # the ontology, as code and parent
     timed_codes: pl.Series  # those for which midnight is a real time
+    units: pl.DataFrame  # code, and the unit of its values
 
     def __len__(self) -> int:
         return len(self.table)
 
     @classmethod
     def choose(
-        cls, counts: CodeCounts, size: int, min_subjects: int, value_bins: int, timed_codes: pl.Series
+        cls,
+        counts: CodeCounts,
+        size: int,
+        min_subjects: int,
+        value_bins: int,
+        dataset: Dataset,
+        for_sharing: bool = False,
     ) -> Self:
-        """The codes and texts that the most subjects have. A code comes with all its bins or not at all."""
+        """The codes and texts that the most subjects have. A code comes with all its bins or not at all.
+
+        With `for_sharing`, each bin has `min_subjects` too.
+        """
         ontology = counts.ontology
         codes = pl.DataFrame({"code": np.arange(len(ontology), dtype=np.int32), "subjects": counts.subjects})
         codes = codes.filter(~ontology.redundant(counts.events > 0))
         binned = np.flatnonzero(counts.subjects_with_number >= min_subjects)
-        bins = _bins(counts.numbers.total().filter(pl.col("code").is_in(binned)), value_bins).join(
-            codes, on="code"
-        )
+        edges = quantile_bins(counts.numbers.total().filter(pl.col("code").is_in(binned)), value_bins)
+        if for_sharing:
+            edges = shared_by_many(edges, counts.sampled.total(), min_subjects)
+        bins = ranges_of(edges).join(codes, on="code")
         ranked = (
             pl.concat(
                 [codes, bins, counts.texts.at_least(min_subjects).rename({"count": "subjects"})],
@@ -58,12 +72,14 @@ class Vocabulary:
         links = ontology.links.filter(
             counts.subjects[ontology.child] >= min_subjects
         )  # a rare code can name someone
-        timed_codes = timed_codes.filter(counts.subjects[ontology.index(timed_codes)] >= min_subjects)
-        return cls(pl.concat([chosen.clear(RESERVED_TOKENS), chosen]), links, timed_codes)
+        shared = ontology.codes.filter(counts.subjects >= min_subjects).implode()
+        timed_codes = dataset.timed_codes.filter(dataset.timed_codes.is_in(shared))
+        units = dataset.units.usual.filter(pl.col("code").is_in(shared))
+        return cls(pl.concat([chosen.clear(RESERVED_TOKENS), chosen]), links, timed_codes, units)
 
     @property
     def learnt(self) -> Learnt:
-        return Learnt(self.links, self.timed_codes)
+        return Learnt(self.links, self.timed_codes, self.units)
 
     @cached_property
     def is_code(self) -> np.ndarray:
@@ -127,6 +143,8 @@ class Vocabulary:
         self.links.write_parquet(folder / "ontology.parquet")
         if len(self.timed_codes):
             self.timed_codes.to_frame("code").write_parquet(folder / _TIMED)
+        if len(self.units):
+            self.units.write_parquet(folder / _UNITS)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -134,23 +152,5 @@ class Vocabulary:
             pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("vocabulary", "ontology")
         )
         timed = pl.read_parquet(folder / _TIMED, glob=False) if (folder / _TIMED).exists() else table.clear()
-        return cls(table, links, timed["code"])
-
-
-def _bins(numbers: pl.DataFrame, bins: int) -> pl.DataFrame:
-    """Quantile bins per code. Equal values share the bin of their middle rank, so 0/1 always gives two."""
-    count = pl.col("count")
-    middle_rank = (2 * count.cum_sum() - count).over("code")
-    return (
-        numbers.sort("code", "number")
-        .group_by("code", bin=middle_rank * bins // (2 * count.sum().over("code")), maintain_order=True)
-        .agg(edge=pl.col("number").min())
-        .filter(pl.len().over("code") > 1)
-        .select(
-            "code",
-            at_least=pl.when(pl.col("bin") > pl.col("bin").min().over("code"))
-            .then("edge")
-            .otherwise(-np.inf),
-            below=pl.col("edge").shift(-1, fill_value=np.inf).over("code"),
-        )
-    )
+        units = pl.read_parquet(folder / _UNITS, glob=False) if (folder / _UNITS).exists() else NO_UNITS
+        return cls(table, links, timed["code"], units)

@@ -6,18 +6,21 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from motor_jax import tables
-from motor_jax.evaluation.report import REPORT_PAGE, Report
+from motor_jax import layouts, tables
+from motor_jax.evaluation.report import Report
 from motor_jax.evaluation.scoring import score_task
 from motor_jax.labels.file import read_labels, records_config_of
+from motor_jax.limits import MOST_BOOTSTRAPS
 from motor_jax.messages import MotorError
 from motor_jax.outputs import PathLike, optional_folder
+from motor_jax.public import public
 from motor_jax.records.dataset import Dataset
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
 from motor_jax.work.journal import temporary
 
 
+@public
 def evaluate(
     labels: TableLike,
     predictions: TableLike | Sequence[TableLike] | Mapping[str, TableLike],
@@ -40,7 +43,7 @@ def evaluate(
     sources, by = named_sources(predictions), [by] if isinstance(by, str) else by
     reference = checked_reference(list(sources), reference, bootstraps)
     with (
-        optional_folder(out, overwrite, REPORT_PAGE, [labels, data, *sources.values()]) as folder,
+        optional_folder(out, overwrite, layouts.REPORT, [labels, data, *sources.values()]) as folder,
         temporary(None) as work,
     ):
         rows = read_labels(labels, form=table_format, groups=by)
@@ -57,8 +60,8 @@ def checked_reference(methods: Sequence[str], reference: str | None, bootstraps:
         raise MotorError("Give at least one method.")
     if reference is not None and reference not in methods:
         raise MotorError(f"The reference {reference!r} is none of the methods: {', '.join(methods)}.")
-    if bootstraps < 0:
-        raise MotorError("--bootstraps must be 0 or more.")
+    if not 0 <= bootstraps <= MOST_BOOTSTRAPS:
+        raise MotorError(f"--bootstraps must be 0 or more, and the limit is {MOST_BOOTSTRAPS:,}.")
     return reference or methods[0]
 
 

@@ -25,6 +25,7 @@ _MOST_GROUPS = 30
 
 
 class Group(NamedTuple):
+    by: str
     name: str
     rows: np.ndarray
     weight: np.ndarray | float = 1.0  # beyond the labels' own
@@ -42,7 +43,7 @@ def groups_of(labels: Labels, by: Sequence[str], dataset: Dataset | None) -> Ite
         else:
             values = _from_records(labels, name, dataset)
             if name == "visits":
-                yield Group(BY_VISITS, np.arange(len(labels)), values.to_numpy())
+                yield Group(name, BY_VISITS, np.arange(len(labels)), values.to_numpy())
                 continue
         if values.n_unique() > _MOST_GROUPS:
             raise MotorError(
@@ -50,6 +51,7 @@ def groups_of(labels: Labels, by: Sequence[str], dataset: Dataset | None) -> Ite
             )
         for value in values.unique().sort(nulls_last=True):
             yield Group(
+                name,
                 f"{name}={'unknown' if value is None else value}",
                 values.eq_missing(value).arg_true().to_numpy(),
             )

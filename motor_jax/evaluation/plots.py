@@ -116,7 +116,7 @@ def risk_group_plot(task: ScoredTask) -> Figure | None:
 def horizon_plot(task: ScoredTask) -> Figure | None:
     """Each cell has the method's C, and its colour the difference from the reference."""
     table, methods = task.horizons, list(task.predicted)
-    if table.is_empty() or not table["value"].count():
+    if table.is_empty() or not table["value"].count() or table["through_day"].has_nulls():
         return None
     values, differences = (
         table[name].to_numpy().reshape(len(methods), -1) for name in ("value", "difference")

@@ -12,6 +12,7 @@ import polars as pl
 import pyarrow as pa
 
 from motor_jax import tables
+from motor_jax.disclosure import FEW, is_few, without_few
 from motor_jax.evaluation import result_tables
 from motor_jax.evaluation.observed import shows_incidence
 from motor_jax.evaluation.outcomes import Outcomes
@@ -94,7 +95,8 @@ class Report:
                     (folder / "figures" / f"{number}-{stem}-{name}.svg").write_text(svg, "utf-8")
         versions = {"Python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
         made = {
-            task.labels.task: {"labels": task.labels.facts, "methods": task.provenance} for task in self.tasks
+            task.labels.task: {"labels": own.facts, "methods": task.provenance}
+            for task, own in zip(self.tasks, sections, strict=True)
         }
         settings = {
             "note": " ".join(self.notes),
@@ -137,6 +139,11 @@ class _Section:
             *([result_tables.difference_grid(scores)] * (len(task.predicted) > 1)),
         ]
         self.subgroups = result_tables.subgroup_grid(task.scores) if len(task.scores) > len(scores) else []
+        self.facts = task.labels.facts | {
+            name: without_few(counts)
+            for name, counts in task.labels.facts.items()
+            if name in ("attrition", "follow_up")
+        }
         self.reference = scores["reference"][0]
         self.tau_days = spell_days(task.outcomes.tau_days) if isinstance(task.outcomes, Outcomes) else None
         self.has_incidence = any(shows_incidence(task.labels, own) for own in task.predicted.values())
@@ -153,7 +160,8 @@ class _Section:
         return (
             f"{len(self.labels):,} rows of {subjects:,} subjects, {events:,} with the outcome.{caution}"
             + "".join(
-                f" {count:,} more rows have no prediction, and are left out: {reason}."
+                f" {FEW.capitalize() if is_few(count) else f'{count:,}'} more rows have no prediction, and are "
+                f"left out: {reason}."
                 for reason, count in self._task.left_out.items()
             )
         )

@@ -63,10 +63,14 @@ def subgroup_grid(scores: pl.DataFrame) -> Grid:
     scores = scores.filter(metric=scores["metric"][0])
     heading = [ALL_METRICS[scores["metric"][0]].title, *scores["method"].unique(maintain_order=True)]
     rows = [
-        [Cell(own["subgroup"][0], f"({own['events'][0]:,} of {own['rows'][0]:,})"), *score_cells(own)]
-        for own in scores.partition_by("subgroup")
+        [Cell(own["subgroup"][0], _counts(own)), *score_cells(own)] for own in scores.partition_by("subgroup")
     ]
     return [list(map(Cell, heading)), *rows]
+
+
+def _counts(scores: pl.DataFrame) -> str:
+    events, rows = scores["events"][0], scores["rows"][0]
+    return "(counts hidden)" if rows is None else f"({events:,} of {rows:,})"
 
 
 def score_cells(scores: pl.DataFrame) -> list[Cell]:

@@ -9,6 +9,7 @@ import polars as pl
 
 from motor_jax import tables
 from motor_jax.curves import KEYS, Predicted
+from motor_jax.disclosure import FEWEST_SUBJECTS, is_few
 from motor_jax.evaluation.binary import BinaryOutcomes
 from motor_jax.evaluation.bootstrap import score_table, without_estimates
 from motor_jax.evaluation.groups import Group, groups_of
@@ -46,7 +47,7 @@ def score_task(
     split: str | None = None,
 ) -> ScoredTask:
     """`split` is by default held_out, or the one that the predictions were asked for."""
-    split, unscored, left_out = _unscored(sources, split)
+    split, unscored, left_out = _unscored(labels, sources, split)
     rows, predicted = _paired(labels, sources, unscored)
     if not rows.observed.any() and not rows.is_binary:
         raise MotorError(
@@ -63,7 +64,9 @@ def score_task(
     whole = score_table(outcomes, rows.subject_ids[outcomes.order], ordered, reference, bootstraps)
     overall = whole.filter(horizon=0)
     parts = [_described(overall, rows, ALL)]
-    parts += [_score_group(group, rows, predicted, outcomes, overall, bootstraps) for group in groups]
+    for group, is_hidden in zip(groups, _hidden(groups, rows), strict=True):
+        scores = _score_group(group, rows, predicted, outcomes, overall, bootstraps)
+        parts.append(_without_counts(scores, pl.lit(is_hidden), "rows", "events"))
     provenance = {method: tables.stored_facts(source) for method, source in sources.items()}
     return ScoredTask(
         rows[outcomes.order],
@@ -94,7 +97,7 @@ def _score_group(
     bootstraps: int,
 ) -> pl.DataFrame:
     rows = labels[group.rows]
-    if rows.observed.sum() < LEAST_EVENTS:
+    if rows.observed.sum() < LEAST_EVENTS or is_few(len(np.unique(rows.subject_ids))):
         return _described(without_estimates(overall, pl.lit(True)), rows, group.name).with_columns(
             note=pl.lit(TOO_FEW)
         )
@@ -102,6 +105,24 @@ def _score_group(
     own = {method: every[group.rows[outcomes.order]] for method, every in predicted.items()}
     scores = score_table(outcomes, rows.subject_ids[outcomes.order], own, overall["reference"][0], bootstraps)
     return _described(scores.filter(horizon=0), rows, group.name)
+
+
+def _hidden(groups: Sequence[Group], labels: Labels) -> list[bool]:
+    """Which groups have too few subjects with the outcome, or without it, for their counts to be shown."""
+    hidden = []
+    for group in groups:
+        subjects, observed = labels.subject_ids[group.rows], labels.observed[group.rows]
+        hidden.append(any(is_few(len(np.unique(subjects[own]))) for own in (observed, ~observed)))
+    for by in {group.by for group in groups}:  # one alone would be the whole less the others
+        own = sorted((len(group.rows), at) for at, group in enumerate(groups) if group.by == by)
+        shown = [at for _, at in own if not hidden[at]]
+        if shown and (len(shown) == len(own) - 1 or is_few(sum(size for size, at in own if hidden[at]))):
+            hidden[shown[0]] = True
+    return hidden
+
+
+def _without_counts(scores: pl.DataFrame, where: pl.Expr, *names: str) -> pl.DataFrame:
+    return scores.with_columns(pl.when(~where).then(pl.col(name)) for name in names)
 
 
 def _described(scores: pl.DataFrame, rows: Labels, subgroup: str) -> pl.DataFrame:
@@ -126,7 +147,7 @@ def _horizons(scores: pl.DataFrame, outcomes: AnyOutcomes, rows: Labels) -> pl.D
     table = _described(scores, rows, ALL).with_columns(
         events=np.bincount(outcomes.event_decile, minlength=10)[decile]
     )
-    return without_estimates(table, few).select(
+    horizons = without_estimates(table, few).select(
         "task",
         pl.Series("decile", decile + 1),
         pl.Series("after_day", edges[decile]),
@@ -134,15 +155,26 @@ def _horizons(scores: pl.DataFrame, outcomes: AnyOutcomes, rows: Labels) -> pl.D
         pl.exclude("task", "subgroup", "rows", "note"),
         note=pl.when(few).then(pl.lit(TOO_FEW)).otherwise("note"),
     )
+    if rows.observed.sum() < 10 * FEWEST_SUBJECTS:  # the edges would be single people's own times
+        return _without_counts(horizons, pl.lit(True), "after_day", "through_day", "events")
+    return _without_counts(horizons, pl.col("events").is_between(1, FEWEST_SUBJECTS - 1), "events")
 
 
 def _unscored(
-    sources: Mapping[str, tables.Source], split: str | None
+    labels: Labels, sources: Mapping[str, tables.Source], split: str | None
 ) -> tuple[str | None, pl.DataFrame, dict[str, int]]:
     """The split to score, the keys that some file has in another or has no prediction for, and why it has none."""
     if split not in (None, *SPLITS, "all"):
         raise MotorError(f"There is no split {split!r}. Choose one of {', '.join(SPLITS)} or all.")
     rows = pl.concat(map(read_rows, sources.values()))
+    if SPLIT in labels.table:
+        rows = rows.join(labels.table.select(*KEYS, stated=pl.col(SPLIT).cast(pl.String)), KEYS, "left")
+        if count := rows.filter(pl.col(SPLIT) != pl.col("stated")).n_unique(KEYS):
+            raise MotorError(
+                f"{labels.path}: its column {SPLIT} puts {count:,} rows in another split than the predictions do. "
+                "Remove the column, or fit and predict with its splits."
+            )
+        rows = rows.with_columns(pl.coalesce(SPLIT, "stated"))
     if not rows[SPLIT].count():
         if split not in (None, "all"):
             raise MotorError(
@@ -170,11 +202,19 @@ def _unscored(
 def _paired(
     labels: Labels, sources: Mapping[str, tables.Source], unscored: pl.DataFrame
 ) -> tuple[Labels, dict[str, Predicted]]:
-    """The labels that every file predicts, and each file's predictions in their order."""
+    """The labels that every file predicts, and each file's predictions in their order.
+
+    Beside our own predictions, an outside score may cover more rows.
+    """
     numbered = labels.table.select(KEYS).with_row_index("label")
     predicted, shared = {}, None
-    for method, path in sources.items():
+    outside = [method for method, path in sources.items() if "method" not in tables.stored_facts(path)]
+    for method in sorted(sources, key=outside.__contains__):
+        path = sources[method]
         keys, own = read_predictions(path, labels.is_binary)
+        if shared is not None and method in outside and len(outside) < len(sources):
+            wanted = keys.with_row_index().join(numbered[shared], KEYS, "semi")["index"].sort().to_numpy()
+            keys, own = keys[wanted], own[wanted]
         scored = keys.with_row_index().join(unscored, KEYS, "anti", maintain_order="left")["index"].to_numpy()
         keys, own = keys[scored], own[scored]
         found = keys.join(numbered, on=KEYS, how="left", maintain_order="left")
@@ -188,8 +228,8 @@ def _paired(
         shared = np.sort(rows) if shared is None else shared
         if different := len(np.setxor1d(rows, shared)):
             raise MotorError(
-                f"{path} and {next(iter(sources.values()))} cover different rows ({different:,} are in only one). "
+                f"{path} and {sources[next(iter(predicted))]} cover different rows ({different:,} are in only one). "
                 "A paired comparison needs the same rows: predict both with the same --split."
             )
     assert shared is not None
-    return labels[shared], predicted
+    return labels[shared], {method: predicted[method] for method in sources}

@@ -16,9 +16,11 @@ from motor_jax.config import Config, RecordsConfig, stored_config
 from motor_jax.curves import KEYS, Chances, Predicted
 from motor_jax.messages import MotorError, reading
 from motor_jax.migrations import format_version, migrate
+from motor_jax.predictions import SPLIT
 from motor_jax.records.clock import end_of_day
 from motor_jax.records.cutoff import as_date
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.splits import as_split
 from motor_jax.tables.form import PLAIN, TableFormat
 
 SOURCE_ID = "source_id"
@@ -34,7 +36,9 @@ _PARSERS: dict[str, tables.Parser] = {
     "weight": tables.as_number,
     BOOLEAN: tables.as_boolean,
     _MADE_WITH: tables.as_text,
+    SPLIT: as_split,
 }
+_EHRSHOT: dict[str, tables.Parser] = {"patient_id": tables.as_source_id, "value": tables.as_text}
 
 
 @dataclass(frozen=True)
@@ -148,9 +152,9 @@ def read_labels(
     path = tables.source_of(labels, "labels")
     remedy = f"Give a table with {', '.join(KEYS + _OUTCOME * need_outcomes)}, as `motor label` writes."
     extras = [tables.plain_name(name) for name in groups]
-    table = tables.read_table(
-        path, KEYS, dict.fromkeys(extras, tables.as_text) | _PARSERS, remedy, form or PLAIN
-    )
+    parsers = dict.fromkeys(extras, tables.as_text) | _EHRSHOT | _PARSERS
+    table = _in_our_names(path, tables.read_table(path, KEYS[1:], parsers, remedy, form or PLAIN))
+    tables.require_columns(path, table.columns, KEYS, remedy)
     if table.is_empty():
         raise MotorError(f"{path}: has no rows. {remedy}")
     grouped = [table[name].cast(pl.String).alias(group_column(name)) for name in set(extras) if name in table]
@@ -168,7 +172,7 @@ def read_labels(
             first = ", ".join(f"subject {names[row]} in row {row + 1}" for row in rows[:3])
             raise MotorError(f"{path}: {len(rows):,} rows have {what} (first: {first}). {remedy}")
 
-    for column in table:
+    for column in table.drop(SPLIT, strict=False):
         refuse(column.is_null(), f"no {column.name}", "Fill it in, or remove them.")
     for name, remedy in [
         ("days", "The outcome must come after prediction_time."),
@@ -185,6 +189,17 @@ def read_labels(
     if (table["subject_id"].cast(pl.String) != names).any():
         table = table.with_columns(names)
     return Labels(path, table.with_columns(grouped), facts, moments)
+
+
+def _in_our_names(path: tables.Source, table: pl.DataFrame) -> pl.DataFrame:
+    """EHRSHOT has patient_id, and its yes/no outcome in value."""
+    if "subject_id" in table or "patient_id" not in table:
+        return table
+    if "value" in table and not {BOOLEAN, *_OUTCOME} & set(table.columns):
+        table = table.with_columns(
+            tables.parse_column(path, table["value"], tables.as_boolean).alias(BOOLEAN)
+        )
+    return table.rename({"patient_id": "subject_id"})
 
 
 def _facts(path: tables.Source, table: pl.DataFrame) -> dict[str, Any]:

@@ -10,18 +10,30 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from motor_jax.config import SHIPPED, Config, LabelsConfig, Overrides, flatten, load_config, read_named_yaml
+from motor_jax.config import (
+    SHIPPED,
+    Config,
+    LabelsConfig,
+    Overrides,
+    flatten,
+    load_config,
+    read_named_yaml,
+    shipped_names,
+)
 from motor_jax.curves import KEYS
 from motor_jax.labels.file import write_labels
 from motor_jax.labels.times import first_occurrence, prediction_times
 from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.migrations import format_version
 from motor_jax.outputs import PathLike, new_file
+from motor_jax.public import public
 from motor_jax.ragged import keyed_uniform
-from motor_jax.records import meds
 from motor_jax.records.clock import DAY
+from motor_jax.records.corrections import is_death
 from motor_jax.records.cutoff import DateLike, as_date
 from motor_jax.records.dataset import Dataset, working_on
+from motor_jax.records.numbers import odd_texts, require_few_odd
+from motor_jax.records.patterns import in_one_unit, require_each_matches
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS
 from motor_jax.records.stays import Stays
@@ -39,6 +51,7 @@ class Task(NamedTuple):
     values: Sequence[ValueRule] = ()
 
 
+@public
 def label(
     data: PathLike,
     labels: PathLike,
@@ -72,12 +85,17 @@ def label(
 
     date = as_date(until)
     with (
-        new_file(labels, overwrite) as scratch,
+        new_file(labels, overwrite, [data, task, config]) as scratch,
         working_on(data, labels, scheduler, (outcome, settings.records, settings.labels, date)) as work,
     ):
         dataset = Dataset(data, settings.records, work=work).until(date)
-        for pattern in codes:  # a task file may spell a code several ways, but each --code is meant to match
+        for pattern in codes:
             dataset.matching([pattern], mapped)
+        if task is not None and task not in shipped_names(
+            TASKS
+        ):  # ours name codes that a small cohort may lack
+            require_each_matches(dataset, outcome.codes, task)
+        require_each_matches(dataset, settings.labels.at_codes, "labels.at_codes")
         covered = dataset.ontology.codes.clear()
         if outcome.codes:
             covered = dataset.ontology.codes.filter(dataset.matching(outcome.codes, outcome.mapped))
@@ -131,15 +149,21 @@ def read_task(task: PathLike, settings: Config) -> tuple[Task, Config]:
 
 def _settled(dataset: Dataset, rules: Sequence[ValueRule]) -> list[ValueRule]:
     """Percentiles are those of the training subjects' values."""
-    covered = [dataset.matching([rule.pattern]) for rule in rules]
+    rules, covered = zip(*(in_one_unit(dataset, rule) for rule in rules), strict=True)
     job = partial(_count_numbers, np.any(covered, axis=0))
-    shards = dataset.map("Counting values", job, dataset.subjects_in("train"))
-    return settle(rules, pl.concat(parts["numbers"] for parts in shards), covered)
+    shards = list(dataset.map("Counting values", job, dataset.subjects_in("train")))
+    numbers, odd = (pl.concat(parts[name] for parts in shards) for name in ("numbers", "odd"))
+    odd = odd.with_columns(code=dataset.ontology.codes.gather(odd["code"]))
+    require_few_odd(dataset.name, odd, int(numbers["count"].sum()))
+    return settle(rules, numbers, covered)
 
 
 def _count_numbers(codes: np.ndarray, shard: Shard) -> Parts:
-    events = shard.history
-    return {"numbers": count_numbers(events.where(codes[events.code] & ~np.isnan(events.number)))}
+    events = shard.history.where(codes[shard.history.code])
+    return {
+        "numbers": count_numbers(events.where(~np.isnan(events.number))),
+        "odd": odd_texts(events, shard.texts),
+    }
 
 
 def label_dataset(
@@ -150,7 +174,10 @@ def label_dataset(
     at_codes = np.zeros(len(dataset.ontology), bool)
     if config.labels.at_codes:
         at_codes = dataset.matching(config.labels.at_codes, task.mapped)
-    if dataset.corrector.follow_up.leaving.late_deaths and meds.marks(covered, meds.DEATH).any():
+    if (
+        dataset.corrector.follow_up.leaving.late_deaths
+        and (outcome_codes & is_death(dataset.ontology, dataset.config)).any()
+    ):
         raise MotorError(
             f"{dataset.name}: many deaths come long after the last visit, and the data does not say how long the "
             "living were followed. Set records.follow_up_days_after_last_event to how long deaths are known, such as "
@@ -159,6 +186,7 @@ def label_dataset(
     tables = []
     attrition = Counter({"subjects in the data": len(dataset.subject_ids)})
     follow_up: Counter[str] = Counter()
+    undecided = 0
     job = partial(
         _label_shard,
         config.labels,
@@ -171,6 +199,11 @@ def label_dataset(
         tables.append(parts["labels"])
         attrition.update(parts["attrition"])
         follow_up.update(parts["follow_up"])
+        undecided += parts["undecided"]
+    if undecided:
+        log.warning(
+            f"{undecided:,} values are bounds, such as <0.04, that leave a rule undecided. They do not meet it."
+        )
     facts = {
         "format_version": format_version("labels"),
         "task": task.name,
@@ -223,4 +256,9 @@ def _label_shard(
     if not (config.weighted and (config.at == "random_visit" or config.drop_censored)):
         table = table.drop("weight")
     attrition["labels"] = len(table)
-    return {"labels": table, "attrition": attrition, "follow_up": shard.follow_up_counts}
+    return {
+        "labels": table,
+        "attrition": attrition,
+        "follow_up": shard.follow_up_counts,
+        "undecided": meeting.undecided(shard.history),
+    }

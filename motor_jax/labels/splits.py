@@ -16,11 +16,19 @@ from motor_jax.messages import MotorError, log
 from motor_jax.predictions import SPLIT, predictions_table, states_split, with_reasons, write_predictions
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
-from motor_jax.records.splits import SPLITS
+from motor_jax.records.splits import SPLITS, SPLITS_FILE
 
 
 def in_split(dataset: Dataset, labels: Labels, split: str) -> np.ndarray:
-    inside = dataset.split[dataset.find(labels.subject_ids, labels.path)] == SPLITS.index(split)
+    own = dataset.split[dataset.find(labels.subject_ids, labels.path)]
+    if SPLIT in labels.table and (
+        count := (labels.table[SPLIT].to_physical().cast(pl.Int8) != pl.Series(own)).sum()
+    ):
+        raise MotorError(
+            f"{labels.path}: its column {SPLIT} puts {count:,} rows in another split than {dataset.name} does. Remove "
+            f"the column, or write those splits to the data's {SPLITS_FILE} before pretraining."
+        )
+    inside = own == SPLITS.index(split)
     if not inside.any():
         raise MotorError(
             f"{labels.path}: none of its {len(labels):,} rows is of a subject in the {split} split of "

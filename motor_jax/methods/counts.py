@@ -57,7 +57,7 @@ def count_vocabulary(dataset: Dataset, train: Labels, config: CorpusConfig, min_
     subjects = dataset.find(train.subject_ids, train.path)
     for parts in dataset.until(train.until).map("Counting codes", job, subjects):
         counts.add(parts)
-    return Vocabulary.choose(counts, _MOST_FEATURES, min_subjects, config.value_bins, dataset.timed_codes)
+    return Vocabulary.choose(counts, _MOST_FEATURES, min_subjects, config.value_bins, dataset)
 
 
 def count_features(dataset: Dataset, labels: Labels, columns: Columns) -> Matrix:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from motor_jax import layouts
 from motor_jax.config import Config, Overrides, keeping, load_config
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.labels.file import Labels, read_labels
@@ -23,6 +24,7 @@ from motor_jax.pretrained.run import (
     fitting_defaults,
     open_data,
 )
+from motor_jax.public import public
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.guard import refuse_seen
 from motor_jax.records.splits import SPLITS
@@ -30,6 +32,7 @@ from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
 
 
+@public
 def fit(
     method: str,
     data: TableLike,
@@ -58,7 +61,7 @@ def fit(
     if run is not None:
         run, settings = with_settings_of(run, settings, overrides or {})
     with (
-        optional_folder(model, overwrite, "model.json", [data, *inputs]) as folder,
+        optional_folder(model, overwrite, layouts.MODEL, [data, *inputs]) as folder,
         working_on(data, model, scheduler, (method, settings, table_format), inputs) as work,
     ):
         scratch = work.scratch()

@@ -27,6 +27,7 @@ from motor_jax.methods.problem import Head, Problem, Search
 from motor_jax.methods.trees import BoostedTrees, fit_trees
 from motor_jax.outputs import PathLike, read_manifest, remedy_for, write_manifest
 from motor_jax.pretrained.run import Run, copy_run, load_run
+from motor_jax.public import public
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.guard import Guard
 from motor_jax.tables import TableLike
@@ -182,6 +183,7 @@ def save_model(model: Model, folder: Path) -> None:
     write_manifest(folder, "model", facts)
 
 
+@public
 def load_model(model: PathLike) -> Model:
     """Opens what `fit` wrote. It needs nothing outside its folder."""
     folder = Path(model)

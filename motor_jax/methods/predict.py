@@ -21,11 +21,13 @@ from motor_jax.methods.model import (
 )
 from motor_jax.outputs import PathLike, optional_file
 from motor_jax.predictions import checked_horizons
+from motor_jax.public import public
 from motor_jax.records.dataset import working_on
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
 
 
+@public
 def predict(
     model: Model | PathLike,
     data: TableLike,
@@ -51,7 +53,7 @@ def predict(
             "The model was fitted to yes/no labels, which have no horizon. Leave out --horizons."
         )
     with (
-        optional_file(predictions, overwrite, [labels]) as scratch,
+        optional_file(predictions, overwrite, [model, data, labels]) as scratch,
         working_on(data, predictions, scheduler, (split, table_format, overrides), [model, labels]) as work,
     ):
         rows = read_labels(labels, need_outcomes=False, form=table_format)

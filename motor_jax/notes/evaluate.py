@@ -1,15 +1,15 @@
 """From labelled notes and predictions to a report."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from motor_jax import tables
+from motor_jax import layouts, tables
 from motor_jax.evaluation.evaluate import checked_reference, named_sources
-from motor_jax.evaluation.report import REPORT_PAGE
 from motor_jax.evaluation.scoring import ALL
 from motor_jax.messages import MotorError
 from motor_jax.notes.precision import score_table
@@ -17,6 +17,7 @@ from motor_jax.notes.report import Report
 from motor_jax.notes.table import Notes, read_notes, text_hash
 from motor_jax.notes.tfidf import tfidf_probabilities
 from motor_jax.outputs import PathLike, optional_folder
+from motor_jax.public import public
 from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import PLAIN, TableFormat
@@ -32,6 +33,7 @@ _PARSERS = {
 _OPTIONAL = {"learnt_from": tables.as_boolean, "text_hash": tables.as_text}
 
 
+@public
 def notes_evaluate(
     labels: TableLike,
     predictions: TableLike | Sequence[TableLike] | Mapping[str, TableLike],
@@ -54,7 +56,7 @@ def notes_evaluate(
     if split not in ("held_out", "tuning"):
         raise MotorError(f"--split must be held_out or tuning, not {split!r}.")
     reference = checked_reference([*sources, BASELINE], reference, bootstraps)
-    with optional_folder(out, overwrite, REPORT_PAGE, [labels, *sources.values()]) as folder:
+    with optional_folder(out, overwrite, layouts.REPORT, [labels, *sources.values()]) as folder:
         notes = read_notes(labels, table_format, labelled=True)
         scored = notes.in_split(split)
         if not (answers := scored.answers).any():
@@ -77,7 +79,9 @@ def notes_evaluate(
 def _probabilities(source: tables.Source, notes: Notes, split: str, form: TableFormat | None) -> np.ndarray:
     """[notes, labels]"""
     remedy = "Give what `motor notes predict` wrote."
-    table = tables.read_table(source, list(_PARSERS), _PARSERS | _OPTIONAL, remedy, form or PLAIN)
+    table = tables.read_table(
+        source, list(_PARSERS), _PARSERS | _OPTIONAL, remedy, replace(form or PLAIN, columns={})
+    )
     if "fingerprint" in (facts := tables.stored_facts(source)):
         Guard(stages=[(facts["fingerprint"], None)]).require_same_split(
             notes.fingerprint, source, notes.source

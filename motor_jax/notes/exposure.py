@@ -10,6 +10,7 @@ import polars as pl
 
 from motor_jax import tables
 from motor_jax.messages import log
+from motor_jax.notes.rows import SUBJECT_COLUMNS, clean_texts, with_subject
 from motor_jax.notes.table import Notes, as_labels, as_split, fingerprint_of, text_keys
 from motor_jax.outputs import read_manifest
 from motor_jax.ragged import keyed_bits
@@ -22,6 +23,23 @@ _TELLING_CHARACTERS = 100  # a shorter note may be a template that another site 
 _PARSERS = {"subject_id": tables.as_id, "split": as_split, "text": tables.as_text, "labels": as_labels}
 
 
+def _listed(source: tables.Source, form: TableFormat) -> pl.DataFrame:
+    """Its columns may have our names, or those that were given for the notes."""
+    ours = {tables.plain_name(theirs): name for name, theirs in form.columns.items() if name in _PARSERS}
+    parsers = (
+        _PARSERS | dict.fromkeys(SUBJECT_COLUMNS, tables.as_id) | {own: _PARSERS[ours[own]] for own in ours}
+    )
+    remedy = "Give a table of subject_id."
+    rows = tables.read_table(source, [], parsers, remedy, replace(form, columns={}))
+    rows = with_subject(rows.with_columns(rows[own].alias(ours[own]) for own in ours if own in rows))
+    if "text" in rows:
+        rows = rows.with_columns(clean_texts(rows["text"]))
+        if "subject_id" not in rows:
+            rows = rows.with_columns(subject_id=text_keys(rows["text"]))
+    tables.require_columns(source, rows.columns, ["subject_id"], remedy)
+    return rows.drop_nulls("subject_id")
+
+
 def leaving_out(
     notes: Notes, lists: Sequence[TableLike], form: TableFormat | None
 ) -> tuple[Notes, dict[str, Any]]:
@@ -32,10 +50,7 @@ def leaving_out(
     table, unseen = notes.table, [notes.fingerprint["held_out"]]
     for given in lists:
         source = tables.source_of(given, "leave_out")
-        rows = tables.read_table(
-            source, ["subject_id"], _PARSERS, "Give a table of subject_id.", form or PLAIN
-        )
-        rows = rows.drop_nulls("subject_id")
+        rows = _listed(source, form or PLAIN)
         if "split" in rows:
             rows = rows.filter(split="held_out")
         elif "labels" in rows:

@@ -10,16 +10,18 @@ from typing import NamedTuple
 
 import polars as pl
 
-from motor_jax import tables
+from motor_jax import layouts, tables
 from motor_jax.config import RecordsConfig
 from motor_jax.messages import MotorError, show_progress
 from motor_jax.notes.mentions import Mention
 from motor_jax.notes.mentions import mentions as mentions_in
 from motor_jax.notes.phrases import VERDICTS, Phrases
+from motor_jax.notes.rows import note_batches
 from motor_jax.outputs import PathLike, new_folder, optional_file
+from motor_jax.public import public
 from motor_jax.records import meds
 from motor_jax.records.blocks import blocks_of, read_block
-from motor_jax.records.convert.shards import ACCOUNT_FILE, finish, write_shards
+from motor_jax.records.convert.shards import finish, write_shards
 from motor_jax.records.convert.table import IDS_FILE, events_as_they_are, sort_with_ids
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import SPLITS_FILE
@@ -31,9 +33,9 @@ PREFIX = "FINDING/"
 REPORT = "RADIOLOGY_REPORT"  # else only a subject with a finding would seem to be under observation
 
 _COUNTED = {"drop": ["positive"], "keep": ["positive", "uncertain"]}
-_PARSERS = {"subject_id": tables.as_source_id, "time": tables.as_moment, "text": tables.as_text}
-_REMEDY = "Give a table with subject_id, time and text."
-_SCHEMA = pl.Schema({"source_id": pl.String} | pl.Schema(meds.EVENTS_SCHEMA))
+_PARSERS = {"text": tables.as_text, "time": tables.as_moment}
+_REMEDY = "Give a table with subject_id, time and text, or name its columns, as with --text."
+_SCHEMA = pl.Schema({"source_id": pl.String} | pl.Schema(meds.WITH_UNITS_SCHEMA))
 
 
 class _Read(NamedTuple):
@@ -43,6 +45,7 @@ class _Read(NamedTuple):
     time_zone: str | None
 
 
+@public
 def notes_findings(
     notes: PathLike,
     out: PathLike,
@@ -68,8 +71,8 @@ def notes_findings(
         )
     path, lists = Path(notes), Phrases.load(phrases)
     with ExitStack() as stack:
-        folder = stack.enter_context(new_folder(out, overwrite, ACCOUNT_FILE, [path, add_to]))
-        audit = stack.enter_context(optional_file(mentions, overwrite, [path]))
+        folder = stack.enter_context(new_folder(out, overwrite, layouts.CONVERTED, [path, add_to]))
+        audit = stack.enter_context(optional_file(mentions, overwrite, [path, add_to, phrases]))
         work = stack.enter_context(temporary(None))
         dataset = None if add_to is None else Dataset(add_to, RecordsConfig(), work=work)
         if (
@@ -121,13 +124,19 @@ def _read(
         Counter[str](),
     )
     known, zone = (None, Zone()) if dataset is None else (dataset.subject_ids, dataset.zone)
-    for batch in tables.read_batches(path, list(_PARSERS), _PARSERS, _REMEDY, form):
+    for batch in note_batches(path, list(_PARSERS), _PARSERS, _REMEDY, form):
+        if "subject_id" not in batch:  # each report is then a subject
+            if dataset is not None:
+                raise MotorError(
+                    f"{path}: has no column subject_id, which --add-to needs. Name it with --subject."
+                )
+            batch = batch.with_columns(
+                subject_id=batch.get_column("note_id", default=batch["row"]).cast(pl.String)
+            )
         if dataset is None and zone.name in (None, "UTC"):
             zone = Zone(zone_of_moments(batch["time"]) or zone.name)
         batch = batch.with_columns(zone.of_rows(path, batch["time"]))
-        batch = batch.with_row_index("row", rows["rows"] + 1).with_columns(
-            source_id="subject_id", subject_id=tables.as_id(batch["subject_id"], form)
-        )
+        batch = batch.with_columns(source_id="subject_id", subject_id=tables.as_id(batch["subject_id"], form))
         rows["rows"] += len(batch)
         rules = {
             "dropped: no subject": pl.col("subject_id").is_not_null(),
@@ -166,7 +175,7 @@ def _read(
         show_progress("Reports read", rows["rows"], None)
     return _Read(
         pl.concat(events),
-        pl.concat(audit),
+        pl.concat(audit).sort("row", maintain_order=True),
         {path.name: rows, "Mentions": verdicts, "Findings": totals},
         zone.name,
     )

@@ -11,6 +11,7 @@ import numpy as np
 from flax import nnx
 from scipy import special
 
+from motor_jax import layouts
 from motor_jax.config import Config, Overrides
 from motor_jax.messages import log, quietly
 from motor_jax.notes.bert import steps
@@ -21,6 +22,7 @@ from motor_jax.notes.exposure import guard_of, leaving_out, marks_of, may_have_r
 from motor_jax.notes.precision import macro_average_precision
 from motor_jax.notes.table import Notes, read_notes, train_and_tuning
 from motor_jax.outputs import PathLike, new_folder, write_manifest
+from motor_jax.public import public
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
 from motor_jax.training.ledger import best_parameters
@@ -33,6 +35,7 @@ _SECTION = "notes_fit"
 _WARMUP_SHARE = 0.1  # of the fewest epochs tried
 
 
+@public
 def notes_fit(
     labels: TableLike,
     model: PathLike,
@@ -49,7 +52,7 @@ def notes_fit(
     `start` is a BERT's folder or its name on the model hub, by default BiomedBERT. An interrupted call resumes.
     """
     settings = steps.load_settings(_SECTION, config, overrides)
-    with new_folder(model, overwrite, "classifier.json", [labels, start]) as folder:
+    with new_folder(model, overwrite, layouts.CLASSIFIER, [labels, start]) as folder:
         notes = read_notes(labels, table_format, labelled=True)
         fitted, tuning = train_and_tuning(notes)
         stored = StoredBert.open(start or DEFAULT_START)

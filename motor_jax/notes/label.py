@@ -13,6 +13,7 @@ from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.notes.diagnoses import codes_of_visits
 from motor_jax.notes.table import label_names, read_rows, require_filled
 from motor_jax.outputs import PathLike, optional_file
+from motor_jax.public import public
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import split_table
 from motor_jax.tables import TableLike
@@ -29,6 +30,7 @@ class _Task:
     most_frequent: PositiveInt | None = None
 
 
+@public
 def notes_label(
     notes: TableLike,
     labels: PathLike | None = None,
@@ -56,7 +58,7 @@ def notes_label(
         tables.require_parquet_name(labels, "a note's labels are a list, which only Parquet holds")
     columns = [tables.plain_name(name) for name in rule.columns]
     parsers = {"time": tables.as_moment} if rule.codes else dict.fromkeys(columns, tables.as_boolean)
-    with optional_file(labels, overwrite, [notes]) as scratch, temporary(None) as work:
+    with optional_file(labels, overwrite, [notes, data, task]) as scratch, temporary(None) as work:
         dataset = (
             None
             if data is None

@@ -19,6 +19,7 @@ from motor_jax.notes.bert.steps import Predictor
 from motor_jax.notes.exposure import guard_of, require_unseen, seen_in
 from motor_jax.notes.table import read_notes, text_hash
 from motor_jax.outputs import PathLike, optional_file, read_manifest
+from motor_jax.public import public
 from motor_jax.records.guard import UNSEEN
 from motor_jax.records.splits import SPLITS
 from motor_jax.tables import TableLike
@@ -27,6 +28,7 @@ from motor_jax.tables.form import TableFormat
 _FREE = ("notes.chunks_at_once", "train.precision")
 
 
+@public
 def notes_predict(
     model: PathLike,
     notes: TableLike,
@@ -54,7 +56,7 @@ def notes_predict(
     def build() -> Classifier:
         return Classifier(stored.shape, len(labels), nnx.Rngs(0))
 
-    with optional_file(predictions, overwrite, [notes]) as scratch:
+    with optional_file(predictions, overwrite, [model, notes]) as scratch:
         table = read_notes(notes, table_format, counted=False)
         split = split or ("held_out" if "labels" in table.table else "all")
         guard = guard_of(Path(model))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
+from motor_jax import layouts
 from motor_jax.config import Config, Overrides, flatten, stored_config
 from motor_jax.messages import MotorError, log
 from motor_jax.notes.bert import steps
@@ -19,6 +20,7 @@ from motor_jax.notes.bert.pairs import Masked, Pairs, Sentences, room_in
 from motor_jax.notes.exposure import guard_of, leaving_out, marks_of, stages_of
 from motor_jax.notes.table import Notes, read_notes
 from motor_jax.outputs import PathLike, local_path, new_folder, read_manifest, write_manifest
+from motor_jax.public import public
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
 from motor_jax.training.ledger import best_parameters
@@ -30,6 +32,7 @@ _SECTION = "notes_pretrain"
 _TUNING_TOKENS, _SCORINGS = 2**17, 10
 
 
+@public
 def notes_pretrain(
     notes: TableLike,
     bert: PathLike,
@@ -85,6 +88,7 @@ def notes_pretrain(
         stored.weights_for(build),
         steps.recipe(_SECTION, int(own.warmup_share * total), decays=True),
     )
+    stepper.require_room()
     row, tuning_row = _stream(pairs, seed), _stream(tuning, 0)
 
     def batch(step: int) -> Any:
@@ -96,7 +100,7 @@ def notes_pretrain(
     def create() -> None:
         with (
             sole_trainer(path / "bert.json"),
-            new_folder(path, overwrite, "bert.json", [notes, stored.folder, *lists]) as folder,
+            new_folder(path, overwrite, layouts.BERT, [notes, stored.folder, *lists]) as folder,
         ):
             (marks_of(table) | guard_of(stored.folder)).save(folder)
             write_manifest(folder, "bert", facts)

@@ -11,16 +11,10 @@ import polars as pl
 
 from motor_jax import tables
 from motor_jax.messages import MotorError, log, log_counts
-from motor_jax.records.splits import SPLITS, SPLITS_FILE, hash_splits, read_splits, split_table
+from motor_jax.notes.rows import note_batches
+from motor_jax.records.splits import SPLITS, SPLITS_FILE, as_split, hash_splits, read_splits, split_table
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import PLAIN, TableFormat
-
-_SPLIT = pl.Enum(SPLITS)
-
-
-def as_split(column: pl.Series, form: TableFormat) -> pl.Series:
-    """Write train, tuning or held_out."""
-    return column.cast(pl.String).str.to_lowercase().cast(_SPLIT, strict=False)
 
 
 def as_labels(column: pl.Series, form: TableFormat) -> pl.Series:
@@ -28,14 +22,12 @@ def as_labels(column: pl.Series, form: TableFormat) -> pl.Series:
     if not isinstance(column.dtype, pl.List):
         text = column.cast(pl.String)
         text = text.set(text.str.contains(r"(?s)^(\[.*\]|\{.*\})$").fill_null(False), None)
-        column = text.str.replace_all("|", ";", literal=True).str.split(";")
+        column = text.str.replace_all(r"[|\r\n]|\\n", ";").str.split(";")
     label = pl.element().str.strip_chars()
     return column.cast(pl.List(pl.String)).list.eval(label.filter(label != "").unique().sort())
 
 
 _PARSERS = {
-    "note_id": tables.as_source_id,
-    "subject_id": tables.as_id,
     "text": tables.as_text,
     "split": as_split,
     "labels": as_labels,
@@ -84,19 +76,31 @@ def read_rows(
     splits: pl.DataFrame | None = None,
 ) -> pl.DataFrame:
     """Every row, with a note_id and its subject's split: the table's own, else from `splits`, else by hash."""
-    required = ["subject_id", "text", *required]
-    remedy = f"Give a table with {', '.join(required)}."
-    table = tables.read_table(source, required, _PARSERS | dict(more or {}), remedy, form or PLAIN)
+    required = ["text", *required]
+    remedy = f"Give a table with {', '.join(required)}, or name its columns, as with --text."
+    batches = note_batches(source, required, _PARSERS | dict(more or {}), remedy, form or PLAIN)
+    table = pl.concat(batches, how="diagonal").sort("row")
     if table.is_empty():
         raise MotorError(f"{source}: has no rows. {remedy}")
-    table = table.with_columns(has_id=pl.lit("note_id" in table))
+    table = table.with_columns(pl.col("text").fill_null(""), has_id=pl.lit("note_id" in table))
     if "note_id" not in table:
-        table = table.with_columns(note_id=pl.int_range(1, pl.len() + 1).cast(pl.String))
+        table = table.with_columns(note_id=pl.col("row").cast(pl.String))
+    if "subject_id" in table:
+        table = table.with_columns(tables.as_id(table["subject_id"], PLAIN))
+    elif splits is not None:
+        raise MotorError(f"{source}: has no column subject_id, which --data needs. Name it with --subject.")
+    else:
+        log.warning(
+            f"{source}: has no subject_id, so each text counts as a subject. If a subject has several notes, name "
+            "that column with --subject, or they may fall in different splits."
+        )
+        table = table.with_columns(subject_id=text_keys(table["text"]).fill_null(0))
+    table = table.drop("row")
     require_filled(source, table, ["subject_id", "note_id"])
     if len(twice := table["note_id"].filter(table["note_id"].is_duplicated())):
         raise MotorError(
-            f"{source}: {twice.n_unique():,} values of note_id are in several rows (first: {twice[0]}). "
-            "Give each note one row, with ; between its labels."
+            f"{source}: {twice.n_unique():,} values of note_id belong to several subjects (first: {twice[0]}). "
+            "Give each note its own."
         )
     if "split" not in table:
         splits = _splits_beside(source, table["subject_id"].unique()) if splits is None else splits
@@ -108,8 +112,34 @@ def read_rows(
             f"{straddling['note_id'][0]}). Split by subject, or remove the column to split by a hash of each id."
         )
     if "labels" in table:
-        table = table.with_columns(pl.col("labels").fill_null([]))
-    return table.with_columns(pl.col("text").fill_null(""))
+        table = table.with_columns(_one_spelling(source, table["labels"].fill_null([])))
+        _report_conflicts(source, table)
+    return table
+
+
+def _one_spelling(source: tables.Source, labels: pl.Series) -> pl.Series:
+    """Labels that differ only in case, spacing or Unicode form take their commonest spelling."""
+    if "labels" in tables.stored_facts(source):  # `notes label` has settled them
+        return labels
+    spelt = labels.explode().drop_nulls().value_counts().sort("count", "labels", descending=[True, False])
+    plain = pl.col("labels").str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
+    usual = spelt.select(pl.col("labels").first().over(plain)).to_series()
+    if len(merged := spelt["labels"].filter(usual != spelt["labels"])):
+        log.info(f"{len(merged):,} spellings of labels are taken for another, such as {merged[0]!r}.")
+    return labels.list.eval(pl.element().replace(spelt["labels"], usual).unique().sort())
+
+
+def _report_conflicts(source: object, table: pl.DataFrame) -> None:
+    keyed = table.select("note_id", pl.col("labels").list.join("\n"), text_keys(table["text"])).drop_nulls(
+        "text"
+    )
+    if len(conflicting := keyed.filter(pl.col("labels").n_unique().over("text") > 1)):
+        first = conflicting.filter(text=conflicting["text"][0])["note_id"][:3]
+        log.warning(
+            f"{source}: {conflicting['text'].n_unique():,} texts are in several notes with conflicting labels (first: "
+            f"notes {', '.join(first)}). No classifier can get all of them right. If each row gives one of a note's "
+            "labels, give those rows one note_id."
+        )
 
 
 def _splits_beside(source: tables.Source, subject_ids: pl.Series) -> pl.DataFrame:

@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from tabulate import tabulate
+
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -29,16 +31,9 @@ Grid = list[list[Cell]]
 
 
 def as_text(*grids: Grid) -> str:
-    widths = [
-        max(len(str(cell)) for cell in column) for column in zip(*(r for g in grids for r in g), strict=True)
-    ]
-    return "\n\n".join(
-        "\n".join(
-            "  ".join(str(c).ljust(width) for c, width in zip(row, widths, strict=True)).rstrip()
-            for row in grid
-        )
-        for grid in grids
-    )
+    """One under the other, with their columns in line."""
+    rows = [row for grid in grids for row in [[], *grid]][1:]
+    return tabulate([list(map(str, row)) for row in rows], tablefmt="plain", disable_numparse=True)
 
 
 def escaped_markdown(text: str) -> str:
@@ -50,8 +45,8 @@ def as_markdown(grid: Grid) -> str:
         text = escaped_markdown(cell.text)
         return str(Cell((f"**{text}**" if cell.bold else text) + r"\*" * cell.marked, cell.interval))
 
-    heading, *rows = ("| " + " | ".join(map(spell, row)) + " |" for row in grid)
-    return "\n".join([heading, "|---" * len(grid[0]) + "|", *rows]) + "\n"
+    heading, *rows = (list(map(spell, row)) for row in grid)
+    return tabulate(rows, heading, "github", disable_numparse=True) + "\n"
 
 
 def as_latex(grid: Grid) -> str:

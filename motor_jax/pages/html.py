@@ -18,7 +18,7 @@ def filled(template: str, **values: Any) -> str:
         undefined=jinja2.StrictUndefined,
         keep_trailing_newline=True,
     )
-    pages.filters["thousands"] = "{:,}".format
+    pages.filters["thousands"] = lambda count: count if isinstance(count, str) else f"{count:,}"
     pages.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
     pages.filters["text"] = escaped_markdown
     return pages.get_template(template).render(version=__version__, **values)

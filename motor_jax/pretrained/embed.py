@@ -23,11 +23,13 @@ from motor_jax.outputs import PathLike, optional_file
 from motor_jax.predictions import with_reasons
 from motor_jax.pretrained.queries import QueryPacks
 from motor_jax.pretrained.run import Run, as_run, open_data, predictor_of
+from motor_jax.public import public
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.tables import TableLike
 from motor_jax.tables.form import TableFormat
 
 
+@public
 def embed(
     run: Run | PathLike,
     data: TableLike,
@@ -42,7 +44,7 @@ def embed(
     if embeddings is not None:
         tables.require_parquet_name(embeddings, "embeddings are lists, which CSV cannot hold")
     with (
-        optional_file(embeddings, overwrite, [labels]) as scratch,
+        optional_file(embeddings, overwrite, [run, data, labels]) as scratch,
         working_on(data, embeddings, None, "embed", [labels]) as work,
     ):
         rows, run = read_labels(labels, need_outcomes=False, form=table_format), as_run(run, overrides)

@@ -1,51 +1,58 @@
 """A run to hand to others: its best weights, a model card, and its texts for review."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from motor_jax import tables
+from motor_jax import layouts, tables
+from motor_jax.disclosure import without_few
 from motor_jax.messages import MotorError, log, spell_days
-from motor_jax.outputs import PathLike, new_folder
+from motor_jax.outputs import PathLike, new_file, new_folder
 from motor_jax.pages.html import filled
 from motor_jax.pretrained.forecast import list_tasks
+from motor_jax.pretrained.review import for_sharing, read_approved, words_of
 from motor_jax.pretrained.run import Run, as_run, copy_run
+from motor_jax.public import public
 
 CARD, TEXTS = "README.md", "texts_to_review.csv"
 
 
-def export(run: Run | PathLike, out: PathLike, *, overwrite: bool = False) -> None:
-    """Writes a run without the optimiser's state or the log. It opens wherever a run does."""
+@public
+def export(
+    run: Run | PathLike, out: PathLike, *, approved: PathLike | None = None, overwrite: bool = False
+) -> None:
+    """Writes a run without the optimiser's state or the log. It opens wherever a run does.
+
+    A text value can name someone, so each is left out unless the table `approved` says yes to it. That table is
+    first written beside `out`.
+    """
     run = as_run(run)
     if run.is_adapted:
         raise MotorError(f"{run.path}: is a fine-tuned model's part. Share that model's whole folder.")
-    texts = _texts(run)
-    with new_folder(out, overwrite, TEXTS, [run.path]) as folder:
-        copy_run(run, folder)
-        tables.write_csv(texts, folder / TEXTS)
-        (folder / CARD).write_text(_card(run, texts), "utf-8")
+    catalogue = for_sharing(run._catalogue, read_approved(approved), run.config.corpus.min_subjects)
+    words, texts = words_of(catalogue), words_of(run._catalogue).drop_nulls("text")
+    counts = {title: without_few(block) for title, block in run._manifest["counts"].items()}
+    shared = replace(run, _catalogue=catalogue, _manifest=run._manifest | {"counts": counts})
+    with new_folder(out, overwrite, layouts.EXPORT, [run, approved]) as folder:
+        copy_run(shared, folder)
+        tables.write_csv(words, folder / TEXTS)
+        (folder / CARD).write_text(_card(shared, words), "utf-8")
+    if left_out := len(texts) - words["text"].count():
+        listed = Path(approved or Path(out).resolve().with_name(f"{Path(out).resolve().name}-texts.csv"))
+        if not listed.exists():  # one that is there may hold the user's answers
+            with new_file(listed, False) as scratch:
+                tables.write_csv(texts.with_columns(approved=pl.lit("no")), scratch)
+        log.info(
+            f"{left_out:,} text values are left out, as a text can name someone. To keep any, write yes beside it in "
+            f"{listed}, and export again with --approved {listed}. Do not share that list."
+        )
     log.info(
-        f"Before sharing, read {Path(out) / TEXTS} ({texts['text'].count():,} text values, then every code), "
+        f"Before sharing, read {Path(out) / TEXTS} ({words['text'].count():,} text values, then every code), "
         f"and fill in what {Path(out) / CARD} asks for."
     )
-
-
-def _texts(run: Run) -> pl.DataFrame:
-    """All the words from the data that the run holds: text values first, then codes and descriptions."""
-    table, links, tasks = (
-        run._catalogue.vocabulary.table,
-        run._catalogue.vocabulary.links,
-        run._catalogue.tasks,
-    )
-    parts = [
-        table.drop_nulls("code").select("code", "text", "subjects"),
-        tasks.select("code", "subjects", "description"),
-        pl.concat([links["code"], links["parent"]]).to_frame("code"),
-    ]
-    merged = pl.concat(parts, how="diagonal_relaxed").group_by("code", "text").max()
-    return merged.sort(pl.col("text").is_null(), "code", "text")
 
 
 def _card(run: Run, texts: pl.DataFrame) -> str:

@@ -17,6 +17,7 @@ from motor_jax.outputs import PathLike, optional_file, remedy_for
 from motor_jax.predictions import checked_horizons
 from motor_jax.pretrained.embed import states_at
 from motor_jax.pretrained.run import TASK_SCORES, Run, as_run, open_data, predictor_of
+from motor_jax.public import public
 from motor_jax.records.dataset import working_on
 from motor_jax.records.ontology import Ontology
 from motor_jax.tables import TableLike
@@ -25,6 +26,7 @@ from motor_jax.tables.form import TableFormat
 _LEAST_SUBJECTS = 10
 
 
+@public
 def forecast(
     run: Run | PathLike,
     data: TableLike,
@@ -41,7 +43,7 @@ def forecast(
     """What `predict` gives, for the next occurrence of one of the run's tasks: a first one or a repeat."""
     horizons = checked_horizons(predictions, horizons)
     with (
-        optional_file(predictions, overwrite, [labels]) as scratch,
+        optional_file(predictions, overwrite, [run, data, labels]) as scratch,
         working_on(data, predictions, None, "forecast", [labels]) as work,
     ):
         run = as_run(run, overrides)
@@ -120,6 +122,7 @@ def _why_not(run: Run, code: str) -> str:
     return f", but the broader {run.tasks[above[0]]} is" if len(above) else ""
 
 
+@public
 def list_tasks(run: Run | PathLike, search: str = "") -> pa.Table:
     """The run's tasks that have every word of `search` in their code or description.
 

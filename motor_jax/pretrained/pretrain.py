@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from motor_jax import layouts
 from motor_jax.config import Overrides
 from motor_jax.corpus.folder import Corpus, content_hash
 from motor_jax.corpus.packs import Packs
@@ -20,6 +21,7 @@ from motor_jax.pretrained.objective import pretraining_objective
 from motor_jax.pretrained.run import Run, load_run, new_model
 from motor_jax.pretrained.settings import run_settings
 from motor_jax.pretrained.task_scores import write_task_scores
+from motor_jax.public import public
 from motor_jax.records.guard import Guard
 from motor_jax.training import checkpoints
 from motor_jax.training.loop import OnStep, train
@@ -28,6 +30,7 @@ from motor_jax.training.step import Parameters, Stepper
 from motor_jax.training.watch import require_tensorboard
 
 
+@public
 def pretrain(
     corpus: PathLike,
     run: PathLike,
@@ -71,6 +74,7 @@ def pretrain(
         mesh,
         first,
     )
+    stepper.require_room()
     packs = Packs(source.train, settings.train.pack_tokens, len(catalogue.tasks), settings.train.seed)
     tuning = Packs(source.tuning, settings.train.pack_tokens, len(catalogue.tasks), seed=0)
     stream = packs.stream()
@@ -152,7 +156,7 @@ def _create(
 ) -> None:
     with (
         sole_trainer(path / "run.json"),
-        new_folder(path, overwrite, "run.json", [corpus, earlier and earlier.path]) as folder,
+        new_folder(path, overwrite, layouts.RUN, [corpus, earlier and earlier.path]) as folder,
     ):
         source.catalogue.save(folder)
         guard = Guard.load(corpus)

@@ -17,10 +17,12 @@ from motor_jax.predictions import checked_horizons
 from motor_jax.pretrained.embed import states_at
 from motor_jax.pretrained.forecast import death_task, is_learnt, require_forecasts
 from motor_jax.pretrained.run import Run, as_run, open_data, predictor_of
+from motor_jax.public import public
 from motor_jax.tables import TableLike
 from motor_jax.work.journal import temporary
 
 
+@public
 def rank_risks(
     run: Run | PathLike,
     data: TableLike,

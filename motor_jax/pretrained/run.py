@@ -17,6 +17,7 @@ from motor_jax.messages import MotorError, log, reading
 from motor_jax.model.motor import Motor
 from motor_jax.origin import Origin
 from motor_jax.outputs import PathLike, read_manifest, remedy_for, write_manifest
+from motor_jax.public import public
 from motor_jax.records.cutoff import as_date
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.guard import Guard
@@ -74,6 +75,7 @@ class Run:
         return self._catalogue.tasks["code"].to_list()
 
 
+@public
 def load_run(run: PathLike) -> Run:
     """Opens a run at the checkpoint with the best tuning loss. It needs nothing outside its folder."""
     path = Path(run)

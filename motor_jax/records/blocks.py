@@ -17,6 +17,7 @@ _BLOCK_ROWS = 100_000
 _BATCH_ROWS, _BATCH_BYTES = 2**18, 2**26
 _DAMAGED = "It is not a whole Parquet file: copy or export it again."
 COLUMNS = ("subject_id", "time", "code", "numeric_value", "text_value")
+UNIT = "unit"  # a further column, which some sources have
 
 
 class Block(NamedTuple):
@@ -32,10 +33,11 @@ def blocks_of(path: Path, zone: Zone = Zone()) -> list[Block]:
     with reading(path, _DAMAGED):
         metadata = pq.read_metadata(path)
     blocks: list[Block] = []
+    size = 0  # of the last block, in bytes
     texts = [
         c.path
         for c in metadata.schema
-        if c.path in ("code", "text_value") and c.physical_type == "BYTE_ARRAY"
+        if c.path in ("code", "text_value", UNIT) and c.physical_type == "BYTE_ARRAY"
     ]
     for number in range(metadata.num_row_groups):
         group = metadata.row_group(number)
@@ -45,12 +47,16 @@ def blocks_of(path: Path, zone: Zone = Zone()) -> list[Block]:
         codes = [c.num_values for c in chunks if c.path_in_schema.rpartition(".")[2] == "code"]
         rows = max(codes, default=group.num_rows)
         share = min(_BATCH_ROWS / rows, _BATCH_BYTES / max(group.total_byte_size, 1))
+        batch_rows = max(int(share * group.num_rows), 1)
         coded = [name for name in texts if name == "code" or group.total_byte_size < 4 * _BATCH_BYTES]
-        block = Block(path.absolute(), [number], rows, max(int(share * group.num_rows), 1), coded, zone)
-        if blocks and blocks[-1].rows < _BLOCK_ROWS:
+        block = Block(path.absolute(), [number], rows, batch_rows, coded, zone)
+        size += group.total_byte_size
+        if blocks and blocks[-1].rows < _BLOCK_ROWS and size < _BATCH_BYTES:  # so the whole fits in one batch
             last = blocks.pop()
-            batch_rows = min(last.batch_rows, block.batch_rows)
+            batch_rows = max(last.batch_rows, batch_rows)
             block = Block(block.path, [*last.row_groups, number], last.rows + rows, batch_rows, coded, zone)
+        else:
+            size = group.total_byte_size
         blocks.append(block)
     return blocks
 
@@ -71,14 +77,22 @@ class Batch(NamedTuple):
     text: Coded
     time: pl.Series
     number: pl.Series
+    unit: Coded
 
     def table(self) -> pl.DataFrame:
-        columns = (self.subject_id, self.time, self.code.decoded(), self.number, self.text.decoded())
-        return pl.DataFrame(dict(zip(COLUMNS, columns, strict=True)))
+        columns = (
+            self.subject_id,
+            self.time,
+            self.code.decoded(),
+            self.number,
+            self.text.decoded(),
+            self.unit.decoded(),
+        )
+        return pl.DataFrame(dict(zip((*COLUMNS, UNIT), columns, strict=True)))
 
 
 def read_block(block: Block, columns: Sequence[str] = COLUMNS) -> Iterator[Batch]:
-    """Its events, with the types of MEDS. Columns that are absent, or not asked for, are empty."""
+    """Its events, with the types of MEDS. Columns that are absent are empty, and so may those not asked for be."""
     path = block.path
     with reading(path, _DAMAGED), pq.ParquetFile(path, read_dictionary=block.coded) as file:
         names = file.schema_arrow.names
@@ -88,6 +102,8 @@ def read_block(block: Block, columns: Sequence[str] = COLUMNS) -> Iterator[Batch
         required = ["subject_id"] if nested else ["subject_id", "time", "code"]
         tables.require_columns(path, present, required, "MEDS events need subject_id, time and code.")
         wanted = {subject, *(("events", "static_measurements") if nested else columns)} & set(names)
+        if UNIT in names:
+            wanted |= {UNIT, "numeric_value"} & set(names)
         for rows in file.iter_batches(block.batch_rows, block.row_groups, list(wanted), use_threads=False):
             if nested:
                 rows = _flattened(pl.DataFrame(rows), subject).to_arrow()
@@ -100,6 +116,7 @@ def read_block(block: Block, columns: Sequence[str] = COLUMNS) -> Iterator[Batch
                 _coded(path, rows, "text_value", limits.MOST_VALUE_BYTES),
                 block.zone.of_events(path, _column(rows, "time")),
                 _typed(path, rows, "numeric_value", tables.as_number),
+                _coded(path, rows, UNIT, limits.MOST_CODE_BYTES),
             )
 
 
@@ -130,7 +147,7 @@ def _flattened(table: pl.DataFrame, subject: str) -> pl.DataFrame:
 
     def opened(table: pl.DataFrame, keys: list[str], name: str) -> pl.DataFrame:
         items = table.select(*keys, name).explode(name).drop_nulls(name)
-        fields = [field for field in items[name].struct.fields if field in (*COLUMNS, "measurements")]
+        fields = [field for field in items[name].struct.fields if field in (*COLUMNS, UNIT, "measurements")]
         return items.select(*keys, *(pl.col(name).struct[field] for field in fields if field not in keys))
 
     events = opened(table, [subject], "events")

@@ -19,10 +19,14 @@ from motor_jax.records.stays import Stays
 LONG_AFTER_DEATH = "dropped: more than a day after death"
 
 
+def is_death(ontology: Ontology, config: RecordsConfig) -> np.ndarray:
+    return meds.marks(ontology.codes, meds.DEATHS) | ontology.named(config.death_codes)
+
+
 class Corrector:
     """Turns events as they were stored into a Shard, hiding all that came after the day `until`.
 
-    `is_timed` marks the codes for which midnight is a real time.
+    `is_timed` marks the codes for which midnight is a real time, and `in_use` those that some event has.
     """
 
     def __init__(
@@ -30,17 +34,18 @@ class Corrector:
         ontology: Ontology,
         config: RecordsConfig,
         is_timed: np.ndarray,
+        in_use: np.ndarray,
         follow_up: FollowUp,
         until: datetime.date | None = None,
     ) -> None:
         self.follow_up, self._until = follow_up, until
-        self._birth, self._death, self._entry, self._exit = (
-            meds.marks(ontology.codes, names) for names in (meds.BIRTHS, meds.DEATH, meds.ENTRY, meds.EXIT)
-        )
+        self._entry, self._exit = (meds.marks(ontology.codes, names) for names in (meds.ENTRY, meds.EXIT))
+        self._birth = meds.marks(ontology.codes, meds.BIRTHS) | ontology.named(config.birth_codes)
+        self._death = is_death(ontology, config)
         self._marker = self._birth | self._death | self._entry | self._exit
         bounds_stay = ontology.matching(config.admission_codes + config.discharge_codes)
         self.is_billing = ontology.matching(config.billing_codes) & ~bounds_stay
-        self.stays = Stays(ontology, config)
+        self.stays = Stays(ontology, config, in_use)
         moves = config.midnight_to_end_of_day
         is_date = ~is_timed | self._marker if moves is None else np.full(len(ontology), moves)
         self._is_date = (
@@ -121,6 +126,7 @@ class Corrector:
     ) -> tuple[Events, Events, np.ndarray, np.ndarray]:
         """The history; then the events that moved, as they were, where each went, and whether its stay lapsed."""
         billed = np.flatnonzero(self.is_billing.take(history.code) & (history.time != ALWAYS))
+        self.stays.require_recognised(history, size, billed)
         end, lapsed = self.stays.ends_and_lapses(history, size, history.subject[billed], history.time[billed])
         moves = (end != NEVER) & (end > history.time[billed])
         counts["moved to the end of their stay: billing codes"] = int(moves.sum())

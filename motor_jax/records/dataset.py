@@ -20,7 +20,7 @@ from motor_jax.outputs import PathLike
 from motor_jax.ragged import Ragged
 from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS, NEVER
-from motor_jax.records.corrections import Corrector
+from motor_jax.records.corrections import Corrector, is_death
 from motor_jax.records.follow_up import FollowUp
 from motor_jax.records.guard import Marker
 from motor_jax.records.icd import with_spelt_parents
@@ -30,6 +30,7 @@ from motor_jax.records.ontology import Ontology
 from motor_jax.records.reader import Place, Reader
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
+from motor_jax.records.units import NO_UNITS, Units
 from motor_jax.records.zones import Zone
 from motor_jax.tables import InMemory, TableLike, require_columns, source_of
 from motor_jax.work.journal import Parts, Work, resumable, temporary
@@ -57,6 +58,7 @@ class Learnt(NamedTuple):
 
     links: pl.DataFrame  # the ontology, as code and parent
     timed_codes: pl.Series  # those for which midnight is a real time
+    units: pl.DataFrame  # code, and the unit that its values were in
 
 
 class Dataset:
@@ -91,9 +93,19 @@ class Dataset:
         self._know(learnt)
 
     def _know(self, learnt: Learnt | None) -> None:
-        links = with_spelt_parents(self._index.codes, meds.read_links(self.path))
+        codes = self._index.codes
+        self.units = Units.of(self._index.units, NO_UNITS if learnt is None else learnt.units)
+        bare = Ontology(codes, self.units.links.clear())
+        deaths = bare.codes.filter(is_death(bare, self.config))
+        links = pl.concat(
+            [
+                with_spelt_parents(codes, meds.read_links(self.path)),
+                self.units.links,
+                deaths.to_frame("code").with_columns(parent=pl.lit(meds.DEATH)),
+            ]
+        )
         self._links = links if learnt is None else pl.concat([links, learnt.links])
-        self.ontology = Ontology(self._index.codes, self._links)
+        self.ontology = Ontology(pl.concat([codes, self.units.others["apart"].alias("code")]), self._links)
         self.timed_codes = self._index.timing.timed_codes(() if learnt is None else learnt.timed_codes)
 
     def knowing(self, learnt: Learnt | None) -> Self:
@@ -123,11 +135,14 @@ class Dataset:
             for own in (self.timed_codes, self._index.codes)
         )
         follow_up = FollowUp.of(self.config, self._index.timing, self._until)
-        corrector = Corrector(self.ontology, self.config, is_timed, follow_up, self._until)
-        corrector.stays.require_recognised(corrector.is_billing, in_use, self.name)
+        corrector = Corrector(self.ontology, self.config, is_timed, in_use, follow_up, self._until)
         if self._follows_up and self.config.follow_up_days_after_last_event is None:
             corrector.follow_up = replace(follow_up, leaving=self._leaving(corrector))
         return corrector
+
+    @property
+    def _reader(self) -> Reader:
+        return Reader(self.ontology, self.corrector, self.units)
 
     def _leaving(self, corrector: Corrector) -> Leaving:
         """From subjects with no stated end, and never from held-out ones. Neighbours are read together."""
@@ -140,7 +155,9 @@ class Dataset:
             corrector
         )  # a billing code that was held back is no sign that the subject was there
         unmoved.is_billing = np.zeros_like(corrector.is_billing)
-        job = partial(_apply, Reader(self.ontology, unmoved), partial(_visits, corrector.follow_up.data_end))
+        job = partial(
+            _apply, Reader(self.ontology, unmoved, self.units), partial(_visits, corrector.follow_up.data_end)
+        )
         found = self.work.map("Inferring follow-up", job, [(place, ()) for place in self._plan(subjects)])
         table = pl.concat(parts["visits"] for parts in found).sort(pl.all())
         return Leaving.fit(Visits(*(column.to_numpy() for column in table)))
@@ -170,18 +187,34 @@ class Dataset:
         """Marks the codes that the patterns cover, with `mapped` in other terminologies too. There must be some."""
         covered = self.ontology.matching(patterns)
         if mapped:
-            covered = self._in_use(self._listed.with_mapped(self._listed.named(patterns)))
+            covered = self._mapped(patterns)
         return self._require_some(covered, patterns)
 
     def related_to(self, patterns: Sequence[str], required: bool = True) -> np.ndarray:
         """Marks all that the patterns could stand for: more than `matching` does with `mapped`."""
-        related = self._in_use(self._listed.with_equivalents(self._listed.matching(patterns)))
+        listed = self._listed.with_equivalents(self._listed.matching(patterns))
+        related = self._in_use(listed) | self._mapped_from(listed)
         return self._require_some(related, patterns) if required else related
 
     @cached_property
     def _listed(self) -> Ontology:
         """With the codes that only the metadata has, such as the ICD codes that map to concepts in use."""
         return Ontology(pl.concat([self.ontology.codes, self._links["code"]]), self._links)
+
+    def lists(self, pattern: str) -> bool:
+        """Whether the pattern matches a code of the events or of the metadata."""
+        return bool(self._listed.named([pattern]).any())
+
+    def _mapped(self, patterns: Sequence[str]) -> np.ndarray:
+        named = self._listed.named(patterns)
+        return self._in_use(self._listed.with_mapped(named)) | self._mapped_from(
+            self._listed.with_descendants(named)
+        )
+
+    def _mapped_from(self, listed: np.ndarray) -> np.ndarray:
+        return self.ontology.codes.is_in(
+            (meds.MAPPED_FROM + self._listed.codes.filter(listed)).implode()
+        ).to_numpy()
 
     def _in_use(self, listed: np.ndarray) -> np.ndarray:
         return listed[self._listed.index(self.ontology.codes)]
@@ -190,7 +223,7 @@ class Dataset:
         if covered.any():
             return covered
         hint = f"The nearest codes: {nearest(patterns[0].strip('*'), self.ontology.codes)}."
-        if self._in_use(self._listed.with_mapped(self._listed.named(patterns))).any():
+        if self._mapped(patterns).any():
             hint = "The data has concepts that it maps to. To count those in `motor label`, pass --mapped."
         raise MotorError(f"{self.name}: no code matches {' or '.join(patterns)}. {hint}")
 
@@ -209,7 +242,7 @@ class Dataset:
 
     def shards(self, subjects: np.ndarray | None = None, title: str = "Reading") -> Iterator[Shard]:
         """Each of the subjects (or of all) exactly once, read in this process."""
-        reader = Reader(self.ontology, self.corrector)
+        reader = self._reader
         plan = self._plan(subjects)
         for number, place in enumerate(plan):
             show_progress(title, number, len(plan))
@@ -221,7 +254,7 @@ class Dataset:
     ) -> Iterator[Parts]:
         """`job(shard)` for the same shards, through the executor."""
         items = [(place, ()) for place in self._plan(subjects)]
-        return self.work.map(title, partial(_apply, Reader(self.ontology, self.corrector), job), items)
+        return self.work.map(title, partial(_apply, self._reader, job), items)
 
     def map_rows(
         self,
@@ -236,7 +269,7 @@ class Dataset:
         plan = self._plan(subjects)
         rows = [by_subject.take(place.subjects) for place in plan]
         items = [(place, (own.owners, times[own.items])) for place, own in zip(plan, rows, strict=True)]
-        results = self.work.map(title, partial(_apply, Reader(self.ontology, self.corrector), job), items)
+        results = self.work.map(title, partial(_apply, self._reader, job), items)
         return zip((own.items for own in rows), results, strict=True)
 
     def _plan(self, subjects: np.ndarray | None) -> list["Place"]:

@@ -130,7 +130,7 @@ class Marker:
 
     def __init__(self, codes: pl.Series) -> None:
         self._hashes = np.array([zlib.crc32(code.encode()) for code in codes], np.int64)
-        self._may_change = meds.marks(codes, f"{meds.EXIT}|{meds.DEATH}")
+        self._may_change = meds.marks(codes, f"{meds.EXIT}|{meds.DEATHS}")
 
     def clues(self, shard: Shard) -> Clues:
         subject, _, (contents, times) = self._stretches(shard)

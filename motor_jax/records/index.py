@@ -16,6 +16,7 @@ from motor_jax.ragged import offsets_of
 from motor_jax.records import meds
 from motor_jax.records.blocks import Block, blocks_of, read_block
 from motor_jax.records.timing import Timing, TimingCounter
+from motor_jax.records.units import count_units
 from motor_jax.records.zones import Zone
 from motor_jax.work import sql
 from motor_jax.work.journal import Parts, Work
@@ -57,6 +58,7 @@ class Index:
     blocks: list[Block]
     codes: pl.Series
     timing: Timing
+    units: pl.DataFrame  # code, unit and count
     subject_ids: np.ndarray  # rising
     event_counts: np.ndarray
     first_block: np.ndarray
@@ -66,18 +68,19 @@ class Index:
     @classmethod
     def of(cls, files: Sequence[Path], work: Work, source: Path, zone: Zone = Zone()) -> Self:
         blocks = [block for file in files for block in blocks_of(file, zone)]
-        timing = TimingCounter()
+        timing, units = TimingCounter(), _unit_tally()
         subjects, codes = Tally(["subject_id"], *_SUBJECT_TOTALS), pl.Series("code", [], pl.String)
         for parts in work.map("Indexing", partial(_survey, source), _batches(blocks, 2 * SHARD_EVENTS)):
             subjects.add(parts["subjects"])
             timing.add(parts)
+            units.add(parts["units"])
             codes = pl.concat([codes, parts["codes"]["code"]]).unique()
             require_within_limits(source, parts["subjects"], len(codes))
         if not len(codes):
             raise MotorError(f"{source}: its files hold no events. Export the data again.")
         table = subjects.total().sort("subject_id")
         require_within_limits(source, table, len(codes))
-        return cls(blocks, codes, Timing.of(timing), *(column.to_numpy() for column in table))
+        return cls(blocks, codes, Timing.of(timing), units.total(), *(column.to_numpy() for column in table))
 
     def plan(self, subjects: np.ndarray) -> list[tuple[np.ndarray, list[Block]]]:
         """The subjects in shards of about SHARD_EVENTS events, each with the blocks that it must read."""
@@ -116,12 +119,17 @@ def _batches(blocks: list[Block], rows: int) -> list[dict[int, Block]]:
     return [{number: blocks[number] for number in group.tolist()} for group in groups]
 
 
+def _unit_tally() -> Tally:
+    return Tally(["code", "unit"], pl.col("count").sum())
+
+
 def _survey(source: Path, blocks: dict[int, Block]) -> Parts:
     subjects, codes = Tally(["subject_id"], *_SUBJECT_TOTALS), pl.Series("code", [], pl.String)
-    timing = TimingCounter()
+    timing, units = TimingCounter(), _unit_tally()
     for number, block in blocks.items():
         for batch in read_block(block, ["time", "code", "text_value"]):
             timing.add_events(batch)
+            units.add(count_units(batch))
             is_exit = meds.marks(batch.code.values, meds.EXIT)[batch.code.places]
             exited = batch.subject_id.filter(batch.time.is_not_null() & pl.Series(is_exit)).implode()
             runs = batch.subject_id.rle().struct.unnest().rename({"value": "subject_id"})
@@ -134,7 +142,7 @@ def _survey(source: Path, blocks: dict[int, Block]) -> Parts:
             )
             codes = pl.concat([codes, used]).unique()
             require_within_limits(source, own, len(codes))
-    return {"subjects": subjects.total(), "codes": codes.to_frame()} | timing.parts()
+    return {"subjects": subjects.total(), "codes": codes.to_frame(), "units": units.total()} | timing.parts()
 
 
 def _copy(scratch: Path, blocks: dict[int, Block]) -> Parts:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from motor_jax import __version__, tables
 from motor_jax.messages import MotorError, reading
 from motor_jax.outputs import local_path
-from motor_jax.records.blocks import COLUMNS, blocks_of, read_block
+from motor_jax.records.blocks import COLUMNS, UNIT, blocks_of, read_block
 from motor_jax.records.splits import SPLITS_FILE
 from motor_jax.records.zones import DATASET_FILE
 
@@ -19,12 +19,17 @@ BIRTH, DEATH = "MEDS_BIRTH", "MEDS_DEATH"
 ENTRY, EXIT = "OBSERVATION_START", "OBSERVATION_END"
 ADMISSION, DISCHARGE = "HOSPITAL_ADMISSION", "HOSPITAL_DISCHARGE"
 MARKER = DATASET_FILE
-BIRTHS = f"{BIRTH}|SNOMED/184099003"
+# As MEDS and FEMR have spelt them.
+BIRTHS = f"{BIRTH}|SNOMED/184099003|SNOMED/3950001|Birth/Birth"
+DEATHS = f"{DEATH}|SNOMED/419620001|(Condition|Death) Type/OMOP4822053|Death Type/OMOP generated"
+# Before a source's code that maps to several concepts, none of which stands for it.
+MAPPED_FROM = "MAPPED_FROM/"
 
 _CODES_FILE = "metadata/codes.parquet"
 EVENTS_SCHEMA = pa.schema(
     zip(COLUMNS, [pa.int64(), pa.timestamp("us"), pa.string(), pa.float32(), pa.large_string()], strict=True)
 )
+WITH_UNITS_SCHEMA = EVENTS_SCHEMA.append(pa.field(UNIT, pa.string()))
 _SPLITS_SCHEMA = pa.schema({"subject_id": pa.int64(), "split": pa.string()})
 _CODES_SCHEMA = pa.schema(
     {"code": pa.string(), "description": pa.string(), "parent_codes": pa.list_(pa.string())}
@@ -45,11 +50,7 @@ def event_files(data: Path) -> list[Path]:
     if not local_path(data).is_dir():
         cause = "is a file" if data.exists() else "no such folder"
         raise MotorError(f"{data}: {cause}. Give a MEDS folder, which holds data/ and metadata/.")
-    found = sorted(
-        path
-        for path in (data / "data").rglob("*.parquet")
-        if path.is_file() and not any(part.startswith(".") for part in path.relative_to(data).parts)
-    )
+    found = tables.shards_in(data / "data", lambda file: file.suffix.lower() in tables.PARQUET_SUFFIXES)
     if not found:
         raise MotorError(
             f"{data}: has no data/**/*.parquet. Give a MEDS folder, which holds data/ and metadata/."
@@ -60,7 +61,7 @@ def event_files(data: Path) -> list[Path]:
 def read_events(data: Path) -> pl.DataFrame:
     """All the events of a folder that fits in memory, as they are stored."""
     blocks = (block for path in event_files(data) for block in blocks_of(path))
-    return pl.concat(batch.table() for block in blocks for batch in read_block(block))
+    return pl.concat(batch.table().select(COLUMNS) for block in blocks for batch in read_block(block))
 
 
 def read_codes(data: Path) -> pl.DataFrame:

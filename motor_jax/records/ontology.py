@@ -2,13 +2,15 @@
 
 import fnmatch
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
+from motor_jax.limits import MOST_GENERATIONS
+from motor_jax.messages import MotorError
 from motor_jax.ragged import Ragged, firsts
 from motor_jax.records.icd import ICD
 
@@ -17,13 +19,23 @@ from motor_jax.records.icd import ICD
 _TERMINOLOGIES = (*ICD, "SNOMED", "LOINC", "RxNorm", "CPT4", "HCPCS")
 
 
+def _generations() -> Iterator[int]:
+    yield from range(1, MOST_GENERATIONS + 3)
+    raise MotorError(
+        f"A code has over {MOST_GENERATIONS} generations of ancestors, which is the limit. Check parent_codes in "
+        "metadata/codes.parquet: real terminologies have under 50."
+    )
+
+
 class Ontology:
     """The given codes and all their ancestors, numbered in alphabetical order."""
 
     def __init__(self, codes: pl.Series, links: pl.DataFrame) -> None:
         links = links.drop_nulls().filter(pl.col("code") != pl.col("parent")).unique()
         known = found = codes.unique()
-        while len(found):
+        for _ in _generations():
+            if not len(found):
+                break
             parents = links.filter(pl.col("code").is_in(found.implode()))["parent"].unique()
             found = parents.filter(~parents.is_in(known.implode()))
             known = pl.concat([known, found])
@@ -46,11 +58,11 @@ class Ontology:
         shape = (len(self), len(self))
         step = sparse.csr_array((np.ones(len(self.child), np.int32), (self.child, self.parent)), shape)
         reached = frontier = sparse.eye_array(len(self), dtype=np.int32, format="csr")
-        generation = 1
-        while frontier.nnz:  # ends on a cycle too, as only codes not yet reached are followed
-            generation += 1
+        for generation in _generations():
+            if not frontier.nnz:  # on a cycle too, as only codes not yet reached are followed
+                break
             frontier = ((frontier @ step).sign() > reached.sign()).astype(np.int32)
-            reached = reached + frontier * generation
+            reached = reached + frontier * (generation + 1)
         return reached
 
     @cached_property
@@ -82,7 +94,9 @@ class Ontology:
         """Adds what lies under the chosen codes, going through no `barred` one."""
         chosen = chosen.copy()
         open_links = np.ones(len(self.child), bool) if barred is None else ~barred[self.child]
-        while len(added := self.child[open_links & chosen[self.parent] & ~chosen[self.child]]):
+        for _ in _generations():
+            if not len(added := self.child[open_links & chosen[self.parent] & ~chosen[self.child]]):
+                break
             chosen[added] = True
         return chosen
 

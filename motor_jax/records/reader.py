@@ -11,8 +11,10 @@ from motor_jax.ragged import firsts
 from motor_jax.records.blocks import Batch, Block, read_block
 from motor_jax.records.clock import ALWAYS
 from motor_jax.records.corrections import Corrector
+from motor_jax.records.numbers import ODD, numbers_in, odd_texts
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import NO_TEXT, Events, Shard
+from motor_jax.records.units import KEPT_APART, Units
 
 
 class Place(NamedTuple):
@@ -27,15 +29,27 @@ class Place(NamedTuple):
 class Reader:
     ontology: Ontology
     corrector: Corrector
+    units: Units
 
     def __call__(self, place: Place) -> Shard:
         parts, texts = [], list[str]()
         for batch in (batch for block in place.blocks for batch in read_block(block)):
             parts.append(self._events(batch, place.subject_ids, texts))
         events = Events(*map(np.concatenate, zip(*parts, strict=True)))
-        return self.corrector.correct(
-            place.subjects, place.subject_ids, events, pl.Series(texts, dtype=pl.String)
-        )
+        spelt = pl.Series(texts, dtype=pl.String)
+        shard = self.corrector.correct(place.subjects, place.subject_ids, events, spelt)
+        odd = odd_texts(events, spelt)
+        if len(odd):
+            shard.counts[ODD] = int(
+                odd.filter(pl.col("code").is_in(np.unique(events.code[~np.isnan(events.number)])))[
+                    "odd"
+                ].sum()
+            )
+        if len(self.units.others):
+            shard.counts[KEPT_APART] = int(
+                np.isin(events.code, self.ontology.index(self.units.others["apart"])).sum()
+            )
+        return shard
 
     def _events(self, batch: Batch, subject_ids: np.ndarray, texts: list[str]) -> Events:
         """The batch's events of these subjects. Their texts are added to `texts`."""
@@ -43,10 +57,11 @@ class Reader:
         runs = np.flatnonzero(firsts(ids))
         subject = np.searchsorted(subject_ids, ids[runs]).astype(np.int32)
         subject[subject_ids.take(subject, mode="clip") != ids[runs]] = -1
+        code = self.units.codes_of(batch)
         events = Events(
             subject=np.repeat(subject, np.diff(runs, append=len(ids))),
             time=batch.time.cast(pl.Int64).fill_null(ALWAYS).to_numpy(),
-            code=self.ontology.index(batch.code.values).take(batch.code.places),
+            code=self.ontology.index(code.values).take(code.places),
             number=batch.number.cast(pl.Float32).to_numpy(writable=True),
             text=batch.text.places.astype(np.int32),
         )
@@ -55,13 +70,15 @@ class Reader:
         worded = np.flatnonzero(events.text != NO_TEXT)
         used, place = np.unique(events.text[worded], return_inverse=True)
         values = batch.text.values.gather(used).str.strip_chars()
-        numbers = values.cast(pl.Float64, strict=False)
-        is_text = (numbers.is_null() & values.str.len_chars().is_between(1, LONGEST_TOKEN_TEXT)).to_numpy()
-        unmeasured = np.isnan(events.number[worded])
-        events.number[worded[unmeasured]] = numbers.cast(pl.Float32).to_numpy()[place[unmeasured]]
+        numbers, side = numbers_in(values)
+        is_text = np.isnan(numbers) & values.str.len_chars().is_between(1, LONGEST_TOKEN_TEXT).to_numpy()
+        is_text &= (values.str.to_lowercase() != "nan").to_numpy()
+        # Beside a bound, a number is most often the bound itself.
+        unmeasured = np.isnan(events.number[worded]) | (side[place] != NO_TEXT)
+        events.number[worded[unmeasured]] = numbers[place[unmeasured]]
         events.number[np.isinf(events.number)] = np.nan
         events.text[worded] = np.where(
-            unmeasured & is_text[place], len(texts) + np.cumsum(is_text)[place] - 1, NO_TEXT
+            unmeasured & is_text[place], len(texts) + np.cumsum(is_text)[place] - 1, side[place]
         )
         texts += values.filter(is_text).to_list()
         return events

@@ -14,6 +14,7 @@ from motor_jax.ragged import Ragged, firsts, lasts
 from motor_jax.records.clock import ALWAYS, NEVER
 
 NO_TEXT = -1
+BELOW, ABOVE = -2, -3  # in place of a text, for a number that is only known to lie on that side
 _EVENTS = ("history", "held", "markers")
 GAP = np.dtype([("subject", "<i8"), ("start", "<i8"), ("end", "<i8")])  # nothing after its start is observed
 
@@ -23,7 +24,7 @@ class Events(NamedTuple):
     time: np.ndarray  # ALWAYS for a static fact
     code: np.ndarray  # index into the ontology
     number: np.ndarray  # NaN where there is none
-    text: np.ndarray  # index into the shard's texts, or NO_TEXT
+    text: np.ndarray  # index into the shard's texts, or NO_TEXT, BELOW or ABOVE
 
     def where(self, rows: np.ndarray) -> "Events":
         if rows.dtype == bool:
@@ -132,7 +133,7 @@ class Shard:
 
     def texts_of(self, events: Events) -> pl.DataFrame:
         """The place, code and text of each of these events that has a text."""
-        places = np.flatnonzero(events.text != NO_TEXT)
+        places = np.flatnonzero(events.text > NO_TEXT)
         text = self.texts.gather(events.text[places])
         return pl.DataFrame({"event": places, "code": events.code[places], "text": text})
 

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from motor_jax import tables
-from motor_jax.messages import MotorError
+from motor_jax.messages import MotorError, log
+from motor_jax.tables.form import TableFormat
 
 SPLITS = ("train", "tuning", "held_out")
 UNASSIGNED = -1
@@ -39,14 +40,24 @@ def read_splits(data: Path, subject_ids: np.ndarray) -> np.ndarray:
     parsers = {"subject_id": tables.as_id, "split": tables.as_text}
     remedy = "Correct it, or remove it to split by a hash of each id."
     table = tables.read_table(path, list(parsers), parsers, remedy).drop_nulls().unique()
-    if others := sorted(set(table["split"].unique()) - set(SPLITS)):
-        raise MotorError(f"{path}: has the split {others[0]!r}. Use the names {', '.join(SPLITS)}.")
+    if len(others := table.filter(~pl.col("split").is_in(SPLITS))):
+        names = ", ".join(others["split"].unique().sort()[:5])
+        log.warning(
+            f"{path}: {len(others):,} subjects are in {names}, and so in none of {', '.join(SPLITS)}."
+        )
     if len(twice := table.filter(pl.col("subject_id").is_duplicated())["subject_id"].unique().sort()):
         raise MotorError(f"{path}: {len(twice):,} subjects are in two splits (first: {twice[0]}). {remedy}")
     found = pl.DataFrame({"subject_id": subject_ids}).join(
         table, on="subject_id", how="left", maintain_order="left"
     )
-    return found["split"].cast(pl.Enum(SPLITS)).to_physical().cast(pl.Int8).fill_null(UNASSIGNED).to_numpy()
+    return (
+        found["split"]
+        .cast(pl.Enum(SPLITS), strict=False)
+        .to_physical()
+        .cast(pl.Int8)
+        .fill_null(UNASSIGNED)
+        .to_numpy()
+    )
 
 
 def split_table(subject_ids: np.ndarray, split: np.ndarray) -> pl.DataFrame:
@@ -55,3 +66,9 @@ def split_table(subject_ids: np.ndarray, split: np.ndarray) -> pl.DataFrame:
         dict(enumerate(SPLITS)), default=None, return_dtype=pl.Enum(SPLITS)
     )
     return pl.DataFrame({"subject_id": subject_ids, "split": names})
+
+
+def as_split(column: pl.Series, form: TableFormat) -> pl.Series:
+    """Write train, tuning or held_out."""
+    others = dict.fromkeys(["val", "valid", "validation", "dev"], "tuning") | {"test": "held_out"}
+    return column.cast(pl.String).str.to_lowercase().replace(others).cast(pl.Enum(SPLITS), strict=False)

@@ -21,28 +21,32 @@ class Stays:
     after `records.longest_stay_days`.
     """
 
-    def __init__(self, ontology: Ontology, config: RecordsConfig) -> None:
+    def __init__(self, ontology: Ontology, config: RecordsConfig, in_use: np.ndarray) -> None:
         self._admits = ontology.matching(config.admission_codes)
         self._discharges = ontology.matching(config.discharge_codes)
         self._longest = config.longest_stay_days * DAY
-        self._ontology, self._config = ontology, config
+        self._codes = ontology.codes
+        self._suspects = np.zeros(len(ontology), bool)
+        if config.admission_codes and not (self._admits & in_use).any():
+            looks_like_a_stay = ontology.codes.str.contains(_LIKE_A_STAY).to_numpy()
+            self._suspects = looks_like_a_stay & ~ontology.matching(config.billing_codes)
 
     @property
     def have_ends(self) -> bool:
         return bool(self._discharges.any())
 
-    def require_recognised(self, is_billing: np.ndarray, in_use: np.ndarray, source: object) -> None:
-        """Refuses billing codes beside stays that no setting names: they would be seen from the admission."""
-        if (
-            not self._config.admission_codes
-            or not (is_billing & in_use).any()
-            or (self._admits & in_use).any()
-        ):
+    def require_recognised(self, events: Events, subjects: int, billed: np.ndarray) -> None:
+        """Refuses billing codes in what may be a stay that no setting names: they would be seen from the admission."""
+        if not self._suspects.any():
             return
-        codes = self._ontology.codes
-        if len(alike := codes.filter(codes.str.contains(_LIKE_A_STAY).to_numpy() & in_use & ~is_billing)):
+        alike = events.where(self._suspects[events.code] & (events.time != ALWAYS))
+        bills = events.where(billed).in_order()
+        times = Ragged.from_owners(bills.subject, subjects, bills.time)
+        before = times.count_until(alike.subject, alike.time - self._longest)
+        after = times.count_until(alike.subject, alike.time + self._longest)
+        if len(codes := self._codes.gather(np.unique(alike.code[after > before]))):
             raise MotorError(
-                f"{source}: has billing codes, and codes that look like stays ({', '.join(alike[:3])}), but none "
+                f"The data has billing codes near codes that look like stays ({', '.join(codes[:3])}), but none "
                 "matches records.admission_codes. A stay's diagnoses would be seen before they were made. Name its "
                 "start and end with --set records.admission_codes and records.discharge_codes. If billing codes are "
                 "already dated when they became known, --set 'records.admission_codes=[]'."

@@ -34,7 +34,7 @@ class TimingCounter:
         day, since_midnight = np.divmod(time[time != ALWAYS], DAY)
         hour = np.where(since_midnight % _HOUR, _OFF_THE_HOUR, since_midnight // _HOUR)
         kinds = np.select(
-            [meds.marks(codes, names) for names in (meds.EXIT, meds.DEATH, f"{meds.BIRTHS}|{meds.ENTRY}")],
+            [meds.marks(codes, names) for names in (meds.EXIT, meds.DEATHS, f"{meds.BIRTHS}|{meds.ENTRY}")],
             [_EXIT, _DEATH, _OTHER],
             _EVENT,
         ).astype(np.int8)

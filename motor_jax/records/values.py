@@ -10,7 +10,8 @@ import polars as pl
 from motor_jax.messages import MotorError
 from motor_jax.ragged import Ragged, firsts
 from motor_jax.records.ontology import Ontology
-from motor_jax.records.shard import Events
+from motor_jax.records.shard import ABOVE, BELOW, Events
+from motor_jax.records.units import MARK
 
 _DROPPED_MANTISSA_BITS = 11  # leaves 12, or nearly four digits
 _RULE = re.compile(r"\s*(.*?\S)\s*(>=|<=|>|<)\s*(p?)([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*")
@@ -58,11 +59,20 @@ class ValueRule(NamedTuple):
         return ValueRule(self.pattern, ">=" if ">" in self.sign else "<", float(shortest))
 
 
+def codes_of_rule(ontology: Ontology, pattern: str) -> np.ndarray:
+    """Values in another unit than their code's usual one count only if the pattern names that unit."""
+    covered = ontology.matching([pattern])
+    if MARK not in pattern:
+        places = np.flatnonzero(covered)
+        covered[places] = ~ontology.codes.gather(places).str.contains(MARK, literal=True).to_numpy()
+    return covered
+
+
 class RuleFinder:
     """Finds the events that meet some rules, none of which is still a percentile."""
 
     def __init__(self, rules: Sequence[ValueRule], ontology: Ontology) -> None:
-        covered = {pattern: ontology.matching([pattern]) for pattern in {rule.pattern for rule in rules}}
+        covered = {pattern: codes_of_rule(ontology, pattern) for pattern in {rule.pattern for rule in rules}}
         pairs = [(code, n) for n, rule in enumerate(rules) for code in np.flatnonzero(covered[rule.pattern])]
         code, rule = np.array(sorted(pairs), np.int32).reshape(-1, 2).T
         self._rules_of_code = Ragged.from_owners(code, len(ontology), rule)
@@ -72,12 +82,20 @@ class RuleFinder:
 
     def __call__(self, events: Events) -> Events:
         """An event once for each rule that it meets, with that rule's number as its code."""
+        judged, met, is_open = self._judged(events)
+        return judged.where(met & ~is_open)
+
+    def undecided(self, events: Events) -> int:
+        """How often a bound leaves a rule open, as `<0.04` does `>= 0.01`. The rule is then not met."""
+        return int(self._judged(events)[2].sum())
+
+    def _judged(self, events: Events) -> tuple[Events, np.ndarray, np.ndarray]:
         events = events.where((self._rules_of_code.lengths > 0).take(events.code) & ~np.isnan(events.number))
         rules = self._rules_of_code.take(events.code)
-        place, rule = rules.owners, rules.items
-        number, bound = events.number[place], self._bound[rule]
+        judged, rule = events.where(rules.owners)._replace(code=rules.items), rules.items
+        number, bound = judged.number, self._bound[rule]
         met = np.where(number == bound, self._or_equal[rule], (number > bound) == self._above[rule])
-        return events.where(place[met])._replace(code=rule[met])
+        return judged, met, judged.text == np.where(met == self._above[rule], BELOW, ABOVE)
 
 
 def rounded_down(number: np.ndarray) -> np.ndarray:

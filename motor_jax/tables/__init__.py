@@ -14,8 +14,10 @@ from motor_jax.tables.parsers import (
     as_value,
     on_clock,
     parse_column,
+    plain_digits,
 )
 from motor_jax.tables.read import (
+    PARQUET_SUFFIXES,
     InMemory,
     Source,
     TableLike,
@@ -23,6 +25,7 @@ from motor_jax.tables.read import (
     read_batches,
     read_table,
     require_columns,
+    shards_in,
     source_of,
     stored_facts,
 )
@@ -36,6 +39,7 @@ from motor_jax.tables.write import (
 )
 
 __all__ = [
+    "PARQUET_SUFFIXES",
     "UNNAMED_ZONE",
     "InMemory",
     "Parser",
@@ -55,11 +59,13 @@ __all__ = [
     "is_text_name",
     "on_clock",
     "parse_column",
+    "plain_digits",
     "plain_name",
     "read_batches",
     "read_table",
     "require_columns",
     "require_parquet_name",
+    "shards_in",
     "source_of",
     "stored_facts",
     "write_csv",

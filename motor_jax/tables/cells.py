@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -33,16 +34,10 @@ def csv_cells(path: Path, required: Sequence[str], form: TableFormat) -> Iterato
             top = [line.removeprefix("\ufeff") for line in islice(file, _HEADER_WITHIN)]
             if any("\0" in line for line in top):
                 raise UnicodeError
-            _, at, delimiter = max(
-                (_covered(cells, required), -at, delimiter)
-                for at, line in enumerate(top or [""])
-                for delimiter in _DELIMITERS
-                for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
-            )
-            lines = chain(top[-at:], file)
+            at, delimiter, _ = find_header(top, required)
+            lines = chain(top[at:], file)
             header = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
-            rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-            yield from _batches(path, header, rows, required)
+            yield from _batches(path, header, _rows(lines, delimiter), required)
     except UnicodeError as error:
         raise MotorError(
             f"{path}: is not text in {form.encoding}. Save it as CSV in UTF-8, or name its encoding, as in "
@@ -53,6 +48,50 @@ def csv_cells(path: Path, required: Sequence[str], form: TableFormat) -> Iterato
             f"{path}: has a stray quote, or a cell of over {MOST_VALUE_BYTES:,} characters ({error}). "
             "Close each quote, and double any inside a quoted cell."
         ) from error
+
+
+def find_header(lines: Sequence[str], required: Sequence[str]) -> tuple[int, str, Row]:
+    """The line that looks most like the header, its delimiter and its cells."""
+    _, at, delimiter, cells = max(
+        (_covered(cells, required), -at, delimiter, cells)
+        for at, line in enumerate(lines or [""])
+        for delimiter in _DELIMITERS
+        for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+    )
+    return -at, delimiter, cells
+
+
+def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    before = 0
+    while step := list(islice(reader, _STEP_ROWS)):
+        if reader.line_num - before > len(step) and any(_has_swallowed(row, delimiter) for row in step):
+            raise csv.Error(f"a quoted cell before line {reader.line_num + 1:,} holds whole rows")
+        before = reader.line_num
+        yield from step
+
+
+def _has_swallowed(row: Row, delimiter: str) -> bool:
+    """Two stray quotes make one cell of all between them. Each of its lines then looks like the row itself."""
+    for place, cell in enumerate(row):
+        if len(inside := cell.splitlines()) > 1:
+            own = [_shape(other) for other in row]
+            lines = [line.split(delimiter) for line in inside if line]
+            numbered = [at for at, shape in enumerate(own) if at != place and "0" in shape]
+            if before := [at for at in numbered if at < place]:
+                return len(lines) > 1 - (not inside[0]) and all(
+                    len(line) > place and all(_shape(line[at]) == own[at] for at in before[:1])
+                    for line in lines[bool(inside[0]) :]
+                )
+            return bool(numbered) and all(
+                len(line) >= len(row) - place and _shape(line[numbered[-1] - len(row)]) == own[numbered[-1]]
+                for line in lines[:-1] or [[]]
+            )
+    return False
+
+
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell[:40].strip('" '))
 
 
 def excel_cells(path: Path, required: Sequence[str], form: TableFormat) -> Iterator[list[pl.Series]]:
@@ -78,8 +117,8 @@ def excel_cells(path: Path, required: Sequence[str], form: TableFormat) -> Itera
 
 def _covered(cells: Iterable[str], required: Sequence[str]) -> tuple[int, int]:
     """How much a row looks like the header: a title may come before it."""
-    names = set(map(plain_name, cells))
-    return len(names & set(required)), len(names)
+    names = list(map(plain_name, cells))
+    return len(set(names) & set(required)), sum(map(bool, names))
 
 
 def _batches(
@@ -96,7 +135,8 @@ def _batches(
         ]
         table = pl.DataFrame(columns).filter(pl.any_horizontal(pl.all().is_not_null()))
         is_header = [pl.col(str(names.index(n))).eq_missing(header[names.index(n)].strip()) for n in required]
-        table = table.filter(~pl.all_horizontal(is_header))  # files joined end to end repeat it
+        if is_header:  # files joined end to end repeat it
+            table = table.filter(~pl.all_horizontal(is_header))
         for extra in table.get_columns()[len(names) :]:
             if len(long := extra.is_not_null().arg_true()):
                 raise MotorError(

@@ -1,19 +1,21 @@
 """What a table's file cannot say about itself."""
 
 import io
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from motor_jax.messages import MotorError
 
 
 @dataclass(frozen=True, kw_only=True)
 class TableFormat:
-    """How to read a CSV or Excel file that is ambiguous. Each field is the flag of the same name."""
+    """How to read a CSV or Excel file that is ambiguous. The fields stand for the flags that settle it."""
 
     encoding: str = "utf-8"
     dates: str | None = None  # day-first or month-first
     decimal: str | None = None  # point or comma
     sheet: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # the table's own name for any of ours
 
     def __post_init__(self) -> None:
         if self.dates not in (None, "day-first", "month-first"):

@@ -14,6 +14,9 @@ YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
 MISSING = ["", "na", "n/a", "#n/a", "null", "none", "\\n"]  # in any case
 UNNAMED_ZONE = "an offset from UTC"
 UTC_OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+WITH_EXPONENT = r"^-?\d([.,]\d+)?[eE]\+\d+$"
+TYPED = "0123456789.,+-<>=--"
+TYPESET = "".join(chr(ord(own) + 0xFEE0) for own in TYPED[:-2]) + "\u2212\u2013"
 _BOOLEANS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y"], True) | dict.fromkeys(
     ["0", "0.0", "0,0", "false", "f", "no", "n"], False
 )
@@ -29,7 +32,10 @@ def parse_column(
         column = column.cast(pl.String)
     if column.dtype == pl.String and parser is not as_text:  # as a code, NA is sodium
         column = column.str.strip_chars()
-        column = column.set(column.str.to_lowercase().is_in(MISSING).fill_null(False), None)
+        missing = [
+            word for word in MISSING if word != "none" or parser is not as_value
+        ]  # a result, as of growth
+        column = column.set(column.str.to_lowercase().is_in(missing).fill_null(False), None)
     try:
         parsed = parser(column, form).alias(column.name)
     except pl.exceptions.PolarsError as error:
@@ -52,7 +58,18 @@ def as_source_id(column: pl.Series, form: TableFormat) -> pl.Series:
     if column.dtype != pl.String:
         return as_id(column, form).cast(pl.String)
     text = column.str.replace(r"^(0|-?[1-9]\d*)\.0+$", "${1}")
-    return text.set(text.str.contains(r"^-?\d([.,]\d+)?[eE]\+\d+$").fill_null(False), None)
+    if not (has_exponent := text.str.contains(WITH_EXPONENT).fill_null(False)).any():
+        return text
+    # R writes 1e+05, but only where that is exact and shorter. A spreadsheet rounds from 12 digits on.
+    spelt = (
+        text.set(~has_exponent, None)
+        .cast(pl.Float64, strict=False)
+        .round()
+        .cast(pl.Int64, strict=False)
+        .cast(pl.String)
+    )
+    is_exact = (text.str.len_bytes() < spelt.str.len_bytes()) & (spelt.str.len_bytes() < 12)
+    return spelt.set(~is_exact.fill_null(False), None).zip_with(has_exponent, text)
 
 
 def as_id(column: pl.Series, form: TableFormat) -> pl.Series:
@@ -76,12 +93,21 @@ def _number_for(name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "big") >> 1
 
 
+def plain_digits(text: pl.Series) -> pl.Series:
+    """With full-width digits and signs, and a typeset minus, as in ASCII. The rest stays: 10² is not 102."""
+    if text.str.len_bytes().sum() == text.str.len_chars().sum():
+        return text
+    return text.str.replace_many(dict(zip(TYPESET, TYPED, strict=True)))
+
+
 def as_number(column: pl.Series, form: TableFormat) -> pl.Series:
     """Write plain numbers, with no thousands separator. If commas mark decimals, pass --decimal comma."""
     if column.dtype.is_temporal():
         raise pl.exceptions.InvalidOperationError  # a duration would cast to its count of microseconds
-    if column.dtype == pl.String and form.decimal == "comma":
-        column = column.str.replace_many({",": ".", ".": ","})
+    if column.dtype == pl.String:
+        column = plain_digits(column)
+        if form.decimal == "comma":
+            column = column.str.replace_many({",": ".", ".": ","})
     return column.cast(pl.Float64, strict=False)
 
 
@@ -89,9 +115,11 @@ def as_value(column: pl.Series, form: TableFormat) -> pl.Series:
     """Write numbers one way, with no thousands separator. If commas mark decimals, pass --decimal comma.
     If such a value is text, pass --decimal point."""
     text = column.cast(pl.String)
+    plain = plain_digits(text)
+    text = plain.zip_with(plain.str.contains(r"^[^\pL]*(\d[eE][^\pL]*)?$").fill_null(False), text)
     if column.dtype != pl.String or form.decimal == "point":
         return text
-    with_comma = text.str.contains(r"^[+-]?[\d.]*\d,\d[\d,.]*([eE][+-]?\d+)?$").fill_null(False)
+    with_comma = text.str.contains(r"^([<>≤≥]=?\s*)?[+-]?[\d.]*\d,\d[\d,.]*([eE][+-]?\d+)?$").fill_null(False)
     if form.decimal is None:
         return text.set(with_comma, None)
     ambiguous = (with_comma | text.cast(pl.Float64, strict=False).is_not_null()) & text.str.contains(r"\.")

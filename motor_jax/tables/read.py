@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,11 @@ from motor_jax.tables.cells import plain_name
 from motor_jax.tables.form import PLAIN, TableFormat
 from motor_jax.tables.parsers import YEAR_LAST, Parser, as_moment, as_time, parse_column
 from motor_jax.tables.write import FACTS_KEY, is_excel_name, is_parquet_name, is_text_name
+
+PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_HOLDS_NO_ROWS = re.compile(
+    r"(?i)^(\.|~\$|_[a-z_]+(\d*)$|readme|licen[cs]e|sha\d+sums|thumbs\.db|desktop\.ini)|\.(md|log|crc|ya?ml|json|lock|done)$"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +80,7 @@ def read_batches(
             if form.dates is None and len(_days_and_months(columns, times)):
                 form = replace(form, dates=_order_of_dates(path, required, times, form))
             yield pl.DataFrame([parse_column(file, c, parsers[c.name], form, before) for c in columns])
-            before += len(columns[0])
+            before += max(map(len, columns), default=0)
 
 
 def table_files(path: Source, remedy: str) -> Sequence[Source]:
@@ -84,16 +90,27 @@ def table_files(path: Source, remedy: str) -> Sequence[Source]:
         raise MotorError(f"{path}: no such file. {remedy}")
     if not path.is_dir():
         return [path]
-    found = [
-        file
-        for file in sorted(path.rglob("*"))
-        if file.is_file()
-        and (file.suffix.lower() == ".parquet" or (is_text_name(file) and file.suffix.lower() != ".txt"))
-        and not any(part.startswith(".") for part in file.relative_to(path).parts)
-    ]
+    found = shards_in(path, lambda file: file.suffix.lower() in PARQUET_SUFFIXES or not is_parquet_name(file))
     if not found:
         raise MotorError(f"{path}: is a folder with no Parquet or CSV file. {remedy}")
     return found
+
+
+def shards_in(folder: Path, is_read: Callable[[Path], bool]) -> list[Path]:
+    """The files at any depth. One that may hold rows and cannot be read is refused, and never passed over."""
+    files = [
+        Path(parent, name)
+        for parent, _, names in os.walk(folder, followlinks=True)
+        if not any(part.startswith(".") for part in Path(parent).relative_to(folder).parts)
+        for name in names
+        if not _HOLDS_NO_ROWS.search(name)
+    ]
+    if others := sorted(file for file in files if not is_read(file)):
+        raise MotorError(
+            f"{folder}: has {len(others):,} files of a kind that is not read there (first: "
+            f"{others[0].relative_to(folder)}). Save them as Parquet, named .parquet, or move them out."
+        )
+    return sorted(files)
 
 
 def stored_facts(path: Source) -> dict[str, Any]:
@@ -113,6 +130,12 @@ def require_columns(path: object, present: Sequence[str], required: Sequence[str
 def _columns(
     file: Source, required: Sequence[str], wanted: Sequence[str], remedy: str, form: TableFormat
 ) -> Iterator[list[pl.Series]]:
+    ours = {plain_name(theirs): name for name, theirs in form.columns.items()}
+    required = [*dict.fromkeys([*(name for name in required if name not in form.columns), *ours])]
+    wanted = [
+        *(name for name in wanted if name not in form.columns),
+        *(own for own in ours if ours[own] in wanted),
+    ]
     if isinstance(file, InMemory):
         batches: Iterator[list[pl.Series]] = iter(
             [[column.alias(plain_name(column.name)) for column in file.table]]
@@ -129,7 +152,7 @@ def _columns(
             require_columns(file, names, required, remedy)
             if twice := [name for name in wanted if names.count(name) > 1]:
                 raise MotorError(f"{file}: has two columns named {twice[0]}. Remove one.")
-            yield [column for column in columns if column.name in wanted]
+            yield [own.alias(ours.get(own.name, own.name)) for own in columns if own.name in wanted]
 
 
 def _parquet_columns(path: Path, wanted: Sequence[str]) -> Iterator[list[pl.Series]]:

@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import psutil
 from flax import nnx
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from motor_jax.config import TrainConfig
+from motor_jax.messages import MotorError
 from motor_jax.training.mesh import AXIS, parameter_spec
 from motor_jax.training.optimiser import Parameters, Recipe, update
 
@@ -117,6 +119,19 @@ class Stepper:
             self._step, donate_argnums=0, out_shardings=(shardings, replicated), compiler_options=options
         )
         self._totals = jax.jit(self._per_device(self._local_totals, PartitionSpec()))
+
+    def require_room(self) -> None:
+        """Refuses a model whose weights and optimiser alone outgrow a device. A step needs more."""
+        needed = sum(
+            math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
+            for leaf in jax.tree.leaves(self.abstract_state)
+        )
+        memory = (self.mesh.local_devices[0].memory_stats() or {}).get("bytes_limit")
+        if needed > (memory := memory or psutil.virtual_memory().total):
+            raise MotorError(
+                f"The model's weights and optimiser need {needed / 1e9:,.0f} GB on each device, which has "
+                f"{memory / 1e9:,.0f} GB. Choose a smaller model, or set train.shard_parameters over more devices."
+            )
 
     def first_state(self) -> State:
         state = self.built_state()

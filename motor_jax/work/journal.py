@@ -2,21 +2,24 @@
 
 import hashlib
 import json
+import os
 import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
+from loky.backend import resource_tracker
 
 from motor_jax.arrays import read_array
 from motor_jax.locks import sole_writer
-from motor_jax.messages import Interrupted, MotorError, log, show_progress
-from motor_jax.outputs import PathLike, local_path, whole_folder
+from motor_jax.messages import Interrupted, MotorError, log, reporting_a_full_disk, show_progress
+from motor_jax.outputs import PathLike, local_path, scratch_beside, whole_folder
 from motor_jax.work.executors import Dask, Executor, Local
 
 # What one shard gives, by name: tables, arrays, or anything that JSON holds. So nothing is pickled to disk.
@@ -28,8 +31,9 @@ class Work:
 
     def __init__(self, folder: Path | None = None, executor: Executor | None = None) -> None:
         if folder is None:
-            self._temporary = tempfile.TemporaryDirectory(prefix="motor-jax-")
-            folder = Path(self._temporary.name)
+            held = ExitStack()
+            folder = held.enter_context(_temporary_folder())
+            weakref.finalize(self, held.close)
         self._folder, self._executor, self._steps = folder, executor or Local(), 0
 
     def scratch(self) -> Path:
@@ -93,9 +97,20 @@ def temporary(scheduler: str | None) -> Iterator[Work]:
     """Work that has no output to be kept beside. A cluster must be able to see TMPDIR."""
     with (
         closing(Dask(scheduler) if scheduler else Local()) as executor,
-        tempfile.TemporaryDirectory(prefix="motor-jax-") as folder,
+        _temporary_folder() as folder,
     ):
-        yield Work(Path(folder), executor)
+        yield Work(folder, executor)
+
+
+@contextmanager
+def _temporary_folder() -> Iterator[Path]:
+    """It holds patient data. If this process is killed, a watcher removes it, and failing that the next command."""
+    with scratch_beside(Path(tempfile.gettempdir(), f"motor-jax-{os.getuid()}")) as folder:
+        resource_tracker.register(str(folder), "folder")
+        try:
+            yield folder
+        finally:
+            resource_tracker.unregister(str(folder), "folder")
 
 
 @contextmanager
@@ -118,7 +133,8 @@ def resumable(
                     shutil.rmtree(other)
             folder.mkdir(exist_ok=True)
             try:
-                yield Work(folder, executor)
+                with reporting_a_full_disk(output):
+                    yield Work(folder, executor)
             except BaseException as error:
                 if isinstance(error, MotorError) and not isinstance(error, Interrupted):
                     shutil.rmtree(home, ignore_errors=True)

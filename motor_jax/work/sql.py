@@ -12,7 +12,7 @@ import loky
 import polars as pl
 import psutil
 
-from motor_jax.messages import Interrupted
+from motor_jax.messages import Interrupted, reporting_a_full_disk
 
 Database = duckdb.DuckDBPyConnection
 
@@ -37,7 +37,13 @@ def connect(scratch: Path, threads: int | None = None) -> Iterator[Database]:
             database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             database.execute("SET enable_external_file_cache = false")
             try:
-                yield database
+                with reporting_a_full_disk(scratch):
+                    yield database
+            except (RuntimeError, duckdb.InterruptException) as error:
+                if "interrupted" not in str(error).lower():
+                    raise
+                # DuckDB wraps what the signal's handler raised.
+                raise error.__cause__ or error.__context__ or KeyboardInterrupt from None
             except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
                 cause = str(error).splitlines()[0]
                 raise Interrupted(
@@ -46,6 +52,7 @@ def connect(scratch: Path, threads: int | None = None) -> Iterator[Database]:
 
 
 def text(value: object) -> str:
+    """For where DuckDB takes no bound parameter: in a view, a script of several statements, or ATTACH."""
     return "'" + str(value).replace("'", "''") + "'"
 
 
@@ -61,12 +68,12 @@ def parquet(files: Iterable[Path | str]) -> str:
     return f"read_parquet({paths(files)}, hive_partitioning = false)"
 
 
-def table(database: Database, query: str) -> pl.DataFrame:
-    return pl.DataFrame(database.sql(query).to_arrow_table())
+def table(database: Database, query: str, *parameters: object) -> pl.DataFrame:
+    return pl.DataFrame(database.sql(query, params=parameters or None).to_arrow_table())
 
 
 def write(database: Database, query: str, path: Path, options: str = "") -> None:
-    database.execute(f"COPY ({query}) TO {text(path.absolute())} (FORMAT parquet{options})")
+    database.execute(f"COPY ({query}) TO ? (FORMAT parquet{options})", [str(path.absolute())])
 
 
 def write_by_subject(database: Database, query: str, folder: Path) -> list[Path]:

@@ -25,6 +25,7 @@ from motor_jax.messages import MotorError, quietly
 from motor_jax.model.flops import attention_flops, likelihood_flops, pack_work, visible_pairs
 from motor_jax.outputs import PathLike
 from motor_jax.pretrained.kernel_choice import KernelChoice
+from motor_jax.public import public
 from motor_jax.sizes import for_typical_data
 from motor_jax.training.mesh import data_mesh, place_batch, place_request
 from motor_jax.training.step import Stepper
@@ -44,6 +45,7 @@ _MOST_PLAIN_ELEMENTS = 2**26  # in the array that a plain twin builds whole
 _MATMUL_ROWS = {"cpu": 2_048, "gpu": 16_384, "tpu": 16_384}
 
 
+@public
 def bench(
     part: str,
     *,

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from motor_jax import __version__
+from motor_jax import __version__, layouts
 from motor_jax.config import Config, Overrides, load_config
 from motor_jax.evaluation.evaluate import checked_reference
 from motor_jax.evaluation.groups import groups_of
-from motor_jax.evaluation.report import REPORT_PAGE, Report
+from motor_jax.evaluation.report import Report
 from motor_jax.evaluation.scoring import score_task
 from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.splits import rows_in
@@ -26,6 +26,7 @@ from motor_jax.methods.model import METHODS, Model, load_model, method_named, me
 from motor_jax.methods.predict import predict_rows
 from motor_jax.outputs import PathLike, as_file_name, local_path, new_file, new_folder, optional_folder
 from motor_jax.pretrained.run import Run, as_run, fitting_defaults
+from motor_jax.public import public
 from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.tables.form import TableFormat
@@ -34,6 +35,7 @@ from motor_jax.work.journal import identity, resumable, source_checksum
 _STAMP = "inputs.json"
 
 
+@public
 def compare(
     data: PathLike,
     labels: PathLike | Sequence[PathLike],
@@ -75,7 +77,7 @@ def compare(
     kept = _fits_folder(fits, out)
 
     with (
-        optional_folder(out, overwrite, REPORT_PAGE, [data, *paths, run and run.path]) as folder,
+        optional_folder(out, overwrite, layouts.REPORT, [data, *paths, run and run.path]) as folder,
         working_on(data, None, scheduler, None) as work,
     ):
         dataset = Dataset(data, settings.records, work=work, follows_up=False)
@@ -163,7 +165,11 @@ class _Fitter:
         return made
 
     def _fit(self, task: Labels, method: str, path: Path, stamp: str) -> Model:
-        with quietly(), new_folder(path, True, _STAMP) as folder, resumable(path, None, stamp, []) as work:
+        with (
+            quietly(),
+            new_folder(path, True, layouts.COMPARED_MODEL) as folder,
+            resumable(path, None, stamp, []) as work,
+        ):
             features, run = self._features(method), self._run(method)
             problem = pose(features.dataset, task, self.config, run)
             model = fit_method(method, features, problem, work.scratch())

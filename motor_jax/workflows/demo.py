@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from motor_jax import layouts
 from motor_jax.config import Overrides, load_config
 from motor_jax.corpus.prepare import prepare
 from motor_jax.evaluation.report import REPORT_PAGE, Report
@@ -16,6 +17,7 @@ from motor_jax.methods.predict import predict
 from motor_jax.outputs import PathLike, new_folder
 from motor_jax.pretrained.pretrain import pretrain
 from motor_jax.pretrained.run import Run, load_run
+from motor_jax.public import public
 from motor_jax.records.simulator import OUTCOMES
 from motor_jax.records.splits import SPLITS, read_splits
 from motor_jax.tables import write_table
@@ -26,6 +28,7 @@ _BOOTSTRAPS = 200
 _LABELLED_SUBJECTS = 2_000
 
 
+@public
 def demo(
     out: PathLike,
     *,
@@ -44,7 +47,7 @@ def demo(
         f"Simulated data. Both methods had labels for {min(subjects, _LABELLED_SUBJECTS):,} of the "
         f"{subjects:,} subjects. true_hazard is the ceiling."
     )
-    with new_folder(out, overwrite, f"data/{TRUTH_FOLDER}") as folder:
+    with new_folder(out, overwrite, layouts.DEMO) as folder:
         data = folder / "data"
         log.info("[1/4] Simulating records")
         simulate(data, subjects=subjects)

@@ -6,6 +6,7 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from motor_jax import __version__
+from motor_jax.public import public
 
 # By the name to install, the module to import. A plugin is loaded by JAX itself.
 _LIBRARIES = {
@@ -27,6 +28,7 @@ _LIBRARIES = {
 _PLUGINS = ("jax-cuda12-plugin", "jax-cuda13-plugin", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13", "libtpu")
 
 
+@public
 def doctor() -> dict[str, Any]:
     """Checks the libraries, each kernel and a few steps of training, on random data.
 

@@ -2,15 +2,17 @@
 
 import shutil
 
+from motor_jax import layouts
 from motor_jax.config import SHIPPED
 from motor_jax.messages import MotorError, log
 from motor_jax.outputs import PathLike, new_file, new_folder
+from motor_jax.public import public
 
 _FOLDER = SHIPPED / "launchers"
 _SCRIPTS = {"slurm": "slurm.sbatch", "tpu": "tpu.sh"}
-_MEDS_DEV_FILE = "model.yaml"
 
 
+@public
 def launcher(kind: str, out: PathLike, *, overwrite: bool = False) -> None:
     """Writes the script `out` for `slurm` or a `tpu` slice, or the folder `out` of a model for `meds-dev`."""
     if kind in _SCRIPTS:
@@ -19,8 +21,8 @@ def launcher(kind: str, out: PathLike, *, overwrite: bool = False) -> None:
             script.chmod(script.stat().st_mode | 0o111)
         log.info(f"Wrote {out}. Its first lines say how to use it.")
     elif kind == "meds-dev":
-        with new_folder(out, overwrite, _MEDS_DEV_FILE) as folder:
-            shutil.copyfile(_FOLDER / "meds_dev.yaml", folder / _MEDS_DEV_FILE)
+        with new_folder(out, overwrite, layouts.MEDS_DEV) as folder:
+            shutil.copyfile(_FOLDER / "meds_dev.yaml", folder / layouts.MEDS_DEV.marker)
         log.info(f"Wrote {out}. MEDS-DEV finds it as MEDS_DEV/models/motor, in its own installation.")
     else:
         raise MotorError(f"There is no launcher {kind!r}. Choose one of slurm, tpu or meds-dev.")

@@ -11,6 +11,7 @@ from motor_jax.config import Config, Overrides, load_config
 from motor_jax.kernels.compute import candidate_compute
 from motor_jax.messages import MotorError, log
 from motor_jax.outputs import PathLike
+from motor_jax.public import public
 from motor_jax.sizes import for_typical_data
 from motor_jax.workflows.cards import CARDS, Card
 
@@ -29,6 +30,7 @@ _NO_HARDWARE = {
 }
 
 
+@public
 def plan(
     device: str, *, devices: int = 1, config: PathLike | None = None, overrides: Overrides | None = None
 ) -> dict[str, Any]:

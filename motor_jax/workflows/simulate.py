@@ -6,12 +6,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from motor_jax import layouts
 from motor_jax.config import Config
 from motor_jax.curves import KEYS
 from motor_jax.labels.label import label_dataset, read_task
 from motor_jax.messages import MotorError, log
 from motor_jax.outputs import PathLike, new_folder
 from motor_jax.predictions import predictions_table
+from motor_jax.public import public
 from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.habits import at_other_site, with_drift
@@ -23,6 +25,7 @@ TRUTH_FOLDER = "simulation"
 _SUBJECTS_PER_SHARD = 10_000
 
 
+@public
 def simulate(
     data: PathLike,
     *,
@@ -45,7 +48,7 @@ def simulate(
     splits = hash_splits(range(subjects)).with_columns(
         split=pl.when(is_more).then(pl.lit("held_out")).otherwise("split")
     )
-    with new_folder(data, overwrite, TRUTH_FOLDER) as folder:
+    with new_folder(data, overwrite, layouts.SIMULATED) as folder:
         events, codes = 0, set[str]()
         for shard, (cohort, rng) in enumerate(_cohorts(subjects, seed)):
             table = cohort.events(rng)

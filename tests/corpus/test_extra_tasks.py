@@ -8,7 +8,12 @@ from motor_jax.corpus.folder import Corpus
 from motor_jax.records.values import ValueRule
 from tests.builders import at, read_meds, rewrite_meds, write_meds
 
-EXTRA = {"corpus.death_task": True, "corpus.value_codes": 1, "corpus.value_rules": ["LAB > 3"]}
+EXTRA = {
+    "corpus.min_subjects": 1,
+    "corpus.death_task": True,
+    "corpus.value_codes": 1,
+    "corpus.value_rules": ["LAB > 3"],
+}
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +86,7 @@ def test_a_rule_on_a_code_with_no_numbers_is_refused(records, tmp_path):
 
 def test_a_code_that_ends_in_a_space_keeps_its_value_tasks(records, tmp_path):
     events = read_meds(records).with_columns(pl.col("code").replace("LAB/A", "LAB//1// "))
-    overrides = {"corpus.value_codes": 1}
+    overrides = {"corpus.value_codes": 1, "corpus.min_subjects": 1}
     motor_jax.prepare(
         rewrite_meds(records, tmp_path / "data", events),
         tmp_path / "corpus",
@@ -92,3 +97,8 @@ def test_a_code_that_ends_in_a_space_keeps_its_value_tasks(records, tmp_path):
         1,
         1,
     ]
+
+
+def test_a_percentile_that_would_be_one_persons_value_is_no_task(records, tmp_path):
+    motor_jax.prepare(records, tmp_path / "corpus", config="tiny", overrides={"corpus.value_codes": 1})
+    assert "value" not in Corpus.open(tmp_path / "corpus").catalogue.tasks["kind"]

@@ -95,11 +95,23 @@ def test_every_event_is_accounted_for_and_the_account_is_printed(data, tmp_path,
 
 
 def test_numbers_become_deciles_and_a_rare_value_of_a_flag_keeps_its_own_bin(tmp_path):
-    rows = [(1 + day % 2, at(day), "LAB", day - 50) for day in range(100)]
-    rows += [(1 + day % 2, at(day), "FLAG", float(day > 1)) for day in range(100)]
+    rows = [(1 + n, at(1), "LAB", n // 2 - 50) for n in range(200)]
+    rows += [(1 + n, at(1), "FLAG", float(n > 3)) for n in range(200)]
     table = prepare(tmp_path, rows).catalogue.vocabulary.table.drop_nulls("at_least")
     assert table.filter(code="LAB")["at_least"].to_list() == [-np.inf, *range(-40, 50, 10)]
     assert table.filter(code="FLAG").select("at_least", "below").rows() == [(-np.inf, 1), (1, np.inf)]
+
+
+def test_a_rare_codes_bins_are_each_of_enough_subjects_and_no_edge_is_one_persons_value(tmp_path):
+    values = np.float32(np.linspace(3, 9, 34) ** 2 + 0.013)
+    rows = [(1 + n, at(day), "LAB", value) for n, value in enumerate(values) for day in range(3)]
+    bins = prepare(
+        tmp_path, [*rows, (0, at(1), "LAB")], min_subjects=10
+    ).catalogue.vocabulary.table.drop_nulls("at_least")
+    edges = bins["at_least"][1:].to_numpy()
+    assert len(edges) >= 1
+    assert np.bincount(np.searchsorted(edges, values)).min() >= 10
+    assert np.abs(edges[:, None] - values).min() > 0.1
 
 
 def test_rare_codes_and_texts_fall_back_and_never_enter_the_vocabulary(tmp_path):
@@ -122,6 +134,7 @@ def test_ancestors_of_the_very_same_codes_count_once_and_crowd_no_code_out(tmp_p
 def test_a_repeat_within_a_day_is_dropped_but_a_change_and_a_return_are_kept(tmp_path):
     values = [(at(1, 8), 0), (at(1, 9), 0), (at(1, 10), 1), (at(1, 11), 0), (at(2, 8), 0)]
     rows = [(s, time, "FLAG", value) for s in (1, 2) for time, value in values]
+    rows += [(s, at(1), "FLAG", s % 2) for s in range(3, 9)]
     low, high = ("FLAG", -np.inf, 1), ("FLAG", 1, np.inf)
     assert spelt(prepare(tmp_path / "a", rows), 0) == [low, high, low, low]
     assert spelt(prepare(tmp_path / "b", rows, drop_repeats=False), 0) == [low, low, high, low, low]
@@ -166,7 +179,7 @@ def test_a_withheld_pattern_must_match(data, tmp_path):
 
 
 def test_an_embedding_blends_a_token_with_its_code_its_ancestors_and_its_place_among_the_bins(tmp_path):
-    rows = [(s, at(day), "LAB", day) for s in (1, 2) for day in range(4)]
+    rows = [(1 + n, at(1), "LAB", n // 2) for n in range(8)]
     parents = {"LAB": ["PANEL"], "PANEL": ["ROOT"], "V": ["ROOT"]}
     vocabulary = prepare(tmp_path, rows, parents).catalogue.vocabulary
     names = [code if low is None else low for code, low in vocabulary.table.select("code", "at_least").rows()]
@@ -188,5 +201,5 @@ def test_a_task_is_withheld_in_whichever_spelling_the_data_has(data, corpus, tmp
     assert by_task["content_hash"] == by_pattern["content_hash"]
     assert len(by_task["withhold"]) > 1
     (tmp_path / "absent.yaml").write_text("codes: [ICD10CM/Z99*]\nvalues: ['LAB/none > 1']")
-    with pytest.raises(MotorError, match=r"no code matches ICD10CM/Z99\* or LAB/none"):
+    with pytest.raises(MotorError, match=r"absent\.yaml: no code of .* matches ICD10CM/Z99\*"):
         motor_jax.prepare(data, tmp_path / "other", config="tiny", withhold_tasks=[tmp_path / "absent.yaml"])

@@ -14,7 +14,7 @@ from eval.paper.censoring import shares_to_keep
 from eval.paper.lab import Lab
 from eval.paper.scores import Scores, cell, resampled
 from motor_jax.records import simulator
-from tests.builders import read_meds
+from tests.builders import read_meds, squeezed
 
 TASKS, METHODS = ["heart_attack", "nafld"], ["probe", "cox"]
 QUICKER = {"model.layers": 1, "model.latest_values": False, "corpus.wait_share": 0, "train.steps": 10}
@@ -113,7 +113,7 @@ def test_tasks_share_their_resamples(lab):
 
 def test_screening_scores_tuning_and_no_change_makes_no_difference(lab):
     table = screen.study(replace(lab, split="tuning"), {}, 1)
-    assert "| mean | +0.000 (+0.000, +0.000) |" in table
+    assert "| mean | +0.000 (+0.000, +0.000) |" in squeezed(table)
     assert str(cell(lab.probe().mean)) not in table
 
 

@@ -95,3 +95,21 @@ def test_a_cell_with_too_few_events_says_so(drawn, tmp_path):
 def test_a_group_from_the_records_needs_them(drawn):
     with pytest.raises(MotorError, match="add --data"):
         scores(*drawn, by=["sex"])
+
+
+def test_a_report_has_no_cell_of_fewer_than_five_subjects_and_none_that_gives_one_away(drawn, tmp_path):
+    first_case = drawn[0].filter("observed")["subject_id"][0]
+    subject = pl.col("subject_id")
+    site = (
+        pl.when(subject == first_case)
+        .then(pl.lit("X"))
+        .when(subject < 150)
+        .then(pl.lit("a"))
+        .otherwise(pl.lit("b"))
+    )
+    table = scores(drawn[0].with_columns(site=site), drawn[1], by=["site"], out=tmp_path / "report")
+    shown = {name: rows for name, rows in table["subgroup", "rows"].rows() if rows is not None}
+    assert shown == {"all": 400, "site=b": 250}
+    assert pl.read_csv(tmp_path / "report/metrics.csv").filter(subgroup="site=X")["events"].count() == 0
+    for name in ("report.html", "metrics.md", "metrics.tex"):
+        assert "1 of 1)" not in (tmp_path / "report" / name).read_text()

@@ -86,3 +86,8 @@ def test_ids_that_a_float_has_rounded_are_refused(tmp_path):
     read(tmp_path, CLEAN).cast({"subject_id": pl.Float64}).write_parquet(tmp_path / "labels.parquet")
     with pytest.raises(MotorError, match="subject_id cannot be read"):
         read_labels(tmp_path / "labels.parquet")
+
+
+def test_ehrshots_columns_are_read(tmp_path):
+    text = "patient_id,prediction_time,value,label_type\n7,2020-01-02 12:00:00,True,boolean\n"
+    assert read(tmp_path, text).rows() == [(7, at(1), True)]

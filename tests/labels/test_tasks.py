@@ -4,6 +4,8 @@ import polars as pl
 import pytest
 
 import motor_jax
+from motor_jax.config import load_config
+from motor_jax.labels.label import read_task
 from motor_jax.records.icd import spelt_parent
 from tests.builders import at, write_meds
 
@@ -54,3 +56,33 @@ def test_a_concept_that_another_icd_code_maps_to_is_not_the_outcome(tmp_path):
 )
 def test_an_icd_code_gets_its_parents_from_its_spelling(line):
     assert list(map(spelt_parent, line)) == [*line[1:], None]
+
+
+def labelled_with(tmp_path, task):
+    rows = [(n, at(day), "ICD10CM/Z00") for n in (1, 2) for day in (0, 40, 90)] + [
+        (1, at(50), "ICD10CM/I63.9")
+    ]
+    (tmp_path / "task.yaml").write_text(task)
+    return motor_jax.label(
+        write_meds(tmp_path / "data", rows), tmp_path / "l.parquet", task=tmp_path / "task.yaml"
+    )
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        ("codes: [ICD10CM/I63*, ICD10CM/163*]", r"matches ICD10CM/163\*.*nearest codes: ICD10CM/I63"),
+        ("codes: [ICD10CM/I63*]\ncodes: [ICD10CM/Z00]", "line 2 .*codes is given twice"),
+    ],
+)
+def test_a_task_file_that_would_lose_a_pattern_is_refused(tmp_path, task, message):
+    with pytest.raises(motor_jax.MotorError, match=message):
+        labelled_with(tmp_path, task)
+
+
+def test_a_pattern_of_another_terminology_is_named_and_030_is_thirty(tmp_path, caplog):
+    caplog.set_level("INFO", "motor_jax")
+    task = "codes: [ICD10CM/I63*, ICD9CM/434*]\nlabels: {at: every_visit, min_history_days: 030}"
+    assert labelled_with(tmp_path, task)["observed"].to_pylist()[0]
+    assert "no code of their terminology: ICD9CM/434*" in caplog.text
+    assert read_task(tmp_path / "task.yaml", load_config(None))[1].labels.min_history_days == 30

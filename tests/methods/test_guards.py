@@ -162,3 +162,27 @@ def test_a_model_that_knows_few_codes_is_refused_and_a_report_has_the_share(
     facts = json.loads((tmp_path / "r/settings.json").read_text())["tasks"]["heart_attack"]["methods"][method]
     assert 0.8 < facts["known_share"] < facts["known_share_in_fitting"] - 0.05
     assert f"{method} {facts['known_share']:.0%}" in (tmp_path / "r/report.html").read_text()
+
+
+def test_a_split_column_of_the_labels_is_honoured_or_refused(data, labels, models):
+    stated = with_split(data, labels).with_columns(
+        pl.col("split").replace({"held_out": "test", "tuning": "val"})
+    )
+    predicted = motor_jax.predict(models["cox"], data, stated)
+    assert len(predicted) == len(stated.filter(split="test"))
+    other = stated.with_columns(pl.col("split").reverse())
+    with pytest.raises(MotorError, match=r"its column split puts .* rows in another split"):
+        motor_jax.fit("cox", data, other)
+    with pytest.raises(MotorError, match=r"its column split puts .* rows in another split"):
+        motor_jax.evaluate(other, predicted, bootstraps=0)
+
+
+def test_an_outside_score_may_cover_more_rows_and_never_fewer(data, labels, models):
+    ours = motor_jax.predict(models["cox"], data, labels)
+    outside = pl.DataFrame(motor_jax.predict(models["cox"], data, labels, split="all")).drop("split")
+    scores = pl.DataFrame(motor_jax.evaluate(labels, {"outside": outside, "ours": ours}, bootstraps=0))
+    assert scores.filter(method="outside")["value", "rows"].equals(
+        scores.filter(method="ours")["value", "rows"]
+    )
+    with pytest.raises(MotorError, match="cover different rows"):
+        motor_jax.evaluate(labels, {"outside": outside[::2], "ours": ours}, bootstraps=0)

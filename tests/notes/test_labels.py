@@ -53,12 +53,12 @@ def test_labels_as_a_list_or_as_text_are_the_same(tmp_path):
     ("rows", "message"),
     [
         (table((1, "train", "x", "a"), (1, "held_out", "y", "a")), "1 subjects are in two splits"),
-        (table((1, "test", "x", "a")), "train, tuning or held_out"),
+        (table((1, "external", "x", "a")), "train, tuning or held_out"),
         (table((1, "train", "x", "a"), (None, "train", "y", "a")), "subject_id is blank"),
         (table((1, "train", "x", "a"), (2, "train", "y", "a, b")), "one label or several"),
         (table((1, "train", "x", "['a', 'b']")), "no brackets"),
         (table((1, "train", "x", "")), "no note has a label"),
-        (table((1, "train", "x", "a"), (1, "train", "y", "a")).with_columns(note_id=7), "in several rows"),
+        (table((1, "train", "x", "a"), (2, "train", "y", "a")).with_columns(note_id=7), "several subjects"),
         (table((1, "train", "x", "a")).drop("labels"), "labels"),
     ],
 )

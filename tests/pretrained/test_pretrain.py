@@ -93,7 +93,10 @@ def test_a_run_holds_no_subject_id_and_no_pickle(run):
             "subjects_seen.npy",
             "timed_codes.parquet",
         ),
-        *(f"{name}.parquet" for name in ("vocabulary", "ontology", "tasks", "task_scores", "pieces")),
+        *(
+            f"{name}.parquet"
+            for name in ("vocabulary", "ontology", "tasks", "task_scores", "pieces", "descriptions")
+        ),
     }
     manifest = json.loads((run / "run.json").read_text())
     assert set(manifest) == {

@@ -9,13 +9,30 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.corpus.inheritance import Inheritance
 from motor_jax.training.ledger import best_parameters
-from tests.builders import read_meds, rewrite_meds, write_meds
+from tests.builders import export_with_texts, read_meds, rewrite_meds, write_meds
 
 
 @pytest.fixture(scope="module")
 def exported(causal, tmp_path_factory):
-    motor_jax.export(causal.run, folder := tmp_path_factory.mktemp("shared") / "run")
-    return folder
+    return export_with_texts(causal.run, tmp_path_factory.mktemp("shared") / "run")
+
+
+def test_an_export_leaves_out_each_text_that_was_not_approved(causal, tmp_path):
+    def holds(text):
+        files = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+        tables = [str(pl.read_parquet(path).rows()) for path in files if path.suffix == ".parquet"]
+        return any(text in own for own in [*tables, *(path.read_text("latin-1") for path in files)])
+
+    motor_jax.export(causal.run, tmp_path / "out")
+    assert (holds("=never"), holds("often")) == (False, False)
+    review = pl.read_csv(tmp_path / "out/texts_to_review.csv")
+    assert review.filter(code="OUTCOME")["description"].to_list() == ["The outcome itself"]
+    listed = pl.read_csv(tmp_path / "out-texts.csv")
+    listed.with_columns(approved=pl.col("text") != "often").write_csv(tmp_path / "answers.csv")
+    motor_jax.export(causal.run, tmp_path / "out", approved=tmp_path / "answers.csv", overwrite=True)
+    assert (holds("=never"), holds("often")) == (True, False)
+    timeline = motor_jax.inspect(causal.data, run=tmp_path / "out", subject=0)["timeline"]
+    assert timeline[0]["token"] == "SMOKES"
 
 
 def test_an_export_forecasts_as_its_run_with_no_optimiser_and_lists_its_texts(causal, exported):

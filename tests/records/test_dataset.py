@@ -3,13 +3,15 @@ import struct
 
 import numpy as np
 import polars as pl
+import pyarrow.parquet as pq
 import pytest
 
 from motor_jax import MotorError, limits
 from motor_jax.records import index
+from motor_jax.records.blocks import blocks_of, read_block
 from motor_jax.records.ontology import Ontology
-from motor_jax.records.splits import SPLITS, hash_split
-from tests.builders import at, events_table, only_shard, write_meds
+from motor_jax.records.splits import SPLITS, UNASSIGNED, hash_split
+from tests.builders import as_time, at, events_table, only_shard, write_meds
 
 ROWS = [(subject, at(day), f"C{day}", day) for subject in (-5, 3, 2**60 + 1) for day in range(4)]
 
@@ -111,7 +113,6 @@ def test_a_number_that_is_not_finite_is_no_number(tmp_path):
         (events_table(ROWS).with_columns(time=5), None, "time has type Int32"),
         (events_table([(1, at(0), None)]), None, "1 events have no code"),
         (events_table([]), None, "hold no events"),
-        (ROWS, {3: "validation"}, "has the split 'validation'"),
     ],
 )
 def test_unusable_data_is_refused(tmp_path, events, splits, message):
@@ -158,3 +159,55 @@ def test_equivalents_are_mappings_and_not_broader_codes():
         pl.Series(list(links)), pl.DataFrame({"code": list(links), "parent": list(links.values())})
     )
     assert marked(ontology, ontology.with_equivalents(ontology.matching(["DX//*"]))) == set(links)
+
+
+def test_subjects_of_a_further_split_are_in_none_and_are_counted(tmp_path, caplog):
+    dataset, _ = only_shard(write_meds(tmp_path, ROWS, splits={-5: "train", 3: "external"}))
+    assert dataset.split.tolist() == [0, UNASSIGNED, UNASSIGNED]
+    assert "1 subjects are in external" in caplog.text
+
+
+def test_no_shard_is_skipped_for_its_extension(tmp_path):
+    write_meds(tmp_path, ROWS, shards=3)
+    (tmp_path / "data/1.parquet").rename(tmp_path / "data/1.PQ")
+    (tmp_path / "data/_SUCCESS").touch()
+    assert only_shard(tmp_path)[0].event_counts.sum() == len(ROWS)
+    (tmp_path / "data/2.parquet").rename(tmp_path / "data/2.feather")
+    with pytest.raises(MotorError, match=r"2\.feather"):
+        only_shard(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("birth", "death", "settings"),
+    [
+        ("SNOMED/184099003", "SNOMED/419620001", {}),
+        ("SNOMED/3950001", "Condition Type/OMOP4822053", {}),
+        ("BORN", "DIED//WARD", {"birth_codes": ["BORN"], "death_codes": ["DIED*"]}),
+    ],
+)
+def test_birth_and_death_under_other_codes(tmp_path, birth, death, settings):
+    _, shard = only_shard(
+        write_meds(tmp_path, [(1, at(0), birth), (1, at(5), "A"), (1, at(9), death)]), **settings
+    )
+    assert [as_time(own.item()) for own in (shard.birth, shard.death)] == [at(0), at(9)]
+
+
+def test_a_long_text_in_a_small_last_row_group_is_read_with_the_rest(tmp_path):
+    rows = events_table(
+        [(n // 10, at(0), "A") for n in range(20_000)] + [(2_000, at(0), "A", None, "x" * 5_000_000)]
+    )
+    path = write_meds(tmp_path, rows) / "data/0.parquet"
+    pq.write_table(rows.to_arrow(), path, row_group_size=10_000)
+    batches = [batch for block in blocks_of(path) for batch in read_block(block)]
+    assert len(batches) <= 3
+    assert sum(len(batch.table()) for batch in batches) == len(rows)
+
+
+def test_an_ontology_past_the_limit_of_depth_is_refused():
+    def chain(depth):
+        codes = [str(n) for n in range(depth + 1)]
+        return Ontology(pl.Series(codes[:1]), pl.DataFrame({"code": codes[:-1], "parent": codes[1:]}))
+
+    assert chain(150).matching(["150"]).all()
+    with pytest.raises(MotorError, match="200"):
+        chain(20_000).matching(["0"])

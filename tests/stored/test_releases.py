@@ -15,7 +15,7 @@ from motor_jax.notes.bert.folder import StoredBert, their_name
 from motor_jax.notes.bert.network import Pretrainer
 from motor_jax.notes.exposure import may_have_read
 from motor_jax.notes.table import read_notes
-from tests.builders import column, logged
+from tests.builders import column, export_with_texts, logged
 from tests.stored.write import TIME_METHODS, YES_NO_METHODS
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/labels.parquet"))
@@ -53,7 +53,7 @@ def test_a_run_gives_its_states(stored, folder, run):
 
 @pytest.mark.parametrize("folder", ["run", "export"])
 def test_a_run_gives_its_forecast_also_once_it_is_exported_anew(stored, folder, tmp_path):
-    motor_jax.export(stored / folder, tmp_path / "again")
+    export_with_texts(stored / folder, tmp_path / "again")
     for path in (stored / folder, tmp_path / "again"):
         run = motor_jax.load_run(path)
         forecast = motor_jax.forecast(run, stored / "data", stored / "keys.csv", code=run.tasks[0])

@@ -11,7 +11,7 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.methods import features, model
 from motor_jax.training.step import with_parameters
-from tests.builders import column, read_meds, rewrite_meds
+from tests.builders import column, read_meds, rewrite_meds, squeezed
 
 QUICK = {"bootstraps": 20, "config": "tiny"}
 
@@ -79,7 +79,9 @@ def test_tasks_share_embeddings_and_methods_share_counts(data, run, tmp_path, mo
     motor_jax.compare(data, tasks, tmp_path / "report", run=run, methods=["probe", "cox", "rsf"], **QUICK)
     assert not pl.concat(call.args[2].keys for call in spies["states_at"].mock_calls).is_duplicated().any()
     assert spies["count_features"].call_count == 4  # to fit and to predict, for each task
-    assert "| Time-dependent C | stroke | nafld | mean |" in (tmp_path / "report/metrics.md").read_text()
+    assert "| Time-dependent C | stroke | nafld | mean |" in squeezed(
+        (tmp_path / "report/metrics.md").read_text()
+    )
 
 
 def test_a_fit_is_not_used_again_after_the_weights_or_the_code_have_changed(

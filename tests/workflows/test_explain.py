@@ -1,3 +1,5 @@
+import datetime
+
 import numpy as np
 import polars as pl
 import pytest
@@ -5,7 +7,7 @@ import pytest
 import motor_jax
 from motor_jax import MotorError
 from motor_jax.workflows.explanation.occlusion import latest_groups
-from tests.builders import at, read_meds
+from tests.builders import at, events_table, read_meds
 
 ASKED = {"subject": 0, "time": at(20)}
 
@@ -61,3 +63,11 @@ def test_a_run_needs_a_code_and_a_subject_must_exist(causal):
 def test_a_long_record_leaves_out_its_static_facts_and_its_latest_groups():
     key = np.array([9, 1, 2, 3, 1, 4])
     assert latest_groups(key, key == 9, 2).tolist() == [2, 0, -1, -1, 0, 1]
+
+
+def test_the_page_of_a_long_record_stays_small(causal, tmp_path):
+    start = at(0)
+    noise = [(0, start + datetime.timedelta(seconds=30 * n), f"NOISE/{n % 4}") for n in range(50_000)]
+    events = pl.concat([read_meds(causal.data).filter(subject_id=0), events_table(noise)])
+    motor_jax.explain(causal.run, events, tmp_path / "why.html", **ASKED, code="OUTCOME")
+    assert (tmp_path / "why.html").stat().st_size < 1_500_000

@@ -81,3 +81,21 @@ def test_a_timeline_has_the_very_tokens_of_the_corpus(data, corpus, run, tmp_pat
     assert tokens[0] in (tmp_path / "page.html").read_text()
     with pytest.raises(motor_jax.MotorError, match="has no subject P-1"):
         motor_jax.inspect(data, subject="P-1")
+
+
+def measured(code, change=lambda value: value):
+    return [(s, at(day), code, change(60 + (7 * s + day) % 40)) for s in range(60) for day in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "warning"),
+    [
+        (measured("B", lambda value: value + 1), None),
+        ([(1, at(4), "A", 13_682), (2, at(4), "A", 0)], "2 values of 1 codes look impossible"),
+        (measured("A")[:3], "3 rows are duplicates"),
+        (measured("B"), "copy each other, with the same values at the same times: A and B"),
+    ],
+)
+def test_each_fault_of_an_export_is_pointed_out(tmp_path, rows, warning):
+    warnings = motor_jax.inspect(write_meds(tmp_path, SOUND + measured("A") + rows, {"A": ["C"]}))["warnings"]
+    assert [warning in text for text in warnings] == ([True] if warning else [])

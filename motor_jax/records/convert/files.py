@@ -3,7 +3,9 @@
 import csv
 import io
 import re
+import secrets
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -16,12 +18,14 @@ from motor_jax.limits import MOST_VALUE_BYTES
 from motor_jax.messages import MotorError, reading
 from motor_jax.records.convert import cdm
 from motor_jax.records.zones import zone_of_files
+from motor_jax.tables.cells import find_header
 from motor_jax.work import sql
 from motor_jax.work.sql import Database
 
 _NAME = re.compile(rf"(?:cdm_|2b_)?({'|'.join(cdm.TABLES)})(?:_cpt4)?(?:[-_.]\d+)*")
-_SUFFIXES = re.compile(r"(\.(csv|tsv|txt|snappy|parquet|gz))+$")
+_SUFFIXES = re.compile(r"(\.(csv|tsv|txt|snappy|zstd|parquet|gz))+$")
 _HEADER_WITHIN = 20
+_REMEDY = "It must be CSV or TSV in UTF-8, or Parquet."
 
 
 class Part(NamedTuple):
@@ -65,10 +69,53 @@ class Files:
         for file in files:
             if file not in parquet and (layout := _layout(file, table)):
                 alike[layout].append(file)
-        return parts + [csv_part(own, layout, table) for layout, own in alike.items()]
+        for layout, own in alike.items():
+            part = csv_part([_with_one_line_end(file, layout.quote, scratch) for file in own], layout, table)
+            parts.append(Part(_origin(own), _with_whole_rows(part, layout, table), part.names))
+        return parts
 
     def close(self) -> None:
         """Nothing is held open."""
+
+
+def _with_one_line_end(path: Path, quote: str, scratch: Path) -> Path:
+    """The file, or a copy if its lines do not all end alike: DuckDB takes the first line's end for all."""
+    with reading(path, _REMEDY):
+        feeds = returns = 0
+        for chunk in _chunks(path):
+            feeds += chunk.count(b"\n")
+            returns += chunk.count(b"\r")
+        if not returns or returns == feeds:
+            return path
+        copy = scratch / f"{secrets.token_hex(8)}.csv"
+        quotes = 0
+        with copy.open("wb") as target:
+            for chunk in _chunks(path):
+                parts = chunk.split(quote.encode()) if quote else [chunk]
+                unquoted = slice(quotes % 2, None, 2)
+                parts[unquoted] = [re.sub(rb"\r\n?", b"\n", part) for part in parts[unquoted]]
+                quotes += len(parts) - 1
+                target.write(quote.encode().join(parts))
+    return copy
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    with pa.input_stream(path) as stream:
+        while chunk := stream.read(2**22):
+            yield chunk
+
+
+def _with_whole_rows(part: Part, layout: "_Layout", table: str) -> str:
+    """Two stray quotes make one cell of the rows between them, which each start with ids or dates."""
+    if not layout.quote or table in cdm.UNUSED_TABLES:
+        return part.relation
+    row = sql.text(r"\n\d+D[\d-]+D[\d-]".replace("D", re.escape(layout.delimiter)))
+    swallowed = " OR ".join(
+        f"(contains(c{place}, chr(10)) AND regexp_matches(c{place}, {row}))"
+        for place in range(len(layout.names))
+    )
+    check = f"CASE WHEN {swallowed} THEN error('a stray quote has swallowed rows') ELSE true END"
+    return f"(FROM {part.relation} WHERE {check})"
 
 
 def _zone_of(files: list[Path]) -> str | None:
@@ -103,7 +150,8 @@ def exported_part(path: Path, names: list[str], table: str, origin: str) -> Part
 
 def csv_part(files: list[Path], layout: _Layout, table: str, options: str = "") -> Part:
     columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(len(layout.names)))
-    options += f", max_line_size = {2 * MOST_VALUE_BYTES}" * (table == "note")
+    if table in ("note", "measurement", "observation"):
+        options += f", max_line_size = {2 * MOST_VALUE_BYTES}, buffer_size = {4 * MOST_VALUE_BYTES}"
     relation = (
         f"read_csv({sql.paths(files)}, auto_detect = false, hive_partitioning = false, header = false, "
         f"skip = {layout.skip}, delim = {sql.text(layout.delimiter)}, quote = {sql.text(layout.quote)}, "
@@ -119,24 +167,16 @@ def _origin(files: list[Path]) -> str:
 def _layout(path: Path, table: str) -> _Layout | None:
     """None for a file with no line of text."""
     with (
-        reading(path, "It must be CSV or TSV in UTF-8, or Parquet."),
+        reading(path, _REMEDY),
         io.TextIOWrapper(pa.input_stream(path), "utf-8-sig") as file,
     ):
         lines = [line[:100_000] for line in islice(file, _HEADER_WITHIN)]
-    found = [
-        (at, delimiter, next(csv.reader([line], delimiter=delimiter)))
-        for at, line in enumerate(lines)
-        if line.strip()
-        for delimiter in [max(",\t;|", key=line.count)]
-    ]
-    if not found:
+    if not any(map(str.strip, lines)):
         return None
-    headers = [
-        (at, delimiter, cells)
-        for at, delimiter, cells in found
-        if cdm.key_of(table) in map(tables.plain_name, cells)
-    ]
-    at, delimiter, cells = (headers or found)[0]
+    at, delimiter, cells = find_header(lines, [cdm.key_of(table)])
+    if cdm.key_of(table) not in map(tables.plain_name, cells):
+        at = next(at for at, line in enumerate(lines) if line.strip())
+        cells = next(csv.reader([lines[at]], delimiter=delimiter))
     names = tuple(map(tables.plain_name, cells))
     has_header = any(name.endswith("_id") for name in names)
     # Athena writes tabs, and quotes that are part of the text.

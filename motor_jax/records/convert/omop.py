@@ -6,14 +6,16 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
+from motor_jax import layouts
 from motor_jax.config import Overrides, load_config
 from motor_jax.messages import Interrupted, MotorError, log
 from motor_jax.outputs import PathLike, new_folder
+from motor_jax.public import public
 from motor_jax.records.convert import cdm
 from motor_jax.records.convert.athena import Vocabulary, open_vocabulary
 from motor_jax.records.convert.omop_events import NO_DATE, UNKNOWN_PERSON, make_events
 from motor_jax.records.convert.omop_rows import NOTE_ROW_GROUP, copy_table, count_table
-from motor_jax.records.convert.shards import ACCOUNT_FILE, Account, SortedFile, all_rows, finish, write_shards
+from motor_jax.records.convert.shards import Account, SortedFile, all_rows, finish, write_shards
 from motor_jax.records.convert.source import Source, open_source
 from motor_jax.work import sql
 from motor_jax.work.journal import Parts, Work, resumable
@@ -23,6 +25,7 @@ NOTES_FILE = "notes.parquet"
 Copies = Mapping[str, Sequence[SortedFile]]
 
 
+@public
 def convert_omop(
     source: PathLike,
     data: PathLike,
@@ -34,7 +37,7 @@ def convert_omop(
     overwrite: bool = False,
     scheduler: str | None = None,
 ) -> None:
-    """Writes OMOP 5.3 or 5.4 as MEDS, with an account of every row in metadata/conversion.json.
+    """Writes OMOP 5.0 or later as MEDS, with an account of every row in metadata/conversion.json.
 
     `source` is a folder of tables, a DuckDB or SQLite file, or a PostgreSQL URL. `vocabulary` is a
     download from Athena, which adds to the source's own vocabulary tables.
@@ -55,7 +58,7 @@ def convert_omop(
             else [stack.enter_context(closing(open_vocabulary(vocabulary))), export]
         )
         inputs = [path for own in sources for path in own.inputs]
-        folder = stack.enter_context(new_folder(data, overwrite, ACCOUNT_FILE, inputs))
+        folder = stack.enter_context(new_folder(data, overwrite, layouts.CONVERTED, inputs))
         facts = [(own.name, own.state) for own in sources], schema, longest_stay_days, export.time_zone
         work = stack.enter_context(resumable(data, scheduler, facts, inputs))
 
@@ -65,8 +68,14 @@ def convert_omop(
         names = work.once("Naming concepts", partial(_name_concepts, concepts, copies, work.scratch()))[
             "file"
         ]
+        stays = work.once("Finding stays", partial(_stay_concepts, copies, work.scratch()))["concepts"]
         written = write_shards(
-            export.name, copies, "person", partial(make_events, names, longest_stay_days), work, folder
+            export.name,
+            copies,
+            "person",
+            partial(make_events, names, tuple(stays), longest_stay_days),
+            work,
+            folder,
         )
         for table, counts in written.account.items():
             account[table].update(counts)
@@ -139,10 +148,29 @@ def _name_concepts(concepts: Vocabulary, copies: Copies, scratch: Path) -> Parts
         database.execute(f"CREATE TABLE used AS {' UNION '.join(used)}")
         billed = f"regexp_matches(code, '^({cdm.BILLING_VOCABULARIES})/') AS billed_as"
         names = concepts.names(database, "FROM used")
+        compound = (
+            "id IN (SELECT child FROM concept_relationship WHERE maps AND child IN (FROM used) "
+            "GROUP BY child HAVING count(DISTINCT parent) > 1) AS is_compound"
+        )
         sql.write(
-            database, f"SELECT *, {billed} FROM ({names}) WHERE id IS NOT NULL", scratch / "names.parquet"
+            database,
+            f"SELECT *, {billed}, {compound} FROM ({names}) WHERE id IS NOT NULL",
+            scratch / "names.parquet",
         )
     return {"file": str(scratch / "names.parquet")}
+
+
+def _stay_concepts(copies: Copies, scratch: Path) -> Parts:
+    """Decided for the whole source: a visit's own length is not known when it begins."""
+    found = []
+    if "visit_occurrence" in copies:
+        with sql.connect(scratch) as database:
+            found = database.execute(
+                f"SELECT concept FROM {all_rows(copies['visit_occurrence'])} WHERE concept IN ? "
+                "GROUP BY concept HAVING avg((until::DATE > time::DATE)::INT) >= 0.5 ORDER BY concept",
+                [list(cdm.ENTRANCE_CONCEPTS)],
+            ).fetchall()
+    return {"concepts": [*cdm.INPATIENT_CONCEPTS, *(concept for (concept,) in found)]}
 
 
 def _write_notes(

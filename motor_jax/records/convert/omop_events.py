@@ -14,7 +14,7 @@ _EVERY_COLUMN = (
     "SELECT NULL::BIGINT AS concept, NULL::BIGINT AS source_concept, NULL::BIGINT AS value_concept, "
     "NULL::BIGINT AS visit, NULL::TIMESTAMP AS until, NULL::FLOAT AS number, NULL::VARCHAR AS text, "
     "NULL::VARCHAR AS own_code, NULL::TIMESTAMP AS time, NULL::BIGINT AS subject_id, NULL::TINYINT AS origin, "
-    "NULL::BOOLEAN AS billed WHERE false"
+    "NULL::BOOLEAN AS billed, NULL::BIGINT AS unit_concept, NULL::VARCHAR AS own_unit WHERE false"
 )
 
 _EVENTS = """
@@ -35,33 +35,42 @@ CREATE TABLE stay AS
 CREATE TABLE judged AS
     SELECT origin, source.subject_id, time, until, visit, number,
         coalesce(own.code, own_code) AS code, coalesce(text, answer.code) AS text,
+        coalesce(regexp_replace(measure.code, '^UCUM/', ''), own_unit) AS unit,
+        CASE WHEN given.is_compound AND concept != source_concept THEN '{mapped_from}' || given.code END AS compound,
         people.subject_id IS NOT NULL AS is_known,
         coalesce(billed OR own.billed_as OR given.billed_as, false) AS billed,
         concept IS NULL AND origin NOT IN {uncoded} AS is_unmapped
     FROM source LEFT JOIN people USING (subject_id)
     LEFT JOIN names own ON own.id = concept
     LEFT JOIN names answer ON answer.id = value_concept
-    LEFT JOIN (FROM names WHERE billed_as) given ON given.id = source_concept;
+    LEFT JOIN names measure ON measure.id = unit_concept
+    LEFT JOIN (FROM names WHERE billed_as OR is_compound) given ON given.id = source_concept;
 CREATE VIEW kept AS FROM judged WHERE is_known AND time IS NOT NULL AND code IS NOT NULL;
 
 -- A billing code goes to the end of its own visit, or else of the stay that it falls in.
 CREATE TABLE billing AS
-    SELECT origin, k.subject_id, k.time, code, number, text,
+    SELECT origin, k.subject_id, k.time, code, number, text, unit, compound,
         CASE WHEN coalesce(own.ends, stay.ends) > known_by(k.time)
         THEN coalesce(own.ends, stay.ends) ELSE k.time END AS known
     FROM (FROM kept WHERE billed) k
     LEFT JOIN (SELECT subject_id, visit, max(ends) AS ends FROM visit GROUP BY ALL) own USING (subject_id, visit)
     ASOF LEFT JOIN stay ON stay.subject_id = k.subject_id AND stay.time <= known_by(k.time);
 
-CREATE VIEW events(subject_id, time, code, numeric_value, text_value) AS
-    SELECT subject_id, time, code, number, text FROM kept WHERE NOT billed
-    UNION ALL SELECT subject_id, known, code, number, text FROM billing
-    UNION ALL SELECT subject_id, until, '{exit}', NULL, NULL FROM kept WHERE origin = {periods} AND until IS NOT NULL
-    UNION ALL SELECT subject_id, time, '{admission}', NULL, NULL FROM visit WHERE is_stay
-    UNION ALL SELECT subject_id, ends, '{discharge}', NULL, NULL FROM visit WHERE is_stay AND known_by(until) <= ends
-    UNION ALL SELECT subject_id, birth, '{birth}', NULL, NULL FROM people
-    UNION ALL SELECT subject_id, NULL, coalesce(code, own_code), NULL, NULL FROM ({demographics})
+CREATE VIEW coded AS
+    SELECT subject_id, time, code, number, text, unit, compound FROM kept WHERE NOT billed
+    UNION ALL SELECT subject_id, known, code, number, text, unit, compound FROM billing;
+CREATE VIEW bare(subject_id, time, code) AS
+    SELECT DISTINCT subject_id, time, compound FROM coded WHERE compound IS NOT NULL
+    UNION ALL SELECT subject_id, until, '{exit}' FROM kept WHERE origin = {periods} AND until IS NOT NULL
+    UNION ALL SELECT subject_id, time, '{admission}' FROM visit WHERE is_stay
+    UNION ALL SELECT subject_id, ends, '{discharge}' FROM visit WHERE is_stay AND known_by(until) <= ends
+    UNION ALL SELECT subject_id, birth, '{birth}' FROM people
+    UNION ALL SELECT subject_id, death, '{death}' FROM people WHERE death IS NOT NULL
+    UNION ALL SELECT subject_id, NULL, coalesce(code, own_code) FROM ({demographics})
         LEFT JOIN names ON id = concept WHERE coalesce(code, own_code) IS NOT NULL;
+CREATE VIEW events AS
+    SELECT subject_id, time, code, number AS numeric_value, text AS text_value, unit FROM coded
+    UNION ALL BY NAME FROM bare;
 """
 
 _FATES = f"""
@@ -78,7 +87,9 @@ UNION ALL SELECT origin, count(*), '(under their source value, for want of a con
 """
 
 
-def make_events(names: str, longest_stay_days: int, database: Database, part: Range) -> Account:
+def make_events(
+    names: str, stays: tuple[int, ...], longest_stay_days: int, database: Database, part: Range
+) -> Account:
     order = list(cdm.EVENT_TABLES)
     rows = [
         f"SELECT * EXCLUDE (problem), {order.index(table)}::TINYINT AS origin, "
@@ -97,12 +108,14 @@ def make_events(names: str, longest_stay_days: int, database: Database, part: Ra
             demographics=" UNION ALL ".join(
                 f"SELECT subject_id, {a} AS concept, {b} AS own_code FROM people" for a, b in facts
             ),
-            inpatient=cdm.INPATIENT_CONCEPTS,
+            inpatient=stays,
             uncoded=tuple(place for place, table in enumerate(cdm.EVENT_TABLES.values()) if table.code),
             longest_days=longest_stay_days,
             visits=order.index("visit_occurrence"),
             periods=order.index("observation_period"),
             birth=meds.BIRTH,
+            death=meds.DEATH,
+            mapped_from=meds.MAPPED_FROM,
             exit=meds.EXIT,
             admission=meds.ADMISSION,
             discharge=meds.DISCHARGE,

@@ -5,7 +5,16 @@ from pathlib import Path
 
 from motor_jax.records.convert import cdm
 from motor_jax.records.convert.shards import SortedFile, all_rows, sort_by_subject
-from motor_jax.records.convert.source import HEADER, Kind, Source, count_problems, reading_table, typed
+from motor_jax.records.convert.source import (
+    AS_SPELT,
+    BOUND_START,
+    HEADER,
+    Kind,
+    Source,
+    count_problems,
+    reading_table,
+    typed,
+)
 from motor_jax.work import sql
 from motor_jax.work.journal import Parts
 
@@ -101,7 +110,8 @@ def _person() -> Reading:
     dates = [f"TRY(make_date({year}, {m}, {d}))" for m, d in [(month, day), (month, "1"), ("1", "1")]]
     selected = [f"coalesce(CASE WHEN {agrees} THEN birth_datetime END, {', '.join(dates)}) AS birth"]
     kinds: dict[str, Kind] = dict.fromkeys(given.values(), "BIGINT")
-    kinds["birth_datetime"] = "TIMESTAMP"
+    kinds |= {"birth_datetime": "TIMESTAMP", "death_datetime": "TIMESTAMP"}
+    selected.append("death_datetime AS death")  # CDM 6.0 has no table of deaths
     for stem in cdm.DEMOGRAPHICS:
         concept, own_kinds = _concept(stem, f"{stem}_")
         selected.append(concept)
@@ -141,10 +151,25 @@ def _events(name: str) -> Reading:
         kinds |= own_kinds
     if table.has_values:
         unnamed = "value_as_number IS NULL AND coalesce(value_as_concept_id, 0) = 0"
+        spelt = f"value_as_number{AS_SPELT}"
+        signs = " ".join(f"WHEN {concept} THEN '{sign}'" for concept, sign in cdm.OPERATORS.items())
+        bounds = [
+            f"CASE operator_concept_id {signs} END || coalesce(value_as_number, TRY_CAST(value_source_value AS FLOAT))",
+            *(
+                f"CASE WHEN regexp_matches({own}, '{BOUND_START}=? *[-.\\d]+$') THEN {own} END"
+                for own in (spelt, "value_source_value")
+            ),
+        ]
         selected += [
             "value_as_number AS number, nullif(value_as_concept_id, 0) AS value_concept",
-            f"coalesce(value_as_string, CASE WHEN {unnamed} THEN value_source_value END) AS text",
+            f"coalesce({', '.join(bounds)}, value_as_string, CASE WHEN {unnamed} THEN value_source_value END) AS text",
+            "nullif(unit_concept_id, 0) AS unit_concept, unit_source_value AS own_unit",
         ]
-        kinds |= {"value_as_number": "FLOAT", "value_as_concept_id": "BIGINT"}
+        kinds |= {"value_as_number": "FLOAT", "value_as_concept_id": "BIGINT", spelt: "VARCHAR"}
         kinds |= {"value_as_string": "VARCHAR", "value_source_value": "VARCHAR"}
+        kinds |= {
+            "operator_concept_id": "BIGINT",
+            "unit_concept_id": "BIGINT",
+            "unit_source_value": "VARCHAR",
+        }
     return ", ".join(selected), kinds, required

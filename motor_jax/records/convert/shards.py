@@ -13,20 +13,20 @@ from typing import NamedTuple
 import polars as pl
 
 from motor_jax import limits
-from motor_jax.messages import MotorError, log_counts
+from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.records import index, meds
+from motor_jax.records.numbers import LIKE_A_NUMBER, require_few_odd, spelt_odd
 from motor_jax.records.splits import hash_splits
 from motor_jax.work import sql
 from motor_jax.work.journal import Parts, Work
 from motor_jax.work.sql import Database
+from motor_jax.work.tally import Tally
 
 ACCOUNT_FILE = "metadata/conversion.json"
 
 Account = dict[str, Counter[str]]  # for each source table: "rows", then what became of them
 SortedFile = tuple[str, int | None, int | None]  # with its lowest and highest subject_id
 
-# With this in its metadata, Arrow reads a file of DuckDB's with the very types that MEDS names.
-_SCHEMA = f", KV_METADATA {{'ARROW:schema': '{base64.b64encode(meds.EVENTS_SCHEMA.serialize()).decode()}'}}"
 _ROW_GROUP = f", ROW_GROUP_SIZE {2**17}"
 
 
@@ -77,24 +77,30 @@ def write_shards(
 ) -> Written:
     """Writes data/. Only subjects of the table `known`, if one is named, count toward a shard's size."""
     scratch = work.scratch()
-    lows = [-(2**63), *work.once("Planning", partial(_plan, source, tables, known, scratch))["lows"][1:]]
+    plan = work.once("Planning", partial(_plan, source, tables, known, scratch))
+    lows = [-(2**63), *plan["lows"][1:]]
     ranges = [
         Range(low, high, {table: _overlapping(files, low, high) for table, files in tables.items()})
         for low, high in zip(lows, [*(low - 1 for low in lows[1:]), 2**63 - 1], strict=True)
     ]
     codes, splits, events = pl.Series("code", [], pl.String), [], 0
     account: Account = defaultdict(Counter)
+    values = Tally(["code"], pl.col("numbers", "odd").sum(), pl.col("example").min())
     (data / "data").mkdir()
     for number, parts in enumerate(
-        work.map("Writing shards", partial(_write, source, make, scratch), ranges)
+        work.map("Writing shards", partial(_write, source, make, plan["has_units"], scratch), ranges)
     ):
         codes = pl.concat([codes, parts["codes"]["code"]]).unique()
         index.require_within_limits(source, parts["subjects"], len(codes))
+        values.add(parts["codes"])
         splits.append(parts["subjects"].drop("events"))
         events += int(parts["subjects"]["events"].sum())
         for table, counts in parts["account"].items():
             account[table].update(counts)
         _link(scratch / parts["file"], data / "data" / f"{number:0{len(str(len(ranges) - 1))}}.parquet")
+    if len(odd := values.total().filter(pl.col("numbers") > 0, pl.col("odd") > 0)):
+        require_few_odd(source, odd, int(values.total()["numbers"].sum()))
+        log.warning(f"{spelt_odd(odd)}. They are kept as text.")
     return Written(codes, pl.concat(splits), account, events)
 
 
@@ -158,26 +164,45 @@ def _plan(source: str, tables: Mapping[str, Sequence[SortedFile]], known: str | 
         lows = database.execute(
             f"SELECT min(subject_id) FROM ({before}) GROUP BY before // {index.SHARD_EVENTS} ORDER BY 1"
         ).fetchall()
+        has_units = any(_has_units(database, files) for files in tables.values())
     if not lows:
         raise MotorError(f"{source}: has no subjects. Export it again.")
-    return {"lows": [low for (low,) in lows]}
+    return {"lows": [low for (low,) in lows], "has_units": has_units}
 
 
-def _write(source: str, make: MakeEvents, scratch: Path, part: Range) -> Parts:
+def _has_units(database: Database, files: Sequence[SortedFile]) -> bool:
+    """Whether any row fills a column with `unit` in its name."""
+    rows = all_rows(files)
+    filled = [f"{name} IS NOT NULL" for name in database.sql(f"FROM {rows}").columns if meds.UNIT in name]
+    return bool(filled and database.execute(f"FROM {rows} WHERE {' OR '.join(filled)} LIMIT 1").fetchall())
+
+
+def _write(source: str, make: MakeEvents, has_units: bool, scratch: Path, part: Range) -> Parts:
+    schema = meds.WITH_UNITS_SCHEMA if has_units else meds.EVENTS_SCHEMA
     path = scratch / f"{secrets.token_hex(8)}.parquet"
     with sql.connect(scratch, threads=1) as database:
         account = make(database, part)
         ordered = (
-            "SELECT subject_id, time, code, numeric_value::FLOAT AS numeric_value, text_value FROM events "
-            "ORDER BY subject_id, time NULLS FIRST, code, numeric_value, text_value"
+            f"SELECT {', '.join(schema.names)} "
+            "FROM (SELECT * REPLACE (numeric_value::FLOAT AS numeric_value) FROM events) "
+            "ORDER BY subject_id, time NULLS FIRST, code, numeric_value, text_value, unit"
         )
-        sql.write(database, ordered, path, _SCHEMA + _ROW_GROUP)
+        # With this in its metadata, Arrow reads a file of DuckDB's with the very types that MEDS names.
+        types = f", KV_METADATA {{'ARROW:schema': '{base64.b64encode(schema.serialize()).decode()}'}}"
+        sql.write(database, ordered, path, types + _ROW_GROUP)
         events = sql.parquet([path])
         subjects = sql.table(
             database, f"SELECT subject_id, count(*) AS events FROM {events} GROUP BY 1 ORDER BY 1"
         )
+        is_odd = (
+            "FILTER (regexp_matches(text_value, $1) "
+            "AND coalesce(numeric_value, TRY_CAST(text_value AS FLOAT)) IS NULL)"
+        )
         codes = sql.table(
-            database, f"SELECT code, max(strlen(text_value)) AS longest FROM {events} GROUP BY code"
+            database,
+            f"SELECT code, max(strlen(text_value)) AS longest, count(numeric_value) AS numbers, "
+            f"count(*) {is_odd} AS odd, min(text_value) {is_odd} AS example FROM {events} GROUP BY code",
+            LIKE_A_NUMBER,
         )
     for name, longest, most in [
         ("code", codes["code"].str.len_bytes(), limits.MOST_CODE_BYTES),
@@ -186,4 +211,4 @@ def _write(source: str, make: MakeEvents, scratch: Path, part: Range) -> Parts:
         if (size := longest.fill_null(0).to_numpy().max(initial=0)) > most:
             raise MotorError(f"{source}: a {name} has {size:,} bytes, and the limit is {most:,}. Shorten it.")
     subjects = hash_splits(subjects["subject_id"]).with_columns(subjects["events"])
-    return {"file": path.name, "subjects": subjects, "codes": codes.select("code"), "account": account}
+    return {"file": path.name, "subjects": subjects, "codes": codes.drop("longest"), "account": account}

@@ -14,7 +14,7 @@ from motor_jax.outputs import PathLike
 from motor_jax.records.convert import cdm
 from motor_jax.records.convert.databases import DuckDb, Postgres, Sqlite, without_password
 from motor_jax.records.convert.files import Files, Part
-from motor_jax.tables.parsers import MISSING, UTC_OFFSET
+from motor_jax.tables.parsers import MISSING, TYPED, TYPESET, UTC_OFFSET
 from motor_jax.work import sql
 from motor_jax.work.sql import Database
 
@@ -22,6 +22,8 @@ Source = Files | DuckDb | Sqlite | Postgres
 Kind = Literal["BIGINT", "TIMESTAMP", "FLOAT", "VARCHAR"]
 
 HEADER = "header"
+AS_SPELT = "_as_spelt"  # after a column's name, to get it a second time as text
+BOUND_START = "^ *[<>≤≥]"
 _MOST_UNREADABLE_SHARE = 0.01  # more is a matter of format, not of a few bad rows
 _EARLIEST, _LATEST = "TIMESTAMP '1000-01-01'", "TIMESTAMP '9999-12-31'"
 _MISSING = f"({', '.join(map(sql.text, MISSING))})"
@@ -66,8 +68,6 @@ def reading_table(source: Source, table: str) -> Iterator[None]:
             r"^(?:Expected Number of|Value with unterminated|Invalid unicode|Maximum line).*", text, re.M
         )
         files = re.findall(r"^\s*file = (.*)", text, re.M)
-        if "invalid state" in text:
-            causes.append("Its lines may not all end alike, as when files from two systems are joined")
         cause = ". ".join([text.splitlines()[0].rstrip("."), *causes[:1]]).rstrip(".")
         raise MotorError(
             f"{files[0] if files else source.name}: the {table} table cannot be read ({cause}). Export it again, "
@@ -98,7 +98,13 @@ def typed(
         values, raws = [], []
         problems = [f"WHEN {key} IS NULL AND lower(trim(raw_{key}::VARCHAR)) = '{key}' THEN '{HEADER}'"]
         for name, kind in kinds.items():
-            raw, stored = columns.get(name, ("NULL::VARCHAR", "VARCHAR"))
+            raw, stored = columns.get(name.removesuffix(AS_SPELT), ("NULL::VARCHAR", "VARCHAR"))
+            if (
+                kind == "VARCHAR"
+                and table not in cdm.VOCABULARY_TABLES
+                and name != "measurement_source_value"
+            ):
+                raw = f"nullif({raw}, 'NA')" if stored == "VARCHAR" else raw  # R's. As a test, it is sodium
             values.append(
                 f"{_cast(raw, stored, kind, name.endswith(('person_id', 'occurrence_id')), source.time_zone)} AS {name}"
             )
@@ -131,18 +137,23 @@ def count_problems(database: Database, source: Source, table: str, relation: str
 def _columns(database: Database, part: Part, table: str) -> dict[str, tuple[str, str]]:
     """Each column's name in the CDM, with its name and type in the relation. Empty if it has no rows."""
     described = database.execute(f"DESCRIBE FROM {part.relation}").fetchall()
-    if not (first := database.execute(f"SELECT COLUMNS(*)::VARCHAR FROM {part.relation} LIMIT 1").fetchall()):
+    if not (
+        first := database.execute(f"SELECT COLUMNS(*)::VARCHAR FROM {part.relation} LIMIT 1000").fetchall()
+    ):
         return {}
     names = part.names or [tables.plain_name(row[0]) for row in described]
     if all(re.fullmatch(r"(column|_c|f|v)\d+", name) for name in names):
         orders, names = cdm.column_orders(table), [tables.plain_name(cell or "") for cell in first[0]]
         if cdm.key_of(table) not in names:
-            if len(names) not in orders:
+            if not (fitting := [order for order in orders if len(order) == len(names)]):
+                counts = " or ".join(map(str, sorted(set(map(len, orders)))))
                 raise MotorError(
-                    f"{part.origin}: has no header, and {len(names)} columns where {table} has "
-                    f"{' or '.join(map(str, orders))} in CDM 5.3 and 5.4. Add a line that names them."
+                    f"{part.origin}: has no header, and {len(names)} columns where {table} has {counts} in CDM 5.0 "
+                    "to 5.4. Add a line that names them."
                 )
-            names = orders[len(names)]
+            names = max(fitting, key=lambda order: cdm.fit_of(order, first))
+    if table == "visit_detail":  # as 5.3.0 named them
+        names = [re.sub("^visit_(start|source)_", r"visit_detail_\1_", name) for name in names]
     return {name: (sql.name(row[0]), row[1]) for name, row in zip(names, described, strict=True)}
 
 
@@ -158,12 +169,20 @@ def _cast(raw: str, stored: str, kind: Kind, exact: bool, zone: str | None) -> s
         return _time(raw, stored, zone)
     value = f"TRY_CAST({raw} AS {kind})"
     if kind == "FLOAT":
-        return value
+        return (
+            value
+            if stored != "VARCHAR"
+            else f"coalesce({value}, TRY_CAST(translate({raw}, '{TYPESET}', '{TYPED}') AS FLOAT))"
+        )
     if is_float:  # beyond a float's precision, an id has already lost digits
         exact_below = {"FLOAT": 2**24, "DOUBLE": 2**53}.get(stored, 2**63)
         return f"CASE WHEN {raw} = floor({raw}) AND abs({raw}) < {exact_below} THEN {value} END"
     if stored == "VARCHAR" and exact:
-        return f"CASE WHEN NOT contains({raw}, '.') OR regexp_matches({raw}, '\\.0+ *$') THEN {value} END"
+        is_rs = f"strlen({raw}) < strlen({value}::VARCHAR) AND strlen({value}::VARCHAR) < 12"  # as in as_source_id
+        return (
+            f"CASE WHEN contains({raw}, '+') THEN CASE WHEN {is_rs} THEN {value} END "
+            f"WHEN NOT contains({raw}, '.') OR regexp_matches({raw}, '\\.0+ *$') THEN {value} END"
+        )
     return value
 
 
@@ -193,4 +212,7 @@ def _is_lost(name: str, kind: Kind) -> str:
     is_lost = f"{name} IS NULL AND raw_{name} IS NOT NULL AND {text} NOT IN {_MISSING}"
     if kind == "TIMESTAMP":  # some databases write a missing date as 0000-00-00
         is_lost += f" AND NOT starts_with({text}, '000')"
+        is_lost += f" AND NOT regexp_matches({text}, '^\\d\\d?:\\d\\d')"  # a time of day alone, as in CDM 5.0
+    if kind == "FLOAT":
+        is_lost += f" AND NOT regexp_matches({text}, '{BOUND_START}')"
     return is_lost

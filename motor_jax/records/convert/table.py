@@ -3,18 +3,20 @@
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import polars as pl
 
-from motor_jax import tables
+from motor_jax import layouts, tables
 from motor_jax.messages import MotorError, log, nearest, show_progress
 from motor_jax.outputs import PathLike, new_folder
+from motor_jax.public import public
 from motor_jax.records import meds
+from motor_jax.records.blocks import UNIT
 from motor_jax.records.convert.athena import Vocabulary, codes_table, open_vocabulary
 from motor_jax.records.convert.shards import (
-    ACCOUNT_FILE,
     Account,
     Range,
     finish,
@@ -30,9 +32,11 @@ from motor_jax.work.sql import Database
 IDS_FILE = "metadata/subject_ids.parquet"
 
 _VALUE_COLUMNS = ("numeric_value", "value", "text_value")
-_REMEDY = "Name the columns with --subject, --time, --code and --value."
+_UNIT_COLUMNS = (UNIT, "units", "valueuom", "unit_of_measure")
+_REMEDY = "Name the columns with --subject, --time, --code, --value and --unit."
 
 
+@public
 def convert_table(
     file: PathLike,
     data: PathLike,
@@ -41,6 +45,7 @@ def convert_table(
     time: str = "time",
     code: str = "code",
     value: str | None = None,
+    unit: str | None = None,
     birth: str | None = None,
     death: str | None = None,
     vocabulary: PathLike | None = None,
@@ -50,10 +55,12 @@ def convert_table(
 ) -> None:
     """Writes a table with a row per event as MEDS. A row with no time is a static fact.
 
-    `subject`, `time`, `code` and `value` name its columns; a value is a number or a text. `birth` and
+    `subject`, `time`, `code`, `value` and `unit` name its columns; a value is a number or a text. `birth` and
     `death` are the codes that stand for those. Text ids become numbers, listed in metadata/subject_ids.parquet.
     """
     path, form = Path(file), table_format or PLAIN
+    if unit is not None:
+        form = replace(form, columns={**form.columns, UNIT: unit})
     names = [tables.plain_name(name) for name in (subject, time, code, *([value] if value else []))]
     if len(set(names)) < len(names):
         raise MotorError(f"{path}: --subject, --time, --code and --value must name different columns.")
@@ -63,7 +70,7 @@ def convert_table(
     with ExitStack() as stack:
         sources = [] if vocabulary is None else [stack.enter_context(closing(open_vocabulary(vocabulary)))]
         inputs = [path, *(own for source in sources for own in source.inputs)]
-        folder = stack.enter_context(new_folder(data, overwrite, ACCOUNT_FILE, inputs))
+        folder = stack.enter_context(new_folder(data, overwrite, layouts.CONVERTED, inputs))
         work = stack.enter_context(resumable(data, scheduler, (names, renamed, form), inputs))
 
         copies, scratch = work.scratch(), work.scratch()
@@ -91,7 +98,7 @@ def convert_table(
             log.info(f"{len(ordered['ids']):>14,}  text ids, with their numbers in {IDS_FILE}")
     if not read["account"]["(with a number)"] + read["account"]["(with a text)"]:
         log.info("No event has a value. If a column holds values, name it with --value.")
-    if not written.codes.str.starts_with(meds.BIRTH).any():
+    if not meds.marks(written.codes, meds.BIRTHS).any():
         log.warning(
             "No event is a birth, so age is unknown. If a code stands for birth, name it with --birth."
         )
@@ -102,11 +109,16 @@ def _copy(
 ) -> Parts:
     subject, time, code = names[:3]
     values = names[3:] or [name for name in _VALUE_COLUMNS if name not in names]
-    parsers = dict.fromkeys(values, tables.as_value) | {
-        subject: tables.as_source_id,
-        time: tables.as_moment,
-        code: tables.as_text,
-    }
+    units = [name for name in _UNIT_COLUMNS if name not in names]
+    parsers = (
+        dict.fromkeys(units, tables.as_text)
+        | dict.fromkeys(values, tables.as_value)
+        | {
+            subject: tables.as_source_id,
+            time: tables.as_moment,
+            code: tables.as_text,
+        }
+    )
     if "text_value" in values and len(values) > 1:
         parsers["text_value"] = tables.as_text
     account: Counter[str] = Counter()
@@ -125,6 +137,9 @@ def _copy(
             numeric_value=pl.coalesce(numbers).cast(pl.Float32).fill_nan(None),
             text_value=pl.coalesce(
                 pl.when(n.is_null()).then(text) for n, text in zip(numbers, given, strict=True)
+            ),
+            unit=pl.coalesce(*(name for name in units if name in rows), pl.lit(None, pl.String)).replace(
+                ["NA", "NULL"], None
             ),
         )
         known = events.drop_nulls("subject_id")

@@ -25,6 +25,7 @@ from motor_jax.predictions import checked_horizons
 from motor_jax.pretrained.embed import encode
 from motor_jax.pretrained.forecast import TaskHead
 from motor_jax.pretrained.run import Run, as_run, open_data, predictor_of
+from motor_jax.public import public
 from motor_jax.records.clock import ALWAYS
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
@@ -47,6 +48,7 @@ class _Explained(NamedTuple):
     predictor: Predictor
 
 
+@public
 def explain(
     model: Model | Run | PathLike,
     data: TableLike,
@@ -66,7 +68,7 @@ def explain(
     """
     moment, days = one_moment(subject, time), _DEFAULT_HORIZON_DAYS if horizon is None else horizon
     checked_horizons(None, [days])
-    with optional_file(out, overwrite) as page, temporary(None) as work:
+    with optional_file(out, overwrite, [model, data]) as page, temporary(None) as work:
         task, dataset, predict, predictor = _open(model, data, code, overrides, work)
         with quietly():
             asked = rows_to_predict(dataset, moment, "all", predictor)

@@ -12,6 +12,7 @@ from motor_jax.pages.figures import COLOURS, GREY, as_svg, percent, shortened
 
 _RAISES, _LOWERS = COLOURS[1], COLOURS[0]
 _LONGEST_IN_HOURS_DAYS = 4
+_SPOTS_IN_A_ROW = 150  # for events with no effect, which would else hide each other
 
 
 @as_svg
@@ -49,7 +50,9 @@ def _draw_timeline(axes: Axes, events: pl.DataFrame, codes: pl.DataFrame, now: d
     size = 8 + 130 * np.abs(effect) / np.abs(effect).max(initial=1e-12)
     colour = np.select([effect > 0, effect < 0], [_RAISES, _LOWERS], GREY)
     place = np.where(is_static, -1.06 * span, days) * scale
-    for own, marker in [(~is_static, "o"), (is_static, "s")]:
+    spots = pl.DataFrame({"row": row, "place": np.round(place / (span * scale) * _SPOTS_IN_A_ROW)})
+    shows = (effect != 0) | spots.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
+    for own, marker in [(shows & ~is_static, "o"), (shows & is_static, "s")]:
         axes.scatter(
             place[own], row[own], size[own], colour[own].tolist(), marker=marker, alpha=0.7, linewidths=0
         )

@@ -21,7 +21,13 @@ _LEAST_KNOWN_SHARE = 0.8
 
 
 def biases(dataset: Dataset, survey: Survey) -> list[str]:
-    return [*_of_follow_up(survey), *_of_records(survey), *_of_codes(survey), *_of_splits(dataset)]
+    return [
+        *_of_follow_up(survey),
+        *_of_records(survey),
+        *survey.faults,
+        *_of_codes(survey),
+        *_of_splits(dataset),
+    ]
 
 
 def _of_follow_up(survey: Survey) -> Iterator[str]:
@@ -38,7 +44,10 @@ def _of_follow_up(survey: Survey) -> Iterator[str]:
             "records.follow_up_days_after_last_event to how long deaths are known."
         )
     if not deaths:
-        yield f"No subject has a {meds.DEATH}. If some died, they seem to stay at risk, which understates hazards."
+        yield (
+            f"No subject has a {meds.DEATH}. If some died, they seem to stay at risk, which understates hazards. "
+            "Name another code of death in records.death_codes."
+        )
     if (count := survey.changes[LONG_AFTER_DEATH]) > _NOTABLE_SHARE * survey.events_of(pl.lit(True)):
         yield f"{count:,} events come more than a day after a death, and are dropped. Check the dates of death."
 
@@ -46,7 +55,10 @@ def _of_follow_up(survey: Survey) -> Iterator[str]:
 def _of_records(survey: Survey) -> Iterator[str]:
     subjects, events = len(survey.subjects), survey.subjects["events"].to_numpy()
     if (count := survey.subjects["birth"].null_count()) > _NOTABLE_SHARE * subjects:
-        yield f"{count:,} of the {subjects:,} subjects have no {meds.BIRTH}, so a model cannot know their age."
+        yield (
+            f"{count:,} of the {subjects:,} subjects have no {meds.BIRTH}, so a model cannot know their age. "
+            "Name another code of birth in records.birth_codes."
+        )
     if events.max() > max(_DOMINANT_SHARE * events.sum(), _DOMINANT_TIMES_MEAN * events.mean()):
         yield (
             f"One subject has {events.max() / events.sum():.0%} of all events, and will weigh that much in "

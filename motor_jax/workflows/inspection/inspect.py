@@ -12,6 +12,7 @@ from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.messages import log, reading
 from motor_jax.outputs import PathLike, optional_file, read_manifest, remedy_for
 from motor_jax.pages.html import write_page
+from motor_jax.public import public
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import SPLITS
 from motor_jax.work.journal import temporary
@@ -22,6 +23,7 @@ from motor_jax.workflows.inspection.timeline import frame_of, record_of, timelin
 _COMMONEST_PRINTED, _COMMONEST_ON_PAGE = 10, 30
 
 
+@public
 def inspect(
     data: PathLike,
     *,
@@ -44,7 +46,7 @@ def inspect(
         with reading(Path(run), remedy_for("run")):
             default, vocabulary = stored_config(manifest["config"], Path(run)), Vocabulary.load(Path(run))
     settings = load_config(config, overrides, default)
-    with optional_file(out, overwrite) as page, temporary(scheduler) as work:
+    with optional_file(out, overwrite, [data, run, config]) as page, temporary(scheduler) as work:
         dataset = Dataset(data, settings.records, None if vocabulary is None else vocabulary.learnt, work)
         if subject is not None:
             return _show_subject(dataset, str(subject), vocabulary, settings, page)

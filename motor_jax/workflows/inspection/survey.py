@@ -16,6 +16,7 @@ from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
 from motor_jax.work.journal import Parts
 from motor_jax.work.tally import Tally
+from motor_jax.workflows.inspection.faults import Faults, count_faults
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Survey:
     months: pl.DataFrame  # month and events, rising
     changes: Counter[str]  # of events
     follow_up: Counter[str]  # of subjects
+    faults: list[str]
 
     @classmethod
     def of(cls, dataset: Dataset, tokenizer: Tokenizer | None) -> Self:
@@ -32,7 +34,9 @@ class Survey:
         subjects, months = [], Tally(["month"], pl.col("events").sum())
         totals = np.zeros((2, len(ontology)), np.int64)
         changes, follow_up = Counter[str](), Counter[str]()
+        faults = Faults(ontology.codes)
         for parts in dataset.map("Reading", partial(_survey, len(ontology))):
+            faults.add(parts)
             subjects.append(parts["subjects"])
             months.add(parts["months"])
             totals += parts["codes"]
@@ -49,7 +53,14 @@ class Survey:
         if tokenizer is not None:
             codes = codes.with_columns(known=tokenizer.known_codes, exact=tokenizer.exact_codes)
         codes = codes.filter(pl.col("events") > 0).join(meds.read_descriptions(dataset.path), "code", "left")
-        return cls(pl.concat(subjects), codes, months.total().sort("month"), changes, follow_up)
+        return cls(
+            pl.concat(subjects),
+            codes,
+            months.total().sort("month"),
+            changes,
+            follow_up,
+            list(faults.warnings()),
+        )
 
     @property
     def record_days(self) -> np.ndarray:
@@ -93,4 +104,5 @@ def _survey(codes: int, shard: Shard) -> Parts:
         ),
         "changes": shard.counts,
         "follow_up": shard.follow_up_counts,
+        **count_faults(shard),
     }

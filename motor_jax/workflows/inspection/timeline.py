@@ -54,7 +54,9 @@ def events_table(dataset: Dataset, shard: Shard) -> pl.DataFrame:
             / (365.25 * DAY),
             "code": dataset.ontology.codes.gather(events.code),
             "numeric_value": events.number,
-            "text_value": shard.texts.gather(pl.Series(events.text).replace(NO_TEXT, None)),
+            "text_value": shard.texts.gather(
+                pl.Series(np.maximum(events.text, NO_TEXT)).replace(NO_TEXT, None)
+            ),
         },
         nan_to_null=True,
     ).join(meds.read_descriptions(dataset.path), "code", "left", maintain_order="left")

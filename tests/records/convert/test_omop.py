@@ -98,7 +98,7 @@ def test_a_file_with_no_header_is_read_by_the_cdms_order_if_the_count_fits(tmp_p
         datetime(2010, 3, 15),
     ]
     as_csv(source, {"death": "5,20100315,,\n"})
-    with pytest.raises(MotorError, match=r"death\.csv: has no header, and 4 columns where death has 7"):
+    with pytest.raises(MotorError, match=r"death\.csv: has no header, and 4 columns where death has 6 or 7"):
         converted(source, tmp_path / "other")
 
 
@@ -131,11 +131,7 @@ def test_a_few_results_that_are_no_numbers_are_counted_and_keep_their_events(tmp
             {"person": "person_id\n1\n", "death": "person_id,death_date\n1,2020-01-01,x,y\n"},
             "death table cannot be read",
         ),
-        (
-            {"person": "person_id\n1\n", "death": "person_id,death_date\r\n1,2020-01-01\n1,2020-01-02\r\n"},
-            "lines may not all end alike",
-        ),
-        ({"person": "person_id\n1\n", "measurement": results("<0.5")}, "value_as_number <0.5"),
+        ({"person": "person_id\n1\n", "measurement": results("about 2")}, "value_as_number about 2"),
     ],
 )
 def test_an_unusable_export_is_refused_and_leaves_nothing(tmp_path, tables, message):

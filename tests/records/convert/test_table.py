@@ -128,3 +128,26 @@ def test_athenas_files_give_an_ontology_pruned_to_the_codes_in_use(tmp_path):
         ("SNOMED/C", "NA", ["SNOMED/B", "SNOMED/TOP"]),
         ("SNOMED/TOP", "x", []),
     ]
+
+
+def test_two_stray_quotes_swallow_no_row(tmp_path):
+    rows = '1,2020-01-01,WOUND,"5 cm\n2,2020-01-01,LAB,3\n3,2020-01-01,WOUND,6"\n'
+    with pytest.raises(MotorError, match="stray quote"):
+        convert(tmp_path, "subject_id,time,code,value\n" + rows)
+
+
+def test_each_file_of_a_folder_is_read_or_named(tmp_path):
+    as_csv(tmp_path / "in", {"a": CLEAN})
+    as_csv(tmp_path / "in", {"b": CLEAN}, "{}.CSV.gz".format)
+    motor_jax.convert_table(tmp_path / "in", tmp_path / "data")
+    assert len(read_meds(tmp_path / "data")) == 6
+    (tmp_path / "in/c.sas7bdat").write_text("x")
+    with pytest.raises(MotorError, match=r"c\.sas7bdat"):
+        motor_jax.convert_table(tmp_path / "in", tmp_path / "other")
+
+
+def test_ids_as_r_writes_them_are_read_and_units_are_kept(tmp_path):
+    events = convert(
+        tmp_path, "subject_id,time,code,value,Units\n1e+05,NA,A,1,mg\n1.2e+07,2020-01-01,A,NA,NA\n"
+    )
+    assert events.drop("time", "code").rows() == [(100_000, 1, None, "mg"), (12_000_000, None, None, None)]
