@@ -16,9 +16,10 @@ from eval.resuming import work_folder
 from motor_jax import MotorError, tables
 from motor_jax.config import load_config
 from motor_jax.labels.file import read_labels
-from motor_jax.layouts import Layout
+from motor_jax.layouts import RUN, Layout
 from motor_jax.methods.model import methods_for
 from motor_jax.outputs import as_file_name, new_file, new_folder
+from motor_jax.pretrained.run import copy_run
 from motor_jax.records import meds
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
 
@@ -134,7 +135,8 @@ class Lab:
                     overrides=settings,
                 )
             motor_jax.pretrain(folder / "corpus", folder / "run")
-            motor_jax.export(folder / "run", folder / "model")
+            with new_folder(folder / "model", False, RUN) as finished:
+                copy_run(motor_jax.load_run(folder / "run"), finished)
         return folder / "model"
 
     def _with_fewer(self, share: float, data: Path) -> Path:
