@@ -105,9 +105,8 @@ def test_numbers_become_deciles_and_a_rare_value_of_a_flag_keeps_its_own_bin(tmp
 def test_a_rare_codes_bins_are_each_of_enough_subjects_and_no_edge_is_one_persons_value(tmp_path):
     values = np.float32(np.linspace(3, 9, 34) ** 2 + 0.013)
     rows = [(1 + n, at(day), "LAB", value) for n, value in enumerate(values) for day in range(3)]
-    bins = prepare(
-        tmp_path, [*rows, (0, at(1), "LAB")], min_subjects=10
-    ).catalogue.vocabulary.table.drop_nulls("at_least")
+    rows += [(0, at(day), "LAB") for day in range(3)]
+    bins = prepare(tmp_path, rows, min_subjects=10).catalogue.vocabulary.table.drop_nulls("at_least")
     edges = bins["at_least"][1:].to_numpy()
     assert len(edges) >= 1
     assert np.bincount(np.searchsorted(edges, values)).min() >= 10
