@@ -30,7 +30,7 @@ constraints: .venv/ready
 # uv installs in seconds what takes pip minutes.
 .venv/ready: EXTRA := dev
 .venv-plan/ready: EXTRA := plan
-%/ready: setup.cfg pyproject.toml constraints.txt
+%/ready: setup.cfg setup.py pyproject.toml constraints.txt
 	$(PYTHON) -m venv $*
 	$*/bin/pip install --quiet uv
 	$*/bin/uv pip install --quiet --python $*/bin/python --constraint constraints.txt --editable ".[$(EXTRA)]"

@@ -1,6 +1,6 @@
 # motor prepare DATA CORPUS --config paper && motor pretrain CORPUS RUN
-# The paper's model: 143M parameters, for accelerators. The paper gives no number of steps, so set
-# train.steps for your data. Training stops early once the tuning loss stops falling.
+# The paper's model: 143M parameters, for accelerators. It trained for 10 epochs (Appendix M.5), so set
+# train.steps to that: `pretrain` prints them. Training stops early once the tuning loss stops falling.
 corpus:
   vocabulary_size: 65536
   tasks: 8192

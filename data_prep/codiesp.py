@@ -17,9 +17,9 @@ import polars as pl
 
 import motor_jax
 from data_prep import script
-from motor_jax.layouts import Layout
+from motor_jax.io.layouts import Layout
+from motor_jax.io.outputs import new_folder
 from motor_jax.messages import MotorError, reading
-from motor_jax.outputs import new_folder
 
 CODED = {"train": "train", "dev": "tuning", "test": "held_out"}
 CODES = 50

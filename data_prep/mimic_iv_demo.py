@@ -19,8 +19,8 @@ from pathlib import Path
 import polars as pl
 
 from data_prep import script
-from motor_jax.layouts import MEDS_FILES, Layout
-from motor_jax.outputs import new_folder
+from motor_jax.io.layouts import MEDS_FILES, Layout
+from motor_jax.io.outputs import new_folder
 from motor_jax.records import meds
 from motor_jax.records.splits import SPLITS_FILE, hash_splits
 

@@ -16,10 +16,10 @@ import polars as pl
 
 import motor_jax
 from data_prep import script
-from motor_jax import tables
-from motor_jax.layouts import Layout
+from motor_jax.io import tables
+from motor_jax.io.layouts import Layout
+from motor_jax.io.outputs import new_folder
 from motor_jax.messages import reading
-from motor_jax.outputs import new_folder
 
 CATEGORIES = 20
 REMEDY = "`python -m data_prep.mtsamples --help` says where to get the file."

@@ -23,10 +23,10 @@ import polars as pl
 import yaml
 
 from data_prep import script
-from motor_jax import tables
-from motor_jax.layouts import MEDS_FILES, Layout
+from motor_jax.io import tables
+from motor_jax.io.layouts import MEDS_FILES, Layout
+from motor_jax.io.outputs import new_folder
 from motor_jax.messages import MotorError, reading
-from motor_jax.outputs import new_folder
 from motor_jax.records import meds
 from motor_jax.records.splits import hash_splits
 
@@ -62,7 +62,8 @@ def convert(source: Path, data: Path, overwrite: bool = False) -> None:
     tests = read(source, "nafld2", ["id", "days", "test", "value"]).filter(~pl.col("test").is_in(COPIES))
     diagnoses = read(source, "nafld3", ["id", "days", "event"])
     body = people.unpivot(BODY, index="id").drop_nulls()
-    day, last_day = pl.col("days"), pl.col("futime")
+    day = pl.col("days")
+    last_day = pl.col("futime")
     table = pl.concat(
         [
             events(people, pl.lit(None), pl.col("male").replace_strict({0: "SEX/F", 1: "SEX/M"})),

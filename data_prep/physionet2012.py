@@ -21,10 +21,10 @@ from typing import Any
 import polars as pl
 
 from data_prep import script
-from motor_jax import tables
-from motor_jax.layouts import MEDS_FILES, Layout
+from motor_jax.io import tables
+from motor_jax.io.layouts import MEDS_FILES, Layout
+from motor_jax.io.outputs import new_folder
 from motor_jax.messages import reading
-from motor_jax.outputs import new_folder
 from motor_jax.ragged import keyed_uniform
 from motor_jax.records import meds
 
@@ -49,12 +49,11 @@ def events_of(rows: pl.DataFrame) -> pl.DataFrame:
     def select(table: pl.DataFrame, time: Any, code: pl.Expr, value: pl.Expr | None = None) -> pl.DataFrame:
         return table.select("subject_id", time=time, code=code, numeric_value=value)
 
-    name, value, clock = (
-        pl.col("name"),
-        pl.col("value"),
-        pl.col("clock").str.split(":").cast(pl.List(pl.Int64)),
-    )
-    stays, known = rows.filter(name == "RecordID"), rows.filter(value != -1)
+    name = pl.col("name")
+    value = pl.col("value")
+    clock = pl.col("clock").str.split(":").cast(pl.List(pl.Int64))
+    stays = rows.filter(name == "RecordID")
+    known = rows.filter(value != -1)
     measured = known.filter(~name.is_in(["RecordID", "Age", "Gender", "ICUType"]))
     since = pl.duration(hours=clock.list[0], minutes=clock.list[1])
     age = pl.duration(days=((value + 0.5) * 365.25).cast(pl.Int64))  # it is given in whole years

@@ -17,10 +17,10 @@ import torch
 import transformers
 from flax import nnx
 
+from motor_jax.io.pages.grids import Cell, as_markdown
 from motor_jax.kernels.compute import Compute
 from motor_jax.notes.bert.folder import StoredBert
 from motor_jax.notes.bert.network import Classifier, Pretrainer, Text
-from motor_jax.pages.grids import Cell, as_markdown
 from motor_jax.training.step import parameters_of, with_parameters
 
 TOLERANCE = 1e-4
@@ -34,12 +34,14 @@ PAIRS = (
 @torch.no_grad()
 def differences(name: str) -> dict[str, float]:
     """The largest of each kind, over the tokens that are not padding."""
-    stored, compute = StoredBert.open(name), Compute()
+    stored = StoredBert.open(name)
+    compute = Compute()
     inputs = _inputs(name)
     is_token = inputs["attention_mask"].numpy() == 1
     lengths = is_token.sum(1)
     text = Text(inputs["input_ids"].numpy(), lengths - inputs["token_type_ids"].numpy().sum(1), lengths)
-    words, ours = stored.wordpiece, []
+    words = stored.wordpiece
+    ours = []
     for pair in map(words, PAIRS):
         ours += [words.first, *pair[0], words.separator, *pair[1], words.separator]
     found = {"tokens": float(ours != text.ids[is_token].tolist())}

@@ -1,6 +1,6 @@
 """The best that the simulated records allow: a Bayesian filter that is given the simulator's own parameters.
 
-    python -m eval.paper DATA OUT --studies methods
+    motor study paper DATA OUT --studies methods
     python -m eval.ceiling DATA OUT
 
 It tracks each subject's hidden state from the events up to the prediction time, and so learns nothing and sees no
@@ -14,17 +14,20 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from eval.paper.lab import Lab
-from eval.paper.results import Claim, Result, by_task
-from eval.paper.scores import best, gain, resampled
-from motor_jax.curves import KEYS, Curves
-from motor_jax.outputs import new_file
-from motor_jax.predictions import predictions_table
+from motor_jax.io.outputs import new_file
+from motor_jax.predictions.curves import KEYS, Curves
+from motor_jax.predictions.file import predictions_table
 from motor_jax.records import meds
-from motor_jax.records import simulator as sim
+from motor_jax.simulation import simulator as sim
+from motor_jax.studies.paper.experiment import Experiment
+from motor_jax.studies.paper.results import Claim, Result, by_task
+from motor_jax.studies.paper.scores import best, gain, resampled
 
-_SYSTEMS, _CAUSES, _NEWTON_STEPS = len(sim.SYSTEMS), [*sim.OUTCOMES.values(), sim.DEATH], 4
-_ONE, _QUARTER_YEARS = np.eye(_SYSTEMS), sim.QUARTER_DAYS / 365.25
+_SYSTEMS = len(sim.SYSTEMS)
+_CAUSES = [*sim.OUTCOMES.values(), sim.DEATH]
+_NEWTON_STEPS = 4
+_ONE = np.eye(_SYSTEMS)
+_QUARTER_YEARS = sim.QUARTER_DAYS / 365.25
 
 # What is tracked: each system's trait, then its drift, then the habit of visiting.
 STATE = np.hstack([_ONE, _ONE, np.zeros((_SYSTEMS, 1))])
@@ -60,7 +63,8 @@ class Belief(NamedTuple):
     female: np.ndarray
 
     def curves(self, outcome: sim.Outcome) -> Curves:
-        quarters, hazards = np.arange(0.0, sim.QUARTERS, 2), []
+        quarters = np.arange(0.0, sim.QUARTERS, 2)
+        hazards = []
         for quarter in quarters + 1:
             slopes = outcome.slopes @ STATE * np.where(_IS_DRIFT, sim.MEMORY**quarter, 1)
             decades = self.decades + quarter * _QUARTER_YEARS / 10
@@ -75,7 +79,8 @@ def _yearly(cause: sim.Outcome, decades: np.ndarray, female: np.ndarray) -> np.n
 
 
 def believe(events: pl.DataFrame, keys: pl.DataFrame) -> Belief:
-    code, time = pl.col("code"), pl.col("time")
+    code = pl.col("code")
+    time = pl.col("time")
     entry = time.filter(code == meds.ENTRY).first()
 
     def days(length: pl.Expr) -> pl.Expr:
@@ -99,10 +104,13 @@ def believe(events: pl.DataFrame, keys: pl.DataFrame) -> Belief:
         .filter(code.is_in(list(_KINDS)), time <= pl.col("prediction_time"))
         .select("row", code.replace_strict(_KINDS), "quarter", "numeric_value")
     )
-    mean, covariance = np.zeros((len(keys), len(_PRIOR))), np.tile(_PRIOR, (len(keys), 1, 1))
-    kept, spared = np.where(_IS_DRIFT, sim.MEMORY, 1), np.ones((len(keys), len(_CAUSES)))
+    mean = np.zeros((len(keys), len(_PRIOR)))
+    covariance = np.tile(_PRIOR, (len(keys), 1, 1))
+    kept = np.where(_IS_DRIFT, sim.MEMORY, 1)
+    spared = np.ones((len(keys), len(_CAUSES)))
     for number in range(int(now.max() // sim.QUARTER_DAYS) + 1):
-        counts, readings = np.zeros((len(keys), len(_SLOPES))), np.zeros((len(keys), len(_TESTED)))
+        counts = np.zeros((len(keys), len(_SLOPES)))
+        readings = np.zeros((len(keys), len(_TESTED)))
         np.add.at(counts, (row[quarter == number], kind[quarter == number]), 1)
         tests = (quarter == number) & np.isin(kind, _TESTED)
         test = kind[tests] - _TESTED[0]
@@ -138,12 +146,15 @@ def _update(
     readings: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The Gaussian nearest to the posterior. `rates` are the counts expected with every system at 0."""
-    slopes, measures = _SLOPES @ STATE, _MEASURES @ STATE
+    slopes = _SLOPES @ STATE
+    measures = _MEASURES @ STATE
     slopes[_VISITED, -1] = 1
     by_count, by_test = (
         np.einsum("ki,kj->kij", own, own).reshape(len(own), -1) for own in (slopes, measures)
     )
-    mean, precision, tests = start, np.linalg.inv(covariance), counts[:, _TESTED]
+    mean = start
+    precision = np.linalg.inv(covariance)
+    tests = counts[:, _TESTED]
     visits = np.maximum(counts[:, _VISITED].sum(axis=1, keepdims=True), 1)
     for _ in range(_NEWTON_STEPS):
         spread = covariance.reshape(len(mean), -1) @ by_count.T
@@ -158,23 +169,27 @@ def _update(
     return mean, covariance
 
 
-def study(lab: Lab) -> Result:
-    labels, scores = lab.labels(), lab.scores(lab.suited_methods)
-    paths = {task: lab.work / "ceiling" / f"{task}.parquet" for task in labels}
+def study(experiment: Experiment) -> Result:
+    labels = experiment.labels()
+    scores = experiment.scores(experiment.suited_methods)
+    paths = {task: experiment.work / "ceiling" / f"{task}.parquet" for task in labels}
     if not all(path.exists() for path in paths.values()):
-        rows = {task: lab.rows(path).filter(split="held_out").select(KEYS) for task, path in labels.items()}
+        rows = {
+            task: experiment.rows(path).filter(split="held_out").select(KEYS) for task, path in labels.items()
+        }
         keys = pl.concat(rows.values()).unique().sort(KEYS)
-        belief = believe(meds.read_events(lab.data), keys)
+        belief = believe(meds.read_events(experiment.data), keys)
         for task, path in paths.items():
             with new_file(path, True) as scratch:
                 table = predictions_table(keys, belief.curves(sim.OUTCOMES[task]))
                 table.join(rows[task], KEYS, "semi").write_parquet(scratch)
-    baseline, ceiling = best(scores, lab.baselines), resampled(labels, paths, lab.bootstraps)
+    baseline = best(scores, experiment.baselines)
+    ceiling = resampled(labels, paths, experiment.bootstraps)
     return Result(
         [Claim(f"The filter over {baseline}", "+4.6%", str(gain(ceiling, scores[baseline])))],
         [
             by_task(
-                lab.metric,
+                experiment.metric,
                 list(labels),
                 {"filter": ceiling, "probe": scores["probe"], baseline: scores[baseline]},
             )
@@ -189,11 +204,11 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--bootstraps", type=int, default=1_000)
-    lab = Lab(**vars(parser.parse_args()))
-    result = study(lab)
-    result.write(lab.results, "ceiling", "The best that the records allow")
+    experiment = Experiment(**vars(parser.parse_args()))
+    result = study(experiment)
+    result.write(experiment.results, "ceiling", "The best that the records allow")
     print(
-        (lab.results / "ceiling.md").read_text("utf-8"),
+        (experiment.results / "ceiling.md").read_text("utf-8"),
         *(f"{c.what}: {c.here}" for c in result.claims),
         sep="\n",
     )

@@ -5,10 +5,11 @@ import datetime
 import numpy as np
 import polars as pl
 
-from motor_jax.curves import KEYS, Curves
-from motor_jax.predictions import predictions_table
+from motor_jax.predictions.curves import KEYS, Curves
+from motor_jax.predictions.file import predictions_table
 
-_RATE_PER_DAY, _LONGEST_DAYS = 3e-4, 2_000
+_RATE_PER_DAY = 3e-4
+_LONGEST_DAYS = 2_000
 
 
 def cohort(
@@ -16,7 +17,8 @@ def cohort(
 ) -> tuple[pl.DataFrame, dict[str, pl.DataFrame]]:
     """About three in ten rows have the outcome. A subject's rows are a day apart and share it, as real ones do."""
     risk = rng.normal(size=subjects)
-    event, censoring = rng.exponential(np.exp(-risk) / _RATE_PER_DAY), rng.uniform(0, _LONGEST_DAYS, subjects)
+    event = rng.exponential(np.exp(-risk) / _RATE_PER_DAY)
+    censoring = rng.uniform(0, _LONGEST_DAYS, subjects)
     subject, day = np.divmod(np.arange(subjects * rows_each), rows_each)
     labels = pl.DataFrame(
         {
@@ -26,7 +28,8 @@ def cohort(
             "observed": (event < censoring)[subject],
         }
     )
-    starts, predictions = np.linspace(0, _LONGEST_DAYS, pieces, endpoint=False), {}
+    starts = np.linspace(0, _LONGEST_DAYS, pieces, endpoint=False)
+    predictions = {}
     for number, noise in enumerate(noises):
         seen = (risk[:, None] + noise * rng.normal(size=(subjects, pieces))) / (1 + noise**2)
         predictions[f"method {number}"] = predictions_table(

@@ -10,8 +10,8 @@ import re
 import sys
 from typing import Any
 
-from motor_jax.config import load_config
-from motor_jax.workflows.plan import compile_for
+from motor_jax.config.loading import load_config
+from motor_jax.performance.plan import compile_for
 
 PALLAS_CALL = re.compile(r'custom_call_target="(?:__gpu\$xla\.gpu\.triton|tpu_custom_call)')
 

@@ -15,13 +15,15 @@ import numpy as np
 import polars as pl
 
 from eval.cohorts import cohort
-from motor_jax.curves import Curves
 from motor_jax.evaluation.bootstrap import score_table
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.labels.file import read_labels
-from motor_jax.work.executors import Local
+from motor_jax.parallel.executors import Local
+from motor_jax.predictions.curves import Curves
 
-ROWS_EACH, NOISES, EXCESSES = 3, [0.5, 1.0], [1, 1.7, 3]
+ROWS_EACH = 3
+NOISES = [0.5, 1.0]
+EXCESSES = [1, 1.7, 3]
 TIMES = ("early_days", "median_days", "tau_days")
 
 
@@ -39,7 +41,8 @@ def scores_of(job: tuple[int, int, int, dict[str, float]]) -> tuple[pl.DataFrame
 
 
 def study(repeats: int = 400, own_times: bool = False, population: int = 500_000) -> pl.DataFrame:
-    keys, (truth, times) = ["metric", "method"], scores_of((0, population, 0, {}))
+    keys = ["metric", "method"]
+    (truth, times) = scores_of((0, population, 0, {}))
     jobs = [(seed, 500, 200, {} if own_times else times) for seed in range(1, repeats + 1)]
     scores = pl.concat(own for own, _ in Local().map(scores_of, jobs))
     covered = (

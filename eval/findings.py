@@ -13,12 +13,12 @@ import numpy as np
 import polars as pl
 
 import motor_jax
-from eval.paper import methods
-from eval.paper.lab import Lab
 from motor_jax.cli.process import keep_compiled_programs, reuse_freed_memory
 from motor_jax.cli.progress import show_messages
-from motor_jax.outputs import new_file
+from motor_jax.io.outputs import new_file
 from motor_jax.records import meds
+from motor_jax.studies.paper import all_methods
+from motor_jax.studies.paper.experiment import Experiment
 
 # Each finding's organ system, and words for it.
 FINDINGS = {
@@ -39,19 +39,22 @@ FINDINGS = {
 TASKS = [f"finding_{name.lower().replace(' ', '_')}" for name in FINDINGS]
 _PRESENT = ["There is {}. ", "New {} is seen. ", "No change in the {}. "]
 _ABSENT = ["No {}. ", "The {} has resolved. ", "Possible {}. ", "Watch for {}. ", *[""] * 20]
-_SHARE_IMAGED, _CHANCE = 0.3, 0.03
+_SHARE_IMAGED = 0.3
+_CHANCE = 0.03
 
 
 def simulated_reports(events: pl.DataFrame, seed: int = 0) -> pl.DataFrame:
     """With a column for each finding, that says whether it is there."""
-    rng, code = np.random.default_rng(seed), pl.col("code")
+    rng = np.random.default_rng(seed)
+    code = pl.col("code")
     so_far = {
         name: code.str.starts_with(f"DX/{own}").cum_sum().over("subject_id")
         for name, (own, _) in FINDINGS.items()
     }
     visits = events.with_columns(**so_far).filter(code == "VISIT/CLINIC")
     visits = visits.filter(rng.random(len(visits)) < _SHARE_IMAGED)
-    truth, parts = {}, [pl.lit("INDICATION: Cough. Pneumonia or effusion.\nFINDINGS: ")]
+    truth = {}
+    parts = [pl.lit("INDICATION: Cough. Pneumonia or effusion.\nFINDINGS: ")]
     for name, (_, words) in FINDINGS.items():
         truth[name] = rng.random(len(visits)) < _CHANCE * (1 + visits[name].to_numpy())
         present, absent = (
@@ -69,8 +72,8 @@ def study(
             with new_file(notes := out / "reports.parquet", True) as scratch:
                 simulated_reports(meds.read_events(data)).write_parquet(scratch)
         motor_jax.notes_findings(notes, out / "data", add_to=data)
-    lab = Lab(out / "data", out, TASKS, config, methods=baselines, bootstraps=bootstraps)
-    methods.study(lab).write(lab.results, "findings", "Radiology findings (J.4)")
+    lab = Experiment(out / "data", out, TASKS, config, methods=baselines, bootstraps=bootstraps)
+    all_methods.study(lab).write(lab.results, "findings", "Radiology findings (J.4)")
     return (lab.results / "findings.md").read_text("utf-8")
 
 

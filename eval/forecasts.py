@@ -13,11 +13,11 @@ import numpy as np
 import polars as pl
 
 import motor_jax
-from motor_jax import tables
-from motor_jax.curves import KEYS, Curves
+from motor_jax.io import tables
+from motor_jax.io.pages.grids import Cell, as_markdown
 from motor_jax.labels.file import read_labels
-from motor_jax.pages.grids import Cell, as_markdown
-from motor_jax.predictions import read_predictions
+from motor_jax.predictions.curves import KEYS, Curves
+from motor_jax.predictions.file import read_predictions
 
 
 def expected_over_observed(labels: tables.TableLike, predictions: tables.TableLike) -> float:

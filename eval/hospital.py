@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from motor_jax.parallel import sql
 from motor_jax.ragged import offsets_of
 from motor_jax.records import meds
 from motor_jax.records.clock import DAY, MINUTE
 from motor_jax.records.splits import hash_splits
-from motor_jax.work import sql
 
 CODES = 30_000
 KINDS = ("LOINC", "SNOMED", "RxNorm")
@@ -31,7 +31,8 @@ _EVENTS_PER_SUBJECT = 400
 def events(total: int) -> Iterator[pl.DataFrame]:
     """Whole records with a concept (a number below CODES), in tables of a bounded size."""
     for first in range(0, total, _FILE_EVENTS):
-        rng, size = np.random.default_rng(first), min(_FILE_EVENTS, total - first)
+        rng = np.random.default_rng(first)
+        size = min(_FILE_EVENTS, total - first)
         shares = rng.lognormal(0, 1.2, size // _EVENTS_PER_SUBJECT)
         lengths = 1 + rng.multinomial(size - len(shares), shares / shares.sum())
         subject = np.repeat(np.arange(len(lengths)), lengths)
@@ -72,7 +73,8 @@ def hierarchy() -> pl.DataFrame:
 
 
 def write_meds(data: Path, total: int) -> None:
-    concepts, ids = hierarchy(), []
+    concepts = hierarchy()
+    ids = []
     for number, table in enumerate(events(total)):
         births = table.group_by("subject_id").agg(pl.col("time").min() - pl.duration(days=15_000))
         coded = table.with_columns(code=concepts["code"].gather(table["concept"]))
@@ -96,7 +98,8 @@ def write_omop(source: Path, total: int, suffix: str) -> None:
         else:
             rows.write_parquet(source / table / f"{number}.parquet")
 
-    time, concept = pl.col("time"), pl.col("concept") + 1
+    time = pl.col("time")
+    concept = pl.col("concept") + 1
     for number, table in enumerate(events(total)):
         table = table.sort("time").with_columns(
             visit=pl.struct("subject_id", time.dt.truncate("1mo")).hash() // 2**24

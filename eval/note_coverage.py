@@ -10,8 +10,8 @@ import argparse
 
 import numpy as np
 
+from motor_jax.io.pages.grids import Cell, as_markdown
 from motor_jax.notes.precision import MACRO, macro_average_precision, score_table
-from motor_jax.pages.grids import Cell, as_markdown
 
 SHARES = np.geomspace(0.025, 0.2, 20)
 RESAMPLES = 200
@@ -27,7 +27,7 @@ def study(notes: list[int], repeats: int) -> str:
     rng = np.random.default_rng(0)
     answers, scores = draw(rng, 300_000)
     reference, truth = (macro_average_precision(answers, own) for own in scores.values())
-    rows = [["Notes", "Value less the truth", "Coverage of the value", "Of a difference"]]
+    rows = [["Notes", "Value minus the truth", "Coverage of the value", "Of a difference"]]
     for count in notes:
         found = []
         for _ in range(repeats):

@@ -17,8 +17,8 @@ import polars as pl
 
 import motor_jax
 from motor_jax.evaluation.bootstrap import estimate
+from motor_jax.io.pages.grids import Cell, as_markdown
 from motor_jax.notes.findings import PREFIX
-from motor_jax.pages.grids import Cell, as_markdown
 from motor_jax.records.meds import read_events
 
 # MeSH has no term of its own for Enlarged Cardiomediastinum or for Pleural Other.
@@ -61,11 +61,13 @@ def read_half(source: Path, half: str) -> pl.DataFrame:
 def true_and_found(reports: pl.DataFrame) -> tuple[np.ndarray, np.ndarray, float]:
     """Each [reports, findings], and the seconds from file to folder."""
     with TemporaryDirectory() as folder:
-        notes, out = Path(folder, "notes.parquet"), Path(folder, "out")
+        notes = Path(folder, "notes.parquet")
+        out = Path(folder, "out")
         reports.write_parquet(notes)
         started = time.perf_counter()
         motor_jax.notes_findings(notes, out, uncertain="keep")
-        seconds, events = time.perf_counter() - started, read_events(out)
+        seconds = time.perf_counter() - started
+        events = read_events(out)
     true = [reports["MeSH"].str.contains(f"(^|;)({'|'.join(own)}) ?(/|;|$)") for own in TERMS.values()]
     found = [
         reports["subject_id"].is_in(events.filter(code=PREFIX + name)["subject_id"].implode())

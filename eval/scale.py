@@ -16,10 +16,11 @@ from pathlib import Path
 import polars as pl
 
 from eval import hospital
+from motor_jax.parallel import sql
 from motor_jax.records import meds
-from motor_jax.work import sql
 
-_ATHENA_CONCEPTS, _ATHENA_RELATIONSHIPS = 6_000_000, 40_000_000
+_ATHENA_CONCEPTS = 6_000_000
+_ATHENA_RELATIONSHIPS = 40_000_000
 
 
 def measure(*arguments: object) -> tuple[float, float]:
@@ -55,7 +56,8 @@ def prepare(scratch: Path, events: int) -> None:
 
 
 def shuffled(scratch: Path, events: int) -> None:
-    source, data = records(scratch, events), scratch / f"shuffled-{events}"
+    source = records(scratch, events)
+    data = scratch / f"shuffled-{events}"
     if not data.exists():
         (data / "data").mkdir(parents=True)
         (data / "metadata").symlink_to((source / "metadata").absolute())
@@ -77,7 +79,8 @@ def omop(scratch: Path, events: int) -> None:
 
 def athena(scratch: Path, events: int) -> None:
     """A vocabulary of a full download's size, for a table that uses one concept in fifty."""
-    folder, used = scratch / "athena", _ATHENA_CONCEPTS // 50
+    folder = scratch / "athena"
+    used = _ATHENA_CONCEPTS // 50
     if not folder.exists():
         hospital.write_athena(folder, _ATHENA_CONCEPTS, _ATHENA_RELATIONSHIPS)
     codes = pl.select(

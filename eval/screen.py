@@ -10,28 +10,33 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from eval.paper.lab import SIX_TASKS, Lab
-from eval.paper.results import by_task
-from eval.paper.scores import Scores
 from motor_jax.cli.options import overrides
 from motor_jax.cli.process import keep_compiled_programs, reuse_freed_memory
 from motor_jax.cli.progress import show_messages
-from motor_jax.pages.grids import as_markdown
-from motor_jax.work.journal import identity
+from motor_jax.io.pages.grids import as_markdown
+from motor_jax.parallel.journal import identity
+from motor_jax.studies.paper.experiment import SIX_TASKS, Experiment
+from motor_jax.studies.paper.results import by_task
+from motor_jax.studies.paper.scores import Scores
 
 
-def study(lab: Lab, changes: Mapping[str, Any], seeds: int) -> str:
+def study(experiment: Experiment, changes: Mapping[str, Any], seeds: int) -> str:
     def over_seeds(own: Mapping[str, Any]) -> list[Scores]:
         runs = [{**own, "train.seed": seed} if seed else own for seed in range(seeds)]
-        return [lab.probe(lab.run(identity(sorted(run.items()), []), run) if run else None) for run in runs]
+        return [
+            experiment.probe(experiment.run(identity(sorted(run.items()), []), run) if run else None)
+            for run in runs
+        ]
 
-    preset, changed, tasks = over_seeds({}), over_seeds(changes), list(lab.labels())
+    preset = over_seeds({})
+    changed = over_seeds(changes)
+    tasks = list(experiment.labels())
     means = {"preset": Scores.mean_of(preset), "changed": Scores.mean_of(changed)}
     leads = {f"seed {seed}": changed[seed] - preset[seed] for seed in range(seeds)}
     leads["mean"] = Scores.mean_of(list(leads.values()))
     grids = (
-        by_task(f"The probe's {lab.metric}", tasks, means),
-        by_task("Changed less preset", tasks, leads, "+.3f"),
+        by_task(f"The probe's {experiment.metric}", tasks, means),
+        by_task("Changed minus preset", tasks, leads, "+.3f"),
     )
     return "\n".join(map(as_markdown, grids))
 
@@ -52,5 +57,6 @@ if __name__ == "__main__":
     show_messages()
     keep_compiled_programs()
     reuse_freed_memory()
-    changes, seeds = overrides(options.pop("changes")), options.pop("seeds")
-    print(study(Lab(split="tuning", **options), changes, seeds))
+    changes = overrides(options.pop("changes"))
+    seeds = options.pop("seeds")
+    print(study(Experiment(split="tuning", **options), changes, seeds))

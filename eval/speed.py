@@ -20,18 +20,19 @@ from sksurv.metrics import concordance_index_censored
 import motor_jax
 from eval.cohorts import cohort
 from motor_jax.cli.process import reuse_freed_memory
-from motor_jax.curves import Curves
-from motor_jax.evaluation.metrics import harrell_c
 from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.evaluation.survival import harrell_c
 from motor_jax.labels.file import read_labels
 from motor_jax.messages import quietly
-from motor_jax.methods.features import Features
-from motor_jax.methods.fit import pose
-from motor_jax.methods.forest import fit_forest
-from motor_jax.methods.probe import fit_probe
-from motor_jax.pretrained.embed import forward, timelines_of
-from motor_jax.pretrained.queries import QueryPacks
-from motor_jax.pretrained.run import open_data
+from motor_jax.methods.adaptation.probe import fit_probe
+from motor_jax.methods.baselines.forest import fit_forest
+from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.columns import Columns
+from motor_jax.methods.features.states import States
+from motor_jax.methods.fit import make_problem
+from motor_jax.predictions.curves import Curves
+from motor_jax.runs.embed import forward, timelines_of
+from motor_jax.runs.queries import QueryPacks
 
 T = TypeVar("T")
 
@@ -53,7 +54,8 @@ def evaluate() -> None:
 
 def harrell() -> None:
     labels, predictions = cohort(np.random.default_rng(0), 50_000, 1, [0.5])
-    days, observed = labels["days"].to_numpy(), labels["observed"].to_numpy()
+    days = labels["days"].to_numpy()
+    observed = labels["observed"].to_numpy()
     hazard = predictions["method 0"]["hazards_per_day"].list[0].to_numpy()
 
     def ours() -> float:
@@ -74,16 +76,12 @@ def harrell() -> None:
 def fit(data: str, labels: str, run: str) -> None:
     """Both methods with their whole grids, for the outcome alone."""
     loaded = motor_jax.load_run(run)
-    features = Features(open_data(loaded, data))
-    problem = pose(features.dataset, read_labels(labels), loaded.config, loaded)
-    embedding, states = timed(lambda: features.states(loaded, problem.labels))
-    counting, matrix = timed(
-        lambda: features.counts(features.columns(problem.train, problem.config), problem.labels)
-    )
-    probe, forest = (
-        timed(lambda: fit_probe(states, problem))[0],
-        timed(lambda: fit_forest(matrix, problem))[0],
-    )
+    features = Features(loaded.open_data(data))
+    problem = make_problem(features.dataset, read_labels(labels), loaded.config, loaded)
+    embedding, states = timed(lambda: States(loaded).read(features, problem.labels))
+    counting, matrix = timed(lambda: Columns.of_counts(features, problem).read(features, problem.labels))
+    probe = timed(lambda: fit_probe(states, problem))[0]
+    forest = timed(lambda: fit_forest(matrix, problem))[0]
     print(
         f"{len(problem.labels):,} labels. Probe {probe:.1f} s, forest {forest:.1f} s: {forest / probe:.1f} times"
     )
@@ -93,20 +91,21 @@ def fit(data: str, labels: str, run: str) -> None:
 
 def inference(data: str, labels: str, run: str) -> None:
     """`embed`, from files to a table, against the network alone on the same packs, already on the device."""
-    loaded, rows = motor_jax.load_run(run), read_labels(labels)
+    loaded = motor_jax.load_run(run)
+    rows = read_labels(labels)
     motor_jax.embed(loaded, data, labels)  # compiles
     whole, _ = timed(lambda: motor_jax.embed(loaded, data, labels))
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1_024 / 1e9
-    graph, state = nnx.split(loaded._model.encoder)
+    graph, state = nnx.split(loaded.network.encoder)
     weights, structure = jax.tree.flatten(state)
     bare = 0.0
-    for places, timelines, subject in timelines_of(loaded, open_data(loaded, data), rows):
+    for places, timelines, subject in timelines_of(loaded, loaded.open_data(data), rows):
         packs = QueryPacks(
             timelines,
             subject,
             rows.times[places],
             loaded.config.train.pack_tokens,
-            loaded._model.encoder.reach,
+            loaded.network.encoder.reach,
         )
         placed = jax.device_put([packs[index][1:] for index in range(len(packs))])
         start = time.perf_counter()

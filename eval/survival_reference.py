@@ -15,14 +15,14 @@ import polars as pl
 from scipy import sparse
 
 import motor_jax
-from motor_jax.config import load_config
+from motor_jax.config.loading import load_config
 from motor_jax.evaluation.result_tables import overview_grids
+from motor_jax.io.pages.grids import as_markdown
 from motor_jax.labels.file import read_labels
-from motor_jax.methods.counts import Matrix
-from motor_jax.methods.model import METHODS
+from motor_jax.methods import method_named
+from motor_jax.methods.features.counts import Matrix
 from motor_jax.methods.problem import Problem
-from motor_jax.pages.grids import as_markdown
-from motor_jax.predictions import predictions_table
+from motor_jax.predictions.file import predictions_table
 from motor_jax.ragged import keyed_uniform
 
 BASELINES = ("deepsurv", "cox", "rsf", "deephit", "dsm")
@@ -33,13 +33,14 @@ def scores_on(path: Path, config: str, bootstraps: int) -> pl.DataFrame:
     outcomes = table.select(
         "subject_id", prediction_time=pl.date(2000, 1, 1), days=pl.col("t").clip(0.01), observed="e"
     )
-    labels, features = read_labels(outcomes), table.select("^x.*$").to_numpy()
+    labels = read_labels(outcomes)
+    features = table.select("^x.*$").to_numpy()
     test = (table["split"] == "test").to_numpy()
     matrix = Matrix(sparse.csr_array(features - np.median(features[~test], axis=0)), counts=0)
     problem = Problem(labels[~test], keyed_uniform(labels.subject_ids[~test]) >= 0.2, load_config(config))
     predictions = {
         name: predictions_table(
-            labels[test].keys, METHODS[name].fit_head(matrix[~test], problem).best(matrix[test])
+            labels[test].keys, method_named(name).fit_head(matrix[~test], problem).best(matrix[test])
         )
         for name in BASELINES
     }

@@ -36,7 +36,8 @@ class Ragged:
         return self.items[self.offsets[index] : self.offsets[index + 1]]
 
     def take(self, indices: np.ndarray) -> "Ragged":
-        starts, stops = self.offsets.take(indices), self.offsets[1:].take(indices)
+        starts = self.offsets.take(indices)
+        stops = self.offsets[1:].take(indices)
         return Ragged(offsets_of(stops - starts), self.items.take(spans(starts, stops)))
 
     def column(self, name: str) -> "Ragged":
@@ -44,8 +45,10 @@ class Ragged:
 
     def count_until(self, owner: np.ndarray, value: np.ndarray) -> np.ndarray:
         """For each query, how many items of the sorted list `owner` are at most `value`."""
-        start, items = self.offsets.take(owner), np.ascontiguousarray(self.items)
-        stop, place = self.offsets.take(owner + 1), start - 1  # of the last item known to be at most `value`
+        start = self.offsets.take(owner)
+        items = np.ascontiguousarray(self.items)
+        stop = self.offsets.take(owner + 1)
+        place = start - 1  # of the last item known to be at most `value`
         for bit in reversed(range(int((stop - start).max(initial=0)).bit_length())):
             further = place + (1 << bit)
             place += ((further < stop) & (items.take(further, mode="clip") <= value)) * (1 << bit)

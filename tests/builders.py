@@ -16,7 +16,7 @@ import pytest
 
 import motor_jax
 from motor_jax.cli.main import main
-from motor_jax.config import Config
+from motor_jax.config.schema import Config
 from motor_jax.corpus.packs import Packs
 from motor_jax.kernels.targets import dense_targets
 from motor_jax.labels.file import read_labels
@@ -119,23 +119,26 @@ def run_here(*arguments):
     """`motor` in this process, which has imported and compiled already. What it sets for a process is undone."""
     loggers = [log, progress, logging.getLogger("asyncio")]
     states = [vars(own) | {"_cache": {}} for own in loggers]
-    handler, hook, errors = signal.getsignal(signal.SIGTERM), sys.unraisablehook, sys.stderr
+    handler = signal.getsignal(signal.SIGTERM)
+    hook = sys.unraisablehook
+    errors = sys.stderr
     try:
         main(list(map(str, arguments)))
     finally:
         for own, state in zip(loggers, states, strict=True):
             vars(own).update(state)
         signal.signal(signal.SIGTERM, handler)
-        sys.unraisablehook, sys.stderr = hook, errors
+        sys.unraisablehook = hook
+        sys.stderr = errors
 
 
 def loss_of_event_rates(corpus, config):
     """The tuning loss of a model that knows each task's rate in each piece, and nothing of the subject."""
-    catalogue, total, count = corpus.catalogue, 0, 0
-    packs, tasks = (
-        Packs(corpus.tuning, config.train.pack_tokens, len(catalogue.tasks), seed=0),
-        len(catalogue.tasks),
-    )
+    catalogue = corpus.catalogue
+    total = 0
+    count = 0
+    packs = Packs(corpus.tuning, config.train.pack_tokens, len(catalogue.tasks), seed=0)
+    tasks = len(catalogue.tasks)
     assert len(packs) <= config.train.tuning_packs
     dense = jax.jit(dense_targets, static_argnums=2)
     for pack in map(packs.__getitem__, range(len(packs))):

@@ -105,15 +105,17 @@ def causal(made_once):
 
 
 def write_causal(folder):
-    rng, rows = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    rows = []
     for subject in range(1_500):
-        end, has_cause = rng.integers(100, 600), subject % 3 == 0
+        end = rng.integers(100, 600)
+        has_cause = subject % 3 == 0
         rows += [(subject, None, "SMOKES", None, ["often", "=never"][subject % 2]), (subject, at(0), "VISIT")]
         rows += [
             (subject, at(int(day)), f"NOISE/{rng.integers(4)}")
             for day in rng.choice(np.arange(1, 20), 3, False)
         ]
-        rows += [(subject, at(int(rng.integers(1, 20)), 9), "CAUSE")] * has_cause + [
+        rows += ([(subject, at(int(rng.integers(1, 20)), 9), "CAUSE")] if has_cause else []) + [
             (subject, at(20), "CHECK")
         ]
         days = 20 + np.cumsum(rng.exponential(150 if has_cause else 1_500, 12))

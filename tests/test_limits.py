@@ -4,7 +4,7 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.config import load_config
+from motor_jax.config.loading import load_config
 
 
 def test_a_billion_bootstraps():

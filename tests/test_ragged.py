@@ -7,7 +7,8 @@ def test_searching_many_lists_equals_searching_each():
     rng = np.random.default_rng(0)
     lists = [np.sort(rng.integers(20, size=size)) for size in [0, 1, 2, 3, 4, 7, 8, 0, 33, 0]]
     ragged = Ragged(np.cumsum([0, *map(len, lists)]), np.concatenate(lists))
-    owner, value = rng.integers(len(lists), size=2_000), rng.integers(-1, 22, size=2_000)
+    owner = rng.integers(len(lists), size=2_000)
+    value = rng.integers(-1, 22, size=2_000)
     expected = [np.searchsorted(lists[o], v, "right") for o, v in zip(owner, value, strict=True)]
     assert ragged.count_until(owner, value).tolist() == expected
 

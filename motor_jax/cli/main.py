@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from motor_jax import __version__
-from motor_jax.cli import data, forecasts, machine, notes, reports, runs, tasks
+from motor_jax.cli import data, forecasts, machine, notes, reports, runs, studies, tasks
 from motor_jax.cli.process import keep_compiled_programs, tidy_up_on_sigterm
 from motor_jax.cli.progress import clear_progress, show_messages
 from motor_jax.messages import MotorError, SaveFailed, Stopped
@@ -32,6 +32,13 @@ text = typer.Typer(help="Work on clinical text.", no_args_is_help=True, rich_mar
 for step in (notes.findings, notes.label, notes.pretrain, notes.fit, notes.predict, notes.evaluate):
     text.command()(step)
 app.add_typer(text, name="notes")
+
+study = typer.Typer(
+    help="Rerun a paper's studies on your own data.", no_args_is_help=True, rich_markup_mode=None
+)
+study.command()(studies.paper)
+study.command()(studies.transfer)
+app.add_typer(study, name="study")
 
 _COMMANDS: list[Callable[..., None]] = [
     runs.demo,

@@ -38,7 +38,7 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster to do the work on.")]
 RunOption = Annotated[
     Path | None,
-    typer.Option("--run", metavar="RUN", help="The pretrained run, for probe, finetune and scratch."),
+    typer.Option("--run", metavar="RUN", help="The pretrained run, for a method that adapts one."),
 ]
 Start = Annotated[
     Path | None, typer.Option("--start", metavar="RUN", help="A run whose pretraining is to be continued.")
@@ -80,7 +80,7 @@ def overrides(settings: list[str] | None) -> dict[str, Any]:
     """`["train.steps=5"]` as `{"train.steps": 5}`. Values are YAML."""
     import yaml
 
-    from motor_jax.yaml_files import parse_yaml
+    from motor_jax.config.yaml_files import parse_yaml
 
     parsed = {}
     for setting in settings or []:
@@ -99,3 +99,7 @@ def days(text: str | None) -> list[float]:
         return [float(part) for part in text.split(",")] if text else []
     except ValueError as error:
         raise MotorError(f"--horizons {text}: must be numbers of days, such as 30,365.") from error
+
+
+def names(text: str | None) -> list[str]:
+    return [name.strip() for name in text.split(",")] if text else []

@@ -12,7 +12,9 @@ from typing import Any, TextIO
 
 from motor_jax.messages import MotorError, log
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_MAX = -4
+_M_ARENA_MAX = -8
 
 
 def keep_compiled_programs() -> None:

@@ -62,9 +62,11 @@ def clear_progress() -> None:
 def show_messages() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a code or a path may be in any script
         sys.stdout.reconfigure(errors="backslashreplace")
-    progress.handlers, progress.propagate = [_work_bar], False
+    progress.handlers = [_work_bar]
+    progress.propagate = False
     progress.setLevel(logging.DEBUG)
-    log.handlers, log.propagate = [_AboveTheBar()], False
+    log.handlers = [_AboveTheBar()]
+    log.propagate = False
     log.setLevel(logging.INFO)
 
 
@@ -104,5 +106,7 @@ class TrainingBar:
             f"loss {self._loss:.4f}{self._tuning}, {self._speed:,.0f} tokens/s", refresh=False
         )
         self._bar.update()
-        if record["last"]:
+        if record["last"]:  # a study trains several models in turn
             self._bar.close()
+            self._bar = None
+            self._tuning = ""

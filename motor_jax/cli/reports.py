@@ -19,6 +19,7 @@ from motor_jax.cli.options import (
     Settings,
     Sheet,
     argument,
+    names,
     overrides,
 )
 from motor_jax.cli.process import reuse_freed_memory
@@ -111,7 +112,7 @@ def compare(
         labels,
         out,
         run=run,
-        methods=None if methods is None else [name.strip() for name in methods.split(",")],
+        methods=names(methods) or None,
         fits=fits,
         split=split,
         bootstraps=bootstraps,

@@ -29,6 +29,7 @@ from motor_jax.cli.options import (
     overrides,
 )
 from motor_jax.cli.process import reuse_freed_memory
+from motor_jax.methods import METHODS
 
 
 def label(
@@ -76,9 +77,7 @@ def label(
 
 
 def fit(
-    method: Annotated[
-        str, argument("METHOD", "probe, finetune, scratch, cox, rsf, deepsurv, deephit, dsm or trees.")
-    ],
+    method: Annotated[str, argument("METHOD", f"One of {', '.join(METHODS)}.")],
     data: Data,
     labels: Labels,
     model: Annotated[Path, argument("MODEL", "The folder to write.")],

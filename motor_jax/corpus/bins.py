@@ -26,8 +26,10 @@ def shared_by_many(edges: pl.DataFrame, sampled: pl.DataFrame, least: int) -> pl
     samples = sampled.sort("number").partition_by("code", as_dict=True)
     kept = []
     for (code,), own in edges.partition_by("code", as_dict=True).items():
-        values, counts = samples[code,]["number"].to_numpy(), samples[code,]["count"].to_numpy()
-        below, merged = np.append(0, counts.cumsum()), 0
+        values = samples[code,]["number"].to_numpy()
+        counts = samples[code,]["count"].to_numpy()
+        below = np.append(0, counts.cumsum())
+        merged = 0
         for edge, previous in own.select("edge", "previous").rows():
             under, through = (
                 below[np.searchsorted(values, np.float32(edge), side)] for side in ("left", "right")

@@ -3,10 +3,10 @@
 import numpy as np
 import polars as pl
 
-from motor_jax.config import CorpusConfig
+from motor_jax.config.schema import CorpusConfig
 from motor_jax.corpus.statistics import CodeCounts
 from motor_jax.corpus.tasks import target_events
-from motor_jax.disclosure import FEWEST_SUBJECTS
+from motor_jax.io.disclosure import FEWEST_SUBJECTS
 from motor_jax.messages import MotorError
 from motor_jax.ragged import Ragged
 from motor_jax.records import meds
@@ -27,9 +27,11 @@ def choose_extra_tasks(
     dataset: Dataset, counts: CodeCounts, deaths: int, withheld: np.ndarray, config: CorpusConfig
 ) -> pl.DataFrame:
     """As `code` and `kind`. A rule is named with its bound, so a run's task is the same at any site."""
-    ontology, numbers = dataset.ontology, counts.numbers.total()
+    ontology = dataset.ontology
+    numbers = counts.numbers.total()
     found = [in_one_unit(dataset, ValueRule.parse(text)) for text in config.value_rules]
-    asked, covered = [rule for rule, _ in found], [codes for _, codes in found]
+    asked = [rule for rule, _ in found]
+    covered = [codes for _, codes in found]
     for rule, codes in zip(asked, covered, strict=True):
         if withheld[codes].all():
             raise MotorError(
@@ -66,10 +68,13 @@ class TaskFinder:
             [ontology.lineage_among(codes), Ragged(np.arange(len(extra) + 1), extra)]
         )
         self._rules = RuleFinder([ValueRule.named(name) for name in tasks["code"].gather(values)], ontology)
-        self._withheld, self._values, self._has_death = withheld, len(values), bool(len(death))
+        self._withheld = withheld
+        self._values = len(values)
+        self._has_death = bool(len(death))
 
     def __call__(self, shard: Shard) -> Events:
-        parts, first = [target_events(shard, self._withheld)], len(self._withheld)
+        parts = [target_events(shard, self._withheld)]
+        first = len(self._withheld)
         if self._values:
             met = self._rules(parts[0])
             parts.append(met._replace(code=met.code + first))

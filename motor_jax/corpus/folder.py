@@ -5,20 +5,21 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, cast
 
-from motor_jax.config import Config, stored_config
+from motor_jax.config.schema import Config, stored_config
 from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.corpus.manifest import CorpusManifest
 from motor_jax.corpus.store import Store
+from motor_jax.io.outputs import PathLike, read_manifest, remedy_for
 from motor_jax.messages import MotorError, reading
-from motor_jax.outputs import PathLike, read_manifest, remedy_for
 
 STORED_SPLITS = ("train", "tuning")  # held-out subjects never enter a corpus
 
 
 @dataclass(frozen=True)
 class Corpus:
-    manifest: dict[str, Any]
+    manifest: CorpusManifest
     config: Config
     catalogue: Catalogue
     train: Store
@@ -27,7 +28,7 @@ class Corpus:
     @classmethod
     def open(cls, path: PathLike) -> Self:
         path = Path(path)
-        manifest = read_manifest(path, "corpus")
+        manifest = cast(CorpusManifest, read_manifest(path, "corpus"))
         with reading(path, remedy_for("corpus")):
             config = stored_config(manifest["config"], path)
             return cls(manifest, config, Catalogue.load(path), *(Store.open(path / s) for s in STORED_SPLITS))

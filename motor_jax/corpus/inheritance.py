@@ -6,11 +6,11 @@ from itertools import chain
 from pathlib import Path
 from typing import Self
 
-from motor_jax.config import Config, Overrides, keeping, stored_config
+from motor_jax.config.origin import Origin
+from motor_jax.config.schema import Config, Overrides, stored_config, with_fixed_sections
 from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.io.outputs import read_manifest, remedy_for
 from motor_jax.messages import MotorError, reading
-from motor_jax.origin import Origin
-from motor_jax.outputs import read_manifest, remedy_for
 
 # Where one site's data lies and ends says nothing of another's.
 _OWN_FOLLOW_UP = {
@@ -46,4 +46,6 @@ class Inheritance:
                 f"{self.path}: did not withhold {new[0]}, so it may already have learnt to predict it. "
                 "Leave out --withhold, or pretrain anew."
             )
-        return keeping(settings, self.config, ("corpus", "model"), overrides, self.path), self.withhold
+        return with_fixed_sections(
+            settings, self.config, ("corpus", "model"), overrides, self.path
+        ), self.withhold

@@ -31,7 +31,8 @@ def lay_out_tokens(
     """Each subject's range of tokens, [segments, 2], as one segment."""
     items, segment = gather(timelines.tokens, subject, ranges)
     time = items["time"].copy()
-    before, opens = np.roll(time, 1), firsts(segment)
+    before = np.roll(time, 1)
+    opens = firsts(segment)
     before_cut = timelines.tokens.offsets[subject] + np.maximum(ranges[:, 0] - 1, 0)
     before[opens] = timelines.tokens.items.take(before_cut)["time"]
     time = np.where(time == ALWAYS, timelines.subjects["origin"][subject][segment], time)

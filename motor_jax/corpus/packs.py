@@ -15,11 +15,14 @@ class Packs:
     """Every token of the store is in exactly one pack. Which segments share one depends on `seed` alone."""
 
     def __init__(self, store: Store, tokens: int, tasks: int, seed: int) -> None:
-        self._store, self._tasks, self._seed = store, tasks, seed
+        self._store = store
+        self._tasks = tasks
+        self._seed = seed
         self.capacity = pack_capacity(store, tokens, tasks)
         segments, sizes = cut_segments(store, self.capacity, tasks)
         order = np.random.default_rng(seed).permutation(len(segments))
-        self._segments, self._plan = segments[order], first_fit(sizes[order], self.capacity)
+        self._segments = segments[order]
+        self._plan = first_fit(sizes[order], self.capacity)
 
     def __len__(self) -> int:
         return len(self._plan.offsets) - 1
@@ -40,10 +43,13 @@ class Packs:
         return grain.MapDataset.source(self).shuffle(self._seed).repeat()
 
     def _build(self, segments: np.ndarray) -> Pack:
-        store, subject = self._store, segments["subject"]
+        store = self._store
+        subject = segments["subject"]
         token_room, row_room, occurrence_room, fact_room = self.capacity
         rows, segment = gather(store.rows, subject, segments["rows"])
-        token, time, owner = rows["token"], rows["time"], subject[segment]
+        token = rows["token"]
+        time = rows["time"]
+        owner = subject[segment]
         position = _shift(segments["tokens"])[segment] + token
         minute = store.minutes(owner, time)
         end = store.follow_up_end(owner, time)
@@ -64,7 +70,9 @@ class Packs:
 
     def _occurrences(self, segments: np.ndarray) -> np.ndarray:
         """[3, occurrences]: row in the pack, task and minute, by row."""
-        lists, subject, shift = self._store.occurrences, segments["subject"], _shift(segments["rows"])
+        lists = self._store.occurrences
+        subject = segments["subject"]
+        shift = _shift(segments["rows"])
         items, segment = gather(lists, subject, segments["occurrences"])
         listed = np.stack([shift.astype(np.int32)[segment] + items["row"], items["task"], items["minute"]])
 

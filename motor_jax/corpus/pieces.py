@@ -33,7 +33,8 @@ def choose_pieces(store: Store, tasks: int, pieces: int) -> tuple[np.ndarray, np
     starts = _delay_quantiles(runs, row_minute, pieces)
 
     # Rows and occurrences on one rising clock, each subject's after the last's.
-    row_clock, clock = subject * 2**33 + row_minute, subject.take(runs.start) * 2**33 + runs.minute
+    row_clock = subject * 2**33 + row_minute
+    clock = subject.take(runs.start) * 2**33 + runs.minute
     minutes_before = offsets_of(row_minute)
     events, exposure = np.zeros((2, len(starts) + 1, tasks))
     for edge, limit in enumerate([*starts[1:], _OPEN], 1):
@@ -58,11 +59,14 @@ def _runs(store: Store, opens: np.ndarray) -> _Runs:
 
     `opens` marks each subject's first row, and the first after each gap.
     """
-    items, subject = store.occurrences.items, store.occurrences.owners
-    task, stop = items["task"].astype(np.int64), store.rows.offsets.take(subject) + items["row"] + 1
+    items = store.occurrences.items
+    subject = store.occurrences.owners
+    task = items["task"].astype(np.int64)
+    stop = store.rows.offsets.take(subject) + items["row"] + 1
     first_row = np.maximum.accumulate(np.arange(len(opens)) * opens).take(stop - 1)
     order = np.sort(task << 32 | np.arange(len(task)))
-    is_first, order = firsts(order >> 32), order & 0xFFFFFFFF
+    is_first = firsts(order >> 32)
+    order = order & 0xFFFFFFFF
     before = np.empty_like(stop)
     before[order] = np.where(
         is_first, 0, np.roll(stop.take(order), 1)

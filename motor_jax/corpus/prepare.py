@@ -14,12 +14,16 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from motor_jax import layouts, sizes
-from motor_jax.config import CorpusConfig, Overrides, load_config
+from motor_jax.config import sizes
+from motor_jax.config.arguments import public
+from motor_jax.config.loading import load_config
+from motor_jax.config.origin import Origin
+from motor_jax.config.schema import CorpusConfig, Overrides
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.extra_tasks import TaskFinder, choose_extra_tasks, dying
 from motor_jax.corpus.folder import STORED_SPLITS, content_hash, store_checksums
 from motor_jax.corpus.inheritance import Inheritance
+from motor_jax.corpus.manifest import CorpusManifest
 from motor_jax.corpus.pieces import MOST_OCCURRENCES, choose_pieces
 from motor_jax.corpus.statistics import CodeCounts, count_codes
 from motor_jax.corpus.store import Store, merge_stores, sample_store
@@ -28,12 +32,12 @@ from motor_jax.corpus.tasks import TaskCounts, count_targets
 from motor_jax.corpus.tokenizer import UNKNOWN_CODE, Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.corpus.withholding import patterns_of, withheld_codes
-from motor_jax.curves import list_column
-from motor_jax.labels.screening import Familiar
+from motor_jax.io import layouts
+from motor_jax.io.outputs import PathLike, new_folder, whole_folder, write_manifest
+from motor_jax.labels.screening import TrainingCoverage
 from motor_jax.messages import MotorError, log, log_counts, spell_days
-from motor_jax.origin import Origin
-from motor_jax.outputs import PathLike, new_folder, whole_folder, write_manifest
-from motor_jax.public import public
+from motor_jax.parallel.journal import Parts
+from motor_jax.predictions.curves import list_column
 from motor_jax.ragged import Ragged
 from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS
@@ -44,7 +48,6 @@ from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, UNASSIGNED
 from motor_jax.records.values import ValueRule
-from motor_jax.work.journal import Parts
 
 
 @public
@@ -63,14 +66,40 @@ def prepare(
 ) -> None:
     """Writes the corpus that `pretrain` reads.
 
-    Its vocabulary, tasks and pieces come from the train split alone, or else from the run `start`, whose
-    pretraining is to be continued. Codes that match a glob in `withhold`, with their descendants and mapped
-    equivalents, stay in the history but are never predicted, and so do those of `withhold_tasks`. Nothing after the
-    day `until` is seen. `scheduler` is the address of a Dask cluster.
+    Its vocabulary, tasks and pieces come from the train split alone.
+
+    Parameters
+    ----------
+    data
+        A MEDS folder.
+    corpus
+        The folder to write.
+    withhold
+        Patterns of codes that stay in the history but are never predicted, with their descendants and mapped
+        equivalents.
+    withhold_tasks
+        Tasks whose codes are withheld in the same way.
+    until
+        Nothing after this day is seen.
+    start
+        A run whose pretraining is to be continued. Its vocabulary, tasks and pieces are kept.
+    config
+        A preset's name, or a YAML file of settings.
+    overrides
+        Single settings, such as `{"train.steps": 500}`.
+    overwrite
+        Whether to replace an earlier output.
+    scheduler
+        The address of a Dask cluster to do the work on.
+
+    Examples
+    --------
+    >>> motor_jax.prepare("DATA", "corpus", withhold_tasks=["stroke"])
     """
     withhold = [withhold] if isinstance(withhold, str) else list(withhold)
     withhold_tasks = [withhold_tasks] if isinstance(withhold_tasks, str | Path) else withhold_tasks
-    of_tasks, date = patterns_of(withhold_tasks), as_date(until)
+    of_tasks = patterns_of(withhold_tasks)
+    date = as_date(until)
     earlier = None if start is None else Inheritance.of(Path(start))
     settings = load_config(config, overrides, None if earlier is None else earlier.config)
     origin = (Origin() if earlier is None else earlier.origin).then(config, overrides, settings)
@@ -80,7 +109,7 @@ def prepare(
     inputs = (settings.records, settings.corpus, withhold, of_tasks, date)
     with (
         new_folder(corpus, overwrite, layouts.CORPUS, [data, start, config, *withhold_tasks]) as folder,
-        working_on(data, corpus, scheduler, inputs, [start] * bool(start)) as work,
+        working_on(data, corpus, scheduler, inputs, ([start] if start else [])) as work,
     ):
         learnt = None if earlier is None else earlier.catalogue.vocabulary.learnt
         dataset = Dataset(data, settings.records, learnt, work).until(date)
@@ -91,7 +120,8 @@ def prepare(
         if earlier is None:
             vocabulary, tasks = _choose(dataset, counted, withheld, settings.corpus)
         else:
-            vocabulary, tasks = earlier.catalogue.vocabulary, earlier.catalogue.tasks
+            vocabulary = earlier.catalogue.vocabulary
+            tasks = earlier.catalogue.tasks
         writer = _StoreWriter(
             Tokenizer(vocabulary, dataset.ontology),
             TaskFinder(tasks, dataset.ontology, withheld),
@@ -114,11 +144,11 @@ def prepare(
         )
         catalogue = Catalogue(vocabulary, tasks.with_columns(subjects=subjects), starts, described)
         catalogue.save(folder)
-        facts = {
+        facts: CorpusManifest = {
             "config": settings.as_json(),
             "origin": asdict(origin),
             "withhold": list(dict.fromkeys(chain(withhold, *of_tasks.values()))),
-            "until": date and date.isoformat(),
+            "until": None if date is None else date.isoformat(),
             "inherited": earlier is not None,
             "fingerprint": dataset.fingerprint,
             "content_hash": content_hash(checksums.result(), catalogue),
@@ -150,12 +180,16 @@ class _Counted(NamedTuple):
 def _count(
     dataset: Dataset, withheld: np.ndarray, config: CorpusConfig, until: datetime.date | None
 ) -> _Counted:
-    scratch, (train, tuning) = dataset.work.scratch(), map(dataset.subjects_in, STORED_SPLITS)
-    code_counts, task_counts = CodeCounts(dataset.ontology, scratch), TaskCounts(dataset.ontology)
+    scratch = dataset.work.scratch()
+    (train, tuning) = map(dataset.subjects_in, STORED_SPLITS)
+    code_counts = CodeCounts(dataset.ontology, scratch)
+    task_counts = TaskCounts(dataset.ontology)
     is_train = dataset.split == SPLITS.index("train")
     mark = partial(dataset.marker.marks, split=dataset.split, until=until)
     count = partial(_keep_and_count, dataset.ontology, is_train, withheld, config.longest_text, mark, scratch)
-    shards, marks, deaths = [], [], 0
+    shards = []
+    marks = []
+    deaths = 0
     for parts in dataset.map("Counting codes", count, np.concatenate([train, tuning])):
         code_counts.add(parts)
         task_counts.add(parts)
@@ -265,11 +299,12 @@ def _subjects_per_task(listed: Ragged) -> np.ndarray:
 
 def _write_stores(
     dataset: Dataset, shards: list[Path], writer: _StoreWriter, tasks: int, folder: Path
-) -> tuple[dict[str, dict[str, int]], np.ndarray, Familiar]:
+) -> tuple[dict[str, dict[str, int]], np.ndarray, TrainingCoverage]:
     """Returns counts to show, how many training subjects have each task as a target, and what the data is like."""
     members = np.concatenate([dataset.subjects_in(split) for split in STORED_SPLITS])
     results = list(dataset.work.map("Tokenising", writer, shards))
-    subjects, follow_up = Counter[str](), Counter[str]()
+    subjects = Counter[str]()
+    follow_up = Counter[str]()
     events = Counter({"read": int(dataset.event_counts[members].sum())})
     task_subjects = np.zeros(tasks, np.int64)
     for parts in results:
@@ -298,4 +333,4 @@ def _write_stores(
         "Events of train and tuning": events,
         "Subjects whose follow-up ends": follow_up,
     }
-    return counts, task_subjects, Familiar(known_share, unknown_age_share)
+    return counts, task_subjects, TrainingCoverage(known_share, unknown_age_share)

@@ -48,7 +48,8 @@ def _cut(store: Store, subject: int, capacity: np.ndarray, tasks: int) -> list[t
     rows = np.searchsorted(store.rows[subject]["token"], tokens)
     before = np.stack([tokens, rows, np.searchsorted(store.occurrences[subject]["row"], rows)])
     room = capacity[:3] - [0, 0, tasks]
-    segments, start = [], 0
+    segments = []
+    start = 0
     while start < tokens[-1]:
         stop = (
             min(
@@ -65,14 +66,16 @@ def _cut(store: Store, subject: int, capacity: np.ndarray, tasks: int) -> list[t
 def first_fit(sizes: np.ndarray, capacity: np.ndarray) -> Ragged:
     """The segments of each pack. Each goes to the first open pack with room, else the fullest is closed."""
     room = np.tile(capacity[:, None], _OPEN_PACKS)
-    open_packs, packs = list(range(_OPEN_PACKS)), _OPEN_PACKS
+    open_packs = list(range(_OPEN_PACKS))
+    packs = _OPEN_PACKS
     pack_of = np.empty(len(sizes), np.int64)
     for segment, size in enumerate(sizes[:, :, None]):
         fits = (room >= size).all(axis=0)
         slot = fits.argmax()
         if not fits[slot]:
             slot = room[0].argmin()
-            room[:, slot], open_packs[slot] = capacity, packs
+            room[:, slot] = capacity
+            open_packs[slot] = packs
             packs += 1
         room[:, slot] -= size[:, 0]
         pack_of[segment] = open_packs[slot]

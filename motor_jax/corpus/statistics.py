@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from motor_jax.parallel.journal import Parts
+from motor_jax.parallel.tally import CommonKeys, Tally
 from motor_jax.ragged import Ragged, firsts
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events, Shard
 from motor_jax.records.values import count_numbers
-from motor_jax.work.journal import Parts
-from motor_jax.work.tally import CommonKeys, Tally
 
 
 def subjects_with(events: Events, subjects: int, ontology: Ontology) -> np.ndarray:

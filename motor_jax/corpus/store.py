@@ -11,8 +11,8 @@ from typing import Self
 import numpy as np
 from numpy.lib import format as npy
 
-from motor_jax.arrays import map_array, read_array
 from motor_jax.corpus.tokenizer import Timelines
+from motor_jax.io.arrays import map_array, read_array
 from motor_jax.ragged import Ragged, firsts, offsets_of
 
 _LISTS = ("tokens", "facts", "rows", "occurrences", "gaps")

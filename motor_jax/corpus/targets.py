@@ -10,7 +10,9 @@ from motor_jax.records.shard import Events, Shard
 ROW = np.dtype([("token", "<i4"), ("time", "<i8")])  # the place of the last token in the subject's timeline
 OCCURRENCE = np.dtype([("row", "<i4"), ("task", "<i4"), ("minute", "<i4")])  # the row within the subject
 
-_SHORTEST_WAIT, _LONGEST_WAIT = DAY // 24, 3_650 * DAY
+_NO_ROW = -1
+_SHORTEST_WAIT = DAY // 24
+_LONGEST_WAIT = 3_650 * DAY
 
 
 def target_rows(shard: Shard, timelines: Timelines, wait_share: float) -> Ragged:
@@ -19,9 +21,11 @@ def target_rows(shard: Shard, timelines: Timelines, wait_share: float) -> Ragged
     With `wait_share`, there are also rows where nothing happens: at entry, and a random wait after that
     share of timestamps. The wait is drawn blind to the record, and kept only if it holds no token.
     """
-    subject, time = timelines.tokens.owners, timelines.tokens.items["time"]
+    subject = timelines.tokens.owners
+    time = timelines.tokens.items["time"]
     moments = lasts(subject, time) & (time != ALWAYS)
-    subject, time = subject[moments], time[moments]
+    subject = subject[moments]
+    time = time[moments]
     if wait_share:
         ids = shard.subject_ids[subject]
         wait = _SHORTEST_WAIT * (_LONGEST_WAIT / _SHORTEST_WAIT) ** keyed_uniform(ids, time, 0)
@@ -33,9 +37,11 @@ def target_rows(shard: Shard, timelines: Timelines, wait_share: float) -> Ragged
         subject = np.concatenate([subject, subject[quiet], entered])
         time = np.concatenate([time, later[quiet], shard.entry[entered]])
         order = np.lexsort((time, subject))
-        subject, time = subject[order], time[order]
+        subject = subject[order]
+        time = time[order]
     kept = (shard.observed_until(subject, time) != ALWAYS) & firsts(subject, time)
-    subject, time = subject[kept], time[kept]
+    subject = subject[kept]
+    time = time[kept]
     return Ragged.from_owners(
         subject, len(shard), records_of(ROW, token=timelines.last_token_at(subject, time), time=time)
     )
@@ -48,28 +54,47 @@ def occurrences(
 
     `gaps` has the times at which each subject's gaps start. No occurrence counts for a row before a gap.
     """
-    starts = np.flatnonzero(firsts(events.subject, events.time))  # of moments
-    subject, time = events.subject[starts], events.time[starts]
+    moment_starts = np.flatnonzero(firsts(events.subject, events.time))
+    subject = events.subject[moment_starts]
+    time = events.time[moment_starts]
+    row = _rows_before(subject, time, rows, gaps)
+    tasks = tasks_of_code.take(events.code)
+    tasks_of_moment = Ragged(np.append(tasks.offsets[moment_starts], len(tasks.items)), tasks.items)
+    moment, task = _first_in_each_stretch(tasks_of_moment, firsts(subject, row))
+    follows_a_row = row[moment] != _NO_ROW
+    moment = moment[follows_a_row]
+    minute = timelines.minutes(subject, time)[moment]
+    items = records_of(OCCURRENCE, row=row[moment], task=task[follows_a_row], minute=minute)
+    return Ragged.from_owners(subject[moment], len(timelines.subjects), items)
+
+
+def _rows_before(subject: np.ndarray, time: np.ndarray, rows: Ragged, gaps: Ragged) -> np.ndarray:
+    """The subject's last row strictly before each moment, or _NO_ROW if there is none since the last gap."""
     row = rows.column("time").count_until(subject, time - 1) - 1
     if len(gaps.items) and len(rows.items):
         row_time = rows.items["time"].take(rows.offsets[subject] + row, mode="clip")
-        row[gaps.count_until(subject, row_time) != gaps.count_until(subject, time - 1)] = -1
+        crosses_a_gap = gaps.count_until(subject, row_time) != gaps.count_until(subject, time - 1)
+        row[crosses_a_gap] = _NO_ROW
+    return row
 
-    # One sort, on a key of the row's first moment, the task, and how many moments later this one is.
-    first = np.maximum.accumulate(np.arange(len(starts)) * firsts(subject, row))
-    later = np.arange(len(starts)) - first
-    later_bits, task_bits = (int(part.max(initial=0)).bit_length() for part in (later, tasks_of_code.items))
-    tasks = tasks_of_code.take(events.code)
-    key = np.repeat(
-        first << (task_bits + later_bits) | later, np.diff(tasks.offsets[starts], append=len(tasks.items))
-    )
-    key |= tasks.items.astype(np.int64) << later_bits
+
+def _first_in_each_stretch(tasks: Ragged, opens_stretch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The moment and task of each task's first occurrence in each stretch of moments, by stretch and then task.
+
+    It sorts by stretch, task and moment. The three are packed into one integer, as that is many times as fast.
+    """
+    moment = np.arange(len(opens_stretch))
+    stretch_start = np.maximum.accumulate(np.where(opens_stretch, moment, 0))
+    offset = moment - stretch_start
+    offset_bits = int(offset.max(initial=0)).bit_length()
+    task_bits = int(tasks.items.max(initial=0)).bit_length()
+
+    key = np.repeat(stretch_start << (task_bits + offset_bits) | offset, tasks.lengths)
+    key |= tasks.items.astype(np.int64) << offset_bits
     key.sort()
-    key = key[firsts(key >> later_bits)]
-    moment = (key >> (task_bits + later_bits)) + (key & (2**later_bits - 1))
-    follows_a_row = (row >= 0)[moment]
-    key, moment = key[follows_a_row], moment[follows_a_row]
-    task, minute = key >> later_bits & (2**task_bits - 1), timelines.minutes(subject, time)
-    items = records_of(OCCURRENCE, row=row[moment], task=task, minute=minute[moment])
-    owners = subject[moment]
-    return Ragged(np.searchsorted(owners, np.arange(len(timelines.subjects) + 1, dtype=owners.dtype)), items)
+    stretch_and_task = key >> offset_bits
+    is_first = firsts(stretch_and_task)
+
+    stretch_and_task = stretch_and_task[is_first]
+    first_offset = key[is_first] & (2**offset_bits - 1)
+    return (stretch_and_task >> task_bits) + first_offset, stretch_and_task & (2**task_bits - 1)

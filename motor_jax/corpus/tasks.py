@@ -5,9 +5,9 @@ import polars as pl
 from scipy.special import entr
 
 from motor_jax.corpus.statistics import subjects_with
+from motor_jax.parallel.journal import Parts
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events, Shard
-from motor_jax.work.journal import Parts
 
 
 def target_events(shard: Shard, withheld: np.ndarray) -> Events:
@@ -29,7 +29,8 @@ class TaskCounts:
     """How many training subjects and events each code has, with its descendants, among target events."""
 
     def __init__(self, ontology: Ontology) -> None:
-        self._ontology, self.everyone = ontology, 0  # who has a dated record
+        self._ontology = ontology
+        self.everyone = 0  # who has a dated record
         self._subjects = np.zeros(len(ontology), np.int64)
         self._own_events = np.zeros(len(ontology), np.int64)
 
@@ -44,7 +45,8 @@ class TaskCounts:
         With several parents, p(O) is that of the rarest. A code with the very same events as a parent
         would be the same task twice, and is left out.
         """
-        ontology, subjects = self._ontology, self._subjects
+        ontology = self._ontology
+        subjects = self._subjects
         with_parents = np.full(len(ontology), self.everyone)
         np.minimum.at(with_parents, ontology.child, subjects[ontology.parent])
         share = subjects / np.maximum(with_parents, 1)

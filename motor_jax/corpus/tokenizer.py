@@ -82,10 +82,13 @@ class Tokenizer:
         return token
 
     def timelines(self, shard: Shard, drop_repeats: bool) -> Timelines:
-        token, subject, time = self.tokens(shard), shard.history.subject, shard.history.time
+        token = self.tokens(shard)
+        subject = shard.history.subject
+        time = shard.history.time
         moment = np.cumsum(firsts(subject, time))
         token = (np.sort(moment << 32 | token) & 0xFFFFFFFF).astype(np.int32)  # the order within one time
-        known, static = token != PADDING_TOKEN, time == ALWAYS
+        known = token != PADDING_TOKEN
+        static = time == ALWAYS
         fact = known & static & firsts(moment, token)
         shard.counts["dropped: a static fact given twice"] += int((known & static & ~fact).sum())
         kept = known & ~static

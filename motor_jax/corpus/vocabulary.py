@@ -8,12 +8,12 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from motor_jax.config import ModelConfig
+from motor_jax.config.schema import ModelConfig
 from motor_jax.corpus.bins import quantile_bins, ranges_of, shared_by_many
 from motor_jax.corpus.statistics import CodeCounts
-from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN, Blends
+from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN, TokenComposition
 from motor_jax.ragged import Ragged, spans
-from motor_jax.records.dataset import Dataset, Learnt
+from motor_jax.records.dataset import CodeFacts, Dataset
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.units import NO_UNITS
 
@@ -78,8 +78,8 @@ class Vocabulary:
         return cls(pl.concat([chosen.clear(RESERVED_TOKENS), chosen]), links, timed_codes, units)
 
     @property
-    def learnt(self) -> Learnt:
-        return Learnt(self.links, self.timed_codes, self.units)
+    def learnt(self) -> CodeFacts:
+        return CodeFacts(self.links, self.timed_codes, self.units)
 
     @cached_property
     def is_code(self) -> np.ndarray:
@@ -115,7 +115,7 @@ class Vocabulary:
         other = implied.items != token
         return Ragged.from_owners(token[other], len(self), implied.items[other])
 
-    def blends(self, config: ModelConfig) -> Blends:
+    def composition(self, config: ModelConfig) -> TokenComposition:
         """A token's own row of the embedding table, plus those of its nearest `ancestors` relatives.
 
         With `value_slopes`, a code's bins lie near one line, so that what is learnt of one holds for its
@@ -123,20 +123,23 @@ class Vocabulary:
         """
         token = np.arange(len(self))
         ancestors = config.ancestors
-        starts, kept = self.relatives.offsets[:-1], np.minimum(self.relatives.lengths, ancestors)
+        starts = self.relatives.offsets[:-1]
+        kept = np.minimum(self.relatives.lengths, ancestors)
         rows = np.column_stack([token, np.full((len(self), ancestors), PADDING_TOKEN)])
         rows[:, 1:][np.arange(ancestors) < kept[:, None]] = self.relatives.items[spans(starts, starts + kept)]
         weights = (rows != PADDING_TOKEN).astype(float)
         codes = self.table["code"].rank("dense").fill_null(0).to_numpy()
         if not config.value_slopes:
-            return Blends(rows, weights, codes)
+            return TokenComposition(rows, weights, codes)
         is_bin = self.table["at_least"].is_not_null().to_numpy()
         code = np.maximum.accumulate(np.where(is_bin, 0, token))
         bins = np.bincount(code, is_bin)[code].astype(int)
         middle_rank = (token - code - 0.5) / np.maximum(bins, 1)
         weights[is_bin, 0] = config.own_bin_weight
         place = is_bin * (middle_rank - 0.5) * 12**0.5  # a uniform rank, at unit variance
-        return Blends(np.column_stack([rows, code + bins]), np.column_stack([weights, place]), codes)
+        return TokenComposition(
+            np.column_stack([rows, code + bins]), np.column_stack([weights, place]), codes
+        )
 
     def save(self, folder: Path) -> None:
         self.table.write_parquet(folder / "vocabulary.parquet")

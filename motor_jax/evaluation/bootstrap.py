@@ -1,6 +1,6 @@
 """The paired bootstrap: every method is scored on the same resamples of subjects."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 import numpy as np
@@ -8,14 +8,17 @@ import polars as pl
 from scipy import special
 from threadpoolctl import threadpool_limits
 
-from motor_jax.curves import Predicted
-from motor_jax.evaluation.metrics import CALIBRATION_BINS, AnyOutcomes, metrics_of
+from motor_jax.evaluation.metrics import AnyOutcomes, metrics_of
+from motor_jax.evaluation.survival import CALIBRATION_BINS
 from motor_jax.messages import show_progress
-from motor_jax.work.executors import Local
+from motor_jax.parallel.executors import Local
+from motor_jax.predictions.curves import Predicted
+from motor_jax.ragged import keyed_uniform
 
 _LEAST_DEFINED_SHARE = 0.9  # of resamples, for an interval to mean anything
 _ROWS_WORTH_PROCESSES = 2 * 10**7  # over all resamples and methods
 _PARTS = 4  # of one method's resamples, so that a few methods still use several cores
+_POISSON_CDF = special.pdtr(np.arange(16), 1)
 _ESTIMATES = ["value", "low", "high"]
 _DIFFERENCES = ["difference", "difference_low", "difference_high"]
 
@@ -27,21 +30,38 @@ def times_drawn(subject: np.ndarray, number: int) -> np.ndarray:
     return np.bincount(drawn, minlength=subjects).take(subject)
 
 
+def poisson_times_drawn(subject_ids: np.ndarray, number: int) -> np.ndarray:
+    """The same from each row's id alone, so that tasks with different subjects can share a resample."""
+    if not number:
+        return np.ones(len(subject_ids))
+    return np.searchsorted(_POISSON_CDF, keyed_uniform(number, subject_ids))
+
+
 @threadpool_limits.wrap(1, "blas")
+def bootstrap(
+    score: Callable[[np.ndarray], np.ndarray], draw: Callable[[int], np.ndarray], numbers: Iterable[int]
+) -> np.ndarray:
+    """[resamples, scores]. `draw` gives how often each row is in a resample. Number 0 is the rows as they are."""
+    return np.array([score(draw(number)) for number in numbers])
+
+
 def score_resamples(
     outcomes: AnyOutcomes, subject: np.ndarray, job: tuple[Predicted, np.ndarray]
 ) -> list[np.ndarray]:
-    """For each metric, [resamples, 1 + its horizons]. Resample 0 is the rows as they are.
+    """For each metric, [resamples, 1 + its horizons].
 
     `job` has the predictions and the resamples' numbers. `subject` numbers the subjects from 0.
     """
     predicted, numbers = job
     scorers = [metric.scorer(outcomes, predicted) for metric in metrics_of(outcomes).values()]
-    scores = []
-    for number in numbers.tolist():
-        sample = outcomes.sample(outcomes.weight * times_drawn(subject, number))
-        scores.append([scorer(sample) for scorer in scorers])
-    return [np.reshape(own, (len(numbers), -1)) for own in zip(*scores, strict=True)]
+    widths = [np.size(scorer(outcomes.sample(outcomes.weight))) for scorer in scorers]
+
+    def score(copies: np.ndarray) -> np.ndarray:
+        sample = outcomes.sample(outcomes.weight * copies)
+        return np.hstack([scorer(sample) for scorer in scorers])
+
+    scores = bootstrap(score, partial(times_drawn, subject), numbers.tolist())
+    return np.split(scores, np.cumsum(widths)[:-1], axis=1)
 
 
 def score_table(
@@ -70,14 +90,14 @@ def score_table(
     rows = []
     for method in predicted:
         for metric, own, theirs in zip(metrics_of(outcomes), scores[method], scores[reference], strict=True):
-            with np.errstate(invalid="ignore"):  # infinite less infinite
+            with np.errstate(invalid="ignore"):  # infinite minus infinite
                 differences = own - theirs if method != reference else np.full_like(own, np.nan)
             rows += [
                 (
                     method,
                     metric,
                     horizon,
-                    *estimate(own[:, horizon], metric == "nd_calibration"),
+                    *estimate(own[:, horizon], metrics_of(outcomes)[metric].is_sum_of_squares),
                     reference,
                     *estimate(differences[:, horizon]),
                 )

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from motor_jax import layouts, tables
+from motor_jax.config.arguments import public
 from motor_jax.evaluation.report import Report
 from motor_jax.evaluation.scoring import score_task
+from motor_jax.io import layouts, tables
+from motor_jax.io.outputs import PathLike, optional_folder
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels.file import read_labels, records_config_of
 from motor_jax.limits import MOST_BOOTSTRAPS
 from motor_jax.messages import MotorError
-from motor_jax.outputs import PathLike, optional_folder
-from motor_jax.public import public
+from motor_jax.parallel.journal import temporary
 from motor_jax.records.dataset import Dataset
-from motor_jax.tables import TableLike
-from motor_jax.tables.form import TableFormat
-from motor_jax.work.journal import temporary
 
 
 @public
@@ -34,13 +34,42 @@ def evaluate(
     table_format: TableFormat | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
-    """Scores the held-out rows that were predicted, and returns the table of metrics.csv. The report goes into `out`.
+    """Scores predictions against labels, with paired intervals.
 
-    A method's name is its key in a mapping, or else its file's stem. Differences are from `reference`, by default
-    the first method. Each of `by` adds subgroups: a column of the labels, or with `data`, sex, age, visits or a
-    pattern of static codes. `split` scores other rows, and is by default the one that `predict` was asked for.
+    Parameters
+    ----------
+    labels
+        A labels file, or a table.
+    predictions
+        One file or table for each method. Its name is its key in a mapping, or else its file's stem.
+    out
+        The report's folder.
+    split
+        Whose rows to score. By default `held_out`, or the one that `predict` was asked for.
+    bootstraps
+        Resamples of subjects for the intervals.
+    reference
+        The method that differences are taken from. By default the first.
+    data
+        The records, for subgroups that need them.
+    by
+        Subgroups: columns of the labels, `sex`, `age`, `visits`, or patterns of static codes.
+    table_format
+        How to read a CSV or Excel file that is ambiguous.
+    overwrite
+        Whether to replace an earlier output.
+
+    Returns
+    -------
+    pyarrow.Table
+        The rows of metrics.csv.
+
+    Examples
+    --------
+    >>> motor_jax.evaluate("labels.parquet", ["cox.parquet", "probe.parquet"], "report")
     """
-    sources, by = named_sources(predictions), [by] if isinstance(by, str) else by
+    sources = named_sources(predictions)
+    by = [by] if isinstance(by, str) else by
     reference = checked_reference(list(sources), reference, bootstraps)
     with (
         optional_folder(out, overwrite, layouts.REPORT, [labels, data, *sources.values()]) as folder,

@@ -10,12 +10,12 @@ import polars as pl
 from motor_jax.labels.file import Labels, group_column
 from motor_jax.labels.times import visit_ends
 from motor_jax.messages import MotorError
+from motor_jax.parallel.journal import Parts
 from motor_jax.ragged import Ragged
 from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_day
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
 from motor_jax.records.stays import Stays
-from motor_jax.work.journal import Parts
 
 BY_VISITS = "weighted by visits"
 

@@ -1,159 +1,26 @@
-"""The four metrics of Appendix H. docs/metrics.md defines each.
-
-Each takes the outcomes and the curves in the outcomes' order, does the work that no weighting changes,
-and returns a function of a Sample. That gives NaN where the metric is undefined.
-"""
+"""The list of metrics. docs/metrics.md defines each."""
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from motor_jax.curves import Curves, exposure_days, piece_of
-from motor_jax.evaluation import binary
-from motor_jax.evaluation.outcomes import Outcomes, Sample, ratio
-from motor_jax.evaluation.ranks import PrefixRanks
-
-Scorer = Callable[[Sample], float]
-
-CALIBRATION_BINS = 10
-_BRIER_POINTS = 257
-_BRIER_ROWS = 8_192
-
-
-def time_dependent_c(outcomes: Outcomes, curves: Curves) -> Callable[[Sample], np.ndarray]:
-    """Σ w(t) AUC(t) / Σ w(t) over event times t ≤ τ, with w = (Ŝ(t−) − Ŝ(t)) Ŝ(t) (Heagerty and Zheng).
-
-    After it come the same within each tenth of the event times.
-    """
-    event_days = outcomes.days[outcomes.events]
-    piece, by_tau = piece_of(event_days, curves.piece_starts_days), event_days <= outcomes.tau_days
-    parts = []
-    for number in np.unique(piece):
-        cases, hazard = np.flatnonzero(piece == number), curves.hazards_per_day[:, number]
-        parts.append(
-            (cases, PrefixRanks(hazard, hazard[outcomes.events[cases]], outcomes.compared_with[cases]))
-        )
-    time = outcomes.time_of[outcomes.events]
-
-    def score(sample: Sample) -> np.ndarray:
-        below = np.zeros(len(time))
-        for cases, ranks in parts:
-            below[cases] = ranks.weight_below(sample.weight)
-        # Each case's share of w(t): Ŝ(t−) − Ŝ(t) = Ŝ(t−) · events / at risk.
-        before = np.append(sample.survival[1:], 1)[time]
-        share = ratio(before * sample.survival[time], sample.at_risk[time]) * sample.cases
-        ordered, compared = (
-            np.append(own @ by_tau, np.bincount(outcomes.event_decile, own, 10))
-            for own in (share * ratio(below, sample.controls), share * (sample.controls > 0))
-        )
-        return np.divide(ordered, compared, out=np.full(len(ordered), np.nan), where=compared > 0)
-
-    return score
-
-
-def harrell_c(outcomes: Outcomes, curves: Curves) -> Scorer:
-    """The share of comparable pairs that the mean hazard over [0, τ] puts in order."""
-    risk = curves.cumulative_hazard(outcomes.tau_days)
-    ranks = PrefixRanks(risk, risk[outcomes.events], outcomes.compared_with)
-
-    def score(sample: Sample) -> float:
-        pairs = sample.cases @ sample.controls
-        return sample.cases @ ranks.weight_below(sample.weight) / pairs if pairs > 0 else np.nan
-
-    return score
-
-
-def _calibration_bins(
-    outcomes: Outcomes, curves: Curves
-) -> Callable[[Sample], tuple[np.ndarray, np.ndarray]]:
-    """Mean predicted and Kaplan-Meier survival at the median event time, in ten bins of the prediction."""
-    predicted = curves.survival(outcomes.median_days)
-    order = np.lexsort((outcomes.order, predicted))
-    first_early = np.count_nonzero(outcomes.days > outcomes.median_days)
-
-    def bins(sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-        weight = sample.weight[order]
-        through = np.cumsum(weight)
-        if through[-1] < CALIBRATION_BINS:
-            return np.full(CALIBRATION_BINS, np.nan), np.full(CALIBRATION_BINS, np.nan)
-        # As np.array_split would cut the rows' copies, so a row can straddle two bins.
-        size, extra = divmod(through[-1], CALIBRATION_BINS)
-        edges = size * np.arange(CALIBRATION_BINS + 1) + np.minimum(np.arange(CALIBRATION_BINS + 1), extra)
-        means, estimates = np.empty((2, CALIBRATION_BINS))
-        for number, (low, high) in enumerate(pairwise(edges)):
-            inside = slice(np.searchsorted(through, low, "right"), np.searchsorted(through, high) + 1)
-            copies = np.minimum(through[inside], high) - np.maximum(through[inside] - weight[inside], low)
-            copies, rows = np.maximum(copies, 0), order[inside]
-            means[number] = copies @ predicted[rows] / copies.sum()
-            # Kaplan-Meier: taking tied events one at a time gives the same product.
-            early = np.flatnonzero((rows >= first_early) & (copies > 0))
-            early = early[np.argsort(rows[early])]
-            at_risk = copies @ (rows < first_early) + np.cumsum(copies[early])
-            estimates[number] = np.prod(1 - ratio(copies[early] * outcomes.observed[rows[early]], at_risk))
-        return means, estimates
-
-    return bins
-
-
-def nd_calibration(outcomes: Outcomes, curves: Curves) -> Scorer:
-    """Σ (KM − p̄)² / (p̄ (1 − p̄)) over the bins (Nam and D'Agostino, less the bins' size)."""
-    bins = _calibration_bins(outcomes, curves)
-
-    def score(sample: Sample) -> float:
-        predicted, observed = bins(sample)
-        with np.errstate(divide="ignore", invalid="ignore"):  # certain and wrong is infinitely bad
-            terms = (observed - predicted) ** 2 / (predicted * (1 - predicted))
-        return float(np.where(observed == predicted, 0, terms).sum())
-
-    return score
-
-
-def integrated_brier(outcomes: Outcomes, curves: Curves) -> Scorer:
-    """Graf's Brier score, averaged by the trapezoid rule from the 10th percentile of event times to τ."""
-    if (
-        outcomes.early_days == outcomes.tau_days or outcomes.days[0] < outcomes.tau_days
-    ):  # nobody is followed so long
-        return lambda _: np.nan
-    grid = np.linspace(outcomes.early_days, outcomes.tau_days, _BRIER_POINTS)
-    trapezoid = np.concatenate([[0.5], np.ones(_BRIER_POINTS - 2), [0.5]]) / (_BRIER_POINTS - 1)
-    exposure, grid_time = (
-        exposure_days(grid, curves.piece_starts_days).T,
-        np.minimum(np.searchsorted(-outcomes.times, -grid), len(outcomes.times) - 1),
-    )
-    as_case, as_control = np.empty(len(outcomes.days)), []
-    for start in range(0, len(outcomes.days), _BRIER_ROWS):
-        rows = slice(start, start + _BRIER_ROWS)
-        survival, alive = np.exp(-curves.hazards_per_day[rows] @ exposure), outcomes.days[rows, None] > grid
-        as_case[rows] = (survival**2 * ~alive) @ trapezoid
-        # Rows fall in time, so a block's first row says how many points any of them is alive at.
-        as_control.append((rows, np.ascontiguousarray(((1 - survival) ** 2 * alive)[:, alive[0]])))
-    as_case, event_time = as_case[outcomes.events], outcomes.time_of[outcomes.events]
-
-    def score(sample: Sample) -> float:
-        total = (sample.cases * ratio(1.0, sample.uncensored[event_time])) @ as_case
-        by_point = trapezoid * ratio(
-            1.0, np.where(grid < outcomes.times[-1], 1, sample.uncensored[grid_time])
-        )
-        total += sum(sample.weight[rows] @ block @ by_point[: block.shape[1]] for rows, block in as_control)
-        return total / sample.at_risk[-1]
-
-    return score
+from motor_jax.evaluation import binary, survival
+from motor_jax.evaluation.outcomes import Outcomes
 
 
 class Metric(NamedTuple):
     title: str
     higher_is_better: bool
     decimals: int
+    # From the outcomes and the predictions, to a function that scores one weighting of the rows.
     scorer: Callable[[Any, Any], Callable[[Any], Any]]
+    is_sum_of_squares: bool = False  # which needs another interval than percentiles
 
 
 METRICS = {
-    "time_dependent_c": Metric("Time-dependent C", True, 3, time_dependent_c),
-    "harrell_c": Metric("Harrell's C", True, 3, harrell_c),
-    "nd_calibration": Metric("ND calibration", False, 3, nd_calibration),
-    "integrated_brier": Metric("Integrated Brier", False, 4, integrated_brier),
+    "time_dependent_c": Metric("Time-dependent C", True, 3, survival.time_dependent_c),
+    "harrell_c": Metric("Harrell's C", True, 3, survival.harrell_c),
+    "nd_calibration": Metric("ND calibration", False, 3, survival.nd_calibration, is_sum_of_squares=True),
+    "integrated_brier": Metric("Integrated Brier", False, 4, survival.integrated_brier),
 }
 BINARY_METRICS = {
     "auroc": Metric("AUROC", True, 3, binary.auroc),

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from motor_jax.curves import Chances, Curves, Predicted
 from motor_jax.labels.file import Labels
+from motor_jax.predictions.curves import BinaryPredictions, Curves, Predicted
 
 
 def aalen_johansen(labels: Labels, days: np.ndarray, competing: bool) -> np.ndarray:
@@ -26,7 +26,7 @@ def shows_incidence(labels: Labels, predicted: Predicted) -> bool:
 
 
 def predicted_risk(labels: Labels, predicted: Predicted, days: float) -> np.ndarray:
-    if isinstance(predicted, Chances):
+    if isinstance(predicted, BinaryPredictions):
         return predicted.probability
     return predicted.absolute_risk(days) if shows_incidence(labels, predicted) else predicted.risk(days)
 
@@ -41,7 +41,8 @@ def risk_groups(labels: Labels, risk: np.ndarray, groups: int) -> list[np.ndarra
 
 def calibration_points(labels: Labels, predicted: Predicted, days: float, groups: int) -> np.ndarray:
     """[2, groups]: the mean predicted risk by `days`, and the observed one."""
-    risk, points = predicted_risk(labels, predicted, days), []
+    risk = predicted_risk(labels, predicted, days)
+    points = []
     for rows in risk_groups(labels, risk, groups):
         own = labels[rows]
         observed = (

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from motor_jax.curves import weighted_quantile
+from motor_jax.predictions.curves import weighted_quantile
 from motor_jax.ragged import firsts
 
 
@@ -24,18 +24,17 @@ class Outcomes:
         self, days: np.ndarray, observed: np.ndarray, weight: np.ndarray, whole: "Outcomes | None" = None
     ) -> None:
         self.order = np.lexsort((observed, -days))
-        self.days, self.observed = days[self.order], observed[self.order]
+        self.days = days[self.order]
+        self.observed = observed[self.order]
         self.weight = weight[self.order] / min(1, weight.min())  # a row is at least one copy of itself
         self.events = np.flatnonzero(self.observed)
         self.early_days, self.median_days, self.tau_days = weighted_quantile(
             self.days[self.events], self.weight[self.events], np.array([0.1, 0.5, 0.9])
         )
         if whole is not None:
-            self.early_days, self.median_days, self.tau_days = (
-                whole.early_days,
-                whole.median_days,
-                whole.tau_days,
-            )
+            self.early_days = whole.early_days
+            self.median_days = whole.median_days
+            self.tau_days = whole.tau_days
         new_time = firsts(self.days)
         self.time_of = np.cumsum(new_time) - 1
         self.times = self.days[new_time]

@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from motor_jax.curves import Predicted
 from motor_jax.evaluation.metrics import metrics_of
 from motor_jax.evaluation.observed import (
     aalen_johansen,
@@ -20,8 +19,9 @@ from motor_jax.evaluation.observed import (
 )
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import ALL, ScoredTask
+from motor_jax.io.pages.figures import COLOURS, GREY, as_svg, percent, shortened
 from motor_jax.messages import spell_days
-from motor_jax.pages.figures import COLOURS, GREY, as_svg, percent, shortened
+from motor_jax.predictions.curves import Predicted
 
 _WIDTH = 9
 _LEAST_ROWS_PER_GROUP = 10
@@ -31,11 +31,12 @@ _THIRDS = [("lowest third", COLOURS[0]), ("middle", COLOURS[4]), ("highest third
 
 @as_svg
 def difference_plot(task: ScoredTask) -> Figure | None:
-    """A forest plot of each method less the reference."""
+    """A forest plot of each method minus the reference."""
     others = task.scores.filter(pl.col("method") != pl.col("reference"), subgroup=ALL)
     if not others["difference"].count():
         return None
-    methods, metrics = others["method"].unique(maintain_order=True), metrics_of(task.outcomes)
+    methods = others["method"].unique(maintain_order=True)
+    metrics = metrics_of(task.outcomes)
     figure = Figure(figsize=(_WIDTH, 1.1 + 0.25 * len(methods)))
     for axes, (name, metric) in zip(
         figure.subplots(1, len(metrics), sharey=True), metrics.items(), strict=True
@@ -68,7 +69,8 @@ def calibration_plot(task: ScoredTask) -> Figure | None:
     if groups < 2:
         return None
     days = task.outcomes.median_days if isinstance(task.outcomes, Outcomes) else 0
-    figure, top = _figure(task), 1e-6
+    figure = _figure(task)
+    top = 1e-6
     for axes, predicted in _panels(figure, task):
         points = calibration_points(task.labels, predicted, days, groups)
         top = max(top, 1.05 * points.max())
@@ -86,7 +88,9 @@ def risk_group_plot(task: ScoredTask) -> Figure | None:
     """Observed and predicted curves in thirds of the predicted risk, on a grid that shows no one's own time."""
     if not isinstance(task.outcomes, Outcomes) or len(task.labels) < len(_THIRDS) * _LEAST_ROWS_PER_GROUP:
         return None
-    figure, labels, days = _figure(task), task.labels, np.linspace(0, task.outcomes.tau_days, _CURVE_POINTS)
+    figure = _figure(task)
+    labels = task.labels
+    days = np.linspace(0, task.outcomes.tau_days, _CURVE_POINTS)
     lines = {}
     for axes, predicted in _panels(figure, task):
         risks = np.stack([predicted_risk(labels, predicted, day) for day in days], axis=1)
@@ -115,7 +119,8 @@ def risk_group_plot(task: ScoredTask) -> Figure | None:
 @as_svg
 def horizon_plot(task: ScoredTask) -> Figure | None:
     """Each cell has the method's C, and its colour the difference from the reference."""
-    table, methods = task.horizons, list(task.predicted)
+    table = task.horizons
+    methods = list(task.predicted)
     if table.is_empty() or not table["value"].count() or table["through_day"].has_nulls():
         return None
     values, differences = (
@@ -140,7 +145,7 @@ def horizon_plot(task: ScoredTask) -> Figure | None:
     axes.spines[:].set_visible(False)
     if len(methods) > 1:
         figure.colorbar(
-            cells, label=f"less {shortened(table['reference'][0], 14)}", aspect=3 * len(methods), pad=0.02
+            cells, label=f"minus {shortened(table['reference'][0], 14)}", aspect=3 * len(methods), pad=0.02
         )
     return figure
 
@@ -160,7 +165,7 @@ def _panels(figure: Figure, task: ScoredTask) -> Iterator[tuple[Axes, Predicted]
     for axes in grid.flat[count:]:
         axes.remove()
     for axes, (method, predicted) in zip(grid.flat, task.predicted.items(), strict=False):
-        axes.set_title(shortened(method, 24) + " †" * shows_incidence(task.labels, predicted))
+        axes.set_title(shortened(method, 24) + (" †" if shows_incidence(task.labels, predicted) else ""))
         axes.yaxis.set(major_formatter=percent, major_locator=_few_ticks())
         axes.tick_params(labelbottom=True)
         yield axes, predicted

@@ -16,20 +16,23 @@ class PrefixRanks:
     def __init__(self, scores: np.ndarray, query_scores: np.ndarray, stops: np.ndarray) -> None:
         levels, query_rank = np.unique(query_scores, return_inverse=True)
         query_rank = 2 * query_rank + 1  # odd ranks equal a query's score, and even ones lie between
-        scores, self._shared = scores[: stops.max()], stops.min()
+        scores = scores[: stops.max()]
+        self._shared = stops.min()
         below = np.searchsorted(levels, scores)
         rank = 2 * below + (levels.take(below, mode="clip") == scores)
-        self._shared_rank, self._query_rank, self._ranks = (
-            rank[: self._shared],
-            query_rank,
-            2 * len(levels) + 1,
-        )
-        rows, low, high = np.arange(self._shared, len(scores)), np.zeros_like(stops), stops - self._shared
+        self._shared_rank = rank[: self._shared]
+        self._query_rank = query_rank
+        self._ranks = 2 * len(levels) + 1
+        rows = np.arange(self._shared, len(scores))
+        low = np.zeros_like(stops)
+        high = stops - self._shared
         self._terms: list[tuple[np.ndarray, np.ndarray, np.ndarray, float]] = []
         # Takes and products, as masks and `where` are several times slower on bits that cannot be guessed.
         for bit in reversed(range((2 * len(levels)).bit_length())):
-            is_zero, query_bit = (rank.take(rows) & 1 << bit) == 0, query_rank >> bit & 1
-            zeros, zero_rows = offsets_of(is_zero), rows.take(np.flatnonzero(is_zero))
+            is_zero = (rank.take(rows) & 1 << bit) == 0
+            query_bit = query_rank >> bit & 1
+            zeros = offsets_of(is_zero)
+            zero_rows = rows.take(np.flatnonzero(is_zero))
             ends = [zeros.take(low), zeros.take(high)]
             self._terms.append((zero_rows, ends[0] * query_bit, ends[1] * query_bit, 1))
             low, high = (

@@ -11,16 +11,16 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from motor_jax import tables
-from motor_jax.disclosure import FEW, is_few, without_few
 from motor_jax.evaluation import result_tables
 from motor_jax.evaluation.observed import shows_incidence
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import ALL, LEAST_EVENTS, ScoredTask
+from motor_jax.io import tables
+from motor_jax.io.disclosure import FEW, is_few, without_few
+from motor_jax.io.outputs import as_file_name
+from motor_jax.io.pages.grids import Grid, as_latex, as_markdown, as_text
+from motor_jax.io.pages.html import write_page
 from motor_jax.messages import log, spell_days, spell_settings
-from motor_jax.outputs import as_file_name
-from motor_jax.pages.grids import Grid, as_latex, as_markdown, as_text
-from motor_jax.pages.html import write_page
 
 REPORT_PAGE = "report.html"
 _FEW_EVENTS = 30
@@ -133,10 +133,12 @@ class _Section:
     """What the page says of one task."""
 
     def __init__(self, task: ScoredTask) -> None:
-        self._task, self.labels, scores = task, task.labels, task.scores.filter(subgroup=ALL)
+        self._task = task
+        self.labels = task.labels
+        scores = task.scores.filter(subgroup=ALL)
         self.main = [
             result_tables.score_grid(scores),
-            *([result_tables.difference_grid(scores)] * (len(task.predicted) > 1)),
+            *([result_tables.difference_grid(scores)] if len(task.predicted) > 1 else []),
         ]
         self.subgroups = result_tables.subgroup_grid(task.scores) if len(task.scores) > len(scores) else []
         self.facts = task.labels.facts | {
@@ -153,9 +155,12 @@ class _Section:
 
     @property
     def summary(self) -> str:
-        subjects, events = self.labels.table["subject_id"].n_unique(), self.labels.observed.sum()
-        caution = " With so few events, these figures and their intervals are unreliable." * int(
-            events < _FEW_EVENTS
+        subjects = self.labels.table["subject_id"].n_unique()
+        events = self.labels.observed.sum()
+        caution = (
+            " With so few events, these figures and their intervals are unreliable."
+            if events < _FEW_EVENTS
+            else ""
         )
         return (
             f"{len(self.labels):,} rows of {subjects:,} subjects, {events:,} with the outcome.{caution}"

@@ -6,7 +6,7 @@ import polars as pl
 
 from motor_jax.evaluation.metrics import ALL_METRICS
 from motor_jax.evaluation.scoring import LEAST_EVENTS
-from motor_jax.pages.grids import Cell, Grid
+from motor_jax.io.pages.grids import Cell, Grid
 
 
 def score_grid(scores: pl.DataFrame) -> Grid:
@@ -15,7 +15,7 @@ def score_grid(scores: pl.DataFrame) -> Grid:
 
 
 def difference_grid(scores: pl.DataFrame) -> Grid:
-    """Of one task: each method less the reference."""
+    """Of one task: each method minus the reference."""
     others = scores.filter(pl.col("method") != pl.col("reference"))
     columns = [
         [
@@ -69,14 +69,16 @@ def subgroup_grid(scores: pl.DataFrame) -> Grid:
 
 
 def _counts(scores: pl.DataFrame) -> str:
-    events, rows = scores["events"][0], scores["rows"][0]
+    events = scores["events"][0]
+    rows = scores["rows"][0]
     return "(counts hidden)" if rows is None else f"({events:,} of {rows:,})"
 
 
 def score_cells(scores: pl.DataFrame) -> list[Cell]:
     """Of one metric. With few events, none is called the best."""
     counted = scores.filter(pl.col("events") >= LEAST_EVENTS) if "events" in scores else scores
-    metric, values = ALL_METRICS[scores["metric"][0]], counted["value"].drop_nulls()
+    metric = ALL_METRICS[scores["metric"][0]]
+    values = counted["value"].drop_nulls()
     best = (values.max() if metric.higher_is_better else values.min()) if len(values) > 1 else None
     return [
         estimate_cell(row, "value", f".{metric.decimals}f", best is not None and row["value"] == best)
@@ -94,10 +96,12 @@ def _by_method(corner: str, scores: pl.DataFrame, columns: list[list[Cell]]) -> 
 
 
 def estimate_cell(row: dict, name: str, form: str, bold: bool) -> Cell:
-    value, prefix = row[name], "difference_" * (name == "difference")
+    value = row[name]
+    prefix = "difference_" if name == "difference" else ""
     if value is None or math.isinf(value):
         return Cell("infinite" if value else row.get("note") or "undefined")
-    low, high = row.get(f"{prefix}low"), row.get(f"{prefix}high")
+    low = row.get(f"{prefix}low")
+    high = row.get(f"{prefix}high")
     marked = row.get("difference_low") is not None and (
         row["difference_low"] > 0 or row["difference_high"] < 0
     )

@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from motor_jax import tables
-from motor_jax.curves import KEYS, Predicted
-from motor_jax.disclosure import FEWEST_SUBJECTS, is_few
 from motor_jax.evaluation.binary import BinaryOutcomes
 from motor_jax.evaluation.bootstrap import score_table, without_estimates
 from motor_jax.evaluation.groups import Group, groups_of
 from motor_jax.evaluation.metrics import AnyOutcomes
 from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.io import tables
+from motor_jax.io.disclosure import FEWEST_SUBJECTS, is_few
 from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError, log
-from motor_jax.predictions import REASON, SPLIT, read_predictions, read_rows
+from motor_jax.predictions.curves import KEYS, Predicted
+from motor_jax.predictions.file import REASON, SPLIT, read_predictions, read_rows
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import SPLITS
 
-ALL, TOO_FEW = "all", "too few events"
+ALL = "all"
+TOO_FEW = "too few events"
 LEAST_EVENTS = 10  # for a subgroup or a horizon to get a number
 
 
@@ -111,9 +112,10 @@ def _hidden(groups: Sequence[Group], labels: Labels) -> list[bool]:
     """Which groups have too few subjects with the outcome, or without it, for their counts to be shown."""
     hidden = []
     for group in groups:
-        subjects, observed = labels.subject_ids[group.rows], labels.observed[group.rows]
+        subjects = labels.subject_ids[group.rows]
+        observed = labels.observed[group.rows]
         hidden.append(any(is_few(len(np.unique(subjects[own]))) for own in (observed, ~observed)))
-    for by in {group.by for group in groups}:  # one alone would be the whole less the others
+    for by in {group.by for group in groups}:  # one alone would be the whole minus the others
         own = sorted((len(group.rows), at) for at, group in enumerate(groups) if group.by == by)
         shown = [at for _, at in own if not hidden[at]]
         if shown and (len(shown) == len(own) - 1 or is_few(sum(size for size, at in own if hidden[at]))):
@@ -141,7 +143,8 @@ def _horizons(scores: pl.DataFrame, outcomes: AnyOutcomes, rows: Labels) -> pl.D
     """Time-dependent C within each tenth of the event times."""
     if not isinstance(outcomes, Outcomes):
         return pl.DataFrame()
-    scores, edges = scores.filter(pl.col("horizon") > 0), outcomes.decile_edges_days
+    scores = scores.filter(pl.col("horizon") > 0)
+    edges = outcomes.decile_edges_days
     decile = scores["horizon"].to_numpy() - 1
     few = pl.col("events") < LEAST_EVENTS
     table = _described(scores, rows, ALL).with_columns(
@@ -207,16 +210,19 @@ def _paired(
     Beside our own predictions, an outside score may cover more rows.
     """
     numbered = labels.table.select(KEYS).with_row_index("label")
-    predicted, shared = {}, None
+    predicted = {}
+    shared = None
     outside = [method for method, path in sources.items() if "method" not in tables.stored_facts(path)]
     for method in sorted(sources, key=outside.__contains__):
         path = sources[method]
         keys, own = read_predictions(path, labels.is_binary)
         if shared is not None and method in outside and len(outside) < len(sources):
             wanted = keys.with_row_index().join(numbered[shared], KEYS, "semi")["index"].sort().to_numpy()
-            keys, own = keys[wanted], own[wanted]
+            keys = keys[wanted]
+            own = own[wanted]
         scored = keys.with_row_index().join(unscored, KEYS, "anti", maintain_order="left")["index"].to_numpy()
-        keys, own = keys[scored], own[scored]
+        keys = keys[scored]
+        own = own[scored]
         found = keys.join(numbered, on=KEYS, how="left", maintain_order="left")
         if len(strays := found.filter(pl.col("label").is_null())):
             raise MotorError(

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from motor_jax.config import Config
+from motor_jax.config.schema import Config
 from motor_jax.kernels.cases import attention_case, likelihood_case, with_gradients
 from motor_jax.kernels.compute import Compute, Plain
 from motor_jax.kernels.timing import Timed, median_seconds, relative_error
@@ -16,7 +16,8 @@ from motor_jax.kernels.timing import Timed, median_seconds, relative_error
 Part = Literal["likelihood", "attention", "next_code"]
 
 # As shares of an array's largest value: in float32 at the highest precision, and in training's own precision.
-_MOST_ERROR, _MOST_ROUNDED_ERROR = 1e-4, 5e-2
+_MOST_ERROR = 1e-4
+_MOST_ROUNDED_ERROR = 5e-2
 _TIMING_SECONDS = 2
 
 
@@ -57,12 +58,12 @@ def with_pallas(compute: Compute, part: Part, chosen: bool = True) -> Compute:
 
 
 @cache
-def check(part: Part, compute: Compute, shape: Shape | None = None) -> Verdict:
+def check(part: Part, compute: Compute, twin: Plain, shape: Shape | None = None) -> Verdict:
     """Compares the part's value and gradients with its plain twin's. With a `shape`, also races XLA on that."""
     try:
         with jax.default_matmul_precision("highest"):
             exact = replace(compute, dtype=jnp.dtype("float32"))
-            error = relative_error(_program(part, exact, _SMALL)(), _program(part, Plain(), _SMALL)())
+            error = relative_error(_program(part, exact, _SMALL)(), _program(part, twin, _SMALL)())
         if not error <= _MOST_ERROR:
             return Verdict(f"is wrong: it differs from its plain twin by {error:.2g}", error)
         return Verdict(error=error) if shape is None else replace(_race(part, compute, shape), error=error)

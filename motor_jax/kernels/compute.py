@@ -3,16 +3,17 @@
 Kernels are first ruled out by what the device is, as one for another card can abort the whole process.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from motor_jax.config import TrainConfig
+from motor_jax.config.schema import TrainConfig
 from motor_jax.kernels.attention import blocked_attention, plain_attention
-from motor_jax.kernels.likelihood import Head, fused_likelihood, plain_likelihood
+from motor_jax.kernels.likelihood import Head, fused_likelihood
 from motor_jax.kernels.next_code import plain_next_code, tiled_next_code
 from motor_jax.kernels.targets import Targets
 from motor_jax.kernels.tile import xla_tile
@@ -70,10 +71,13 @@ class Compute:
     pallas_likelihood: bool = False
     pallas_attention: bool = False
     rematerialise: bool = False
+    fuses_likelihood: bool = True  # if not, the objective takes its formula through autodiff
 
     def __str__(self) -> str:
         pallas = "Pallas (interpreted, so slow)" if self.platform == "cpu" else "Pallas"
         likelihood = pallas if self.pallas_likelihood else "tiled XLA"
+        if not self.fuses_likelihood:
+            likelihood = "plain autodiff"
         attention = pallas if self.pallas_attention else "blocked XLA"
         return f"{jnp.dtype(self.dtype).name}, likelihood in {likelihood}, attention in {attention}"
 
@@ -114,12 +118,13 @@ class Compute:
 class Plain(Compute):
     """The plain twins, which build every array whole."""
 
+    plain_likelihood: Callable[[Head, Targets, Array], Array] = field(kw_only=True)
+
     def attend(self, query: Array, key: Array, value: Array, segment: Array, window: int) -> Array:
         return plain_attention(query, key, value, segment, window)
 
     def likelihood(self, head: Head, targets: Targets, piece_starts_minutes: Array) -> Array:
-        head = head._replace(states=head.states.astype(jnp.float32))
-        return plain_likelihood(head, targets, piece_starts_minutes)
+        return self.plain_likelihood(head, targets, piece_starts_minutes)
 
     def next_code(self, states: Array, weights: Array, biases: Array, targets: Targets) -> Array:
         return plain_next_code(states.astype(jnp.float32), weights, biases, targets)
@@ -134,7 +139,12 @@ def xla_compute(config: TrainConfig, device: Device) -> Compute:
     lacks = {"gpu": None if device.has_bfloat16 else "bfloat16", "tpu": "float16"}.get(device.platform)
     if precision == lacks:
         raise MotorError(f"{device.name} has no {precision}. Set train.precision=auto.")
-    return Compute(device.platform, jnp.dtype(precision), rematerialise=config.rematerialise)
+    return Compute(
+        device.platform,
+        jnp.dtype(precision),
+        rematerialise=config.rematerialise,
+        fuses_likelihood=config.likelihood != "plain",
+    )
 
 
 def candidate_compute(config: TrainConfig, device: Device) -> Compute:

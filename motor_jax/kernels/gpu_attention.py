@@ -102,13 +102,15 @@ def _scores(queries: Array, keys: Array, first: Array, query_block: Array, key_b
 
 def _forward_kernel(query: Any, key: Any, value: Any, first: Any, mixed: Any, log_total: Any) -> None:
     own = pl.program_id(0)
-    queries, firsts = query[_at(own), :], first[_at(own)]
+    queries = query[_at(own), :]
+    firsts = first[_at(own)]
 
     def visit(block: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         largest, total, summed = carry
         scores = _scores(queries, key[_at(block), :], firsts, own, block)
         now_largest = jnp.maximum(largest, scores.max(axis=1))
-        weights, fade = jnp.exp(scores - now_largest[:, None]), jnp.exp(largest - now_largest)
+        weights = jnp.exp(scores - now_largest[:, None])
+        fade = jnp.exp(largest - now_largest)
         summed = summed * fade[:, None] + times(weights.astype(value.dtype), value[_at(block), :])
         return now_largest, total * fade + weights.sum(axis=1), summed
 
@@ -121,7 +123,8 @@ def _forward_kernel(query: Any, key: Any, value: Any, first: Any, mixed: Any, lo
 def _weights_and_slopes(refs: tuple[Any, ...], query_block: Array, key_block: Array) -> tuple[Array, Array]:
     """The softmax of one block of scores, and the gradient by those scores."""
     query, key, value, first, by_mixed, log_total, shift = refs[:7]
-    here, there = _at(query_block), _at(key_block)
+    here = _at(query_block)
+    there = _at(key_block)
     scores = _scores(query[here, :], key[there, :], first[here], query_block, key_block)
     weights = jnp.exp(scores - log_total[here][:, None])
     by_scores = weights * (times_transpose(by_mixed[here, :], value[there, :]) - shift[here][:, None])

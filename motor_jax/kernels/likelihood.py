@@ -1,8 +1,6 @@
-"""The piecewise exponential likelihood, summed over rows, pieces and tasks.
+"""The likelihood of objectives/time_to_event.py, fused with its gradients. That file has its plain twin.
 
-    loss = Σ λU − δ log λ,    log λ[row, piece, task] = states[row, piece] · weights[task] + biases[piece, task]
-
-The fused form visits one tile of rows at a time, from the last to the first. One matmul gives log λ, one
+It visits one tile of rows at a time, from the last to the first. One matmul gives log λ, one
 pass gives the loss and G = λU − δ, and two more matmuls give both gradients. (Computing an all-censored
 term and subtracting sparse corrections would be simpler, but for a frequent code the two nearly cancel.)
 """
@@ -20,12 +18,11 @@ from jaxtyping import Array, Float, Int
 from motor_jax.kernels.targets import (
     NO_OCCURRENCE,
     Targets,
-    dense_targets,
     next_occurrence,
     piece_ends,
     signed_delay,
 )
-from motor_jax.kernels.tile import MAX_LOG_HAZARD, Tile, TileSums, xla_tile
+from motor_jax.kernels.tile import Tile, TileSums, xla_tile
 
 _OCCURRENCES_PER_SCATTER = 4  # times the rows of a tile
 
@@ -38,14 +35,6 @@ class Head(NamedTuple):
     biases: Float[Array, "pieces tasks"]
 
 
-def plain_likelihood(head: Head, targets: Targets, piece_starts_minutes: Int[Array, " pieces"]) -> Array:
-    """The formula as it is written, for autodiff: the twin that the fused forms are tested against."""
-    event, exposure_days = dense_targets(targets, piece_starts_minutes, len(head.weights))
-    log_hazard = jnp.einsum("rpd,kd->rpk", head.states, head.weights) + head.biases
-    capped = jnp.where(log_hazard < MAX_LOG_HAZARD, log_hazard, MAX_LOG_HAZARD)
-    return jnp.sum(jnp.exp(capped) * (1 + (log_hazard - capped)) * exposure_days - event * log_hazard)
-
-
 def fused_likelihood(
     head: Head,
     targets: Targets,
@@ -53,7 +42,7 @@ def fused_likelihood(
     tile_rows: int = 128,
     kernel: Callable[[Tile], TileSums] = xla_tile,
 ) -> Array:
-    """Equals `plain_likelihood`, holding one tile of rows at a time and skipping tiles of padding.
+    """Equals the plain likelihood, holding one tile of rows at a time and skipping tiles of padding.
 
     Matmuls take their inputs in the type of `head.states`, and sum in float32.
     """
@@ -77,10 +66,8 @@ def _forward(
     chex.assert_shape([targets.minute, targets.follow_up_minutes, targets.ends_segment], (rows,))
     tile_rows = min(tile_rows, rows)
     padding = -rows % tile_rows
-    states, weights = (
-        jnp.pad(head.states.astype(dtype), ((0, padding), (0, 0), (0, 0))),
-        head.weights.astype(dtype),
-    )
+    states = jnp.pad(head.states.astype(dtype), ((0, padding), (0, 0), (0, 0)))
+    weights = head.weights.astype(dtype)
     minute, follow_up, ends_segment = (jnp.pad(column, (0, padding)) for column in targets[:3])
     tiles = -(-jnp.count_nonzero(follow_up) // tile_rows)
     edges = jnp.minimum(jnp.arange(0, rows + padding + 1, tile_rows), rows)
@@ -97,7 +84,8 @@ def _forward(
         )
 
     def visit(done: Array, carry: tuple[Array, TileSums]) -> tuple[Array, TileSums]:
-        tile, (after, sums) = tiles - 1 - done, carry
+        tile = tiles - 1 - done
+        (after, sums) = carry
         after, own = sums_of(tile, after)
         by_states = jax.lax.dynamic_update_slice_in_dim(
             sums.by_states, own.by_states.swapaxes(0, 1), tile * tile_rows, axis=0

@@ -20,7 +20,8 @@ def shared_among_waits(targets: Targets, position: Int[Array, " rows"]) -> Targe
     row, task, minute = targets[3:]
     follows = (position == jnp.roll(position, 1)) & ~jnp.roll(targets.ends_segment, 1)
     follows = jnp.append(follows.at[0].set(False), False)  # the last is for padding's row
-    rows, minutes = [row], [minute]
+    rows = [row]
+    minutes = [minute]
     for _ in range(2):
         minutes.append(jnp.where(follows[rows[-1]], minute, NO_OCCURRENCE))
         rows.append(jnp.where(follows[rows[-1]], rows[-1] - 1, len(position)))
@@ -33,7 +34,9 @@ def shared_among_waits(targets: Targets, position: Int[Array, " rows"]) -> Targe
 
 def next_code_shares(targets: Targets) -> Float[Array, " occurrences"]:
     """Each occurrence's share of its row's target: 0 unless it is among the row's earliest."""
-    row, minute, rows = targets.occurrence_row, targets.occurrence_minute, len(targets.minute)
+    row = targets.occurrence_row
+    minute = targets.occurrence_minute
+    rows = len(targets.minute)
     earliest = jax.ops.segment_min(minute, row, rows + 1)
     is_next = ((minute == earliest[row]) & (minute != NO_OCCURRENCE)).astype(jnp.float32)
     return is_next / jnp.maximum(jax.ops.segment_sum(is_next, row, rows + 1), 1)[row]
@@ -59,7 +62,8 @@ def tiled_next_code(
     tile_rows: int,
 ) -> Array:
     """Each tile's logits are computed again for the gradient, so no more than a tile's are ever held."""
-    shares, weights = next_code_shares(targets), weights.astype(states.dtype)
+    shares = next_code_shares(targets)
+    weights = weights.astype(states.dtype)
     tiles = jnp.pad(states, ((0, -len(states) % tile_rows), (0, 0))).reshape(-1, tile_rows, states.shape[1])
 
     @jax.checkpoint

@@ -1,8 +1,13 @@
 """The likelihood and its gradients on one tile of rows, in XLA. The Pallas kernels do the same job."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
@@ -40,6 +45,23 @@ def loss_of(log_hazard: Float[Array, "*s"], event: Bool[Array, "*s"], slope: Flo
     """λU − δ log λ, from G, which saves a second exponential."""
     excess = jnp.maximum(log_hazard - MAX_LOG_HAZARD, 0)
     return (slope + event.astype(jnp.float32)) * (1 + excess) - jnp.where(event, log_hazard, 0)
+
+
+@cache
+def computes_term(term: Callable[[Array, Array, Array], Array]) -> bool:
+    """Whether `loss_of` and `slope_of` are the value and the derivative of this term of a likelihood."""
+    grid = np.meshgrid([-12, -3, 0.5, MAX_LOG_HAZARD + 1], [False, True], [0, 0.01, 30])
+
+    @jax.jit
+    def agrees(log_hazard: Array, event: Array, exposure_days: Array) -> Array:
+        theirs = jax.vmap(jax.value_and_grad(term))(log_hazard, event, exposure_days)
+        slope = slope_of(log_hazard, event, exposure_days)
+        return jnp.allclose(
+            jnp.stack(theirs), jnp.stack([loss_of(log_hazard, event, slope), slope]), 1e-4, 1e-6
+        )
+
+    with ThreadPoolExecutor(1) as outside_any_trace:
+        return bool(outside_any_trace.submit(agrees, *map(np.ravel, grid)).result())
 
 
 def narrowed(slope: Array, dtype: DTypeLike) -> Array:
@@ -84,7 +106,8 @@ def padded(tile: Tile, rows: int, tasks: int, rank: int) -> Tile:
 
 def cropped(tile: Tile, loss: Array, by_states: Array, by_weights: Array, by_biases: Array) -> TileSums:
     """The sums of `tile`, from those of its padded form."""
-    (_, rows, rank), tasks = tile.states.shape, len(tile.weights)
+    (_, rows, rank) = tile.states.shape
+    tasks = len(tile.weights)
     return TileSums(
         loss, by_states[:, :rows, :rank], jnp.concatenate([by_weights[:rank], by_biases])[:, :tasks]
     )

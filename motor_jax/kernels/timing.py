@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-_LEAST_ROUNDS, _MOST_ROUNDS = 3, 25
+_LEAST_ROUNDS = 3
+_MOST_ROUNDS = 25
 
 
 class Timed(NamedTuple):
@@ -45,7 +46,8 @@ def bare_matmuls(rows: int, inner: int, columns: int, dtype: Any, flops: float) 
     def call() -> Any:
         products = multiply(pairs)
         for _ in range(repeats - 1):  # one call is always queued, so that a device never waits for Python
-            previous, products = products, multiply(pairs)
+            previous = products
+            products = multiply(pairs)
             jax.block_until_ready(previous)
         return products
 

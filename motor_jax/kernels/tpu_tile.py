@@ -23,7 +23,8 @@ _MEMORY_BYTES = 48 * 2**20  # a v5p has 64 MiB, and a v5e or v6e 128
 def tpu_tile(tile: Tile, interpret: bool = False) -> TileSums:
     block = min(_MOST_TASKS, -(-len(tile.weights) // _LANES) * _LANES)
     whole = padded(tile, _LANES, block, _LANES)
-    (pieces, rows, rank), tasks = whole.states.shape, len(whole.weights)
+    (pieces, rows, rank) = whole.states.shape
+    tasks = len(whole.weights)
     every_state = pl.BlockSpec((pieces, rows, rank), lambda k, p: (0, 0, 0))
     own_biases = pl.BlockSpec((None, 1, block), lambda k, p: (p, 0, k))
     edges = pl.BlockSpec(memory_space=tpu.SMEM)
@@ -52,7 +53,8 @@ def tpu_tile(tile: Tile, interpret: bool = False) -> TileSums:
 
 def _kernel(*refs: Any) -> None:
     states, weights, biases, delay, starts, ends, loss, by_states, by_weights, by_biases = refs
-    block, piece = pl.program_id(0), pl.program_id(1)
+    block = pl.program_id(0)
+    piece = pl.program_id(1)
 
     @pl.when(block == 0)
     def _() -> None:

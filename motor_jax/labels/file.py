@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from motor_jax import tables
-from motor_jax.config import Config, RecordsConfig, stored_config
-from motor_jax.curves import KEYS, Chances, Predicted
+from motor_jax.config.schema import Config, RecordsConfig, stored_config
+from motor_jax.io import tables
+from motor_jax.io.migrations import format_version, migrate
+from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError, reading
-from motor_jax.migrations import format_version, migrate
-from motor_jax.predictions import SPLIT
+from motor_jax.predictions.curves import KEYS, BinaryPredictions, Predicted
+from motor_jax.predictions.file import SPLIT
 from motor_jax.records.clock import end_of_day
 from motor_jax.records.cutoff import as_date
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import as_split
-from motor_jax.tables.form import PLAIN, TableFormat
 
 SOURCE_ID = "source_id"
 BOOLEAN = "boolean_value"
@@ -83,6 +83,14 @@ class Labels:
         return self.facts.get("task", self.path.stem)
 
     @property
+    def definition(self) -> dict[str, Any]:
+        """The outcome and the rules for prediction times, if `label` made these."""
+        if "codes" not in self.facts:
+            return {}
+        outcome = {key: self.facts[key] for key in ("codes", "values", "mapped")}
+        return outcome | {"labels": self.facts["config"]["labels"]}
+
+    @property
     def until(self) -> datetime.date | None:
         """The last day that `label` saw."""
         return as_date(self.facts.get("until"))
@@ -137,7 +145,7 @@ class Labels:
         return replace(self, table=self.table.with_columns(observed="competing", competing="observed"))
 
     def loss(self, predicted: Predicted) -> float:
-        if isinstance(predicted, Chances):
+        if isinstance(predicted, BinaryPredictions):
             return predicted.loss(self.observed, self.weight)
         return predicted.loss(*self.outcomes)
 
@@ -150,7 +158,9 @@ def read_labels(
 ) -> Labels:
     """Each of the columns `groups` that the file has is kept as text, under the name `group_column` gives."""
     path = tables.source_of(labels, "labels")
-    remedy = f"Give a table with {', '.join(KEYS + _OUTCOME * need_outcomes)}, as `motor label` writes."
+    remedy = (
+        f"Give a table with {', '.join(KEYS + (_OUTCOME if need_outcomes else []))}, as `motor label` writes."
+    )
     extras = [tables.plain_name(name) for name in groups]
     parsers = dict.fromkeys(extras, tables.as_text) | _EHRSHOT | _PARSERS
     table = _in_our_names(path, tables.read_table(path, KEYS[1:], parsers, remedy, form or PLAIN))

@@ -10,25 +10,19 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from motor_jax.config import (
-    SHIPPED,
-    Config,
-    LabelsConfig,
-    Overrides,
-    flatten,
-    load_config,
-    read_named_yaml,
-    shipped_names,
-)
-from motor_jax.curves import KEYS
+from motor_jax.config.arguments import public
+from motor_jax.config.loading import SHIPPED, load_config, read_named_yaml, shipped_names
+from motor_jax.config.schema import Config, LabelsConfig, Overrides, flatten
+from motor_jax.io.migrations import format_version
+from motor_jax.io.outputs import PathLike, new_file
+from motor_jax.io.tables import as_arrow
 from motor_jax.labels.file import write_labels
-from motor_jax.labels.times import first_occurrence, prediction_times
+from motor_jax.labels.outcomes import Outcome, follow
+from motor_jax.labels.times import prediction_times
 from motor_jax.messages import MotorError, log, log_counts
-from motor_jax.migrations import format_version
-from motor_jax.outputs import PathLike, new_file
-from motor_jax.public import public
+from motor_jax.parallel.journal import Parts
+from motor_jax.predictions.curves import KEYS
 from motor_jax.ragged import keyed_uniform
-from motor_jax.records.clock import DAY
 from motor_jax.records.corrections import is_death
 from motor_jax.records.cutoff import DateLike, as_date
 from motor_jax.records.dataset import Dataset, working_on
@@ -38,8 +32,6 @@ from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS
 from motor_jax.records.stays import Stays
 from motor_jax.records.values import RuleFinder, ValueRule, count_numbers, settle
-from motor_jax.tables import as_arrow
-from motor_jax.work.journal import Parts
 
 TASKS = SHIPPED / "tasks"
 
@@ -66,11 +58,41 @@ def label(
     overwrite: bool = False,
     scheduler: str | None = None,
 ) -> pa.Table:
-    """Writes, and returns, the days from each prediction time to an outcome or the end of follow-up.
+    """Writes the days from each prediction time to an outcome, or to the end of follow-up.
 
-    The outcome is a `task`, by name or as a file, or else the first of `codes`: globs that also cover
-    the descendants of what they match, and with `mapped` the concepts that those map to. `values` are rules,
-    such as `LAB/creatinine >= 2`, that count as the outcome too. Nothing after the day `until` is seen.
+    Parameters
+    ----------
+    data
+        A MEDS folder.
+    labels
+        The Parquet or CSV file to write.
+    task
+        A shipped task's name, or a task file. Or else give `codes` or `values`.
+    codes
+        Patterns whose first match, or descendant, is the outcome.
+    values
+        Rules that count as the outcome too, such as `LAB/creatinine >= 2`.
+    mapped
+        Whether the concepts that the codes map to count as well.
+    until
+        Nothing after this day is seen.
+    config
+        A preset's name, or a YAML file of settings.
+    overrides
+        Single settings, such as `{"train.steps": 500}`.
+    overwrite
+        Whether to replace an earlier output.
+    scheduler
+        The address of a Dask cluster to do the work on.
+
+    Returns
+    -------
+    pyarrow.Table
+        The labels.
+
+    Examples
+    --------
+    >>> motor_jax.label("DATA", "labels.parquet", task="stroke")
     """
     codes = [codes] if isinstance(codes, str) else list(codes)
     rules = [ValueRule.parse(text) for text in ([values] if isinstance(values, str) else values)]
@@ -78,10 +100,12 @@ def label(
         raise MotorError(
             "Give the outcome either as --task NAME|FILE or as --code PATTERN or --value RULE, and not as both."
         )
-    outcome, settings = Task(Path(labels).stem, codes, values=rules), load_config(config)
+    outcome = Task(Path(labels).stem, codes, values=rules)
+    settings = load_config(config)
     if task is not None:
         outcome, settings = read_task(task, settings)
-    outcome, settings = outcome._replace(mapped=outcome.mapped or mapped), settings.updated(overrides or {})
+    outcome = outcome._replace(mapped=outcome.mapped or mapped)
+    settings = settings.updated(overrides or {})
 
     date = as_date(until)
     with (
@@ -99,9 +123,8 @@ def label(
         covered = dataset.ontology.codes.clear()
         if outcome.codes:
             covered = dataset.ontology.codes.filter(dataset.matching(outcome.codes, outcome.mapped))
-            log.info(
-                f"The outcome covers {len(covered):,} codes: {', '.join(covered[:8])}{', ...' * (len(covered) > 8)}"
-            )
+            more = ", ..." if len(covered) > 8 else ""
+            log.info(f"The outcome covers {len(covered):,} codes: {', '.join(covered[:8])}{more}")
         if outcome.values:
             outcome = outcome._replace(values=_settled(dataset, outcome.values))
             log.info(f"The outcome is met by {' or '.join(map(str, outcome.values))}")
@@ -192,8 +215,7 @@ def label_dataset(
         config.labels,
         dataset.corrector.stays,
         at_codes,
-        outcome_codes,
-        RuleFinder(task.values, dataset.ontology),
+        Outcome(outcome_codes, RuleFinder(task.values, dataset.ontology)),
     )
     for parts in dataset.map("Labelling", job):
         tables.append(parts["labels"])
@@ -223,25 +245,20 @@ def _label_shard(
     config: LabelsConfig,
     stays: Stays,
     at_codes: np.ndarray,
-    outcome_codes: np.ndarray,
-    meeting: RuleFinder,
+    outcome: Outcome,
     shard: Shard,
 ) -> Parts:
     subject, time, drawn_from, attrition = prediction_times(shard, config, stays, at_codes)
-    outcome = np.minimum(
-        first_occurrence(shard, outcome_codes), meeting(shard.history).first_time(len(shard))
-    )[subject]
-    end = shard.observed_until(subject, time)
-    prevalent, observed = outcome <= time, outcome <= end
-    columns = {
-        "subject_id": shard.subject_ids[subject],
-        "prediction_time": time.astype("datetime64[us]"),
-        "days": (np.minimum(outcome, end) - time) / DAY,
-        "observed": observed,
-        "competing": ~observed & (shard.death[subject] == end),
-        "weight": drawn_from,
-    }
-    table = pl.DataFrame(columns).filter(~prevalent)
+    outcome_time = outcome.first_time(shard)[subject]
+    prevalent = outcome_time <= time
+    keyed = pl.DataFrame(
+        {"subject_id": shard.subject_ids[subject], "prediction_time": time.astype("datetime64[us]")}
+    )
+    table = (
+        keyed.hstack(follow(shard, subject, time, outcome_time))
+        .with_columns(weight=drawn_from)
+        .filter(~prevalent)
+    )
     attrition["prediction times"] = len(time)
     attrition["prediction times at or after the outcome"] = int(prevalent.sum())
     if config.drop_censored:
@@ -260,5 +277,5 @@ def _label_shard(
         "labels": table,
         "attrition": attrition,
         "follow_up": shard.follow_up_counts,
-        "undecided": meeting.undecided(shard.history),
+        "undecided": outcome.rules.undecided(shard.history),
     }

@@ -9,20 +9,21 @@ import polars as pl
 
 from motor_jax.labels.file import Labels, require_same_corrections
 from motor_jax.messages import MotorError
+from motor_jax.parallel.journal import Parts
 from motor_jax.ragged import Ragged, lasts
 from motor_jax.records.clock import DAY, NEVER
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.guard import Guard, Marker, confirmed
 from motor_jax.records.shard import Shard
-from motor_jax.work.journal import Parts
 
-AFTER_DEATH, BEFORE_BIRTH = "at or after the subject's death", "before the subject's birth"
+AFTER_DEATH = "at or after the subject's death"
+BEFORE_BIRTH = "before the subject's birth"
 NO_BIRTH = "the subject has no birth, and the model learnt with ages"
 
 _LEAST_UNKNOWN_AGE_SHARE = 0.01  # in learning, for a model to know what to make of it
 
 
-class Familiar(NamedTuple):
+class TrainingCoverage(NamedTuple):
     """What the records that a run or model learnt from were like. None where an older file does not say."""
 
     known_share: float | None  # of events, by its vocabulary
@@ -41,11 +42,11 @@ class Screened:
         return float(self.events[known_codes].sum() / self.events.sum()) if self.events.any() else None
 
     def familiar(self, known_codes: np.ndarray) -> dict[str, Any]:
-        return Familiar(
+        return TrainingCoverage(
             self.known_share(known_codes), 1 - float(self.rows["has_birth"].to_numpy().mean())
         )._asdict()
 
-    def reasons(self, familiar: Familiar) -> pl.Series:
+    def reasons(self, familiar: TrainingCoverage) -> pl.Series:
         """Why each row gets no prediction, or null."""
         share = familiar.unknown_age_share
         lacks_age = ~pl.col("has_birth") & pl.lit(share is not None and share < _LEAST_UNKNOWN_AGE_SHARE)
@@ -88,8 +89,10 @@ def _screen(
     subject: np.ndarray,
     time: np.ndarray,
 ) -> Parts:
-    history, birth = shard.history, shard.birth[subject]
-    times, midnight = Ragged.from_owners(history.subject, len(shard), history.time), time // DAY * DAY
+    history = shard.history
+    birth = shard.birth[subject]
+    times = Ragged.from_owners(history.subject, len(shard), history.time)
+    midnight = time // DAY * DAY
     reason = (
         pl.when(pl.Series(shard.death[subject] <= time))
         .then(pl.lit(AFTER_DEATH))

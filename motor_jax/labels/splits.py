@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from motor_jax.curves import Chances, Predicted
 from motor_jax.labels.file import BOOLEAN, Labels
-from motor_jax.labels.screening import Familiar, screen
+from motor_jax.labels.screening import TrainingCoverage, screen
 from motor_jax.messages import MotorError, log
-from motor_jax.predictions import SPLIT, predictions_table, states_split, with_reasons, write_predictions
+from motor_jax.predictions.curves import BinaryPredictions, Predicted
+from motor_jax.predictions.file import SPLIT, predictions_table, states_split, with_reasons, write_predictions
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
 from motor_jax.records.splits import SPLITS, SPLITS_FILE
@@ -48,12 +48,12 @@ class Predictor(NamedTuple):
 
     name: object  # for messages
     guard: Guard
-    familiar: Familiar
+    familiar: TrainingCoverage
     known_codes: np.ndarray  # of the data set's
 
 
 @dataclass(frozen=True)
-class Asked:
+class PredictionRows:
     labels: Labels
     split: pl.Series  # of each row. A subject that was learnt from is never held_out
     reason: pl.Series  # why a row gets no prediction, or null
@@ -63,7 +63,7 @@ class Asked:
         self, predicted: Predicted, horizons: Sequence[float], path: Path | None, facts: Mapping[str, Any]
     ) -> pa.Table:
         keys = self.labels.keys
-        if isinstance(predicted, Chances):
+        if isinstance(predicted, BinaryPredictions):
             unknown = pl.Series(BOOLEAN, [None] * len(keys), pl.Boolean)
             keys = keys.with_columns(self.labels.table.get_column(BOOLEAN, default=unknown))
         if states_split(predicted, path, self.facts["split"]):
@@ -76,7 +76,9 @@ class Asked:
             raise MotorError(f"There is no prediction for that subject and time: {reasons[0]}.")
 
 
-def rows_to_predict(dataset: Dataset, labels: Labels, split: str | None, predictor: Predictor) -> Asked:
+def rows_to_predict(
+    dataset: Dataset, labels: Labels, split: str | None, predictor: Predictor
+) -> PredictionRows:
     """By default those of held_out if the labels have outcomes, and else all."""
     split = split or ("held_out" if labels.has_outcomes else "all")
     rows = rows_in(dataset, labels, split)
@@ -84,20 +86,22 @@ def rows_to_predict(dataset: Dataset, labels: Labels, split: str | None, predict
     screened = screen(dataset, rows, predictor.guard)
     if split == "held_out":
         refuse_seen(screened.subjects["split"].to_numpy(), predictor.name, dataset.name)
-    share, usual = screened.known_share(predictor.known_codes), predictor.familiar.known_share
+    share = screened.known_share(predictor.known_codes)
+    usual = predictor.familiar.known_share
     if share is not None and (share == 0 if usual is None else share < usual / 2):
         then = "" if usual is None else f", against {usual:.0%} of those that it learnt from"
         raise MotorError(
             f"{predictor.name}: knows the codes of {share:.0%} of these subjects' events{then}, so its risks would "
             f"mean little. Spell the codes of {dataset.name} as its own data did, or fit a model on this data."
         )
-    seen, own = screened.rows["seen"].to_numpy(), dataset.split[dataset.find(rows.subject_ids, rows.path)]
+    seen = screened.rows["seen"].to_numpy()
+    own = dataset.split[dataset.find(rows.subject_ids, rows.path)]
     names = pl.Series("split", [*SPLITS, "none"]).gather(np.where(seen != UNSEEN, seen, own).astype(int))
     reason = screened.reasons(predictor.familiar)
     log.info(f"Predicting {len(rows):,} rows ({split})")
     for why, count in reason.drop_nulls().value_counts(sort=True).rows():
         log.warning(f"{count:,} rows get no prediction: {why}.")
     facts = {"split": split, "known_share": share, "known_share_in_fitting": usual}
-    return Asked(
+    return PredictionRows(
         screened.labels, names if split == "all" else names.clear(len(rows)).fill_null(split), reason, facts
     )

@@ -2,34 +2,30 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from motor_jax import layouts
-from motor_jax.config import Config, Overrides, keeping, load_config
+from motor_jax.config.arguments import public
+from motor_jax.config.loading import load_config
+from motor_jax.config.schema import Config, Overrides, with_fixed_sections
 from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.io import layouts
+from motor_jax.io.outputs import PathLike, optional_folder
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.screening import Screened, screen
 from motor_jax.labels.splits import in_split
 from motor_jax.messages import MotorError, log, spell_settings
-from motor_jax.methods.columns import Columns
-from motor_jax.methods.features import Features
-from motor_jax.methods.model import Model, method_named, methods_for, read_features, save_model, vocabulary_of
+from motor_jax.methods import method_named, methods_for
+from motor_jax.methods.features.cache import Features
+from motor_jax.methods.fitted import Choice, Member, Model, ModelFacts
+from motor_jax.methods.folder import save_model
 from motor_jax.methods.problem import Problem
-from motor_jax.outputs import PathLike, optional_folder
-from motor_jax.pretrained.run import (
-    Run,
-    as_run,
-    fitting_defaults,
-    open_data,
-)
-from motor_jax.public import public
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.guard import refuse_seen
 from motor_jax.records.splits import SPLITS
-from motor_jax.tables import TableLike
-from motor_jax.tables.form import TableFormat
+from motor_jax.runs.run import Run, as_run
 
 
 @public
@@ -46,18 +42,49 @@ def fit(
     overwrite: bool = False,
     scheduler: str | None = None,
 ) -> Model:
-    """Fits a task on the labels of train subjects, choosing its settings on those of tuning subjects.
+    """Fits a model of one outcome on train subjects, and chooses its settings on tuning subjects.
 
-    Settings default to those of `run` and its preset. `probe`, `finetune` and `scratch` need a run. The result
-    is also written to the folder `model`, and then a fit that was stopped resumes.
+    Settings default to those of `run` and its preset.
+
+    Parameters
+    ----------
+    method
+        Such as `probe` or `cox`. `motor fit --help` lists them.
+    data
+        A MEDS folder, or a table of events.
+    labels
+        A labels file, or a table.
+    model
+        The folder to write. With one, a fit that was stopped resumes.
+    run
+        The pretrained run, for a method that adapts one.
+    config
+        A preset's name, or a YAML file of settings.
+    overrides
+        Single settings, such as `{"train.steps": 500}`.
+    table_format
+        How to read a CSV or Excel file that is ambiguous.
+    overwrite
+        Whether to replace an earlier output.
+    scheduler
+        The address of a Dask cluster to do the work on.
+
+    Returns
+    -------
+    Model
+        The fitted model.
+
+    Examples
+    --------
+    >>> motor_jax.fit("probe", "DATA", "labels.parquet", run="run").chosen
     """
     require_run(method, run)
     inputs = [labels] + ([] if run is None else [run.path if isinstance(run, Run) else run])
     rows = read_labels(labels, form=table_format)
     require_suited(method, rows)
     run = None if run is None else as_run(run)
-    settings = load_config(config, overrides, None if run is None else fitting_defaults(run))
-    run = run if method_named(method).reads == "states" else None
+    settings = load_config(config, overrides, None if run is None else run.fitting_defaults())
+    run = run if method_named(method).needs_run else None
     if run is not None:
         run, settings = with_settings_of(run, settings, overrides or {})
     with (
@@ -66,23 +93,21 @@ def fit(
     ):
         scratch = work.scratch()
         dataset = (
-            open_data(run, data, work)
-            if run
-            else Dataset(data, settings.records, work=work, follows_up=False)
+            run.open_data(data, work) if run else Dataset(data, settings.records, work=work, follows_up=False)
         )
-        fitted = fit_method(method, Features(dataset), pose(dataset, rows, settings, run), scratch)
+        fitted = fit_method(method, Features(dataset), make_problem(dataset, rows, settings, run), scratch)
         if folder is not None:
             save_model(fitted, folder)
     return fitted
 
 
 def require_run(method: str, run: object) -> None:
-    if method_named(method).reads == "states" and run is None:
+    if method_named(method).needs_run and run is None:
         raise MotorError(f"The method {method} needs a pretrained run. Give one with --run.")
 
 
 def require_suited(method: str, labels: Labels) -> None:
-    if method not in (suited := methods_for(labels)):
+    if method not in (suited := methods_for(labels.is_binary)):
         kind = "yes/no" if labels.is_binary else "time-to-event"
         raise MotorError(
             f"{labels.path}: has {kind} labels, which {method} cannot fit. Use {', '.join(suited)}."
@@ -92,13 +117,13 @@ def require_suited(method: str, labels: Labels) -> None:
 def with_settings_of(run: Run, settings: Config, overrides: Overrides) -> tuple[Run, Config]:
     """A method builds the network as the run did, and reads records so too unless `overrides` say otherwise."""
     run = as_run(run, {name: value for name, value in overrides.items() if name.startswith("records.")})
-    return run, keeping(settings, run.config, ("records", "corpus", "model"), overrides, run.path)
+    return run, with_fixed_sections(settings, run.config, ("records", "corpus", "model"), overrides, run.path)
 
 
-def pose(dataset: Dataset, labels: Labels, config: Config, run: Run | None) -> Problem:
+def make_problem(dataset: Dataset, labels: Labels, config: Config, run: Run | None) -> Problem:
     """The labels that a method may see, in an order of their own."""
     if run is not None:
-        run._guard.require_same_split(dataset.fingerprint, run.path, dataset.name)
+        run.guard.require_same_split(dataset.fingerprint, run.path, dataset.name)
     labels = labels[np.lexsort((labels.times, labels.subject_ids))]
     train, tuning = (in_split(dataset, labels, split) for split in ("train", "tuning"))
     for split, inside in [("train", train), ("tuning", tuning)]:
@@ -115,7 +140,7 @@ def pose(dataset: Dataset, labels: Labels, config: Config, run: Run | None) -> P
         log.info(f"{inside.sum():>14,}  labels in {split}, {events:,} with the outcome")
     if labels.is_binary and labels.observed[train].all():
         raise MotorError(f"{labels.path}: every label in the train split is true. Give some that are false.")
-    guard = None if run is None else run._guard
+    guard = None if run is None else run.guard
     screened = screen(dataset, labels[train | tuning], guard, marking=True)
     screened.require_possible()
     if run is not None:
@@ -125,46 +150,49 @@ def pose(dataset: Dataset, labels: Labels, config: Config, run: Run | None) -> P
 
 def _require_fair(run: Run, dataset: Dataset, labels: Labels, screened: Screened) -> None:
     """Refuses a run that has seen what these labels' model is to be tested on: later records, or held-out subjects."""
-    if labels.until is not None and run._guard.saw_after(
-        labels.until, screened.subjects, dataset.fingerprint
-    ):
+    if labels.until is not None and run.guard.saw_after(labels.until, screened.subjects, dataset.fingerprint):
         raise MotorError(
             f"{run.path}: was pretrained on records after {labels.until}, which {labels.path} hides, so a "
             f"test on later dates would be unfair. Prepare its corpus with --until {labels.until} too."
         )
     held_out = dataset.split[dataset.find(labels.subject_ids, labels.path)] == SPLITS.index("held_out")
-    if held_out.any() and len(run._guard.marks):
+    if held_out.any() and len(run.guard.marks):
         keys = replace(labels[held_out], table=labels[held_out].keys)  # their outcomes stay unread
-        refuse_seen(screen(dataset, keys, run._guard).subjects["split"].to_numpy(), run.path, dataset.name)
+        refuse_seen(screen(dataset, keys, run.guard).subjects["split"].to_numpy(), run.path, dataset.name)
 
 
 def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -> Model:
-    method, source = method_named(name), problem.run
+    method = method_named(name)
     if method.adapt is None:
-        fitted: Run | Columns = (
-            source
-            if source and method.reads == "states"
-            else features.columns(problem.train, problem.config, method.reads == "counts and values")
-        )
-        search = method.fit_head(read_features(fitted, features, problem.labels), problem)
-        heads = [search.best]
+        reader = method.reader(features, problem)
+        search = method.fit_head(reader.read(features, problem.labels), problem)
+        head = search.best
     else:
         search = method.adapt(features, problem, scratch)
-        fitted, *heads = search.best
+        reader, head = search.best
     log.info(f"Best of {len(search.tried)} fits on tuning: {spell_settings(search.chosen)}")
-    facts: dict[str, Any] = {"task": problem.labels.task, "yes_no": problem.labels.is_binary}
-    facts |= {"chosen": search.chosen, "tried": search.tried}
-    if death := _of_death(problem):
-        death = replace(death, run=fitted) if isinstance(fitted, Run) else death
-        second = method.fit_head(read_features(fitted, features, problem.labels), death)
-        heads.append(second.best)
-        facts["competing"] = {"chosen": second.chosen, "tried": second.tried}
+    death: list[Member] = []
+    competing = None
+    if of_death := _of_death(problem):
+        second = method.fit_head(reader.read(features, problem.labels), of_death)
+        death = [Member(name, 0, second.best)]
+        competing = Choice(chosen=second.chosen, tried=second.tried)
         log.info(f"And for a death before the outcome: {spell_settings(second.chosen)}")
-    dataset, screened = features.dataset, problem.screened
-    assert screened is not None
-    known_codes = Tokenizer(vocabulary_of(fitted), dataset.ontology).known_codes
-    facts |= {"fingerprint": dataset.fingerprint, "familiar": screened.familiar(known_codes)}
-    return Model(name, problem.config, fitted, heads, facts, screened.marks)
+    assert problem.screened is not None
+    known_codes = Tokenizer(reader.vocabulary, features.dataset.ontology).known_codes
+    facts = ModelFacts(
+        task=problem.labels.task,
+        definition=problem.labels.definition,
+        yes_no=problem.labels.is_binary,
+        chosen=search.chosen,
+        tried=search.tried,
+        competing=competing,
+        fingerprint=features.dataset.fingerprint,
+        familiar=problem.screened.familiar(known_codes),
+    )
+    return Model(
+        name, problem.config, [reader], [Member(name, 0, head)], death, facts, problem.screened.marks
+    )
 
 
 def _of_death(problem: Problem) -> Problem | None:

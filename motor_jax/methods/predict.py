@@ -5,26 +5,19 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from motor_jax.config import Overrides
+from motor_jax.config.arguments import public
+from motor_jax.config.schema import Overrides
+from motor_jax.io.outputs import PathLike, optional_file
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.splits import rows_to_predict
 from motor_jax.messages import MotorError
-from motor_jax.methods.features import Features
-from motor_jax.methods.model import (
-    Model,
-    as_model,
-    open_for,
-    predictions_of,
-    predictor_for,
-    provenance,
-    read_features,
-)
-from motor_jax.outputs import PathLike, optional_file
-from motor_jax.predictions import checked_horizons
-from motor_jax.public import public
+from motor_jax.methods.features.cache import Features
+from motor_jax.methods.fitted import Model
+from motor_jax.methods.folder import as_model
+from motor_jax.predictions.file import checked_horizons
 from motor_jax.records.dataset import working_on
-from motor_jax.tables import TableLike
-from motor_jax.tables.form import TableFormat
 
 
 @public
@@ -41,14 +34,44 @@ def predict(
     overwrite: bool = False,
     scheduler: str | None = None,
 ) -> pa.Table:
-    """A hazard curve for each row of `labels` in `split` with the risk by each horizon, or the chance of a yes.
+    """Predicts a hazard curve, or the probability of a yes, for each row.
 
-    `split` is held_out if the labels have outcomes, else all. The table is also written to `predictions`, where
-    a name ending in .csv gets the risks alone.
+    Parameters
+    ----------
+    model
+        A fitted model, or its folder.
+    data
+        A MEDS folder, or a table of events.
+    labels
+        A file or table with `subject_id` and `prediction_time`.
+    predictions
+        The file to write: Parquet, or CSV for the risks alone.
+    split
+        `held_out`, `tuning`, `train` or `all`. By default `held_out` if the labels have outcomes, and else
+        `all`.
+    horizons
+        Days by which to add the risk as a column.
+    overrides
+        Records settings for another site's export.
+    table_format
+        How to read a CSV or Excel file that is ambiguous.
+    overwrite
+        Whether to replace an earlier output.
+    scheduler
+        The address of a Dask cluster to do the work on.
+
+    Returns
+    -------
+    pyarrow.Table
+        The predictions, with the columns that docs/files.md lists.
+
+    Examples
+    --------
+    >>> motor_jax.predict("probe", "DATA", "today.csv", horizons=[30, 365])
     """
     fitted = as_model(model, overrides)
-    horizons = checked_horizons(None if fitted._facts["yes_no"] else predictions, horizons)
-    if fitted._facts["yes_no"] and horizons:
+    horizons = checked_horizons(None if fitted.facts["yes_no"] else predictions, horizons)
+    if fitted.facts["yes_no"] and horizons:
         raise MotorError(
             "The model was fitted to yes/no labels, which have no horizon. Leave out --horizons."
         )
@@ -57,7 +80,7 @@ def predict(
         working_on(data, predictions, scheduler, (split, table_format, overrides), [model, labels]) as work,
     ):
         rows = read_labels(labels, need_outcomes=False, form=table_format)
-        dataset = open_for(fitted, data, work)
+        dataset = fitted.open_data(data, work)
         return predict_rows(fitted, Features(dataset), rows, split, horizons, scratch)
 
 
@@ -69,6 +92,6 @@ def predict_rows(
     horizons: Sequence[float],
     path: Path | None,
 ) -> pa.Table:
-    asked = rows_to_predict(features.dataset, labels, split, predictor_for(model, features.dataset))
-    predicted = predictions_of(model, read_features(model._source, features, asked.labels))
-    return asked.write(predicted, horizons, path, provenance(model))
+    asked = rows_to_predict(features.dataset, labels, split, model.predictor(features.dataset))
+    predicted = model.predict(features, asked.labels)
+    return asked.write(predicted, horizons, path, model.provenance())

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from motor_jax.config import Config
-from motor_jax.curves import Predicted
+from motor_jax.config.schema import Config
 from motor_jax.labels.file import Labels
 from motor_jax.labels.screening import Screened
 from motor_jax.messages import MotorError
-from motor_jax.methods.grids import curve_edges
-from motor_jax.pretrained.run import Run
+from motor_jax.methods.baselines.grids import curve_edges
+from motor_jax.predictions.curves import Predicted
+from motor_jax.runs.run import Run
 
-# From the features of some labels to their predictions. Each is a dataclass of arrays, which a MODEL stores.
+# From the features of some labels to their predictions.
 Head = Callable[[Any], Predicted]
 
 
@@ -48,7 +48,8 @@ class Search:
     """What a method tried, and its fit with the best likelihood on tuning. The first wins a tie."""
 
     def __init__(self, tuning: Labels) -> None:
-        self._tuning, self._loss = tuning, math.inf
+        self._tuning = tuning
+        self._loss = math.inf
         self._best: Any = None
         self.tried: list[dict[str, Any]] = []
         self.place = 0
@@ -77,6 +78,8 @@ class Search:
 
     def _record(self, settings: Mapping[str, Any], fitted: object, loss: float) -> float:
         if loss < self._loss:
-            self._best, self._loss, self.place = fitted, loss, len(self.tried)
+            self._best = fitted
+            self._loss = loss
+            self.place = len(self.tried)
         self.tried.append({**settings, "tuning_loss": loss if math.isfinite(loss) else None})
         return loss

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from motor_jax.config import ModelConfig
+from motor_jax.config.schema import ModelConfig
 from motor_jax.model.inputs import Rows, Tokens
 
 CHANNELS = 16  # age, then the facts

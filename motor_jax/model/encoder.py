@@ -9,14 +9,14 @@ from flax import nnx
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from motor_jax.config import ModelConfig
+from motor_jax.config.schema import ModelConfig
 from motor_jax.kernels.attention import KEPT
 from motor_jax.kernels.compute import Compute
 from motor_jax.model.demographics import demographics
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.model.latest import latest_sums
 from motor_jax.model.time import rotary_angles, rotate, time_features, time_width
-from motor_jax.model.tokens import Blends
+from motor_jax.model.tokens import TokenComposition
 
 # Initialisation decides whether a small model learns at all: embeddings are small, attention starts
 # as a plain average, and each block starts close to doing nothing.
@@ -36,13 +36,13 @@ class Fixed(nnx.Variable):
 class Embedding(nnx.Module):
     """A token, with the subject's static facts, age and the gap since the last event."""
 
-    def __init__(self, config: ModelConfig, blends: Blends, rngs: nnx.Rngs) -> None:
+    def __init__(self, config: ModelConfig, composition: TokenComposition, rngs: nnx.Rngs) -> None:
         self.config = config
-        self.table = normal_weights(rngs, (len(blends.rows), config.width), _EMBEDDING_SCALE)
+        self.table = normal_weights(rngs, (len(composition.rows), config.width), _EMBEDDING_SCALE)
         self.time = normal_weights(rngs, (time_width(config), config.width), _EMBEDDING_SCALE / 3)
-        self.blend_rows = Fixed(jnp.asarray(blends.rows, jnp.int32))
-        self.blend_weights = Fixed(jnp.asarray(blends.weights, jnp.float32))
-        self.codes = Fixed(jnp.asarray(blends.codes, jnp.int32))
+        self.part_rows = Fixed(jnp.asarray(composition.rows, jnp.int32))
+        self.part_weights = Fixed(jnp.asarray(composition.weights, jnp.float32))
+        self.codes = Fixed(jnp.asarray(composition.codes, jnp.int32))
 
     def __call__(self, tokens: Tokens) -> Float[Array, "tokens width"]:
         facts = jax.ops.segment_sum(
@@ -60,7 +60,8 @@ class Embedding(nnx.Module):
         return self.config.latest_scale * sums[:, :-1] * jax.lax.rsqrt(codes) - own
 
     def _look_up(self, token: Int[Array, " n"]) -> Float[Array, "n width"]:
-        rows, weights = self.blend_rows[...][token], self.blend_weights[...][token]
+        rows = self.part_rows[...][token]
+        weights = self.part_weights[...][token]
         return (weights[..., None] * self.table[...][rows]).sum(axis=1)
 
 
@@ -68,7 +69,8 @@ class Block(nnx.Module):
     """Attention and an MLP side by side, with one input and one output projection."""
 
     def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
-        width, hidden = config.width, config.width + config.mlp_width
+        width = config.width
+        hidden = config.width + config.mlp_width
         self.config = config
         self.norm = nnx.RMSNorm(width, rngs=rngs)
         scales = np.repeat([_QUERY_KEY_SCALE, 1], [2 * width, hidden]) / width**0.5
@@ -86,7 +88,8 @@ class Block(nnx.Module):
     ) -> Float[Array, "tokens width"]:
         """What the block adds to `x`."""
         width = self.config.width
-        inward, outward = self.inward[...].astype(compute.dtype), self.outward[...].astype(compute.dtype)
+        inward = self.inward[...].astype(compute.dtype)
+        outward = self.outward[...].astype(compute.dtype)
         projected = checkpoint_name(self.norm(x).astype(compute.dtype) @ inward, KEPT)
         *heads, hidden = jnp.split(projected, [width, 2 * width, 3 * width], axis=-1)
         query, key, value = (part.reshape(len(x), self.config.heads, -1) for part in heads)
@@ -109,9 +112,11 @@ class Wait(nnx.Module):
 
 
 class Encoder(nnx.Module):
-    def __init__(self, config: ModelConfig, blends: Blends, waits: bool, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, config: ModelConfig, composition: TokenComposition, waits: bool, rngs: nnx.Rngs
+    ) -> None:
         self.config = config
-        self.embedding = Embedding(config, blends, rngs)
+        self.embedding = Embedding(config, composition, rngs)
         self.blocks = nnx.List([Block(config, rngs) for _ in range(config.layers)])
         self.wait = Wait(config, rngs) if waits else None
         self.norm = nnx.RMSNorm(config.width, rngs=rngs)

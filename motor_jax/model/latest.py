@@ -11,7 +11,8 @@ def latest_sums(
 
     A token joins a running sum at its place, and leaves at its code's next token or the end of the window.
     """
-    place, order = jnp.arange(len(code)), jnp.argsort(code, stable=True)
+    place = jnp.arange(len(code))
+    order = jnp.argsort(code, stable=True)
     has_next = jnp.append(code[order][1:] == code[order][:-1], False)
     following = jnp.zeros_like(place).at[order].set(jnp.where(has_next, jnp.roll(order, -1), len(code)))
     leaves = jnp.minimum(

@@ -4,14 +4,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from motor_jax.config import ModelConfig
+from motor_jax.config.schema import ModelConfig
 from motor_jax.kernels.targets import MINUTES_PER_DAY
 
 
 def rotary_angles(
     minute: Int[Array, " tokens"], pairs: int, fastest: float, slowest: float
 ) -> Float[Array, "tokens pairs"]:
-    """Days times each frequency (radians a day), less whole turns.
+    """Days times each frequency (radians a day), without whole turns.
 
     Float32 cannot tell minutes apart at 80 years. So each frequency is split into a whole number of
     2^-32 turns a minute, whose product wraps exactly in uint32, and a remainder too small to lose digits.
@@ -26,7 +26,8 @@ def rotary_angles(
 def rotate(
     x: Float[Array, "tokens heads width"], angles: Float[Array, "tokens pairs"]
 ) -> Float[Array, "tokens heads width"]:
-    cos, sin = jnp.cos(angles)[:, None], jnp.sin(angles)[:, None]
+    cos = jnp.cos(angles)[:, None]
+    sin = jnp.sin(angles)[:, None]
     real, imaginary = jnp.split(x, 2, axis=-1)
     return jnp.concatenate([real * cos - imaginary * sin, real * sin + imaginary * cos], -1).astype(x.dtype)
 

@@ -8,7 +8,7 @@ PADDING_TOKEN = 0
 START_TOKEN = 1  # opens every record, so that an empty history has a state too
 
 
-class Blends(NamedTuple):
+class TokenComposition(NamedTuple):
     """Each token's embedding as a weighted sum of rows of the table. It comes from the vocabulary."""
 
     rows: np.ndarray  # [vocabulary, parts]

@@ -6,20 +6,18 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from motor_jax.parallel.journal import Parts
 from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_day
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
 from motor_jax.records.stays import Stays
-from motor_jax.work.journal import Parts
 
 
 def codes_of_visits(dataset: Dataset, notes: pl.DataFrame, patterns: Sequence[str]) -> pl.DataFrame:
     """A row for each note_id and `label`, a code that the patterns cover. A visit is a stay, or else a day."""
     job = partial(_in_shard, dataset.corrector.stays, dataset.matching(patterns))
-    subjects, times = (
-        dataset.find(notes["subject_id"].to_numpy(), "notes"),
-        notes["time"].to_physical().to_numpy(),
-    )
+    subjects = dataset.find(notes["subject_id"].to_numpy(), "notes")
+    times = notes["time"].to_physical().to_numpy()
     return pl.concat(
         pl.DataFrame(
             {

@@ -8,19 +8,19 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from motor_jax import layouts, tables
+from motor_jax.config.arguments import public
 from motor_jax.evaluation.evaluate import checked_reference, named_sources
 from motor_jax.evaluation.scoring import ALL
+from motor_jax.io import layouts, tables
+from motor_jax.io.outputs import PathLike, optional_folder
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError
 from motor_jax.notes.precision import score_table
 from motor_jax.notes.report import Report
 from motor_jax.notes.table import Notes, read_notes, text_hash
 from motor_jax.notes.tfidf import tfidf_probabilities
-from motor_jax.outputs import PathLike, optional_folder
-from motor_jax.public import public
 from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
-from motor_jax.tables import TableLike
-from motor_jax.tables.form import PLAIN, TableFormat
 
 BASELINE = "tfidf"
 
@@ -45,10 +45,35 @@ def notes_evaluate(
     table_format: TableFormat | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
-    """Scores the predictions, and a TF-IDF baseline that it fits, and returns the table of metrics.csv.
+    """Scores predictions for notes, beside a TF-IDF baseline that it fits.
 
-    The report goes into `out`. A method's name is its key in a mapping, or else its file's stem. Differences are
-    from `reference`, by default the first method.
+    Parameters
+    ----------
+    labels
+        The labelled notes.
+    predictions
+        One file or table for each method. Its name is its key in a mapping, or else its file's stem.
+    out
+        The report's folder.
+    split
+        Whose notes to score.
+    bootstraps
+        Resamples of subjects for the intervals.
+    reference
+        The method that differences are taken from. By default the first.
+    table_format
+        How to read a CSV or Excel file that is ambiguous.
+    overwrite
+        Whether to replace an earlier output.
+
+    Returns
+    -------
+    pyarrow.Table
+        The rows of metrics.csv.
+
+    Examples
+    --------
+    >>> motor_jax.notes_evaluate("labelled.csv", "bert.parquet", "report")
     """
     sources = named_sources(predictions)
     if BASELINE in sources:

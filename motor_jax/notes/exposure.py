@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from motor_jax import tables
+from motor_jax.io import tables
+from motor_jax.io.outputs import read_manifest
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import log
 from motor_jax.notes.rows import SUBJECT_COLUMNS, clean_texts, with_subject
 from motor_jax.notes.table import Notes, as_labels, as_split, fingerprint_of, text_keys
-from motor_jax.outputs import read_manifest
 from motor_jax.ragged import keyed_bits
 from motor_jax.records.guard import Clues, Guard, as_marks, confirmed, refuse_seen
 from motor_jax.records.splits import hash_splits
-from motor_jax.tables import TableLike
-from motor_jax.tables.form import PLAIN, TableFormat
 
 _TELLING_CHARACTERS = 100  # a shorter note may be a template that another site has too
 _PARSERS = {"subject_id": tables.as_id, "split": as_split, "text": tables.as_text, "labels": as_labels}
@@ -43,11 +43,12 @@ def _listed(source: tables.Source, form: TableFormat) -> pl.DataFrame:
 def leaving_out(
     notes: Notes, lists: Sequence[TableLike], form: TableFormat | None
 ) -> tuple[Notes, dict[str, Any]]:
-    """The notes less the subjects and texts that the tables hold out, and a record of that with no id in it.
+    """The notes without the subjects and texts that the tables hold out, and a record of that with no id in it.
 
     A table with neither splits nor labels is a plain list, and holds out all its rows.
     """
-    table, unseen = notes.table, [notes.fingerprint["held_out"]]
+    table = notes.table
+    unseen = [notes.fingerprint["held_out"]]
     for given in lists:
         source = tables.source_of(given, "leave_out")
         rows = _listed(source, form or PLAIN)

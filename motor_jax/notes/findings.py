@@ -10,24 +10,24 @@ from typing import NamedTuple
 
 import polars as pl
 
-from motor_jax import layouts, tables
-from motor_jax.config import RecordsConfig
+from motor_jax.config.arguments import public
+from motor_jax.config.schema import RecordsConfig
+from motor_jax.convert.shards import finish, write_shards
+from motor_jax.convert.table import IDS_FILE, events_as_they_are, sort_with_ids
+from motor_jax.io import layouts, tables
+from motor_jax.io.outputs import PathLike, new_folder, optional_file
+from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError, show_progress
 from motor_jax.notes.mentions import Mention
 from motor_jax.notes.mentions import mentions as mentions_in
 from motor_jax.notes.phrases import VERDICTS, Phrases
 from motor_jax.notes.rows import note_batches
-from motor_jax.outputs import PathLike, new_folder, optional_file
-from motor_jax.public import public
+from motor_jax.parallel.journal import temporary
 from motor_jax.records import meds
 from motor_jax.records.blocks import blocks_of, read_block
-from motor_jax.records.convert.shards import finish, write_shards
-from motor_jax.records.convert.table import IDS_FILE, events_as_they_are, sort_with_ids
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import SPLITS_FILE
 from motor_jax.records.zones import Zone, zone_of_moments
-from motor_jax.tables.form import PLAIN, TableFormat
-from motor_jax.work.journal import temporary
 
 PREFIX = "FINDING/"
 REPORT = "RADIOLOGY_REPORT"  # else only a subject with a finding would seem to be under observation
@@ -57,11 +57,32 @@ def notes_findings(
     table_format: TableFormat | None = None,
     overwrite: bool = False,
 ) -> None:
-    """Writes a MEDS folder with an event, such as FINDING/Edema, for each finding that a report says is there.
+    """Writes an event, such as FINDING/Edema, for each finding that a radiology report says is there.
 
     Each report also gives the event RADIOLOGY_REPORT.
-    With `add_to`, the folder holds that data's events too. `uncertain` is keep if hedged findings count. The table
-    `mentions` gets every mention with its sentence and verdict.
+
+    Parameters
+    ----------
+    notes
+        The file of reports, with `time` and `text`.
+    out
+        The MEDS folder to write.
+    add_to
+        A MEDS folder whose events `out` is to hold too.
+    uncertain
+        `keep` if hedged findings count, or else `drop`.
+    phrases
+        A shipped phrase list's name, or a file.
+    mentions
+        A table to write, of every mention with its sentence and verdict.
+    table_format
+        How to read a CSV or Excel file that is ambiguous.
+    overwrite
+        Whether to replace an earlier output.
+
+    Examples
+    --------
+    >>> motor_jax.notes_findings("reports.csv", "WITH_FINDINGS", add_to="DATA")
     """
     if uncertain not in _COUNTED:
         raise MotorError(f"--uncertain must be drop or keep, not {uncertain!r}.")
@@ -69,7 +90,8 @@ def notes_findings(
         raise MotorError(
             f"--mentions {mentions}: is inside {out}, which is written whole. Give a path outside it."
         )
-    path, lists = Path(notes), Phrases.load(phrases)
+    path = Path(notes)
+    lists = Phrases.load(phrases)
     with ExitStack() as stack:
         folder = stack.enter_context(new_folder(out, overwrite, layouts.CONVERTED, [path, add_to]))
         audit = stack.enter_context(optional_file(mentions, overwrite, [path, add_to, phrases]))
@@ -116,13 +138,11 @@ def notes_findings(
 def _read(
     path: Path, lists: Phrases, counted: list[str], dataset: Dataset | None, form: TableFormat, audited: bool
 ) -> _Read:
-    events, audit, rows, verdicts, totals = (
-        [],
-        [],
-        Counter[str](),
-        Counter(dict.fromkeys(VERDICTS, 0)),
-        Counter[str](),
-    )
+    events = []
+    audit = []
+    rows = Counter[str]()
+    verdicts = Counter(dict.fromkeys(VERDICTS, 0))
+    totals = Counter[str]()
     known, zone = (None, Zone()) if dataset is None else (dataset.subject_ids, dataset.zone)
     for batch in note_batches(path, list(_PARSERS), _PARSERS, _REMEDY, form):
         if "subject_id" not in batch:  # each report is then a subject
@@ -149,7 +169,8 @@ def _read(
             "empty": pl.col("text").str.strip_chars() != "",
         }
         for fate, rule in rules.items():
-            before, batch = len(batch), batch.filter(rule)
+            before = len(batch)
+            batch = batch.filter(rule)
             rows[fate] += before - len(batch)
         rows["read"] += len(batch)
         found = pl.DataFrame(

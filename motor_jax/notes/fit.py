@@ -11,8 +11,12 @@ import numpy as np
 from flax import nnx
 from scipy import special
 
-from motor_jax import layouts
-from motor_jax.config import Config, Overrides
+from motor_jax.config.arguments import public
+from motor_jax.config.schema import Config, Overrides
+from motor_jax.io import layouts
+from motor_jax.io.outputs import PathLike, new_folder, write_manifest
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import log, quietly
 from motor_jax.notes.bert import steps
 from motor_jax.notes.bert.chunks import Chunks
@@ -21,15 +25,11 @@ from motor_jax.notes.bert.network import Classifier
 from motor_jax.notes.exposure import guard_of, leaving_out, marks_of, may_have_read, require_unseen, stages_of
 from motor_jax.notes.precision import macro_average_precision
 from motor_jax.notes.table import Notes, read_notes, train_and_tuning
-from motor_jax.outputs import PathLike, new_folder, write_manifest
-from motor_jax.public import public
-from motor_jax.tables import TableLike
-from motor_jax.tables.form import TableFormat
+from motor_jax.parallel.journal import resumable, temporary
 from motor_jax.training.ledger import best_parameters
 from motor_jax.training.loop import OnStep, train
 from motor_jax.training.step import Parameters, Stepper
 from motor_jax.training.watch import METRICS_FILE
-from motor_jax.work.journal import resumable, temporary
 
 _SECTION = "notes_fit"
 _WARMUP_SHARE = 0.1  # of the fewest epochs tried
@@ -49,7 +49,28 @@ def notes_fit(
 ) -> None:
     """Trains a classifier on the train split's notes, for the number of epochs that does best on tuning.
 
-    `start` is a BERT's folder or its name on the model hub, by default BiomedBERT. An interrupted call resumes.
+    Parameters
+    ----------
+    labels
+        The labelled notes.
+    model
+        The folder to write. A call that was stopped resumes.
+    start
+        A BERT's folder, or its name on the model hub. By default BiomedBERT.
+    config
+        A preset's name, or a YAML file of settings.
+    overrides
+        Single settings, such as `{"train.steps": 500}`.
+    table_format
+        How to read a CSV or Excel file that is ambiguous.
+    overwrite
+        Whether to replace an earlier output.
+    on_step
+        Called with each line of metrics.jsonl, with the total as `steps` and whether it is the `last`.
+
+    Examples
+    --------
+    >>> motor_jax.notes_fit("labelled.csv", "model", start="bert")
     """
     settings = steps.load_settings(_SECTION, config, overrides)
     with new_folder(model, overwrite, layouts.CLASSIFIER, [labels, start]) as folder:
@@ -86,14 +107,17 @@ def _train(
     fitted: Notes, tuning: Notes, stored: StoredBert, settings: Config, run: Path, on_step: OnStep | None
 ) -> tuple[Parameters, dict[str, Any]]:
     """The rate stays level after warming up, so one run holds the shorter ones too."""
-    own, seed, answers = settings.notes_fit, settings.train.seed, fitted.answers.astype(np.float32)
+    own = settings.notes_fit
+    seed = settings.train.seed
+    answers = fitted.answers.astype(np.float32)
     chunks, tuning_chunks = (
         Chunks(notes.texts, stored.wordpiece, settings.notes.chunk_tokens, own.chunks)
         for notes in (fitted, tuning)
     )
     chunks.log("train")
     tuning_chunks.log("tuning")
-    layout, per_epoch = steps.Layout(own.batch_size, settings), -(-len(chunks) // own.batch_size)
+    layout = steps.Layout(own.batch_size, settings)
+    per_epoch = -(-len(chunks) // own.batch_size)
     total = max(own.epochs) * per_epoch
 
     def build() -> Classifier:
@@ -102,7 +126,7 @@ def _train(
     prior = special.logit((chunks.per_note @ answers + 0.5) / (len(chunks) + 1)).astype(np.float32)
     stepper = Stepper(
         build,
-        steps.classifying_objective(stored.shape, layout.compute),
+        steps.classifying_criterion(stored.shape, layout.compute),
         layout.train_config(total, own.learning_rate, total),
         layout.mesh,
         stored.weights_for(build, new=["classifier"]) | {"classifier.bias": prior},

@@ -7,18 +7,19 @@ import polars as pl
 import pyarrow as pa
 from pydantic import PositiveInt, TypeAdapter, ValidationError
 
-from motor_jax import tables
-from motor_jax.config import SHIPPED, Config, Overrides, at_site, read_named_yaml
+from motor_jax.config.arguments import public
+from motor_jax.config.loading import SHIPPED, read_named_yaml
+from motor_jax.config.schema import Config, Overrides, at_site
+from motor_jax.io import tables
+from motor_jax.io.outputs import PathLike, optional_file
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.notes.diagnoses import codes_of_visits
 from motor_jax.notes.table import label_names, read_rows, require_filled
-from motor_jax.outputs import PathLike, optional_file
-from motor_jax.public import public
+from motor_jax.parallel.journal import temporary
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import split_table
-from motor_jax.tables import TableLike
-from motor_jax.tables.form import TableFormat
-from motor_jax.work.journal import temporary
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,40 @@ def notes_label(
     table_format: TableFormat | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
-    """Returns the notes with their labels and splits, and writes them to `labels`.
+    """Gives notes their labels and splits.
 
-    The task names `codes` of `data`, or yes/no `columns` of the notes. With neither, the notes' own labels stay.
-    `most_frequent` keeps that many, by their number of train notes. Splits are the notes' own, else those of `data`,
-    else by a hash of each subject's id.
+    Splits are the notes' own, else those of `data`, else by a hash of each subject's id.
+
+    Parameters
+    ----------
+    notes
+        A table of notes, or its file.
+    labels
+        The file to write.
+    task
+        Names `codes` of `data`, or yes/no `columns` of the notes. Without one, the notes' own labels stay.
+    data
+        A MEDS folder.
+    most_frequent
+        Keeps so many labels, by their number of train notes.
+    overrides
+        Single settings, such as `{"train.steps": 500}`.
+    table_format
+        How to read a CSV or Excel file that is ambiguous.
+    overwrite
+        Whether to replace an earlier output.
+
+    Returns
+    -------
+    pyarrow.Table
+        The labelled notes.
+
+    Examples
+    --------
+    >>> motor_jax.notes_label("notes.csv", "codes.parquet", task="top_50_codes", data="DATA")
     """
-    rule, source = _read_task(task), tables.source_of(notes, "notes")
+    rule = _read_task(task)
+    source = tables.source_of(notes, "notes")
     if most_frequent is not None and most_frequent < 1:
         raise MotorError(f"--most-frequent must be at least 1, not {most_frequent}.")
     most_frequent = most_frequent or rule.most_frequent
@@ -69,7 +97,8 @@ def notes_label(
         if dataset is not None and rule.codes:
             table = table.with_columns(dataset.zone.of_rows(source, table["time"]))
             table = _locatable(table, dataset, source)
-            pairs, names = codes_of_visits(dataset, table, rule.codes), []
+            pairs = codes_of_visits(dataset, table, rule.codes)
+            names = []
         elif columns:
             require_filled(source, table, columns)
             pairs = (
@@ -77,10 +106,8 @@ def notes_label(
             )
             names = columns
         else:
-            pairs, names = (
-                table.select("note_id", label="labels").explode("label"),
-                label_names(source, table),
-            )
+            pairs = table.select("note_id", label="labels").explode("label")
+            names = label_names(source, table)
         if rule.codes or most_frequent:
             names = _commonest(pairs, table)[:most_frequent]
         if not names and rule.codes:

@@ -44,13 +44,15 @@ def mentions(report: str, phrases: Phrases) -> list[Mention]:
     )
     if not found:
         return []
-    outline, results = Outline(report, text, phrases.headings), []
+    outline = Outline(report, text, phrases.headings)
+    results = []
     cues_in = cache(lambda first, last: _cues(text, first, last, phrases))
     for start, end, finding in found:
         first, last = outline.sentence(start)
         if end > last:
             continue
-        value, cues = outline.value_after(end), cues_in(first, last)
+        value = outline.value_after(end)
+        cues = cues_in(first, last)
         verdicts = [
             *_verdicts(text, first, end if value is None else min(value.start, last), cues),
             "positive",

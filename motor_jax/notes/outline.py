@@ -21,7 +21,8 @@ class Outline:
     """`text` is the report in lower case, with each character in its place."""
 
     def __init__(self, report: str, text: str, heading: re.Pattern) -> None:
-        self._text, headings = text, list(heading.finditer(text))
+        self._text = text
+        headings = list(heading.finditer(text))
         ends = [
             end.end()
             for end in _SENTENCE_END.finditer(report)

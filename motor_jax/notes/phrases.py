@@ -5,23 +5,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from motor_jax.config import SHIPPED, read_named_yaml
+from motor_jax.config.loading import SHIPPED, read_named_yaml
+from motor_jax.io.outputs import PathLike
 from motor_jax.messages import MotorError
-from motor_jax.outputs import PathLike
 
 # Of several cues that bear on a mention, the first here decides.
 VERDICTS = ("asked", "hypothetical", "resolved", "negated", "uncertain", "positive")
 
-_SPACE, _ENDING, _NOTHING = r"[\s:-]{1,20}", r"\w{0,20}", "(?!)"
+_SPACE = r"[\s:-]{1,20}"
+_ENDING = r"\w{0,20}"
+_NOTHING = "(?!)"
 _GAP = rf"(?:[\w/]{{1,30}},?{_SPACE}){{0,6}}?"
 # Before a colon, or alone on its line.
 _HEADING = (
     r"(?P<line>^ {0,20})?\b(?:(?P<asking>ASKING)|ANSWERING)(?:\(s\))?(?: ?:|(?(line)(?=[ \t\r]{0,20}$)|(?!)))"
 )
-_LISTS, _MAPPINGS = (
-    ("other_meanings", "other_subjects", "empty_fields", "false_cues", "stops"),
-    ("findings", "headings", "before", "after"),
-)
+_LISTS = ("other_meanings", "other_subjects", "empty_fields", "false_cues", "stops")
+_MAPPINGS = ("findings", "headings", "before", "after")
 _KEYS = {"headings": ("asking", "answering"), "before": VERDICTS[:-1], "after": VERDICTS[:-1]}
 
 

@@ -1,24 +1,27 @@
 """Average precision of each label, and its mean over labels, with a paired bootstrap of subjects."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
-from threadpoolctl import threadpool_limits
 
-from motor_jax.curves import Chances
 from motor_jax.evaluation.binary import BinaryOutcomes, auprc
-from motor_jax.evaluation.bootstrap import estimate, times_drawn
+from motor_jax.evaluation.bootstrap import bootstrap, estimate, times_drawn
 from motor_jax.messages import show_progress
+from motor_jax.predictions.curves import BinaryPredictions
 
-MACRO, EACH = "macro_average_precision", "average_precision"
+MACRO = "macro_average_precision"
+EACH = "average_precision"
 NO_POSITIVE = "no positive note"
 
 
 def scorer(answers: np.ndarray, probabilities: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     """From weights of the notes to the mean, then each label's. A label with no positive is NaN, and left out."""
     outcomes = [BinaryOutcomes(own, np.ones(len(own))) for own in np.ascontiguousarray(answers.T)]
-    scorers = [auprc(own, Chances(chances)) for own, chances in zip(outcomes, probabilities.T, strict=True)]
+    scorers = [
+        auprc(own, BinaryPredictions(chances)) for own, chances in zip(outcomes, probabilities.T, strict=True)
+    ]
 
     def score(weight: np.ndarray) -> np.ndarray:
         each = np.array([of(own.sample(weight)) for own, of in zip(outcomes, scorers, strict=True)])
@@ -38,7 +41,6 @@ def _estimate_of_mean(scores: np.ndarray) -> tuple[float, float, float]:
     return value, float(np.clip(2 * value - high, 0, value)), float(np.clip(2 * value - low, value, 1))
 
 
-@threadpool_limits.wrap(1, "blas")
 def score_table(
     answers: np.ndarray,
     subject_ids: np.ndarray,
@@ -49,13 +51,13 @@ def score_table(
 ) -> pl.DataFrame:
     """The columns of metrics.csv from `method` on."""
     _, subject = np.unique(subject_ids, return_inverse=True)
-    scorers = {method: scorer(answers, own) for method, own in predicted.items()}
-    scores = {method: np.empty((1 + resamples, 1 + len(labels))) for method in predicted}
-    for number in range(1 + resamples):
-        weight = times_drawn(subject, number).astype(float)
-        for method, score in scorers.items():
-            scores[method][number] = score(weight)
-        show_progress("Resampling", number, resamples)
+    scores: dict[str, np.ndarray] = {}
+    for method, probabilities in predicted.items():
+        show_progress("Resampling", len(scores), len(predicted))
+        scores[method] = bootstrap(
+            scorer(answers, probabilities), partial(times_drawn, subject), range(1 + resamples)
+        )
+    show_progress("Resampling", len(predicted), len(predicted))
     events = [int(answers.sum()), *answers.sum(0).tolist()]
     rows = [
         {"method": method, "metric": EACH if at else MACRO}

@@ -9,8 +9,12 @@ import polars as pl
 import pyarrow as pa
 from flax import nnx
 
-from motor_jax import tables
-from motor_jax.config import Overrides, stored_config
+from motor_jax.config.arguments import public
+from motor_jax.config.schema import Overrides, stored_config
+from motor_jax.io import tables
+from motor_jax.io.outputs import PathLike, optional_file, read_manifest
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError, log
 from motor_jax.notes.bert.chunks import Chunks
 from motor_jax.notes.bert.folder import StoredBert
@@ -18,12 +22,8 @@ from motor_jax.notes.bert.network import Classifier
 from motor_jax.notes.bert.steps import Predictor
 from motor_jax.notes.exposure import guard_of, require_unseen, seen_in
 from motor_jax.notes.table import read_notes, text_hash
-from motor_jax.outputs import PathLike, optional_file, read_manifest
-from motor_jax.public import public
 from motor_jax.records.guard import UNSEEN
 from motor_jax.records.splits import SPLITS
-from motor_jax.tables import TableLike
-from motor_jax.tables.form import TableFormat
 
 _FREE = ("notes.chunks_at_once", "train.precision")
 
@@ -39,15 +39,40 @@ def notes_predict(
     table_format: TableFormat | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
-    """Returns a row for each note and label, with its probability, and writes it to `predictions`.
+    """Gives each note a probability of each label.
 
-    `split` is by default held_out if the notes have labels, and else all.
+    Parameters
+    ----------
+    model
+        The folder that `notes_fit` wrote.
+    notes
+        A table of notes, or its file.
+    predictions
+        The file to write.
+    split
+        By default `held_out` if the notes have labels, and else `all`.
+    overrides
+        Single settings, such as `{"train.steps": 500}`.
+    table_format
+        How to read a CSV or Excel file that is ambiguous.
+    overwrite
+        Whether to replace an earlier output.
+
+    Returns
+    -------
+    pyarrow.Table
+        A row for each note and label.
+
+    Examples
+    --------
+    >>> motor_jax.notes_predict("model", "labelled.csv", "bert.parquet")
     """
     if split not in (None, *SPLITS, "all"):
         raise MotorError(f"There is no split {split!r}. Choose one of {', '.join(SPLITS)} or all.")
     if others := [name for name in overrides or {} if name not in _FREE]:
         raise MotorError(f"--set {others[0]}: only {' and '.join(_FREE)} can change here.")
-    manifest, stored = read_manifest(Path(model), "classifier"), StoredBert.open(Path(model))
+    manifest = read_manifest(Path(model), "classifier")
+    stored = StoredBert.open(Path(model))
     settings = stored_config(manifest["config"], model).updated(
         {"train.precision": "float32", **(overrides or {})}
     )

@@ -10,8 +10,12 @@ from typing import Any
 import numpy as np
 from flax import nnx
 
-from motor_jax import layouts
-from motor_jax.config import Config, Overrides, flatten, stored_config
+from motor_jax.config.arguments import public
+from motor_jax.config.schema import Config, Overrides, flatten, stored_config
+from motor_jax.io import layouts
+from motor_jax.io.outputs import PathLike, local_path, new_folder, read_manifest, write_manifest
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError, log
 from motor_jax.notes.bert import steps
 from motor_jax.notes.bert.folder import DEFAULT_START, WEIGHTS, StoredBert
@@ -19,17 +23,14 @@ from motor_jax.notes.bert.network import Pretrainer
 from motor_jax.notes.bert.pairs import Masked, Pairs, Sentences, room_in
 from motor_jax.notes.exposure import guard_of, leaving_out, marks_of, stages_of
 from motor_jax.notes.table import Notes, read_notes
-from motor_jax.outputs import PathLike, local_path, new_folder, read_manifest, write_manifest
-from motor_jax.public import public
-from motor_jax.tables import TableLike
-from motor_jax.tables.form import TableFormat
 from motor_jax.training.ledger import best_parameters
 from motor_jax.training.loop import OnStep, train
 from motor_jax.training.mesh import on_first_process, sole_trainer
 from motor_jax.training.step import Parameters, Stepper
 
 _SECTION = "notes_pretrain"
-_TUNING_TOKENS, _SCORINGS = 2**17, 10
+_TUNING_TOKENS = 2**17
+_SCORINGS = 10
 
 
 @public
@@ -45,12 +46,35 @@ def notes_pretrain(
     overwrite: bool = False,
     on_step: OnStep | None = None,
 ) -> None:
-    """Trains the BERT `start` further on the train split's notes, or resumes `bert` if it exists.
+    """Pretrains a BERT further on the train split's notes.
 
-    `start` is a folder or a name on the model hub, by default BiomedBERT. No note is read of a subject, or with a
-    text, that a table in `leave_out` holds out. `transformers` loads the finished folder.
+    Parameters
+    ----------
+    notes
+        A table of notes, or its file.
+    bert
+        The folder to write, which `transformers` loads. If it exists, training resumes.
+    start
+        A BERT's folder, or its name on the model hub. By default BiomedBERT.
+    leave_out
+        Tables of labels. No note is read of a subject, or with a text, that one of them holds out.
+    config
+        A preset's name, or a YAML file of settings.
+    overrides
+        Single settings, such as `{"train.steps": 500}`.
+    table_format
+        How to read a CSV or Excel file that is ambiguous.
+    overwrite
+        Whether to replace an earlier output.
+    on_step
+        Called with each line of metrics.jsonl, with the total as `steps` and whether it is the `last`.
+
+    Examples
+    --------
+    >>> motor_jax.notes_pretrain("notes.csv", "bert", leave_out=["codes.parquet"])
     """
-    path, lists = local_path(bert), leave_out if isinstance(leave_out, list | tuple) else [leave_out]
+    path = local_path(bert)
+    lists = leave_out if isinstance(leave_out, list | tuple) else [leave_out]
     earlier = read_manifest(path, "bert") if (path / "bert.json").exists() and not overwrite else None
     default = None if earlier is None else stored_config(earlier["config"], path)
     settings = steps.load_settings(_SECTION, config, overrides, default)
@@ -71,25 +95,25 @@ def notes_pretrain(
             log.info(f"{path}: already finished. Pass --overwrite to train it anew.")
             return
 
-    own, seed = settings.notes_pretrain, settings.train.seed
-    layout, total = (
-        steps.Layout(own.batch_size, settings),
-        math.ceil(own.epochs * len(pairs) / own.batch_size),
-    )
+    own = settings.notes_pretrain
+    seed = settings.train.seed
+    layout = steps.Layout(own.batch_size, settings)
+    total = math.ceil(own.epochs * len(pairs) / own.batch_size)
 
     def build() -> Pretrainer:
         return Pretrainer(stored.shape, nnx.Rngs(seed))
 
     stepper = Stepper(
         build,
-        steps.pretraining_objective(stored.shape, layout.compute),
+        steps.pretraining_criterion(stored.shape, layout.compute),
         layout.train_config(total, own.learning_rate, -(-total // _SCORINGS)),
         layout.mesh,
         stored.weights_for(build),
         steps.recipe(_SECTION, int(own.warmup_share * total), decays=True),
     )
     stepper.require_room()
-    row, tuning_row = _stream(pairs, seed), _stream(tuning, 0)
+    row = _stream(pairs, seed)
+    tuning_row = _stream(tuning, 0)
 
     def batch(step: int) -> Any:
         return layout.batch(range(step * own.batch_size, (step + 1) * own.batch_size), row)
@@ -121,13 +145,16 @@ def notes_pretrain(
 def train_tokens(notes: TableLike, start: PathLike, leave_out: Sequence[TableLike]) -> int:
     """The most that notes_pretrain.corpus_tokens can be."""
     table, _ = leaving_out(read_notes(notes, counted=False), leave_out, None)
-    texts, wordpiece = table.in_split("train").texts, StoredBert.open(start).wordpiece
+    texts = table.in_split("train").texts
+    wordpiece = StoredBert.open(start).wordpiece
     return len(Sentences.of(texts, wordpiece, room_in(Config().notes.chunk_tokens)).tokens.items)
 
 
 def _pairs(notes: Notes, stored: StoredBert, settings: Config) -> tuple[Pairs, Pairs]:
     """Of train and of tuning. Notes are shuffled first, so that a cut keeps a fair sample."""
-    length, asked, made = settings.notes.chunk_tokens, settings.notes_pretrain.corpus_tokens, []
+    length = settings.notes.chunk_tokens
+    asked = settings.notes_pretrain.corpus_tokens
+    made = []
     for split, most in (("train", asked), ("tuning", _TUNING_TOKENS)):
         texts = notes.in_split(split).texts
         shuffled = [texts[at] for at in np.random.default_rng(0).permutation(len(texts))]
@@ -157,13 +184,16 @@ def _stream(pairs: Pairs, seed: int) -> Any:
 
 
 def _require_same(path: Path, earlier: dict[str, Any], now: dict[str, Any]) -> None:
-    was, asked = flatten(earlier["config"]), flatten(now["config"])
+    was = flatten(earlier["config"])
+    asked = flatten(now["config"])
     changed = [
         f"with {k}={v}, not {asked[k]}" for k, v in was.items() if v != asked[k] and k not in steps.HOW
     ]
-    changed += [f"from {earlier['start']}"] * (earlier["start"] != now["start"])
-    changed += ["on other notes, or with another --leave-out"] * (
-        earlier["corpus_hash"] != now["corpus_hash"]
+    changed += [f"from {earlier['start']}"] if earlier["start"] != now["start"] else []
+    changed += (
+        ["on other notes, or with another --leave-out"]
+        if earlier["corpus_hash"] != now["corpus_hash"]
+        else []
     )
     if changed:
         raise MotorError(

@@ -12,14 +12,14 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from motor_jax import tables
 from motor_jax.evaluation.report import REPORT_PAGE
 from motor_jax.evaluation.result_tables import estimate_cell
+from motor_jax.io import tables
+from motor_jax.io.pages.figures import COLOURS, as_svg, shortened
+from motor_jax.io.pages.grids import Cell, Grid, as_latex, as_markdown, as_text
+from motor_jax.io.pages.html import write_page
 from motor_jax.messages import log, spell_settings
 from motor_jax.notes.precision import EACH, MACRO
-from motor_jax.pages.figures import COLOURS, as_svg, shortened
-from motor_jax.pages.grids import Cell, Grid, as_latex, as_markdown, as_text
-from motor_jax.pages.html import write_page
 
 _LIBRARIES = ("motor-jax", "jax", "flax", "numpy", "scikit-learn")
 _FEW_POSITIVES = 10
@@ -34,7 +34,9 @@ class Report:
     made: Mapping[str, Mapping[str, Any]]  # what each method's file says of itself
 
     def publish(self, folder: Path | None) -> None:
-        main, by_label, cautions = self._main(), self._by_label(), self._cautions()
+        main = self._main()
+        by_label = self._by_label()
+        cautions = self._cautions()
         log.info(f"{self._summary()}\n\n{as_text(main)}")
         for caution in cautions:
             log.warning(caution)
@@ -79,7 +81,8 @@ class Report:
         return f"{notes}. The mean is over {counted:,} labels."
 
     def _cautions(self) -> list[str]:
-        events, cautions = pl.col("events"), []
+        events = pl.col("events")
+        cautions = []
         if absent := self._positives.filter(events == 0)["label"].to_list():
             cautions.append(
                 f"Left out of the mean, as no {self.split} note has them: {', '.join(absent)[:300]}."

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import polars as pl
 
-from motor_jax import tables
+from motor_jax.io import tables
+from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError, log
-from motor_jax.tables.form import TableFormat
 
 SUBJECT_COLUMNS = ("subject_id", "patient_id", "person_id", "pat_id", "mrn")
 _LINES = ("line", "note_line", "line_number")
@@ -46,11 +46,13 @@ def note_batches(
     is_part = pl.repeat(False, len(keys), eager=True)
     if "note_id" in keys:
         is_part = keys.drop(required[0]).is_duplicated() & keys["note_id"].is_not_null()
-    parts, before = [], 0
+    parts = []
+    before = 0
     for read in tables.read_batches(source, required, parsers, remedy, form):
         batch = with_subject(read).with_row_index("row", before + 1)
         batch = batch.with_columns(clean_texts(batch["text"]))
-        held, before = is_part[before : before + len(batch)], before + len(batch)
+        held = is_part[before : before + len(batch)]
+        before = before + len(batch)
         parts.append(batch.filter(held))
         yield batch.filter(~held).drop(_LINES, strict=False)
     if is_part.any():
@@ -69,10 +71,8 @@ def with_subject(table: pl.DataFrame) -> pl.DataFrame:
 def _joined(source: object, parts: pl.DataFrame) -> pl.DataFrame:
     """A note's rows are its parts in order, or else copies of it, as when each has one of its labels."""
     keys, lines = ([name for name in own if name in parts] for own in (("subject_id", "note_id"), _LINES))
-    text, others = (
-        pl.col("text").fill_null(""),
-        parts.drop(*keys, *lines, "row", "text", "labels", strict=False),
-    )
+    text = pl.col("text").fill_null("")
+    others = parts.drop(*keys, *lines, "row", "text", "labels", strict=False)
     for name in others.columns:
         if len(differing := parts.filter(pl.col(name).drop_nulls().n_unique().over(keys) > 1)):
             raise MotorError(
@@ -86,7 +86,7 @@ def _joined(source: object, parts: pl.DataFrame) -> pl.DataFrame:
             pl.col("row").min(),
             pl.when(text.n_unique() == 1).then(text.first()).otherwise(text.str.join("\n")),
             *(pl.col(name).drop_nulls().first() for name in others.columns),
-            *[pl.col("labels").explode().drop_nulls().unique().sort()] * ("labels" in parts),
+            *([pl.col("labels").explode().drop_nulls().unique().sort()] if "labels" in parts else []),
         )
     )
     log.info(f"{len(parts):,} rows share a note_id, and are joined into {len(notes):,} notes.")

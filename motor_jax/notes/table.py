@@ -9,12 +9,12 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from motor_jax import tables
+from motor_jax.io import tables
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.notes.rows import note_batches
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, as_split, hash_splits, read_splits, split_table
-from motor_jax.tables import TableLike
-from motor_jax.tables.form import PLAIN, TableFormat
 
 
 def as_labels(column: pl.Series, form: TableFormat) -> pl.Series:
@@ -154,7 +154,7 @@ def read_notes(
 ) -> Notes:
     """A text that is in several splits stays only in the last of train, tuning and held_out."""
     source = tables.source_of(given, "labels" if labelled else "notes")
-    table = read_rows(source, form, ["labels"] * labelled)
+    table = read_rows(source, form, (["labels"] if labelled else []))
     subjects = {"data": table["subject_id"], "held_out": table.filter(split="held_out")["subject_id"]}
     table = table.with_columns(same=text_keys(table["text"]))
     rank = pl.col("split").to_physical()

@@ -21,7 +21,8 @@ def tfidf_probabilities(notes: Notes, scored: Notes) -> tuple[np.ndarray, float]
         features = words.fit_transform(train.texts)
     except ValueError as error:
         raise MotorError(f"{notes.source}: its train notes have no words. Check the column text.") from error
-    asked, tried = words.transform(tuning.texts + scored.texts), {}
+    asked = words.transform(tuning.texts + scored.texts)
+    tried = {}
     for done, inverse in enumerate(_INVERSE_PENALTIES, 1):
         tried[inverse] = np.stack([_one(features, own, inverse, asked) for own in train.answers.T], axis=1)
         show_progress("Fitting TF-IDF", done, len(_INVERSE_PENALTIES))

@@ -9,12 +9,14 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from motor_jax import limits, tables
+from motor_jax import limits
+from motor_jax.io import tables
 from motor_jax.messages import MotorError, reading
 from motor_jax.records.zones import Zone
 
 _BLOCK_ROWS = 100_000
-_BATCH_ROWS, _BATCH_BYTES = 2**18, 2**26
+_BATCH_ROWS = 2**18
+_BATCH_BYTES = 2**26
 _DAMAGED = "It is not a whole Parquet file: copy or export it again."
 COLUMNS = ("subject_id", "time", "code", "numeric_value", "text_value")
 UNIT = "unit"  # a further column, which some sources have

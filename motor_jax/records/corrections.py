@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from motor_jax.config import RecordsConfig
+from motor_jax.config.schema import RecordsConfig
 from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_day
 from motor_jax.records.cutoff import HIDDEN, known_on, next_midnight
@@ -38,7 +38,8 @@ class Corrector:
         follow_up: FollowUp,
         until: datetime.date | None = None,
     ) -> None:
-        self.follow_up, self._until = follow_up, until
+        self.follow_up = follow_up
+        self._until = until
         self._entry, self._exit = (meds.marks(ontology.codes, names) for names in (meds.ENTRY, meds.EXIT))
         self._birth = meds.marks(ontology.codes, meds.BIRTHS) | ontology.named(config.birth_codes)
         self._death = is_death(ontology, config)
@@ -84,7 +85,8 @@ class Corrector:
         history = history._replace(time=np.minimum(history.time, latest)).in_order()
         if self._until is not None:  # the billing codes of a stay that had not ended
             known = history.time < next_midnight(self._until)
-            history, counts[HIDDEN] = history.where(known), counts[HIDDEN] + int((~known).sum())
+            history = history.where(known)
+            counts[HIDDEN] = counts[HIDDEN] + int((~known).sum())
         shard = Shard(
             subjects=subjects,
             subject_ids=subject_ids,
@@ -110,7 +112,8 @@ class Corrector:
         return replace(shard, held=billed._replace(time=time).where(is_held).in_order())
 
     def _move_to_known_time(self, events: Events, birth: np.ndarray, counts: Counter[str]) -> Events:
-        time, born = events.time.copy(), np.where(birth == NEVER, ALWAYS, birth).take(events.subject)
+        time = events.time.copy()
+        born = np.where(birth == NEVER, ALWAYS, birth).take(events.subject)
         early = np.flatnonzero(time < born)
         early = early[time[early] != ALWAYS]
         counts["moved from before birth to birth"] += len(early)

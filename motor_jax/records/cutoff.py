@@ -38,15 +38,18 @@ def known_on(
 
     An observation period that was still open ends on that day.
     """
-    later, dated = events.time >= next_midnight(date), events.time != ALWAYS
+    later = events.time >= next_midnight(date)
+    dated = events.time != ALWAYS
 
     def latest(marked: np.ndarray) -> np.ndarray:
         time = np.full(size, ALWAYS)
         np.maximum.at(time, events.subject[marked], events.time[marked])
         return time
 
-    entries, exits = is_entry[events.code] & dated, is_exit[events.code] & dated
-    entered, left = latest(entries & ~later), latest(exits & ~later)
+    entries = is_entry[events.code] & dated
+    exits = is_exit[events.code] & dated
+    entered = latest(entries & ~later)
+    left = latest(exits & ~later)
     yet_to_enter = (entered == ALWAYS) & (latest(entries) != ALWAYS)
     begun = (latest(dated & ~later & ~is_birth[events.code]) != ALWAYS) & ~yet_to_enter
     is_open = (left == ALWAYS) | (entered // DAY > left // DAY)

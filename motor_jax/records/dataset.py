@@ -4,7 +4,7 @@ import copy
 import datetime
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -14,9 +14,11 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from motor_jax.config import RecordsConfig
+from motor_jax.config.schema import RecordsConfig
+from motor_jax.io.outputs import PathLike
+from motor_jax.io.tables import InMemory, TableLike, require_columns, source_of
 from motor_jax.messages import MotorError, log, nearest, show_progress
-from motor_jax.outputs import PathLike
+from motor_jax.parallel.journal import Parts, Work, resumable, temporary
 from motor_jax.ragged import Ragged
 from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS, NEVER
@@ -32,10 +34,9 @@ from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
 from motor_jax.records.units import NO_UNITS, Units
 from motor_jax.records.zones import Zone
-from motor_jax.tables import InMemory, TableLike, require_columns, source_of
-from motor_jax.work.journal import Parts, Work, resumable, temporary
 
-_SUBJECTS_FOR_LEAVING, _NEIGHBOURS = 4_096, 64
+_SUBJECTS_FOR_LEAVING = 4_096
+_NEIGHBOURS = 64
 _MOST_READS = 4  # of each event, on average, before it is cheaper to sort a copy
 
 
@@ -53,12 +54,21 @@ def working_on(
     return resumable(output, scheduler, facts, [*meds.parts_of(Path(data)), *files[1:]])
 
 
-class Learnt(NamedTuple):
+class CodeFacts(NamedTuple):
     """What a run or model knows of codes from the data that it learnt on."""
 
     links: pl.DataFrame  # the ontology, as code and parent
     timed_codes: pl.Series  # those for which midnight is a real time
     units: pl.DataFrame  # code, and the unit that its values were in
+
+    @staticmethod
+    def merged(parts: Sequence["CodeFacts"]) -> "CodeFacts":
+        """Where they differ on a code's unit, the first counts."""
+        return CodeFacts(
+            pl.concat(part.links for part in parts),
+            pl.concat([part.timed_codes for part in parts]),
+            pl.concat(part.units for part in parts),
+        )
 
 
 class Dataset:
@@ -73,11 +83,13 @@ class Dataset:
         self,
         data: TableLike,
         config: RecordsConfig,
-        learnt: Learnt | None = None,
+        learnt: CodeFacts | None = None,
         work: Work | None = None,
         follows_up: bool = True,
     ) -> None:
-        self.config, self.work, source = config, work or Work(), source_of(data, "events")
+        self.config = config
+        self.work = work or Work()
+        source = source_of(data, "events")
         self.path = self.work.scratch() if isinstance(source, InMemory) else source
         self.name = "the events table" if isinstance(source, InMemory) else str(source)
         if isinstance(source, InMemory):
@@ -86,15 +98,20 @@ class Dataset:
         files = meds.event_files(self.path)
         self.zone = Zone.of(self.path, files, config.time_zone)
         self._index = Index.of(files, self.work, self.path, self.zone)
-        self._regrouped, self._follows_up = False, follows_up
+        self._regrouped = False
+        self._follows_up = follows_up
         self._until: datetime.date | None = None
-        self.subject_ids, self.event_counts = self._index.subject_ids, self._index.event_counts
+        self.subject_ids = self._index.subject_ids
+        self.event_counts = self._index.event_counts
         self.split = read_splits(self.path, self.subject_ids)
+        self._code_map: Mapping[str, str] = {}
         self._know(learnt)
 
-    def _know(self, learnt: Learnt | None) -> None:
-        codes = self._index.codes
-        self.units = Units.of(self._index.units, NO_UNITS if learnt is None else learnt.units)
+    def _know(self, learnt: CodeFacts | None) -> None:
+        self._learnt = learnt
+        codes = self._codes_in_use = self._index.codes.replace(self._code_map).unique(maintain_order=True)
+        unit_counts = self._index.units.group_by(pl.col("code").replace(self._code_map), "unit").sum()
+        self.units = Units.of(unit_counts, NO_UNITS if learnt is None else learnt.units)
         bare = Ontology(codes, self.units.links.clear())
         deaths = bare.codes.filter(is_death(bare, self.config))
         links = pl.concat(
@@ -106,12 +123,29 @@ class Dataset:
         )
         self._links = links if learnt is None else pl.concat([links, learnt.links])
         self.ontology = Ontology(pl.concat([codes, self.units.others["apart"].alias("code")]), self._links)
-        self.timed_codes = self._index.timing.timed_codes(() if learnt is None else learnt.timed_codes)
+        timed = self._index.timing.timed_codes(() if learnt is None else learnt.timed_codes)
+        # Where a dated code and a timed one become the same, its midnight must wait for the end of the day.
+        dated = self._index.codes.filter(~self._index.codes.is_in(timed.implode())).replace(self._code_map)
+        timed = timed.replace(self._code_map).unique(maintain_order=True)
+        self.timed_codes = timed.filter(~timed.is_in(dated.implode()))
 
-    def knowing(self, learnt: Learnt | None) -> Self:
+    def knowing(self, learnt: CodeFacts | None) -> Self:
         """The same data as another run or model reads it."""
         other = self._copy()
         other._know(learnt)
+        return other
+
+    def through(self, code_map: Mapping[str, str]) -> Self:
+        """The same data with each code of the map replaced, before anything else is made of it."""
+        other = self._copy()
+        other._code_map = code_map
+        other._know(self._learnt)
+        return other
+
+    def with_splits(self, split: np.ndarray) -> Self:
+        """The same data under other splits: for each subject, an index into SPLITS or UNASSIGNED."""
+        other = self._copy()
+        other.split = split
         return other
 
     def until(self, date: datetime.date | None) -> Self:
@@ -124,7 +158,7 @@ class Dataset:
 
     def _copy(self) -> Self:
         other = copy.copy(self)
-        for cached in ("corrector", "marker", "_listed"):
+        for cached in ("corrector", "marker", "fingerprint", "_listed"):
             vars(other).pop(cached, None)
         return other
 
@@ -132,7 +166,7 @@ class Dataset:
     def corrector(self) -> Corrector:
         is_timed, in_use = (
             self.ontology.codes.is_in(own.implode()).to_numpy()
-            for own in (self.timed_codes, self._index.codes)
+            for own in (self.timed_codes, self._codes_in_use)
         )
         follow_up = FollowUp.of(self.config, self._index.timing, self._until)
         corrector = Corrector(self.ontology, self.config, is_timed, in_use, follow_up, self._until)
@@ -142,7 +176,7 @@ class Dataset:
 
     @property
     def _reader(self) -> Reader:
-        return Reader(self.ontology, self.corrector, self.units)
+        return Reader(self.ontology, self.corrector, self.units, self._code_map)
 
     def _leaving(self, corrector: Corrector) -> Leaving:
         """From subjects with no stated end, and never from held-out ones. Neighbours are read together."""
@@ -156,7 +190,9 @@ class Dataset:
         )  # a billing code that was held back is no sign that the subject was there
         unmoved.is_billing = np.zeros_like(corrector.is_billing)
         job = partial(
-            _apply, Reader(self.ontology, unmoved, self.units), partial(_visits, corrector.follow_up.data_end)
+            _apply,
+            Reader(self.ontology, unmoved, self.units, self._code_map),
+            partial(_visits, corrector.follow_up.data_end),
         )
         found = self.work.map("Inferring follow-up", job, [(place, ()) for place in self._plan(subjects)])
         table = pl.concat(parts["visits"] for parts in found).sort(pl.all())
@@ -280,7 +316,8 @@ class Dataset:
             log.info(
                 "Subjects are scattered over the files, so a copy is sorted first. Sorted files save this."
             )
-            self._index, self._regrouped = self._index.regrouped(self.work, self.path), True
+            self._index = self._index.regrouped(self.work, self.path)
+            self._regrouped = True
             plan = self._index.plan(subjects)
         return [Place(members, self.subject_ids[members], blocks) for members, blocks in plan]
 

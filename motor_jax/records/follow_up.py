@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from motor_jax.config import RecordsConfig
+from motor_jax.config.schema import RecordsConfig
 from motor_jax.ragged import firsts, lasts, records_of
 from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_date, end_of_day
@@ -85,7 +85,9 @@ class FollowUp:
     def _stated(self, limits: Events, is_entry: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The end of each subject's last period (`far` if it is open, NEVER if there is none), and the gaps."""
         limits = limits.where(np.lexsort((~is_entry[limits.code], limits.time, limits.subject)))
-        subject, time, opens = limits.subject, limits.time, is_entry[limits.code]
+        subject = limits.subject
+        time = limits.time
+        opens = is_entry[limits.code]
         change = np.where(opens, 1, -1)
         first = np.flatnonzero(firsts(subject))[np.cumsum(firsts(subject)) - 1]
         # Periods may overlap. An end with no start closes one that was open from the first.
@@ -103,9 +105,12 @@ def _silences(history: Events, entry: np.ndarray, days: int) -> np.ndarray:
     """Observation lapses after so many silent days. The event that breaks a silence starts it again."""
     dated = history.where(history.time != ALWAYS)
     entered = np.flatnonzero((entry != NEVER) & np.isin(np.arange(len(entry)), dated.subject))
-    subject, time = np.append(dated.subject, entered), np.append(dated.time, entry[entered])
+    subject = np.append(dated.subject, entered)
+    time = np.append(dated.time, entry[entered])
     order = np.lexsort((time, subject))
-    subject, time = subject[order], time[order]
-    lapses, following = end_of_day(time) + days * DAY, np.roll(time, -1)
+    subject = subject[order]
+    time = time[order]
+    lapses = end_of_day(time) + days * DAY
+    following = np.roll(time, -1)
     is_gap = ~lasts(subject) & (following > lapses)
     return records_of(GAP, subject=subject[is_gap], start=lapses[is_gap], end=following[is_gap])

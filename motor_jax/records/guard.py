@@ -15,7 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from motor_jax.arrays import read_array
+from motor_jax.io.arrays import read_array
 from motor_jax.messages import MotorError, reading
 from motor_jax.ragged import firsts, keyed_bits, offsets_of, records_of
 from motor_jax.records import meds
@@ -72,7 +72,9 @@ class Guard:
 
     def matches(self, clues: Clues | None, subjects: int) -> pl.DataFrame:
         """For each subject: the `weight` of its matches, its `split` or UNSEEN, and the latest `until`."""
-        weight, split, until = np.zeros(subjects), np.full(subjects, UNSEEN), np.zeros(subjects, np.int64)
+        weight = np.zeros(subjects)
+        split = np.full(subjects, UNSEEN)
+        until = np.zeros(subjects, np.int64)
         if clues is not None and len(self.marks):
             nearest = self.marks.take(np.searchsorted(self.marks["key"], clues.key), mode="clip")
             found = nearest["key"] == clues.key
@@ -134,14 +136,16 @@ class Marker:
 
     def clues(self, shard: Shard) -> Clues:
         subject, _, (contents, times) = self._stretches(shard)
-        subject, stretches = np.tile(subject, 2), np.concatenate([contents, times])
+        subject = np.tile(subject, 2)
+        stretches = np.concatenate([contents, times])
         keys = keyed_bits(shard.subject_ids[subject], stretches.view(np.int64))
         return Clues(subject, keys, np.repeat([1, 0], len(contents)))
 
     def marks(self, shard: Shard, split: np.ndarray, until: datetime.date | None) -> np.ndarray:
         """A few for each subject, spread over the record. `split` is that of each subject of the data set."""
         subject, place, kinds = self._stretches(shard)
-        moments, found = np.bincount(subject, minlength=len(shard))[subject], []
+        moments = np.bincount(subject, minlength=len(shard))[subject]
+        found = []
         for length, stretches in zip((3, 4), kinds, strict=True):
             is_whole = (place % length == length - 1) | (
                 (moments < length) & (place == moments - 1) & (place > 0)
@@ -164,7 +168,8 @@ class Marker:
             (shard.stored.time != ALWAYS) & ~self._may_change[shard.stored.code]
         ).in_order()
         starts = np.flatnonzero(firsts(events.subject, events.time))
-        subject, time = events.subject[starts], events.time[starts]
+        subject = events.subject[starts]
+        time = events.time[starts]
         each = keyed_bits(self._hashes[events.code] << 31 ^ np.nan_to_num(events.number).view(np.int32))
         content = keyed_bits(time, np.add.reduceat(each, starts).view(np.int64)) if len(starts) else each
         place = np.arange(len(starts)) - offsets_of(np.bincount(subject, minlength=len(shard)))[subject]

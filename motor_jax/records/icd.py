@@ -19,7 +19,7 @@ _CODE = re.compile(f"({'|'.join(_PREFIXES)})([0-9A-Za-z.]+)")
 
 
 def spelt_parent(code: str) -> str | None:
-    """The code's standard spelling, if it has another. Else the code less its last character."""
+    """The code's standard spelling, if it has another. Else the code without its last character."""
     if not (match := _CODE.fullmatch(code)):
         return None
     system = _PREFIXES[match[1]]
@@ -40,5 +40,6 @@ def with_spelt_parents(codes: pl.Series, links: pl.DataFrame) -> pl.DataFrame:
     added: dict[str, str] = {}
     for code in named.filter(named.str.contains("ICD")):
         while code not in linked and code not in added and (parent := spelt_parent(code)):
-            added[code], code = parent, parent
+            added[code] = parent
+            code = parent
     return pl.concat([links, pl.DataFrame(list(added.items()), links.schema, orient="row")])

@@ -10,17 +10,17 @@ import numpy as np
 import polars as pl
 
 from motor_jax import limits
+from motor_jax.io.outputs import whole_folder
 from motor_jax.messages import MotorError
-from motor_jax.outputs import whole_folder
+from motor_jax.parallel import sql
+from motor_jax.parallel.journal import Parts, Work
+from motor_jax.parallel.tally import Tally
 from motor_jax.ragged import offsets_of
 from motor_jax.records import meds
 from motor_jax.records.blocks import Block, blocks_of, read_block
 from motor_jax.records.timing import Timing, TimingCounter
 from motor_jax.records.units import count_units
 from motor_jax.records.zones import Zone
-from motor_jax.work import sql
-from motor_jax.work.journal import Parts, Work
-from motor_jax.work.tally import Tally
 
 SHARD_EVENTS = 1_000_000
 
@@ -68,8 +68,10 @@ class Index:
     @classmethod
     def of(cls, files: Sequence[Path], work: Work, source: Path, zone: Zone = Zone()) -> Self:
         blocks = [block for file in files for block in blocks_of(file, zone)]
-        timing, units = TimingCounter(), _unit_tally()
-        subjects, codes = Tally(["subject_id"], *_SUBJECT_TOTALS), pl.Series("code", [], pl.String)
+        timing = TimingCounter()
+        units = _unit_tally()
+        subjects = Tally(["subject_id"], *_SUBJECT_TOTALS)
+        codes = pl.Series("code", [], pl.String)
         for parts in work.map("Indexing", partial(_survey, source), _batches(blocks, 2 * SHARD_EVENTS)):
             subjects.add(parts["subjects"])
             timing.add(parts)
@@ -97,7 +99,8 @@ class Index:
 
     def regrouped(self, work: Work, source: Path) -> "Index":
         """The index of a copy in which each subject's events lie together."""
-        copies, ordered = work.scratch(), work.scratch()
+        copies = work.scratch()
+        ordered = work.scratch()
         batches = _batches(self.blocks, SHARD_EVENTS)
         files = [
             file for parts in work.map("Copying", partial(_copy, copies), batches) for file in parts["files"]
@@ -124,8 +127,10 @@ def _unit_tally() -> Tally:
 
 
 def _survey(source: Path, blocks: dict[int, Block]) -> Parts:
-    subjects, codes = Tally(["subject_id"], *_SUBJECT_TOTALS), pl.Series("code", [], pl.String)
-    timing, units = TimingCounter(), _unit_tally()
+    subjects = Tally(["subject_id"], *_SUBJECT_TOTALS)
+    codes = pl.Series("code", [], pl.String)
+    timing = TimingCounter()
+    units = _unit_tally()
     for number, block in blocks.items():
         for batch in read_block(block, ["time", "code", "text_value"]):
             timing.add_events(batch)

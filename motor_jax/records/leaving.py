@@ -103,7 +103,8 @@ class Leaving:
     def _with_deaths(self, visits: Visits) -> "Leaving":
         """If deaths are known after subjects have left, only as many count as are expected among those still there."""
         mean_days, presence = self._expected(visits)
-        deaths, presence = visits.where(visits.died), np.sort(presence[visits.died])[::-1]
+        deaths = visits.where(visits.died)
+        presence = np.sort(presence[visits.died])[::-1]
         if not len(presence):
             return self
         # Either sign will do: many deaths after unlikely silences, or a better fit of a constant hazard of death.

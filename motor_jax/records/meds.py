@@ -8,16 +8,20 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from motor_jax import __version__, tables
+from motor_jax import __version__
+from motor_jax.io import tables
+from motor_jax.io.outputs import local_path
 from motor_jax.messages import MotorError, reading
-from motor_jax.outputs import local_path
 from motor_jax.records.blocks import COLUMNS, UNIT, blocks_of, read_block
 from motor_jax.records.splits import SPLITS_FILE
 from motor_jax.records.zones import DATASET_FILE
 
-BIRTH, DEATH = "MEDS_BIRTH", "MEDS_DEATH"
-ENTRY, EXIT = "OBSERVATION_START", "OBSERVATION_END"
-ADMISSION, DISCHARGE = "HOSPITAL_ADMISSION", "HOSPITAL_DISCHARGE"
+BIRTH = "MEDS_BIRTH"
+DEATH = "MEDS_DEATH"
+ENTRY = "OBSERVATION_START"
+EXIT = "OBSERVATION_END"
+ADMISSION = "HOSPITAL_ADMISSION"
+DISCHARGE = "HOSPITAL_DISCHARGE"
 MARKER = DATASET_FILE
 # As MEDS and FEMR have spelt them.
 BIRTHS = f"{BIRTH}|SNOMED/184099003|SNOMED/3950001|Birth/Birth"
@@ -29,7 +33,7 @@ _CODES_FILE = "metadata/codes.parquet"
 EVENTS_SCHEMA = pa.schema(
     zip(COLUMNS, [pa.int64(), pa.timestamp("us"), pa.string(), pa.float32(), pa.large_string()], strict=True)
 )
-WITH_UNITS_SCHEMA = EVENTS_SCHEMA.append(pa.field(UNIT, pa.string()))
+WITH_UNITS_SCHEMA: pa.Schema = EVENTS_SCHEMA.append(pa.field(UNIT, pa.string()))
 _SPLITS_SCHEMA = pa.schema({"subject_id": pa.int64(), "split": pa.string()})
 _CODES_SCHEMA = pa.schema(
     {"code": pa.string(), "description": pa.string(), "parent_codes": pa.list_(pa.string())}
@@ -66,7 +70,8 @@ def read_events(data: Path) -> pl.DataFrame:
 
 def read_codes(data: Path) -> pl.DataFrame:
     """Each listed code with its description and parent_codes. Empty if the folder lists none."""
-    path, empty = data / _CODES_FILE, pl.DataFrame(schema=pl.Schema(_CODES_SCHEMA))
+    path = data / _CODES_FILE
+    empty = pl.DataFrame(schema=pl.Schema(_CODES_SCHEMA))
     if not path.exists():
         return empty
     with reading(path, "It needs a column code, and lists of codes in parent_codes."):

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from motor_jax import tables
+from motor_jax.io import tables
 from motor_jax.messages import MotorError
 from motor_jax.records.shard import ABOVE, BELOW, NO_TEXT, Events
 

@@ -42,7 +42,8 @@ class Ontology:
         self.codes = known.sort().alias("code")
         self.links = links.filter(pl.col("code").is_in(known.implode())).sort("code", "parent")
         self._numbers = self.codes.to_frame().with_columns(number=pl.int_range(pl.len(), dtype=pl.Int32))
-        self.child, self.parent = self.index(self.links["code"]), self.index(self.links["parent"])
+        self.child = self.index(self.links["code"])
+        self.parent = self.index(self.links["parent"])
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -105,10 +106,8 @@ class Ontology:
         named = np.zeros(len(self), bool)
         for pattern in patterns:
             start = re.split(r"[*?[]", pattern)[0]
-            places, glob = (
-                self.codes.str.starts_with(start).arg_true(),
-                re.compile(fnmatch.translate(pattern)),
-            )
+            places = self.codes.str.starts_with(start).arg_true()
+            glob = re.compile(fnmatch.translate(pattern))
             found = [code == pattern or bool(glob.match(code)) for code in self.codes.gather(places)]
             named[places.to_numpy()] |= np.array(found, bool)
         return named
@@ -139,7 +138,8 @@ class Ontology:
         classified = (terminology != 0) & (terminology <= len(ICD))
         own = self.with_descendants(named & (classified | (terminology == 0)))
         rivals = np.isin(terminology, terminology[named & classified]) & ~own
-        wanted, barred = named | own, rivals.copy()
+        wanted = named | own
+        barred = rivals.copy()
         wanted[self.parent[maps & (named | (own & classified))[self.child]]] = True
         barred[self.parent[maps & rivals[self.child]]] = True
         return self.with_descendants(wanted, barred)

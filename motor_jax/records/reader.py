@@ -1,5 +1,6 @@
 """From blocks on disk to a shard."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -30,9 +31,11 @@ class Reader:
     ontology: Ontology
     corrector: Corrector
     units: Units
+    code_map: Mapping[str, str]
 
     def __call__(self, place: Place) -> Shard:
-        parts, texts = [], list[str]()
+        parts = []
+        texts = list[str]()
         for batch in (batch for block in place.blocks for batch in read_block(block)):
             parts.append(self._events(batch, place.subject_ids, texts))
         events = Events(*map(np.concatenate, zip(*parts, strict=True)))
@@ -57,6 +60,8 @@ class Reader:
         runs = np.flatnonzero(firsts(ids))
         subject = np.searchsorted(subject_ids, ids[runs]).astype(np.int32)
         subject[subject_ids.take(subject, mode="clip") != ids[runs]] = -1
+        if self.code_map:
+            batch = batch._replace(code=batch.code._replace(values=batch.code.values.replace(self.code_map)))
         code = self.units.codes_of(batch)
         events = Events(
             subject=np.repeat(subject, np.diff(runs, append=len(ids))),

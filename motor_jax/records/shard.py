@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from motor_jax.arrays import read_array
+from motor_jax.io.arrays import read_array
 from motor_jax.ragged import Ragged, firsts, lasts
 from motor_jax.records.clock import ALWAYS, NEVER
 
 NO_TEXT = -1
-BELOW, ABOVE = -2, -3  # in place of a text, for a number that is only known to lie on that side
+# in place of a text, for a number that is only known to lie on that side
+BELOW = -2
+ABOVE = -3
 _EVENTS = ("history", "held", "markers")
 GAP = np.dtype([("subject", "<i8"), ("start", "<i8"), ("end", "<i8")])  # nothing after its start is observed
 
@@ -49,7 +51,8 @@ class Events(NamedTuple):
         return events if events._is_ordered() else events.where(np.lexsort((events.time, events.subject)))
 
     def _is_ordered(self) -> bool:
-        subject, time = self.subject, self.time
+        subject = self.subject
+        time = self.time
         falls = np.flatnonzero(time[1:] < time[:-1])
         return bool(np.all(subject[falls] != subject[falls + 1]) and np.all(subject[1:] >= subject[:-1]))
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from motor_jax import tables
+from motor_jax.io import tables
+from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError, log
-from motor_jax.tables.form import TableFormat
 
 SPLITS = ("train", "tuning", "held_out")
 UNASSIGNED = -1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from motor_jax.config import RecordsConfig
+from motor_jax.config.schema import RecordsConfig
 from motor_jax.messages import MotorError
 from motor_jax.ragged import Ragged, firsts, lasts
 from motor_jax.records.clock import ALWAYS, DAY, NEVER
@@ -78,8 +78,10 @@ class Stays:
         admits = np.logical_or.reduceat(self._admits[marks.code], moments)
         discharges = np.logical_or.reduceat(self._discharges[marks.code], moments)
         changes = admits != discharges  # both at once is a transfer, or a stay of no length
-        subject, time = marks.subject[moments[changes]], marks.time[moments[changes]]
-        following, opens = np.where(lasts(subject), NEVER, np.roll(time, -1)), admits[changes]
+        subject = marks.subject[moments[changes]]
+        time = marks.time[moments[changes]]
+        following = np.where(lasts(subject), NEVER, np.roll(time, -1))
+        opens = admits[changes]
         ends = np.minimum(following, time + self._longest)
         lapses = (ends != following) | np.roll(opens, -1)
         return subject[opens], time[opens], ends[opens], lapses[opens]

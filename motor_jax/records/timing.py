@@ -8,18 +8,19 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from motor_jax.parallel.journal import Parts
+from motor_jax.parallel.tally import Tally
 from motor_jax.records import meds
 from motor_jax.records.blocks import Batch
 from motor_jax.records.clock import ALWAYS, DAY, end_of_date, end_of_day
-from motor_jax.work.journal import Parts
-from motor_jax.work.tally import Tally
 
 _EVENT, _DEATH, _EXIT, _OTHER = range(4)
 _HOUR = DAY // 24
 _OFF_THE_HOUR = -1
 _LEAST_EVIDENCE = 5  # events at one hour
 _CHANCE_SHARE = 0.002  # three times what falls on midnight if every minute is as likely
-_STRAY_SHARE, _STRAY_DAYS = 0.01, 90
+_STRAY_SHARE = 0.01
+_STRAY_DAYS = 90
 _FAR_DAYS = 3_650
 
 
@@ -30,7 +31,8 @@ class TimingCounter:
 
     def add_events(self, batch: Batch) -> None:
         time = batch.time.cast(pl.Int64).fill_null(ALWAYS).to_numpy()
-        code, codes = batch.code.places[time != ALWAYS], batch.code.values
+        code = batch.code.places[time != ALWAYS]
+        codes = batch.code.values
         day, since_midnight = np.divmod(time[time != ALWAYS], DAY)
         hour = np.where(since_midnight % _HOUR, _OFF_THE_HOUR, since_midnight // _HOUR)
         kinds = np.select(
@@ -66,13 +68,15 @@ class Timing:
 
         Where this data has too few of a code's events to tell, that holds if the code is among `known`.
         """
-        count, hour = pl.col("count"), pl.col("hour")
+        count = pl.col("count")
+        hour = pl.col("hour")
         codes = self.hours.group_by("code").agg(
             midnight=count.filter(hour == 0).sum(),
             other=count.filter(hour > 0).max().fill_null(0),
             all=count.sum(),
         )
-        midnight, other = pl.col("midnight"), pl.col("other")
+        midnight = pl.col("midnight")
+        other = pl.col("other")
         is_usual = midnight <= 2 * other
         is_timed = (is_usual & (other >= _LEAST_EVIDENCE)) | (
             pl.max_horizontal(midnight, 1) <= _CHANCE_SHARE * pl.col("all")

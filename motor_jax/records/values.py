@@ -40,7 +40,7 @@ class ValueRule(NamedTuple):
         return cls(pattern, sign, float(bound))
 
     def __str__(self) -> str:
-        return f"{self.pattern} {self.sign} {'p' * self.is_percentile}{self.bound:.9g}"
+        return f"{self.pattern} {self.sign} {('p' if self.is_percentile else '')}{self.bound:.9g}"
 
     def settled(self, numbers: pl.DataFrame) -> "ValueRule | None":
         """With a percentile replaced by the cut that comes nearest to it, or None if the values never differ.
@@ -92,15 +92,18 @@ class RuleFinder:
     def _judged(self, events: Events) -> tuple[Events, np.ndarray, np.ndarray]:
         events = events.where((self._rules_of_code.lengths > 0).take(events.code) & ~np.isnan(events.number))
         rules = self._rules_of_code.take(events.code)
-        judged, rule = events.where(rules.owners)._replace(code=rules.items), rules.items
-        number, bound = judged.number, self._bound[rule]
+        judged = events.where(rules.owners)._replace(code=rules.items)
+        rule = rules.items
+        number = judged.number
+        bound = self._bound[rule]
         met = np.where(number == bound, self._or_equal[rule], (number > bound) == self._above[rule])
         return judged, met, judged.text == np.where(met == self._above[rule], BELOW, ABOVE)
 
 
 def rounded_down(number: np.ndarray) -> np.ndarray:
     """Float32 values on a grid coarse enough to count exactly in little memory."""
-    bits, low = (number + np.float32(0)).view(np.uint32), np.uint32(2**_DROPPED_MANTISSA_BITS - 1)
+    bits = (number + np.float32(0)).view(np.uint32)
+    low = np.uint32(2**_DROPPED_MANTISSA_BITS - 1)
     return (np.where(number < 0, bits + low, bits) & ~low).view(np.float32)
 
 

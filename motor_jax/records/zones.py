@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from motor_jax import tables
+from motor_jax.io import tables
 from motor_jax.messages import MotorError, reading
 
 DATASET_FILE = "metadata/dataset.json"

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import jax
 
-from motor_jax.config import TrainConfig
+from motor_jax.config.schema import TrainConfig
 from motor_jax.messages import MotorError, log
 from motor_jax.training import checkpoints
 from motor_jax.training.mesh import on_first_process
 from motor_jax.training.step import Parameters, State, Stepper
 
 _REMEDY = "The checkpoint is damaged: copy the run again, or start anew with --overwrite."
-_TRIAL_STEPS, _TRIAL_SLACK = 100, 0.02
+_TRIAL_STEPS = 100
+_TRIAL_SLACK = 0.02
 _LATEST_KEPT = 2  # so that a damaged one costs only the steps since the other
 
 
@@ -82,12 +83,14 @@ class Ledger:
         else:
             if damage:
                 raise damage[0]
-            state, position = stepper.first_state(), Position()
+            state = stepper.first_state()
+            position = Position()
         if damage:
             log.warning(
                 f"{self._run}: the latest checkpoint is damaged, so going back to step {position.step:,}."
             )
-        self._latest, self._best_step = [position], position.best_step
+        self._latest = [position]
+        self._best_step = position.best_step
         older = [step for step in checkpoints.saved_steps(self._run, "latest") if step < position.step]
         for step in older[: _LATEST_KEPT - 1]:
             self._latest.insert(0, Position(step, best_step=self._best_at(step)))

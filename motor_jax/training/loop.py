@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from motor_jax.config import TrainConfig
+from motor_jax.config.schema import TrainConfig
 from motor_jax.messages import Diverged, MotorError, Stopped, log
 from motor_jax.training.ledger import Ledger, Position, has_failed
 from motor_jax.training.mesh import Request, place_request
@@ -44,7 +44,9 @@ def train(
     last. Training has failed unless a score beats `trivial_loss`, that of the event rates alone. `peak_flops` is one
     device's, for utilisation.
     """
-    config, ledger, rate_setting = stepper.config, Ledger(run), stepper.recipe.rate_setting
+    config = stepper.config
+    ledger = Ledger(run)
+    rate_setting = stepper.recipe.rate_setting
     state, position = ledger.resume(stepper)
     if position.is_finished(config):
         _require_success(position, trivial_loss, config, run, rate_setting)
@@ -79,7 +81,7 @@ def train(
             own_request = (
                 Request.STOP if asked_to_stop.is_set() else Request.SAVE if is_due else Request.GO_ON
             )
-            lacks_scale = stepper.objective.scales_loss and not position.has_loss_scale
+            lacks_scale = stepper.criterion.scales_loss and not position.has_loss_scale
             step = stepper.step_at_largest_scale if lacks_scale else stepper.step
             state, outputs = step(state, examples, position.step, requests[own_request])
             upcoming = loader.submit(batch, position.step + 1)
@@ -115,8 +117,10 @@ def train(
             f"{run}: stopped on request, and saved at step {position.step:,}. Run it again to resume."
         )
     _require_success(position, trivial_loss, config, run, rate_setting)
-    early = f" early, as the last {config.patience} tuning losses were no better" * (
-        position.step < config.steps
+    early = (
+        f" early, as the last {config.patience} tuning losses were no better"
+        if position.step < config.steps
+        else ""
     )
     log.info(
         f"Finished at step {position.step:,}{early}. "

@@ -11,7 +11,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from motor_jax.locks import sole_writer
+from motor_jax.io.locks import sole_writer
 from motor_jax.messages import MotorError, log
 
 AXIS = "data"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import optax
 from jax import Array
 
-from motor_jax.config import TrainConfig
+from motor_jax.config.schema import TrainConfig
 
 Parameters = dict[str, Array]
 
@@ -47,7 +47,8 @@ def update(
     directions, adam = scaling.update(grads, adam)
     updated = {}
     for name, p in parameters.items():
-        direction, is_weight = directions[name], p.ndim > 1 and "bias" not in name
+        direction = directions[name]
+        is_weight = p.ndim > 1 and "bias" not in name
         if config.optimiser == "muon" and is_weight and p.ndim == 2 and min(p.shape) >= _SMALLEST_MUON_SIDE:
             orthogonal, _ = _ORTHOGONALISE.update(adam.mu[name], _ORTHOGONALISE.init(p))
             direction = _MUON_STEP * max(p.shape) ** 0.5 * orthogonal

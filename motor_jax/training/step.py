@@ -14,7 +14,7 @@ from flax import nnx
 from jax import Array
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from motor_jax.config import TrainConfig
+from motor_jax.config.schema import TrainConfig
 from motor_jax.messages import MotorError
 from motor_jax.training.mesh import AXIS, parameter_spec
 from motor_jax.training.optimiser import Parameters, Recipe, update
@@ -26,7 +26,7 @@ _LARGEST_LOSS_SCALE = 2.0**50
 _STEPS_TO_DOUBLE_SCALE = 200
 
 
-class Objective(NamedTuple):
+class Criterion(NamedTuple):
     """What to minimise, one example at a time."""
 
     # (model, example, dropout key or None) to named (sum, count) pairs. Each name adds its sum over the
@@ -45,7 +45,7 @@ class State(NamedTuple):
     steps_at_scale: Array
 
 
-class Moment(NamedTuple):
+class StepInputs(NamedTuple):
     """What a step takes from the schedule. It is an argument, so one program serves every rate, length and seed."""
 
     seed: Any
@@ -62,7 +62,8 @@ def parameters_of(model: nnx.Module) -> Parameters:
 
 def with_parameters(model: Any, parameters: Parameters) -> Any:
     """A copy of the model with these weights."""
-    graph, (own, rest) = nnx.graphdef(model), nnx.state(model, nnx.Param, ...)
+    graph = nnx.graphdef(model)
+    (own, rest) = nnx.state(model, nnx.Param, ...)
     given = nnx.map_state(lambda path, p: p.replace(parameters[".".join(map(str, path))]), own)
     return nnx.merge(graph, given, rest, copy=True)
 
@@ -91,13 +92,16 @@ class Stepper:
     def __init__(
         self,
         build: Callable[[], Any],
-        objective: Objective,
+        criterion: Criterion,
         config: TrainConfig,
         mesh: Mesh,
         start: Parameters | None = None,
         recipe: Recipe | None = None,
     ) -> None:
-        self.objective, self.config, self.mesh, self.recipe = objective, config, mesh, recipe or Recipe()
+        self.criterion = criterion
+        self.config = config
+        self.mesh = mesh
+        self.recipe = recipe or Recipe()
         self._model = abstract_model(build)
         shapes = jax.eval_shape(self._state_at, parameters_of(self._model))
         specs = jax.tree.map(lambda leaf: parameter_spec(leaf.shape, mesh, config.shard_parameters), shapes)
@@ -147,9 +151,9 @@ class Stepper:
         """`number` counts from 0. `request` has each device's, and all processes learn of the strongest."""
         return self.jitted_step(state, batch, self.moment(number), request)
 
-    def moment(self, number: int) -> Moment:
+    def moment(self, number: int) -> StepInputs:
         rate = self.recipe.schedule(self.config, number)
-        return Moment(np.int32(self.config.seed), np.int32(number), np.float32(rate))
+        return StepInputs(np.int32(self.config.seed), np.int32(number), np.float32(rate))
 
     def step_at_largest_scale(self, state: State, *arguments: Any) -> tuple[State, dict[str, Array]]:
         """`step`, at the largest loss scale under which its gradients do not overflow.
@@ -175,13 +179,14 @@ class Stepper:
         )
 
     def _step(
-        self, state: State, batch: Any, moment: Moment, request: Array
+        self, state: State, batch: Any, moment: StepInputs, request: Array
     ) -> tuple[State, dict[str, Array]]:
-        scale = state.loss_scale if self.objective.scales_loss else jnp.float32(1)
+        scale = state.loss_scale if self.criterion.scales_loss else jnp.float32(1)
         gradients = self._per_device(self._local_gradients, (self._specs, PartitionSpec()), replicated=2)
         grads, (totals, work) = gradients(state.parameters, batch, moment, scale)
         losses = {name: total / jnp.maximum(count, 1) for name, (total, count) in totals.items()}
-        loss, norm = sum(losses.values()), optax.tree.norm(grads) / scale
+        loss = sum(losses.values())
+        norm = optax.tree.norm(grads) / scale
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
 
         clip = jnp.minimum(1, self.config.clip_norm / norm) / scale
@@ -203,8 +208,9 @@ class Stepper:
             "request": request.max(),
         }
         state = state._replace(parameters=parameters, adam=adam)
-        if self.objective.scales_loss:
-            state, metrics = _rescaled(state, finite), metrics | {"loss_scale": scale}
+        if self.criterion.scales_loss:
+            state = _rescaled(state, finite)
+            metrics = metrics | {"loss_scale": scale}
         return state, losses | metrics | work
 
     def _per_device(
@@ -226,16 +232,16 @@ class Stepper:
     def _local_totals(self, parameters: Parameters, examples: Any) -> Totals:
         model = with_parameters(self._model, self._whole(parameters))
         return jax.lax.psum(
-            _sum_over(lambda example: self.objective.loss(model, example, None), examples), AXIS
+            _sum_over(lambda example: self.criterion.loss(model, example, None), examples), AXIS
         )
 
     def _local_gradients(
-        self, parameters: Parameters, examples: Any, moment: Moment, scale: Array
+        self, parameters: Parameters, examples: Any, moment: StepInputs, scale: Array
     ) -> tuple[Any, Any]:
         parameters = self._whole(parameters)
 
         def totals(parameters: Parameters, example: Any, key: Array | None) -> Totals:
-            return self.objective.loss(with_parameters(self._model, parameters), example, key)
+            return self.criterion.loss(with_parameters(self._model, parameters), example, key)
 
         def count(example: Any) -> dict[str, Array]:  # the compiler drops the network, which no count needs
             return {name: count for name, (_, count) in totals(parameters, example, None).items()}
@@ -246,7 +252,7 @@ class Stepper:
             key = jax.random.fold_in(jax.random.fold_in(jax.random.key(moment.seed), moment.step), slot)
             own = totals(parameters, example, key)
             share = sum(own[name][0] / jnp.maximum(counts[name], 1) for name in own)
-            return scale * share, (own, self.objective.work(example))
+            return scale * share, (own, self.criterion.work(example))
 
         local = self.config.packs_per_step // self.mesh.size
         slots = jax.lax.axis_index(AXIS) * local + jnp.arange(local)

@@ -34,10 +34,8 @@ def prepared(records, folder, **options):
 
 def test_deaths_and_values_are_occurrences_with_cuts_from_train_alone(records, tmp_path):
     corpus = prepared(records, tmp_path)
-    tasks, listed = (
-        corpus.catalogue.tasks.with_row_index().filter(pl.col("kind") != "code"),
-        corpus.train.occurrences,
-    )
+    tasks = corpus.catalogue.tasks.with_row_index().filter(pl.col("kind") != "code")
+    listed = corpus.train.occurrences
     found = {}
     for task, name, subjects in tasks["index", "code", "subjects"].rows():
         own = listed.items["task"] == task

@@ -7,7 +7,7 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.config import ModelConfig
+from motor_jax.config.schema import ModelConfig
 from motor_jax.corpus.folder import Corpus
 from motor_jax.records import index
 from tests.builders import at, column, read_meds, rewrite_meds, write_meds
@@ -31,7 +31,8 @@ def spelt(corpus, subject):
 
 def test_changing_tuning_and_held_out_subjects_changes_no_vocabulary_task_or_piece(data, corpus, tmp_path):
     train = pl.read_parquet(data / "metadata/subject_splits.parquet").filter(split="train")["subject_id"]
-    events, is_train = read_meds(data), pl.col("subject_id").is_in(train.implode())
+    events = read_meds(data)
+    is_train = pl.col("subject_id").is_in(train.implode())
     others = events.filter(~is_train).with_columns(
         pl.col("numeric_value") * 50, text_value=pl.lit("odd", pl.String)
     )
@@ -44,7 +45,8 @@ def test_changing_tuning_and_held_out_subjects_changes_no_vocabulary_task_or_pie
         assert pl.read_parquet(tmp_path / f"corpus/{name}.parquet").equals(
             pl.read_parquet(corpus / f"{name}.parquet")
         )
-    before, after = Corpus.open(corpus), Corpus.open(tmp_path / "corpus")
+    before = Corpus.open(corpus)
+    after = Corpus.open(tmp_path / "corpus")
     assert np.array_equal(before.train.tokens.items, after.train.tokens.items)
     assert not np.array_equal(before.tuning.tokens.items, after.tuning.tokens.items)
 
@@ -134,7 +136,8 @@ def test_a_repeat_within_a_day_is_dropped_but_a_change_and_a_return_are_kept(tmp
     values = [(at(1, 8), 0), (at(1, 9), 0), (at(1, 10), 1), (at(1, 11), 0), (at(2, 8), 0)]
     rows = [(s, time, "FLAG", value) for s in (1, 2) for time, value in values]
     rows += [(s, at(1), "FLAG", s % 2) for s in range(3, 9)]
-    low, high = ("FLAG", -np.inf, 1), ("FLAG", 1, np.inf)
+    low = ("FLAG", -np.inf, 1)
+    high = ("FLAG", 1, np.inf)
     assert spelt(prepare(tmp_path / "a", rows), 0) == [low, high, low, low]
     assert spelt(prepare(tmp_path / "b", rows, drop_repeats=False), 0) == [low, low, high, low, low]
 
@@ -184,8 +187,8 @@ def test_an_embedding_blends_a_token_with_its_code_its_ancestors_and_its_place_a
     names = [code if low is None else low for code, low in vocabulary.table.select("code", "at_least").rows()]
 
     def blend(name, ancestors, value_slopes):
-        blends = vocabulary.blends(ModelConfig(ancestors=ancestors, value_slopes=value_slopes))
-        rows, weights = (part[names.index(name)] for part in blends[:2])
+        composition = vocabulary.composition(ModelConfig(ancestors=ancestors, value_slopes=value_slopes))
+        rows, weights = (part[names.index(name)] for part in composition[:2])
         return {names[row]: round(weight, 2) for row, weight in zip(rows, weights, strict=True) if weight}
 
     assert blend(1, 0, False) == {1: 1}

@@ -16,7 +16,8 @@ from tests.builders import at, write_meds
 PARENTS = {"A.1": ["A"], "A.2": ["A"], "A.secret": ["A"], "A.secret.1": ["A.secret"], "B.1": ["B", "A"]}
 CODES = ["A", "A.1", "A.2", "A.secret", "A.secret.1", "B.1", "C"]
 WITHHELD = {"A.secret", "A.secret.1"}
-BIRTH, MINUTE = at(-20_000, 0), datetime.timedelta(minutes=1)
+BIRTH = at(-20_000, 0)
+MINUTE = datetime.timedelta(minutes=1)
 TRAIN = range(12)
 GAP = at(12), at(17)  # in the observation of every fourth subject
 
@@ -32,7 +33,8 @@ def record(subject):
         (at(int(rng.integers(30)), 12, 0, int(rng.choice([0, 0, 0, 20]))), str(rng.choice(CODES)))
         for _ in range(150 if subject == 0 else rng.integers(2, 25))
     ]
-    entry, end = at(5 if subject % 3 == 0 else -1), at(25 if subject % 2 else 40)
+    entry = at(5 if subject % 3 == 0 else -1)
+    end = at(25 if subject % 2 else 40)
     return [*events, (end, "C"), (at(2), f"rare{subject}")], entry, end
 
 
@@ -101,7 +103,8 @@ def as_multiset(rows):
 @pytest.mark.parametrize("pack_tokens", [16, 50, 1_024])
 def test_targets_equal_a_brute_force_loops_whether_or_not_records_are_cut(tmp_path, pack_tokens):
     corpus = prepared(tmp_path)
-    tasks, starts = corpus.catalogue.tasks["code"].to_list(), corpus.catalogue.piece_starts_minutes.tolist()
+    tasks = corpus.catalogue.tasks["code"].to_list()
+    starts = corpus.catalogue.piece_starts_minutes.tolist()
     assert set(tasks) == {"A", "A.1", "A.2", "B", "C"}  # B.1 is the same task as B
     expected = [expected_row(s, now, tasks, starts) for s in TRAIN for now in token_times(s)]
     assert any((event & (exposure == 0)).any() for _, event, exposure in expected), (
@@ -112,10 +115,12 @@ def test_targets_equal_a_brute_force_loops_whether_or_not_records_are_cut(tmp_pa
 
 def test_wait_rows_are_quiet_moments_with_the_same_targets(tmp_path):
     corpus = prepared(tmp_path, **{"corpus.wait_share": 1})
-    tasks, starts = corpus.catalogue.tasks["code"].to_list(), corpus.catalogue.piece_starts_minutes.tolist()
+    tasks = corpus.catalogue.tasks["code"].to_list()
+    starts = corpus.catalogue.piece_starts_minutes.tolist()
     expected = []
     for subject in TRAIN:
-        rows, tokens = corpus.train.rows[subject], corpus.train.tokens[subject]["time"]
+        rows = corpus.train.rows[subject]
+        tokens = corpus.train.tokens[subject]["time"]
         times = rows["time"].astype("datetime64[us]").tolist()
         _, entry, end = record(subject)
         assert {entry, *token_times(subject)} <= set(times)
@@ -129,7 +134,8 @@ def test_wait_rows_are_quiet_moments_with_the_same_targets(tmp_path):
 def test_biases_start_at_each_tasks_event_rate_in_each_piece(tmp_path):
     corpus = prepared(tmp_path)
     _, event, exposure = map(np.array, zip(*device_rows(corpus, 1_024), strict=True))
-    events, days = event.sum(axis=0), exposure.sum(axis=0) / 1_440
+    events = event.sum(axis=0)
+    days = exposure.sum(axis=0) / 1_440
     overall = (events.sum(axis=0) + 0.5) / days.sum(axis=0)
     np.testing.assert_allclose(
         np.exp(corpus.catalogue.log_rates), (events + 0.5) / (days + 0.5 / overall), rtol=1e-3

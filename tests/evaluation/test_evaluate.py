@@ -4,9 +4,9 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.curves import Curves
 from motor_jax.evaluation.result_tables import overview_grids
-from motor_jax.predictions import predictions_table
+from motor_jax.predictions.curves import Curves
+from motor_jax.predictions.file import predictions_table
 from tests.builders import at
 
 

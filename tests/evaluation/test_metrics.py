@@ -8,10 +8,11 @@ from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
 import motor_jax
-from motor_jax.curves import Chances, Curves, piece_of
 from motor_jax.evaluation.binary import BinaryOutcomes
 from motor_jax.evaluation.metrics import BINARY_METRICS, METRICS
 from motor_jax.evaluation.outcomes import Outcomes, Sample
+from motor_jax.predictions.curves import BinaryPredictions, Curves
+from motor_jax.predictions.likelihood import piece_of
 from tests.builders import SHARED, needs_shared
 
 
@@ -19,7 +20,8 @@ def case(seed, rows=203):
     """Crossing hazards, with ties in both times and predictions for odd seeds."""
     rng = np.random.default_rng(seed)
     hazards = 0.01 * np.exp(rng.normal(size=(rows, 3)).round(0 if seed % 2 else 9))
-    event, censoring = rng.exponential(1 / hazards.mean(axis=1)), rng.uniform(0, 300, rows)
+    event = rng.exponential(1 / hazards.mean(axis=1))
+    censoring = rng.uniform(0, 300, rows)
     days = np.minimum(event, censoring)
     return (
         np.ceil(days / 10) * 10 if seed % 2 else days,
@@ -37,7 +39,8 @@ def fast(days, observed, curves, weight=None):
 
 
 def aucs_by_time(days, observed, curves):
-    found, before = [], 1.0
+    found = []
+    before = 1.0
     for time, after in zip(*kaplan_meier_estimator(observed, days), strict=True):
         cases = observed & (days == time)
         if cases.any() and after:
@@ -51,12 +54,14 @@ def aucs_by_time(days, observed, curves):
 def plain(days, observed, curves):
     early, median, tau = np.quantile(days[observed], [0.1, 0.5, 0.9])
     times, aucs, weights = aucs_by_time(days, observed, curves)
-    calibration, predicted = 0, curves.survival(median)
+    calibration = 0
+    predicted = curves.survival(median)
     for rows in np.array_split(np.argsort(predicted, kind="stable"), 10):
         steps, survival = kaplan_meier_estimator(observed[rows], days[rows])
         mean = predicted[rows].mean()
         calibration += ([1, *survival[steps <= median]][-1] - mean) ** 2 / (mean * (1 - mean))
-    grid, outcomes = np.linspace(early, tau, 257), Surv.from_arrays(observed, days)
+    grid = np.linspace(early, tau, 257)
+    outcomes = Surv.from_arrays(observed, days)
     return {
         "time_dependent_c": np.average(aucs, weights=weights * (times <= tau)),
         "harrell_c": concordance_index_censored(observed, days, curves.cumulative_hazard(tau), tied_tol=0)[0],
@@ -113,14 +118,15 @@ def test_a_horizons_c_averages_the_aucs_of_its_own_event_times(seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_yes_no_metrics_equal_scikit_learns(seed):
     rng = np.random.default_rng(seed)
-    chance, weight = rng.random(200).round(1 if seed else 9), rng.integers(1, 5, 200)
+    chance = rng.random(200).round(1 if seed else 9)
+    weight = rng.integers(1, 5, 200)
     outcomes = BinaryOutcomes(rng.random(200) < chance, weight)
     for name, theirs in [
         ("auroc", roc_auc_score),
         ("auprc", average_precision_score),
         ("brier", brier_score_loss),
     ]:
-        ours = BINARY_METRICS[name].scorer(outcomes, Chances(chance))(outcomes.sample(weight))
+        ours = BINARY_METRICS[name].scorer(outcomes, BinaryPredictions(chance))(outcomes.sample(weight))
         assert ours == pytest.approx(theirs(outcomes.observed, chance, sample_weight=weight))
 
 

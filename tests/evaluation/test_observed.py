@@ -2,22 +2,25 @@ import numpy as np
 from numpy.testing import assert_allclose
 from sksurv.nonparametric import cumulative_incidence_competing_risks
 
-from motor_jax.curves import Curves
 from motor_jax.evaluation.observed import aalen_johansen
-from motor_jax.records.simulator import DEATH, OUTCOMES, Cohort
+from motor_jax.predictions.curves import Curves
+from motor_jax.simulation.simulator import DEATH, OUTCOMES, Cohort
 from tests.builders import labels_of
 
 
 def test_aalen_johansen_is_scikit_survivals_on_repeated_rows():
     rng = np.random.default_rng(0)
-    days, cause, weight = rng.integers(1, 30, 300), rng.integers(0, 3, 300), rng.integers(1, 4, 300)
+    days = rng.integers(1, 30, 300)
+    cause = rng.integers(0, 3, 300)
+    weight = rng.integers(1, 4, 300)
     times, theirs = cumulative_incidence_competing_risks(cause.repeat(weight), days.repeat(weight))
     labels = labels_of(days=days, observed=cause == 1, competing=cause == 2, weight=weight)
     assert_allclose(aalen_johansen(labels, times, competing=True), theirs[1])
 
 
 def test_the_closed_form_is_the_incidence_of_draws_from_the_same_hazards():
-    rng, starts = np.random.default_rng(0), np.array([0.0, 100])
+    rng = np.random.default_rng(0)
+    starts = np.array([0.0, 100])
     curves = Curves(starts, np.array([[0.004, 0.001]]), np.array([[0.001, 0.008]]))
     event, death = (
         np.where(
@@ -42,15 +45,14 @@ def test_the_simulators_true_hazards_give_the_incidence_in_its_records():
 
     def first_day(code):
         own = events.filter(events["code"].str.starts_with(code))
-        days, subject = np.full(8_000, np.inf), own["subject_id"].to_numpy()
+        days = np.full(8_000, np.inf)
+        subject = own["subject_id"].to_numpy()
         days[subject] = (own["time"].to_numpy().astype(int) - cohort.entry[subject]) / 86_400e6
         return days
 
-    stroke, died, left = (
-        first_day("ICD10CM/I63"),
-        first_day("MEDS_DEATH") + 1,
-        first_day("OBSERVATION_END") + 1,
-    )
+    stroke = first_day("ICD10CM/I63")
+    died = first_day("MEDS_DEATH") + 1
+    left = first_day("OBSERVATION_END") + 1
     labels = labels_of(
         days=np.minimum(stroke, left) + 1e-3,
         observed=stroke < left,

@@ -21,10 +21,8 @@ def test_blocked_attention_and_its_gradients_equal_the_plain_twins(tokens, windo
 
 def test_memory_grows_with_tokens_and_not_with_their_square():
     def temporary_bytes(tokens):
-        x, segment = (
-            jax.ShapeDtypeStruct((tokens, 2, 16), jnp.float32),
-            jax.ShapeDtypeStruct((tokens,), jnp.int32),
-        )
+        x = jax.ShapeDtypeStruct((tokens, 2, 16), jnp.float32)
+        segment = jax.ShapeDtypeStruct((tokens,), jnp.int32)
         gradient = jax.grad(lambda *inputs: blocked_attention(*inputs, 128).sum(), (0, 1, 2))
         return jax.jit(gradient).lower(x, x, x, segment).compile().memory_analysis().temp_size_in_bytes
 

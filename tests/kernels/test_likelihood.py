@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from motor_jax.kernels.cases import likelihood_case
-from motor_jax.kernels.likelihood import fused_likelihood, plain_likelihood
+from motor_jax.kernels.likelihood import fused_likelihood
 from motor_jax.kernels.targets import by_halves, row_by_row
+from motor_jax.objectives.time_to_event import plain_likelihood
 from tests.kernels.cases import assert_close
 
 

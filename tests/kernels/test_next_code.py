@@ -37,7 +37,8 @@ def test_tiles_give_the_plain_loss_and_gradients(tile_rows):
 
 
 def test_all_the_logits_are_never_held_at_once():
-    rows, tasks = 8_192, 4_096
+    rows = 8_192
+    tasks = 4_096
     shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in [(rows, 16), (tasks, 16), (tasks,)]]
     gradient = jax.jit(jax.grad(partial(tiled_next_code, tile_rows=128), (0, 1, 2)))
     compiled = gradient.lower(*shapes, targets_of(rows, [0], [0], [1])).compile()

@@ -7,15 +7,16 @@ import jax.numpy as jnp
 import pytest
 
 from motor_jax import MotorError
-from motor_jax.config import TrainConfig
+from motor_jax.config.schema import TrainConfig
 from motor_jax.kernels.attention import plain_attention
 from motor_jax.kernels.cases import attention_case, likelihood_case
 from motor_jax.kernels.compute import Device, candidate_compute
 from motor_jax.kernels.gpu_attention import gpu_attention
 from motor_jax.kernels.gpu_tile import gpu_tile
-from motor_jax.kernels.likelihood import fused_likelihood, plain_likelihood
+from motor_jax.kernels.likelihood import fused_likelihood
 from motor_jax.kernels.tpu_attention import tpu_attention
 from motor_jax.kernels.tpu_tile import tpu_tile
+from motor_jax.objectives.time_to_event import plain_likelihood
 from tests.kernels.cases import assert_close, with_gradients
 
 
@@ -46,11 +47,10 @@ def test_an_attention_kernel_equals_the_plain_twin(kernel, tokens, width, window
     assert_close(actual, with_gradients(plain_attention, inputs, *rest, window), tolerance)
 
 
-V100, TPU = Device("Tesla V100-SXM2-16GB", "gpu", 7.0), Device("TPU v5 lite", "tpu")
-WITH_XLA, WITH_PALLAS = (
-    "likelihood in tiled XLA, attention in blocked XLA",
-    "likelihood in Pallas, attention in Pallas",
-)
+V100 = Device("Tesla V100-SXM2-16GB", "gpu", 7.0)
+TPU = Device("TPU v5 lite", "tpu")
+WITH_XLA = "likelihood in tiled XLA, attention in blocked XLA"
+WITH_PALLAS = "likelihood in Pallas, attention in Pallas"
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,15 @@ import motor_jax
 from motor_jax import MotorError
 from tests.builders import EPOCH, write_meds
 
-YEAR, SUBJECTS, DAYS = 365.25, 30_000, 2_922
-OUTCOME, DEATH, LEAVING = 0.08 / YEAR, 0.06 / YEAR, 0.15 / YEAR
-ONCE_ILL, MORE_VISITS = (
-    2 / YEAR,
-    3,
-)  # the hazard of the outcome, and the factor on visits, in an illness before it
+YEAR = 365.25
+SUBJECTS = 30_000
+DAYS = 2_922
+OUTCOME = 0.08 / YEAR
+DEATH = 0.06 / YEAR
+LEAVING = 0.15 / YEAR
+# the hazard of the outcome, and the factor on visits, in an illness before it
+ONCE_ILL = 2 / YEAR
+MORE_VISITS = 3
 RULES = {
     "random_visit": {},
     "first_visit": {"labels.at": "first_visit"},
@@ -27,7 +30,8 @@ RULES = {
 
 def simulate(folder, visits_a_year, leaving, is_stated, has_illness, deaths_known_for_ever=False):
     """Returns the day on which each subject falls ill. Nothing is recorded after a subject has left."""
-    rng, everyone = np.random.default_rng(0), np.arange(SUBJECTS)
+    rng = np.random.default_rng(0)
+    everyone = np.arange(SUBJECTS)
     entry = rng.uniform(0, 2 * YEAR, SUBJECTS)
     ill, death, leaves = (
         entry + rng.exponential(1 / rate, SUBJECTS) for rate in (OUTCOME, DEATH, leaving or 1e-12)

@@ -9,7 +9,8 @@ import pytest
 import motor_jax
 from tests.builders import SHARED, at, needs_shared, night, write_meds
 
-START, END = "OBSERVATION_START", "OBSERVATION_END"
+START = "OBSERVATION_START"
+END = "OBSERVATION_END"
 
 
 def label(folder, rows, **settings):

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 import motor_jax
-from motor_jax.config import load_config
+from motor_jax.config.loading import load_config
 from motor_jax.labels.label import read_task
 from motor_jax.records.icd import spelt_parent
 from tests.builders import at, write_meds

@@ -1,10 +1,11 @@
 import numpy as np
 import polars as pl
 
-from motor_jax.config import load_config
+from motor_jax.config.loading import load_config
 from motor_jax.labels.file import Labels
-from motor_jax.methods.columns import Columns
-from motor_jax.methods.counts import count_features, count_vocabulary
+from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.columns import Columns
+from motor_jax.methods.features.counts import count_vocabulary
 from tests.builders import at, only_shard, write_meds
 
 
@@ -22,7 +23,7 @@ def test_counts_hold_codes_ancestors_bins_and_age_up_to_each_prediction_time(tmp
     asked = [(1, at(5)), (2, at(0)), (1, at(5, 11)), (1, at(9)), (2, at(1))]
     labels = Labels(tmp_path, pl.DataFrame(asked, ["subject_id", "prediction_time"], orient="row"), {})
     vocabulary = count_vocabulary(dataset, labels, load_config("tiny").corpus, 1)
-    features = count_features(dataset, labels, Columns(vocabulary)).values.toarray()
+    features = Columns(vocabulary).read(Features(dataset), labels).values.toarray()
     names = [
         f"{code}{'' if low is None else f'>={low}'}"
         for code, low in vocabulary.table.select("code", "at_least").rows()

@@ -12,10 +12,10 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.kernels.compute import Compute
 from motor_jax.labels.file import read_labels
-from motor_jax.methods.features import Features
-from motor_jax.methods.finetune import TaskModel, _Examples, _loss
-from motor_jax.methods.fit import pose
-from motor_jax.pretrained.run import new_model, open_data
+from motor_jax.methods.adaptation.finetune import TaskModel, _Examples, _loss
+from motor_jax.methods.features.cache import Features
+from motor_jax.methods.fit import make_problem
+from motor_jax.runs.run import new_model
 from motor_jax.training.step import abstract_model, with_parameters
 from tests.builders import column, with_split
 
@@ -42,8 +42,8 @@ def without_demographics(run):
     run = motor_jax.load_run(run)
     config = run.config.updated({"model.demographics": False})
     weights = run.parameters | {name: run.parameters[name][:16] for name in ("head.shared", "head.pieces")}
-    model = with_parameters(abstract_model(lambda: new_model(config, run._catalogue)), weights)
-    return replace(run, config=config, _model=model, _manifest=run._manifest | {"config": config.as_json()})
+    model = with_parameters(abstract_model(lambda: new_model(config, run.catalogue)), weights)
+    return replace(run, config=config, network=model, manifest=run.manifest | {"config": config.as_json()})
 
 
 @pytest.mark.parametrize("method", ["finetune", "scratch"])
@@ -52,10 +52,8 @@ def test_a_network_learns_a_known_hazard_and_reloads(method, data, cause, run, t
     run = without_demographics(run) if method == "finetune" else run
     model = motor_jax.fit(method, data, cause, tmp_path / "model", run=run, overrides=settings)
     assert model.chosen["step"] > 0
-    risks, truth = (
-        held_out_risks(model, data, cause),
-        1 - np.exp(-300 * cause.filter(split="held_out")["rate"]),
-    )
+    risks = held_out_risks(model, data, cause)
+    truth = 1 - np.exp(-300 * cause.filter(split="held_out")["rate"])
     assert np.abs(risks - truth.to_numpy()).mean() < 0.07  # to ignore sex would be off by 0.26
     assert_allclose(held_out_risks(tmp_path / "model", data, cause), risks, rtol=1e-6)
     with pytest.raises(MotorError, match="was fine-tuned"):
@@ -86,12 +84,11 @@ def test_a_weight_acts_as_copies_of_a_row_in_the_loss(data, labels, run):
     extra = table.filter(weight=2).with_columns(pl.col("prediction_time") + pl.duration(microseconds=1))
     totals = []
     for given in (table, pl.concat([table, extra]).drop("weight"), table.drop("weight")):
-        features = Features(open_data(loaded := motor_jax.load_run(run), data))
-        problem = pose(features.dataset, read_labels(given), loaded.config, loaded)
-        examples, model = (
-            _Examples(features, problem, loaded, np.array([0.0, 500])),
-            TaskModel(loaded.config, loaded._catalogue, 2),
-        )
+        loaded = motor_jax.load_run(run)
+        features = Features(loaded.open_data(data))
+        problem = make_problem(features.dataset, read_labels(given), loaded.config, loaded)
+        examples = _Examples(features, problem, loaded, np.array([0.0, 500]))
+        model = TaskModel(loaded.config, loaded.catalogue, 2)
         totals.append(
             np.sum([loss_of(model, examples.get(1, n)) for n in range(len(examples.packs[1]))], axis=0)
         )
@@ -107,7 +104,7 @@ def loss_of(model, example):
 
 def test_an_error_that_is_no_divergence_is_not_passed_over(data, labels, run, monkeypatch):
     monkeypatch.setattr(
-        "motor_jax.methods.finetune.KernelChoice.make", Mock(side_effect=MotorError("no bfloat16"))
+        "motor_jax.methods.adaptation.finetune.KernelChoice.make", Mock(side_effect=MotorError("no bfloat16"))
     )
     with pytest.raises(MotorError, match="no bfloat16"):
         motor_jax.fit("finetune", data, labels, run=run)

@@ -9,7 +9,6 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.evaluation.observed import aalen_johansen
 from motor_jax.labels.file import read_labels
-from motor_jax.methods.model import provenance
 from tests.builders import at, column, events_table, read_meds, rewrite_meds, with_split
 
 each_method = pytest.mark.parametrize("method", ["probe", "cox"])
@@ -24,7 +23,8 @@ def hazards(method, data, labels, run, asked):
 def test_held_out_subjects_and_the_order_of_labels_do_not_affect_a_fit(
     method, data, labels, run, models, tmp_path
 ):
-    table, held_out = with_split(data, labels), pl.col("split") == "held_out"
+    table = with_split(data, labels)
+    held_out = pl.col("split") == "held_out"
     hidden = table.filter(held_out)["subject_id"].implode()
     events = read_meds(data).with_columns(
         pl.col("numeric_value") + 1_000 * pl.col("subject_id").is_in(hidden)
@@ -117,10 +117,8 @@ def test_another_sites_stays_can_be_named_for_a_run_and_for_a_model(data, run, m
         + [(1, at(-20_000), "MEDS_BIRTH")]
         + [(1, at(-day), "VISIT/CLINIC") for day in (9, 99)]
     )
-    theirs, site = (
-        events.with_columns(pl.col("code").replace("HOSPITAL_ADMISSION", "IN")),
-        {"records.admission_codes": "IN"},
-    )
+    theirs = events.with_columns(pl.col("code").replace("HOSPITAL_ADMISSION", "IN"))
+    site = {"records.admission_codes": "IN"}
     for use, given in [(motor_jax.embed, run), (motor_jax.predict, models["probe"])]:
         unbilled = use(given, theirs.filter(pl.col("code") != "ICD10CM/I63.9"), billed)
         assert use(given, theirs, billed, overrides=site).equals(unbilled)
@@ -140,14 +138,15 @@ def test_another_sites_stays_can_be_named_for_a_run_and_for_a_model(data, run, m
 
 def test_predictions_record_the_runs_own_pretraining(data, labels, run):
     model = motor_jax.fit("probe", data, labels, run=run, overrides={"train.steps": 7})
-    assert provenance(model)["settings"]["train"]["steps"] == motor_jax.load_run(run).config.train.steps
+    assert model.provenance()["settings"]["train"]["steps"] == motor_jax.load_run(run).config.train.steps
 
 
 @pytest.mark.parametrize("yes_no", [False, True])
 def test_the_probe_finds_an_effect_of_sex_that_pretraining_had_no_use_for(data, labels, run, yes_no):
     female = read_meds(data).filter(code="SEX/F")["subject_id"]
     rows = pl.read_parquet(labels).select("subject_id", "prediction_time")
-    is_female, rng = rows["subject_id"].is_in(female.implode()).to_numpy(), np.random.default_rng(0)
+    is_female = rows["subject_id"].is_in(female.implode()).to_numpy()
+    rng = np.random.default_rng(0)
     days = rng.exponential(np.where(is_female, 100, 400))
     rows = rows.with_columns(**{"boolean_value": days < 200} if yes_no else {"days": days, "observed": True})
     predicted = motor_jax.predict(

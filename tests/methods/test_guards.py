@@ -111,7 +111,8 @@ def test_a_row_after_death_before_birth_or_without_one_gets_a_reason_and_no_risk
     rows = [(s, at(day), "VISIT/CLINIC") for s in (1, 2, 3, 4) for day in (0, 5)]
     rows += [(s, at(-20_000), "MEDS_BIRTH") for s in (1, 2, 3)] + [(2, at(8), "MEDS_DEATH")]
     asked = pl.DataFrame({"subject_id": [1, 2, 3, 4], "prediction_time": [at(9), at(9), at(-30_000), at(9)]})
-    events, code = events_table(rows), motor_jax.load_run(run).tasks[0]
+    events = events_table(rows)
+    code = motor_jax.load_run(run).tasks[0]
     for table in (
         motor_jax.predict(models[method], events, asked, horizons=365),
         motor_jax.forecast(run, events, asked, code=code, horizons=365),

@@ -9,10 +9,10 @@ from scipy import sparse
 from scipy.special import expit
 from sksurv.metrics import concordance_index_censored
 
-from motor_jax.config import load_config
-from motor_jax.methods.counts import Matrix
-from motor_jax.methods.model import METHODS
-from motor_jax.methods.probe import fit_linear
+from motor_jax.config.loading import load_config
+from motor_jax.methods import method_named
+from motor_jax.methods.adaptation.probe import fit_linear
+from motor_jax.methods.features.counts import Matrix
 from motor_jax.methods.problem import Problem
 from tests.builders import labels_of
 
@@ -28,7 +28,9 @@ SETTINGS = {
     "probe.penalties": 10,
     "trees.rounds": 100,
 }
-ROWS, TRAIN_ROWS = 24_000, 20_000  # enough that a curve for each of the 16 kinds of row is within 0.02
+# enough that a curve for each of the 16 kinds of row is within 0.02
+ROWS = 24_000
+TRAIN_ROWS = 20_000
 each_method = pytest.mark.parametrize("method", ["probe", "cox", "rsf", "deepsurv", "deephit", "dsm"])
 
 
@@ -38,7 +40,8 @@ def cohort():
     rng = np.random.default_rng(0)
     x = rng.integers(0, 2, (ROWS, 4)).astype(float)
     ratio = np.exp(x @ [1.0, -0.5, 0, 0])
-    event, censoring = 400 * (rng.exponential(size=ROWS) / ratio) ** (1 / 0.7), rng.uniform(0, 900, ROWS)
+    event = 400 * (rng.exponential(size=ROWS) / ratio) ** (1 / 0.7)
+    censoring = rng.uniform(0, 900, ROWS)
     return x, ratio, labels_of(days=np.minimum(event, censoring), observed=event < censoring)
 
 
@@ -47,7 +50,7 @@ def fitted(method, x, labels, is_train, **settings):
     problem = Problem(labels, is_train, load_config("tiny", SETTINGS | settings))
     if method == "probe":
         return fit_linear(x, problem, np.tile(np.eye(x.shape[1]), (2, 1, 1)), np.array([0.0, 700])).best
-    head = METHODS[method].fit_head(Matrix(sparse.csr_array(x), x.shape[1]), problem).best
+    head = method_named(method).fit_head(Matrix(sparse.csr_array(x), x.shape[1]), problem).best
     return lambda x: head(Matrix(sparse.csr_array(x), x.shape[1]))
 
 
@@ -63,10 +66,12 @@ def test_a_method_recovers_a_known_hazard_that_falls_with_time(method):
 
 @each_method
 def test_the_risk_of_an_acute_outcome_stops_rising_once_its_time_is_past(method):
-    rng, rows = np.random.default_rng(4), 3_000
+    rng = np.random.default_rng(4)
+    rows = 3_000
     observed = rng.random(rows) < 0.2
     days = np.where(observed, rng.uniform(1, 90, rows), rng.uniform(90, 5_000, rows))
-    x, labels = cohort()[0][:rows], labels_of(days=days, observed=observed)
+    x = cohort()[0][:rows]
+    labels = labels_of(days=days, observed=observed)
     curves = fitted(method, x, labels, np.arange(rows) < 2_500, **{"networks.learning_rates": [0.005]})(x)
     assert curves.risk(2_000).mean() == pytest.approx(0.2, abs=0.04)
 
@@ -75,7 +80,8 @@ def test_the_risk_of_an_acute_outcome_stops_rising_once_its_time_is_past(method)
 def test_shuffled_outcomes_cannot_be_predicted(method):
     x, _, labels = cohort()
     labels = labels[np.random.default_rng(1).permutation(ROWS)]
-    seen, unseen = np.arange(3_000), np.arange(3_000, 8_000)
+    seen = np.arange(3_000)
+    unseen = np.arange(3_000, 8_000)
     risk = fitted(method, x[seen], labels[seen], seen < 2_500)(x[unseen]).cumulative_hazard(300)
     c = concordance_index_censored(labels.observed[unseen], labels.days[unseen], risk)[0]
     assert c == pytest.approx(0.5, abs=0.02)
@@ -85,13 +91,12 @@ def test_shuffled_outcomes_cannot_be_predicted(method):
 def test_a_weight_acts_as_copies_of_a_row(method):
     """Networks take every row in one batch here, as copies would otherwise be dealt into other batches."""
     x, _, labels = cohort()
-    rows, weight = np.arange(150), np.random.default_rng(2).integers(1, 3, 150)
+    rows = np.arange(150)
+    weight = np.random.default_rng(2).integers(1, 3, 150)
     outcomes = {"days": labels.days[rows], "observed": labels.observed[rows]}
     outcomes = {"boolean_value": labels.days[rows] < 100} if method == "trees" else outcomes
-    copies, settings = (
-        np.repeat(rows, weight),
-        {"rsf.node_sizes": [15], "networks.epochs": 5, "networks.learning_rates": [0.005]},
-    )
+    copies = np.repeat(rows, weight)
+    settings = {"rsf.node_sizes": [15], "networks.epochs": 5, "networks.learning_rates": [0.005]}
     weighted = fitted(method, x[rows], labels_of(**outcomes, weight=weight), rows < 110, **settings)(x[rows])
     repeated = fitted(method, x[copies], labels_of(**outcomes)[copies], copies < 110, **settings)(x[rows])
     unweighted = fitted(method, x[rows], labels_of(**outcomes), rows < 110, **settings)(x[rows])

@@ -6,19 +6,18 @@ from sklearn.linear_model import LogisticRegression
 from sksurv.linear_model import CoxnetSurvivalAnalysis, CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
-from motor_jax.curves import Curves, piece_of
-from motor_jax.methods.cox_solver import CoxProblem
-from motor_jax.methods.probe_solver import ProbeProblem
+from motor_jax.methods.adaptation.probe_solver import ProbeProblem
+from motor_jax.methods.baselines.cox_solver import CoxProblem
+from motor_jax.predictions.curves import Curves
+from motor_jax.predictions.likelihood import piece_of
 from tests.builders import labels_of
 
 
 def survival_data(rows=400, ties=False):
     rng = np.random.default_rng(0)
     features = rng.poisson(0.4, (rows, 15)).astype(float)
-    event, censoring = (
-        rng.exponential(100 * np.exp(-features[:, :4] @ [0.8, -0.6, 0.4, 0.2])),
-        rng.uniform(0, 250, rows),
-    )
+    event = rng.exponential(100 * np.exp(-features[:, :4] @ [0.8, -0.6, 0.4, 0.2]))
+    censoring = rng.uniform(0, 250, rows)
     days = np.minimum(event, censoring)
     return features, np.ceil(days / 10) * 10 if ties else days, event < censoring, rng.integers(1, 4, rows)
 
@@ -30,7 +29,8 @@ def test_weighted_sparse_cox_equals_coxnet_on_repeated_dense_rows(ties, l1_ratio
     copies = np.repeat(np.arange(len(days)), weight)
     reference = CoxnetSurvivalAnalysis(l1_ratio=l1_ratio, n_alphas=12, alpha_min_ratio=0.01, tol=1e-13)
     reference.fit(features[copies], Surv.from_arrays(observed[copies], days[copies]))
-    problem, matrix = CoxProblem(days, observed, weight), sparse.csc_array(features)
+    problem = CoxProblem(days, observed, weight)
+    matrix = sparse.csc_array(features)
     assert problem.largest_penalty(matrix, l1_ratio) == pytest.approx(reference.alphas_[0], rel=1e-6)
     assert_allclose(
         np.array(list(problem.path(matrix, l1_ratio, reference.alphas_))).T, reference.coef_, atol=2e-4
@@ -47,16 +47,18 @@ def test_the_baseline_hazard_is_breslows():
 
 @pytest.mark.parametrize("chunk_rows", [32, 2_048])
 def test_the_probe_reaches_the_minimum_of_its_stated_objective(chunk_rows, monkeypatch):
-    monkeypatch.setattr("motor_jax.methods.probe_solver._CHUNK_ROWS", chunk_rows)
+    monkeypatch.setattr("motor_jax.methods.adaptation.probe_solver._CHUNK_ROWS", chunk_rows)
     states, days, observed, weight = survival_data(200)
     maps = np.random.default_rng(1).normal(size=(2, 15, 4)) * 0.3
-    run_starts, starts = np.array([0.0, 50]), np.array([0.0, 20, 50, 90, 5_000])
+    run_starts = np.array([0.0, 50])
+    starts = np.array([0.0, 20, 50, 90, 5_000])
     problem = ProbeProblem.of(
         states, maps, run_starts, starts, labels_of(days=days, observed=observed, weight=weight)
     )
 
     def objective(theta):
-        beta, intercepts = theta[:4], theta[4:]
+        beta = theta[:4]
+        intercepts = theta[4:]
         log_hazard = (
             np.stack([states @ maps[p] @ beta for p in piece_of(starts, run_starts)], axis=1) + intercepts
         )

@@ -7,9 +7,11 @@ from meds_evaluation.schema import PredictionSchema
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.config import load_config
+from motor_jax.config.loading import load_config
 from motor_jax.labels.file import read_labels
-from motor_jax.methods.features import Features
+from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.columns import Columns
+from motor_jax.methods.problem import Problem
 from tests.builders import SHARED, at, needs_shared, only_shard, write_meds
 
 
@@ -52,8 +54,10 @@ def test_summaries_see_only_values_by_the_prediction_time(tmp_path):
     ]
     features = Features(only_shard(write_meds(tmp_path, rows))[0])
     asked = pl.DataFrame({"subject_id": [1, 2, 1], "prediction_time": [at(2), at(2), at(1)]})
-    labels, config = read_labels(asked, need_outcomes=False), load_config("tiny", {"counts.min_subjects": 1})
-    summaries = features.counts(features.columns(labels, config, True), labels).values.toarray()[:, -5:]
+    labels = read_labels(asked, need_outcomes=False)
+    config = load_config("tiny", {"counts.min_subjects": 1})
+    columns = Columns.of_counts_and_values(features, Problem(labels, np.ones(3, bool), config))
+    summaries = columns.read(features, labels).values.toarray()[:, -5:]
     np.testing.assert_allclose(summaries, [[4, 8, 0, 8, 4], [0] * 5, [4, 0, 0, 4, 2]], atol=1e-9)
     assert (summaries != 0).all(axis=1).tolist() == [True, False, True]  # a value of 0 is not a missing one
 

@@ -7,11 +7,9 @@ from motor_jax.model.latest import latest_sums, plain_latest_sums
 
 
 def test_each_codes_latest_token_is_carried_forward_within_its_segment_and_window():
-    x, code, segment = (
-        np.float32([1, 10, 100, 1_000, 10_000, 5]),
-        np.array([1, 2, 1, 3, 3, 3]),
-        np.array([0] * 5 + [1]),
-    )
+    x = np.float32([1, 10, 100, 1_000, 10_000, 5])
+    code = np.array([1, 2, 1, 3, 3, 3])
+    segment = np.array([0] * 5 + [1])
     sums = jax.jit(latest_sums, static_argnums=3)(x[:, None], code, segment, 3)
     assert sums[:, 0].tolist() == [1, 11, 110, 1_110, 10_100, 5]
 

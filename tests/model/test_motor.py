@@ -7,14 +7,14 @@ import pytest
 from flax import nnx
 from numpy.testing import assert_allclose
 
-from motor_jax.config import load_config
+from motor_jax.config.loading import load_config
 from motor_jax.kernels.compute import Device, candidate_compute
 from motor_jax.kernels.likelihood import Head
 from motor_jax.kernels.targets import Targets
 from motor_jax.model.demographics import demographics
 from motor_jax.model.inputs import UNKNOWN_DAYS, Rows, Tokens
 from motor_jax.model.time import rotary_angles
-from motor_jax.workflows.synthetic import untrained
+from motor_jax.performance.synthetic import untrained
 
 PAPER = load_config("paper")
 
@@ -25,12 +25,10 @@ def test_paper_has_143m_parameters():
 
 
 def test_the_paper_likelihood_compiles_within_half_a_gigabyte():
-    rows, pieces, tasks, rank = (
-        PAPER.train.pack_tokens,
-        PAPER.corpus.pieces,
-        PAPER.corpus.tasks,
-        PAPER.model.piece_width,
-    )
+    rows = PAPER.train.pack_tokens
+    pieces = PAPER.corpus.pieces
+    tasks = PAPER.corpus.tasks
+    rank = PAPER.model.piece_width
     head = Head(
         *(
             jax.ShapeDtypeStruct(s, jnp.float32)
@@ -55,7 +53,8 @@ def test_rotary_angles_are_exact_to_the_minute_at_100_years(fastest):
 
 
 def test_static_facts_get_directions_that_a_linear_head_can_tell_apart():
-    facts, zeros = np.arange(2, 14), np.zeros(13, int)
+    facts = np.arange(2, 14)
+    zeros = np.zeros(13, int)
     tokens = Tokens(
         zeros,
         np.arange(13),

@@ -28,7 +28,9 @@ FIT = SETTINGS | {"notes_fit.epochs": [1, 40], "notes_fit.learning_rate": 1.5e-3
 
 def weights(spread=0.1):
     """Under the names that `transformers` gives them."""
-    width, inner, rng = SHAPE["hidden_size"], SHAPE["intermediate_size"], np.random.RandomState(0)
+    width = SHAPE["hidden_size"]
+    inner = SHAPE["intermediate_size"]
+    rng = np.random.RandomState(0)
     dense = {"bert.pooler.dense": (width, width), "cls.predictions.transform.dense": (width, width)}
     dense["cls.seq_relationship"] = (2, width)
     norms = ["bert.embeddings.LayerNorm", "cls.predictions.transform.LayerNorm"]
@@ -58,7 +60,8 @@ def write_bert(folder, tensors=None, **config):
 
 def made_up_notes(count=300, seed=0):
     """Each note repeats two filler words of its own, and names its labels in each sentence."""
-    rng, rows = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    rows = []
     for number in range(count):
         labels = [name for name, share in (("cough", 0.4), ("rash", 0.25)) if rng.random() < share]
         own = rng.choice(FILLER, 2)

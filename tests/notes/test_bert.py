@@ -76,7 +76,8 @@ def test_states_at_a_few_places_are_those_of_the_whole_last_layer(model):
 
 
 def test_padding_changes_nothing_and_dropout_needs_a_key(model):
-    plain, other = states_of(model, TEXT), TEXT.ids.copy()
+    plain = states_of(model, TEXT)
+    other = TEXT.ids.copy()
     other[0, -1] = 20
     np.testing.assert_array_equal(states_of(model, TEXT._replace(ids=other))[0, :-1], plain[0, :-1])
     assert np.abs(states_of(model, TEXT, key=jax.random.key(0)) - plain).max() > 0.1

@@ -20,7 +20,8 @@ def guesses(labels=("cough", "rash"), notes=NOTES):
 
 def test_values_intervals_and_paired_differences_are_scikit_learns_on_resampled_subjects():
     rng = np.random.default_rng(0)
-    answers, subjects = rng.random((60, 3)) < [0.5, 0.2, 0.04], np.arange(60) // 2
+    answers = rng.random((60, 3)) < [0.5, 0.2, 0.04]
+    subjects = np.arange(60) // 2
     predicted = {name: (rng.random((60, 3)) + 0.3 * answers).round(1) for name in "ab"}  # with ties
 
     def plain(name, number):

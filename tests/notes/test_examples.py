@@ -10,7 +10,8 @@ from motor_jax.notes.bert.wordpiece import WordPiece
 from tests.notes.berts import SPECIAL
 
 WORDS = WordPiece([*SPECIAL, ".", *map(str, range(20_000))], {})
-STOP, FIRST_NUMBER = len(SPECIAL), len(SPECIAL) + 1
+STOP = len(SPECIAL)
+FIRST_NUMBER = len(SPECIAL) + 1
 
 
 def counting(start, stop):
@@ -20,7 +21,8 @@ def counting(start, stop):
 @pytest.fixture(scope="module")
 def examples():
     """Note n counts up from 500 n, in sentences of random length. Each example comes with its words put back."""
-    rng, texts = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    texts = []
     for note in range(40):
         ends = 500 * note + np.r_[0, np.cumsum(rng.integers(2, 24, 20))]
         texts.append(" ".join(f"{counting(*pair)}." for pair in pairwise(ends)))
@@ -28,14 +30,16 @@ def examples():
     made = []
     for window in [*range(len(pairs))] * 12:
         row = pairs.example(window, rng)
-        ids, places = row.text.ids.copy(), row.places[row.places > 0]
+        ids = row.text.ids.copy()
+        places = row.places[row.places > 0]
         ids[places] = row.words[: len(places)]
         made.append((row, places, ids[: row.text.length]))
     return made
 
 
 def test_15_percent_of_words_are_asked_for_and_80_10_10_of_those_are_hidden_changed_or_kept(examples):
-    fates, words = Counter(), 0
+    fates = Counter()
+    words = 0
     for row, places, ids in examples:
         assert ids[places].min() >= STOP
         assert set(np.flatnonzero(row.text.ids[: len(ids)] != ids)) <= set(places)
@@ -48,7 +52,8 @@ def test_15_percent_of_words_are_asked_for_and_80_10_10_of_those_are_hidden_chan
 
 def test_half_the_pairs_follow_and_the_rest_are_whole_sentences_of_another_note(examples):
     for row, _, ids in examples:
-        first, second = ids[1 : row.text.second_from - 1], ids[row.text.second_from : -1]
+        first = ids[1 : row.text.second_from - 1]
+        second = ids[row.text.second_from : -1]
         assert (ids[0], ids[row.text.second_from - 1], ids[-1]) == (
             WORDS.first,
             WORDS.separator,
@@ -73,7 +78,8 @@ def test_a_corpus_is_cut_to_the_token_and_a_long_sentence_is_split(most):
     assert (
         sentences.tokens.lengths.tolist()[:-1] == [3, 4, 13, 13, 13, 6][: len(sentences.tokens.lengths) - 1]
     )
-    pairs, rng = Pairs(sentences, WORDS, 16), np.random.default_rng(0)
+    pairs = Pairs(sentences, WORDS, 16)
+    rng = np.random.default_rng(0)
     assert all(3 <= pairs.example(window, rng).text.length <= 16 for window in range(len(pairs)))
 
 

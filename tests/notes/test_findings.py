@@ -108,7 +108,8 @@ def test_simulated_reports_reach_a_score_for_all_13_tasks(data, run, tmp_path):
     reports = simulated_reports(read_meds(data))
     reports.write_parquet(tmp_path / "notes.parquet")
     motor_jax.notes_findings(tmp_path / "notes.parquet", merged := tmp_path / "data", add_to=data)
-    events, loaded = read_meds(merged), motor_jax.load_run(run)
+    events = read_meds(merged)
+    loaded = motor_jax.load_run(run)
     for name, task in zip(FINDINGS, TASKS, strict=True):
         assert events.filter(code=f"FINDING/{name}")["subject_id", "time"].equals(
             reports.filter(name)["subject_id", "time"]

@@ -10,13 +10,13 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import motor_jax
-from eval import transfer
 from motor_jax import MotorError
 from motor_jax.messages import Stopped
 from motor_jax.notes.exposure import leaving_out, may_have_read
 from motor_jax.notes.precision import MACRO
 from motor_jax.notes.table import read_notes
 from motor_jax.records.splits import SPLITS
+from motor_jax.studies import transfer
 from tests.builders import logged, run_here, write_meds
 from tests.notes.berts import FIT, PRETRAIN, made_up_notes, write_bert
 
@@ -172,8 +172,10 @@ def test_the_transfer_study_cuts_corpora_alike_and_scores_every_start(made, tmp_
     (tmp_path / "c.yaml").write_text(json.dumps(sections))
     made_up_notes(400, seed=1).write_csv(tmp_path / "far.csv")
     arguments = [tmp_path / "o", "--start", made.start, "--config", tmp_path / "c.yaml", "--bootstraps", 100]
-    arguments += ["--site", "near", made.notes, made.notes, "--site", "far", tmp_path / "far.csv"]
-    page = transfer.study_of(list(map(str, arguments))).run()
+    arguments += ["--notes", f"near={made.notes}", "--labels", f"near={made.notes}"]
+    with pytest.raises(SystemExit, match=r"^0"):
+        run_here("study", "transfer", *arguments, "--notes", f"far={tmp_path / 'far.csv'}")
+    page = (tmp_path / "o/results/README.md").read_text()
     tokens = [facts(tmp_path / f"o/work/berts/{site}/bert.json")["tokens"] for site in ("near", "far")]
     assert tokens == [facts(made.bert / "bert.json")["tokens"]] * 2
     scores = pl.read_csv(tmp_path / "o/results/transfer.csv")
@@ -181,7 +183,9 @@ def test_the_transfer_study_cuts_corpora_alike_and_scores_every_start(made, tmp_
         (own, "near") for own in ("general", "near", "far", "tfidf")
     ]
     assert "On near-notes, the local BERT was" in page
-    assert transfer.study_of(list(map(str, arguments))).run() == page
+    sites = {"near": [made.notes, made.notes], "far": [tmp_path / "far.csv"]}
+    options = {"start": made.start, "config": tmp_path / "c.yaml", "bootstraps": 100}
+    assert motor_jax.study_transfer(sites, tmp_path / "o", **options) == page
 
 
 def test_the_studys_answer_follows_the_intervals():

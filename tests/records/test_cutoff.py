@@ -6,13 +6,14 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.config import Config
+from motor_jax.config.schema import Config
 from motor_jax.records.dataset import Dataset
 from tests.builders import as_time, at, night, read_meds, rewrite_meds, write_meds
 
 UNTIL = datetime.date(2011, 6, 30)
 MIDNIGHT = datetime.datetime(2011, 7, 1)
-START, END = "OBSERVATION_START", "OBSERVATION_END"
+START = "OBSERVATION_START"
+END = "OBSERVATION_END"
 
 
 def on_day_ten(folder, rows, **records):
@@ -62,7 +63,8 @@ def test_a_subject_who_had_not_yet_come_is_hidden_whole(tmp_path, rows):
 @pytest.fixture(scope="module")
 def exported_then(data, tmp_path_factory):
     """The records cut by hand, without the subjects who entered later."""
-    time, code = pl.col("time"), pl.col("code")
+    time = pl.col("time")
+    code = pl.col("code")
     events = read_meds(data).filter(((code == START) & (time < MIDNIGHT)).any().over("subject_id"))
     last = MIDNIGHT - datetime.timedelta(minutes=1)
     events = events.with_columns(time=pl.when(code == END).then(time.clip(None, last)).otherwise(time))
@@ -87,7 +89,7 @@ def test_the_corpus_and_labels_are_those_of_an_export_on_that_day(data, exported
         motor_jax.fit("cox", own, tmp_path / f"{name}.parquet", config="tiny")
         for own, name in [(data, "cut"), (exported_then, "then")]
     ]
-    assert fits[0]._source.vocabulary.table.equals(fits[1]._source.vocabulary.table)
+    assert fits[0].readers[0].vocabulary.table.equals(fits[1].readers[0].vocabulary.table)
     assert fits[0].tried == fits[1].tried
 
 

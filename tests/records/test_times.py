@@ -8,12 +8,13 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.config import RecordsConfig, load_config
+from motor_jax.config.loading import load_config
+from motor_jax.config.schema import RecordsConfig
 from motor_jax.corpus.folder import Corpus
+from motor_jax.io.tables.parsers import wall_clock
 from motor_jax.labels.file import read_labels
 from motor_jax.labels.screening import screen
 from motor_jax.records.dataset import Dataset
-from motor_jax.tables.parsers import wall_clock
 from tests.builders import SHARED, at, events_table, needs_shared, only_shard, write_meds
 
 NEW_YORK = ZoneInfo("America/New_York")
@@ -116,7 +117,8 @@ def test_the_mimic_demos_real_midnights_stay():
 
 @pytest.mark.parametrize("date", ["2020-01-05", datetime.date(2020, 1, 5), at(4, 0)], ids=str)
 def test_a_date_alone_as_the_prediction_time_is_the_end_of_that_day(tmp_path, date):
-    data, day = write_meds(tmp_path, [*DAY, (1, at(5, 0, 1), "NEXT")]), {"DRUG", "PULSE", "LATE"}
+    data = write_meds(tmp_path, [*DAY, (1, at(5, 0, 1), "NEXT")])
+    day = {"DRUG", "PULSE", "LATE"}
     assert seen(data, date) == seen(data, date, days=[1], observed=[True]) == day
     for outcome in [{"boolean_value": [False]}, {"days": [0.5], "observed": [True]}]:
         with pytest.raises(MotorError, match=r"records\.date_alone=start_of_day"):

@@ -92,7 +92,8 @@ def test_a_run_keeps_the_unit_that_it_learnt_where_another_is_commoner(tmp_path)
         (data / "metadata/subject_splits.parquet").unlink()
         return data
 
-    first, second = site("first", 1), site("second", 90)
+    first = site("first", 1)
+    second = site("second", 90)
     motor_jax.prepare(first, tmp_path / "corpus", config="tiny")
     motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run", overrides={"train.steps": 30})
 

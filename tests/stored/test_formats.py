@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import motor_jax
-from motor_jax import origin
-from motor_jax.config import Config, load_config
-from motor_jax.methods.model import save_model
-from motor_jax.origin import Origin
-from motor_jax.outputs import read_manifest
-from motor_jax.pretrained.run import fitting_defaults
+from motor_jax.config import origin
+from motor_jax.config.loading import load_config
+from motor_jax.config.origin import Origin
+from motor_jax.config.schema import Config
+from motor_jax.io.outputs import read_manifest
+from motor_jax.methods.folder import save_model
 from tests.builders import column
 
 FIRST = Path(__file__).parent / "0.1.0"
@@ -41,7 +41,8 @@ def test_a_migrated_manifest_has_every_key_and_every_setting_of_the_network(corp
         ("run", run, "run"),
         ("model", models["cox"], "models/labels_cox"),
     ]:
-        current, migrated = read_manifest(new, kind), read_manifest(FIRST / old, kind)
+        current = read_manifest(new, kind)
+        migrated = read_manifest(FIRST / old, kind)
         assert set(current) <= set(migrated)
         assert set(current["config"]["model"]) == set(migrated["config"]["model"])
 
@@ -56,14 +57,14 @@ def test_a_baselines_columns_are_computed_as_its_manifest_says(tmp_path):
 
     for key in ("age_knots_years", "summaries"):
         before = predicted()
-        edit(tmp_path / "model.json", lambda manifest, key=key: manifest["columns"][key].reverse())
+        edit(tmp_path / "model.json", lambda manifest, key=key: manifest["readers"][0][key].reverse())
         assert not np.allclose(predicted(), before)
 
 
 def test_an_older_run_gets_its_presets_current_grids_and_keeps_the_users_own(monkeypatch):
     better = load_config("small", {"cox.penalties": 99, "rsf.trees": 99, "model.width": 256})
     monkeypatch.setattr(origin, "load_config", {"small": better}.get)
-    settings = fitting_defaults(motor_jax.load_run(FIRST / "run"))
+    settings = motor_jax.load_run(FIRST / "run").fitting_defaults()
     assert (settings.cox.penalties, settings.rsf.trees, settings.model.width) == (99, 3, 32)
 
 

@@ -30,7 +30,8 @@ def stored(request, tmp_path_factory):
 def assert_same_results(table, path):
     expected = pl.read_parquet(path).to_arrow()
     for name in expected.column_names:
-        ours, theirs = column(table, name), column(expected, name)
+        ours = column(table, name)
+        theirs = column(expected, name)
         if theirs.dtype.kind == "f":
             assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5 if name == "embedding" else 0, err_msg=name)
         else:
@@ -61,7 +62,8 @@ def test_a_run_gives_its_forecast_also_once_it_is_exported_anew(stored, folder, 
 
 
 def test_a_half_finished_run_resumes_on_its_corpus_to_the_same_end(stored, tmp_path):
-    run, steps = shutil.copytree(stored / "half_run", tmp_path / "run"), []
+    run = shutil.copytree(stored / "half_run", tmp_path / "run")
+    steps = []
     motor_jax.pretrain(stored / "corpus", run, on_step=lambda record: steps.append(record["step"]))
     assert steps == list(range(36, 61))
     for name in ("loss", "tuning_loss"):
@@ -91,7 +93,8 @@ def test_a_classifier_gives_its_probabilities(stored):
 
 
 def test_a_bert_gives_every_weight_to_what_starts_from_it(stored):
-    bert, tensors = StoredBert.open(stored / "bert"), load_file(stored / "bert/model.safetensors")
+    bert = StoredBert.open(stored / "bert")
+    tensors = load_file(stored / "bert/model.safetensors")
     weights = bert.weights_for(lambda: Pretrainer(bert.shape, nnx.Rngs(0)))
     np.testing.assert_equal({their_name(name): own for name, own in weights.items()}, tensors)
     assert not may_have_read(stored / "bert", read_notes(stored / "notes.csv"))

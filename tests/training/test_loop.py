@@ -7,12 +7,12 @@ import pytest
 from flax import nnx
 
 from motor_jax import MotorError
-from motor_jax.config import TrainConfig
+from motor_jax.config.schema import TrainConfig
 from motor_jax.training import loop
 from motor_jax.training.checkpoints import saved_steps
 from motor_jax.training.loop import train
 from motor_jax.training.mesh import data_mesh, place_batch
-from motor_jax.training.step import Objective, Stepper
+from motor_jax.training.step import Criterion, Stepper
 from tests.builders import logged
 
 
@@ -31,10 +31,10 @@ def fit_point(folder, target, tensorboard=False, scales_loss=False, **options):
             "small": (model.x[...] ** 2, jnp.float32(1)),
         }
 
-    objective = Objective(loss, lambda _: {"tokens": 3, "token_room": 4, "flops": 100}, scales_loss)
+    criterion = Criterion(loss, lambda _: {"tokens": 3, "token_room": 4, "flops": 100}, scales_loss)
     config = TrainConfig(steps=100, packs_per_step=2, learning_rate=0.1, tensorboard=tensorboard)
     mesh = data_mesh(2)
-    stepper = Stepper(Point, objective, config, mesh)
+    stepper = Stepper(Point, criterion, config, mesh)
     return train(
         stepper,
         lambda step: place_batch(mesh, 2, lambda _: np.float32(target(step))),

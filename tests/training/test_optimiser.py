@@ -3,7 +3,7 @@ import numpy as np
 import optax
 import pytest
 
-from motor_jax.config import TrainConfig
+from motor_jax.config.schema import TrainConfig
 from motor_jax.training.optimiser import ADAM, learning_rate, update
 
 RNG = np.random.default_rng(0)

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 from motor_jax.corpus.folder import Corpus
 from motor_jax.corpus.packs import Packs
 from motor_jax.kernels.compute import Device, candidate_compute
-from motor_jax.pretrained.objective import pretraining_objective
-from motor_jax.pretrained.run import new_model
+from motor_jax.objectives.network import pretraining_criterion
+from motor_jax.runs.run import new_model
 from motor_jax.training.mesh import data_mesh, place_batch, place_request
 from motor_jax.training.step import Stepper
 
@@ -20,11 +20,9 @@ SETTINGS = {"train.packs_per_step": 8, "train.pack_tokens": 128, "train.steps": 
 class Trial:
     def __init__(self, corpus, devices=1, terms=1, **train):
         source = Corpus.open(corpus)
-        config, catalogue = (
-            source.config.updated(SETTINGS | {f"train.{k}": v for k, v in train.items()}),
-            source.catalogue,
-        )
-        self.objective = pretraining_objective(
+        config = source.config.updated(SETTINGS | {f"train.{k}": v for k, v in train.items()})
+        catalogue = source.catalogue
+        self.objective = pretraining_criterion(
             config,
             catalogue.piece_starts_minutes,
             len(catalogue.tasks),
@@ -35,7 +33,8 @@ class Trial:
             self.objective = self.objective._replace(
                 loss=lambda *given: {name: (own[0], own[1] * terms) for name, own in loss(*given).items()}
             )
-        self.mesh, self.build = data_mesh(8, jax.devices()[:devices]), lambda: new_model(config, catalogue)
+        self.mesh = data_mesh(8, jax.devices()[:devices])
+        self.build = lambda: new_model(config, catalogue)
         self.stepper = Stepper(self.build, self.objective, config.train, self.mesh)
         self.packs = Packs(source.train, 128, len(catalogue.tasks), seed=0)
         self.state = self.stepper.first_state()
@@ -54,7 +53,8 @@ class Trial:
     def first_gradients(self):
         """As Adam's first moment holds them after one step, which is then undone."""
         self.step(0)
-        gradients, self.state = jax.device_get(self.state.adam.mu), self.stepper.first_state()
+        gradients = jax.device_get(self.state.adam.mu)
+        self.state = self.stepper.first_state()
         return gradients
 
     def history(self):
@@ -65,7 +65,8 @@ class Trial:
 @pytest.fixture(scope="module")
 def reference(corpus):
     trial = Trial(corpus)
-    gradients, start = trial.first_gradients(), jax.tree.map(np.array, trial.state.parameters)
+    gradients = trial.first_gradients()
+    start = jax.tree.map(np.array, trial.state.parameters)
     return trial.history(), jax.device_get(trial.state.parameters), start, gradients
 
 
@@ -116,7 +117,8 @@ def test_float16_keeps_the_gradients_of_a_mean_over_as_many_terms_as_the_papers(
 def test_the_loss_is_a_global_sum_over_a_global_count(corpus):
     trial = Trial(corpus, devices=2)
     packs = [trial.packs[0], trial.packs.empty(), *map(trial.packs.__getitem__, range(1, 7))]
-    model, loss = trial.build(), jax.jit(lambda model, pack: trial.objective.loss(model, pack, None)["loss"])
+    loss = jax.jit(lambda model, pack: trial.objective.loss(model, pack, None)["loss"])
+    model = trial.build()
     total, count = np.sum([loss(model, pack) for pack in packs], axis=0)
     batches = [place_batch(trial.mesh, 4, lambda slot, first=first: packs[first + slot]) for first in (0, 4)]
     assert trial.stepper.mean_loss(trial.state.parameters, batches) == pytest.approx(total / count, rel=1e-5)

@@ -17,8 +17,12 @@ class Chunks:
     """The first `most` chunks of each note, of `length` tokens with [CLS] and [SEP]. An empty note has one."""
 
     def __init__(self, texts: Sequence[str], wordpiece: WordPiece, length: int, most: int) -> None:
-        self._wordpiece, self._length, room = wordpiece, length, length - 2
-        parts, self.cut_short, self.limit = [], 0, room * most
+        self._wordpiece = wordpiece
+        self._length = length
+        room = length - 2
+        parts = []
+        self.cut_short = 0
+        self.limit = room * most
         for first in range(0, len(texts), _NOTES_AT_ONCE):
             show_progress("Tokenising", first, len(texts))
             whole = wordpiece(texts[first : first + _NOTES_AT_ONCE])
@@ -53,6 +57,8 @@ class Chunks:
 
     def pooled(self, probabilities: np.ndarray) -> np.ndarray:
         """From [chunks, labels] to [notes, labels]: the more chunks, the more their mean counts against their top."""
-        starts, count = offsets_of(self.per_note)[:-1], self.per_note[:, None]
-        top, mean = np.maximum.reduceat(probabilities, starts), np.add.reduceat(probabilities, starts) / count
+        starts = offsets_of(self.per_note)[:-1]
+        count = self.per_note[:, None]
+        top = np.maximum.reduceat(probabilities, starts)
+        mean = np.add.reduceat(probabilities, starts) / count
         return (top + mean * count / _POOLING_SCALE) / (1 + count / _POOLING_SCALE)

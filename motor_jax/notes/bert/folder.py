@@ -12,20 +12,18 @@ import numpy as np
 from flax import nnx, serialization, traverse_util
 from safetensors import numpy as safetensors
 
+from motor_jax.io.outputs import PathLike, new_file
 from motor_jax.messages import MotorError, log, reading
 from motor_jax.notes.bert import wordpiece
 from motor_jax.notes.bert.network import Shape
 from motor_jax.notes.bert.wordpiece import WordPiece
-from motor_jax.outputs import PathLike, new_file
 from motor_jax.training.step import parameters_of
 
 DEFAULT_START = "microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract-fulltext"
 WEIGHTS = "model.safetensors"
 
-_CONFIG, _FLAX_WEIGHTS = (
-    "config.json",
-    "flax_model.msgpack",
-)  # the PyTorch file is a pickle, and is never read
+_CONFIG = "config.json"
+_FLAX_WEIGHTS = "flax_model.msgpack"  # the PyTorch file is a pickle, and is never read
 _ONLY = {
     "model_type": "bert",
     "hidden_act": "gelu",
@@ -98,7 +96,8 @@ class StoredBert:
         """What is stored of the model that `build` makes, but for the parts in `new`. Only heads may be missing."""
         with reading(self.name, "Copy or download it again."):
             stored = _read_weights(self.folder)
-        found, missing = {}, []
+        found = {}
+        missing = []
         for name, wanted in parameters_of(nnx.eval_shape(build)).items():
             if name.split(".")[0] in new:
                 continue
@@ -121,7 +120,8 @@ class StoredBert:
         config = _ONLY | asdict(self.shape) | {"pad_token_id": self.wordpiece.pad}
         config["architectures"] = ["BertForSequenceClassification" if labels else "BertForPreTraining"]
         if labels:
-            config["problem_type"], config["id2label"] = "multi_label_classification", dict(enumerate(labels))
+            config["problem_type"] = "multi_label_classification"
+            config["id2label"] = dict(enumerate(labels))
             config["label2id"] = {label: number for number, label in enumerate(labels)}
         (folder / _CONFIG).write_text(json.dumps(config, indent=2) + "\n", "utf-8")
         self.wordpiece.save(folder, self.shape.max_position_embeddings)
@@ -153,7 +153,7 @@ def _download(name: PathLike) -> Path:
 
 
 def _read_weights(folder: Path) -> dict[str, np.ndarray]:
-    """Under today's names, less the prefix that only a model with a head has."""
+    """Under today's names, without the prefix that only a model with a head has."""
     if (folder / WEIGHTS).exists():
         stored = safetensors.load_file(folder / WEIGHTS)
     else:

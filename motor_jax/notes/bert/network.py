@@ -30,7 +30,8 @@ class Shape:
 
     def flops(self, tokens: Array, asked: Array, length: int) -> Array:
         """Of the layers, forward and back, with the last one's states at `asked` of the tokens."""
-        width, layers = self.hidden_size, self.num_hidden_layers
+        width = self.hidden_size
+        layers = self.num_hidden_layers
         rest = (tokens * (layers - 1) + asked) * (width + self.intermediate_size + length)
         return 12.0 * width * (tokens * layers * width + rest)
 
@@ -87,11 +88,13 @@ class Norm(nnx.Module):
 
 class Layer(nnx.Module):
     def __init__(self, shape: Shape) -> None:
-        width, self.shape = shape.hidden_size, shape
+        width = shape.hidden_size
+        self.shape = shape
         self.query, self.key, self.value, self.mix = (Dense(width, width) for _ in range(4))
         self.expand = Dense(width, shape.intermediate_size)
         self.contract = Dense(shape.intermediate_size, width)
-        self.attention_norm, self.mlp_norm = Norm(shape), Norm(shape)
+        self.attention_norm = Norm(shape)
+        self.mlp_norm = Norm(shape)
 
     def __call__(
         self, x: Array, context: Array, is_token: Array, seeds: list[Array | None], compute: Compute
@@ -177,7 +180,8 @@ class Classifier(nnx.Module):
     def __call__(self, text: Text, compute: Compute, key: Array | None = None) -> Array:
         """A logit for each row and label."""
         states = self.bert(text, compute, key, jnp.zeros((len(text.ids), 1), int))
-        pooled, shape = self.bert.pooled(states, compute), self.bert.shape
+        pooled = self.bert.pooled(states, compute)
+        shape = self.bert.shape
         pooled = _dropout(
             pooled, shape.hidden_dropout_prob, *_seeds(None if key is None else jax.random.fold_in(key, 1), 1)
         )

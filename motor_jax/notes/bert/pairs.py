@@ -13,11 +13,16 @@ from motor_jax.notes.bert.network import Text
 from motor_jax.notes.bert.wordpiece import WordPiece
 from motor_jax.ragged import Ragged, offsets_of, spans
 
-FOLLOWS, RANDOM, NO_PAIR = 0, 1, -1
+FOLLOWS = 0
+RANDOM = 1
+NO_PAIR = -1
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n\s*\n")  # not a lone line break: many notes are wrapped
-_MASKED, _AS_MASK, _AS_OTHER_WORD = 0.15, 0.8, 0.1
-_NOTES_AT_ONCE, _DRAWS = 1_000, 10
+_MASKED = 0.15
+_AS_MASK = 0.8
+_AS_OTHER_WORD = 0.1
+_NOTES_AT_ONCE = 1_000
+_DRAWS = 10
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,9 @@ class Sentences:
         cls, texts: Sequence[str], wordpiece: WordPiece, longest: int, most_tokens: int | None = None
     ) -> Self:
         """A sentence of more than `longest` tokens becomes several. The text ends after `most_tokens`."""
-        parts, note_tokens, total = [], [], 0
+        parts = []
+        note_tokens = []
+        total = 0
         for first in range(0, len(texts), _NOTES_AT_ONCE):
             show_progress("Tokenising", first, len(texts))
             split = [_SENTENCE_END.split(text) for text in texts[first : first + _NOTES_AT_ONCE]]
@@ -40,7 +47,8 @@ class Sentences:
             if most_tokens is not None and total >= most_tokens:
                 break
         show_progress("Tokenising", len(texts), len(texts))
-        whole, end = Ragged.joined(parts), min(total, most_tokens or total)
+        whole = Ragged.joined(parts)
+        end = min(total, most_tokens or total)
         pieces = -(-whole.lengths // longest)
         starts = np.repeat(whole.offsets[:-1], pieces) + longest * spans(np.zeros_like(pieces), pieces)
         offsets = np.append(starts[starts < end], end)
@@ -76,12 +84,10 @@ class Pairs:
     """The notes cut into windows that fill an example. A window of one sentence has no pair."""
 
     def __init__(self, sentences: Sentences, wordpiece: WordPiece, length: int) -> None:
-        self.sentences, self._wordpiece, self._length, self._room = (
-            sentences,
-            wordpiece,
-            length,
-            room_in(length),
-        )
+        self.sentences = sentences
+        self._wordpiece = wordpiece
+        self._length = length
+        self._room = room_in(length)
         bounds = [0]
         while bounds[-1] < sentences.notes[-1]:
             bounds.append(sentences.end_of_run(bounds[-1], self._room))
@@ -92,13 +98,16 @@ class Pairs:
 
     def example(self, window: int, rng: np.random.Generator) -> Masked:
         first, second, follows = self._pair(window, rng)
-        words, row = self._wordpiece, self.empty()
+        words = self._wordpiece
+        row = self.empty()
         ends = [words.separator] if len(second) else []
         ids = np.concatenate([[words.first], first, [words.separator], second, ends]).astype(np.int32)
         candidates = np.r_[1 : 1 + len(first), 2 + len(first) : 2 + len(first) + len(second)]
         places = np.sort(rng.choice(candidates, _masked_of(len(candidates)), replace=False))
-        row.places[: len(places)], row.words[: len(places)] = places, ids[places]
-        fate, others = rng.random(len(places)), rng.choice(words.ordinary, len(places))
+        row.places[: len(places)] = places
+        row.words[: len(places)] = ids[places]
+        fate = rng.random(len(places))
+        others = rng.choice(words.ordinary, len(places))
         ids[places] = np.select(
             [fate < _AS_MASK, fate < _AS_MASK + _AS_OTHER_WORD], [words.mask, others], ids[places]
         )
@@ -112,13 +121,12 @@ class Pairs:
         return Masked(text, places, words, np.int32(NO_PAIR))
 
     def _pair(self, window: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, int]:
-        sentences, (start, stop) = self.sentences, self._bounds[window : window + 2]
+        sentences = self.sentences
+        (start, stop) = self._bounds[window : window + 2]
         middle = rng.integers(start + 1, stop) if stop - start > 1 else stop
-        first, second, note = (
-            sentences.run(start, middle),
-            sentences.run(middle, stop),
-            sentences.note_of(start),
-        )
+        first = sentences.run(start, middle)
+        second = sentences.run(middle, stop)
+        note = sentences.note_of(start)
         # A random run gets the room that the true one had, and is found before the toss: else length would tell.
         room = len(second) if stop == sentences.notes[note + 1] else self._room - len(first)
         for other in rng.integers(sentences.notes[-1], size=_DRAWS * bool(len(second))).tolist():

@@ -12,17 +12,18 @@ from jax import Array
 from jax.sharding import Mesh
 from scipy import special
 
-from motor_jax.config import Config, Overrides, TrainConfig, load_config
+from motor_jax.config.loading import load_config
+from motor_jax.config.schema import Config, Overrides, TrainConfig
+from motor_jax.io.outputs import PathLike
 from motor_jax.kernels.compute import Compute, device_of, xla_compute
 from motor_jax.kernels.products import exactly
 from motor_jax.messages import MotorError, show_progress
 from motor_jax.notes.bert.chunks import Chunks
 from motor_jax.notes.bert.network import Classifier, Pretrainer, Shape, Text
 from motor_jax.notes.bert.pairs import NO_PAIR, Masked
-from motor_jax.outputs import PathLike
 from motor_jax.training.mesh import AXIS, place_batch
 from motor_jax.training.optimiser import Parameters, Recipe
-from motor_jax.training.step import Objective, Totals, abstract_model, with_parameters
+from motor_jax.training.step import Criterion, Totals, abstract_model, with_parameters
 from motor_jax.training.watch import require_tensorboard
 
 # These say how a step is computed or watched, not what it is.
@@ -62,7 +63,8 @@ class Layout:
     """A batch as equal packs of rows: one pack for each device, as many times over as memory needs."""
 
     def __init__(self, batch_size: int, settings: Config) -> None:
-        self.mesh, self._settings = Mesh(np.array(jax.devices()), (AXIS,)), settings
+        self.mesh = Mesh(np.array(jax.devices()), (AXIS,))
+        self._settings = settings
         self.packs = self.mesh.size * -(-batch_size // (self.mesh.size * settings.notes.chunks_at_once))
         self._rows = -(-batch_size // self.packs)
         self.device = device_of(self.mesh.devices.flat[0])
@@ -111,7 +113,7 @@ def recipe(section: str, warmup_steps: int, decays: bool) -> Recipe:
     return Recipe(_ADAM, schedule, f"{section}.learning_rate")
 
 
-def pretraining_objective(shape: Shape, compute: Compute) -> Objective:
+def pretraining_criterion(shape: Shape, compute: Compute) -> Criterion:
     def loss(model: Pretrainer, pack: Masked, key: Array | None) -> Totals:
         words, follows = model(pack.text, pack.places, compute, key)
         entropy = optax.softmax_cross_entropy_with_integer_labels
@@ -128,16 +130,16 @@ def pretraining_objective(shape: Shape, compute: Compute) -> Objective:
         head = 6.0 * shape.hidden_size * (shape.hidden_size + shape.vocab_size) * masked
         return body | {"flops": body["flops"] + head}
 
-    return Objective(loss, work, compute.dtype == jnp.float16)
+    return Criterion(loss, work, compute.dtype == jnp.float16)
 
 
-def classifying_objective(shape: Shape, compute: Compute) -> Objective:
+def classifying_criterion(shape: Shape, compute: Compute) -> Criterion:
     def loss(model: Classifier, pack: tuple[Text, Array], key: Array | None) -> Totals:
         text, answers = pack
         each = optax.sigmoid_binary_cross_entropy(model(text, compute, key), answers).mean(-1)
         return {"label_loss": _total(each, text.length > 0)}
 
-    return Objective(loss, lambda pack: _work(shape, pack[0]), compute.dtype == jnp.float16)
+    return Criterion(loss, lambda pack: _work(shape, pack[0]), compute.dtype == jnp.float16)
 
 
 class Predictor:
@@ -145,7 +147,8 @@ class Predictor:
 
     def __init__(self, build: Callable[[], Classifier], settings: Config) -> None:
         self._layout = Layout(jax.device_count() * settings.notes.chunks_at_once, settings)
-        model, compute = abstract_model(build), self._layout.compute
+        model = abstract_model(build)
+        compute = self._layout.compute
 
         @exactly
         def logits(parameters: Parameters, packs: Text) -> Array:
@@ -154,7 +157,8 @@ class Predictor:
         self._logits = jax.jit(logits)
 
     def __call__(self, parameters: Parameters, chunks: Chunks) -> np.ndarray:
-        parts, done = [], 0
+        parts = []
+        done = 0
         for batch in self._layout.batches(range(len(chunks)), chunks.text):
             parts.append(np.concatenate(np.asarray(self._logits(parameters, batch), np.float64)))
             done += len(parts[-1])

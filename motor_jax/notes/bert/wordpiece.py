@@ -22,10 +22,8 @@ class WordPiece:
     """A note that spells out a special token, such as [SEP], gets the tokens of its letters."""
 
     def __init__(self, words: Sequence[str], options: dict[str, Any]) -> None:
-        self.words, self._options = (
-            list(words),
-            {key: options.get(key, own) for key, own in _DEFAULTS.items()},
-        )
+        self.words = list(words)
+        self._options = {key: options.get(key, own) for key, own in _DEFAULTS.items()}
         numbers = {word: number for number, word in enumerate(words)}
         self.pad, self.unknown, self.first, self.separator, self.mask = special = [
             numbers[w] for w in _SPECIAL

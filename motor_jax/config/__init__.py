@@ -1,0 +1,1 @@
+"""Settings: their schema, loading them, and the sizes that follow the data."""

@@ -1,0 +1,387 @@
+"""Frozen, typed settings. docs/settings.md explains each one.
+
+The defaults here are the paper's. What users get by default is the preset `small`, laid over them. A new setting
+that changes what stored files mean needs its old value in io/migrations.py.
+"""
+
+import datetime
+import zoneinfo
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cache
+from itertools import pairwise
+from typing import Any, ClassVar, Literal, TypeVar
+
+from motor_jax.limits import LONGEST_TOKEN_TEXT, MOST_LAYERS
+from motor_jax.messages import MotorError, nearest
+
+T = TypeVar("T")
+Overrides = Mapping[str, Any]
+
+AUTO = -1  # how `auto` is held, until sizes.py finds the number
+_MAY_BE_AUTO = ("corpus.vocabulary_size", "corpus.tasks", "train.steps", "train.tune_every")
+
+
+def _bounded(default: T, **bounds: float) -> T:
+    return field(default=default, metadata=bounds)
+
+
+def _grid(default: T, allowed: str = "above 0") -> T:
+    """Values to try, each of which must be `allowed`."""
+    return field(default=default, metadata={"min_length": 1, "each": allowed})
+
+
+_ALLOWED: dict[str, Callable[[Any], bool]] = {
+    "above 0": lambda value: value > 0,
+    "above 0 and at most 1": lambda value: 0 < value <= 1,
+    "at least 0": lambda value: value >= 0,
+    "above 0 and below 100": lambda value: 0 < value < 100,
+    "at least 0 and below 1": lambda value: 0 <= value < 1,
+}
+
+
+@dataclass(frozen=True)
+class RecordsConfig:
+    time_zone: str | None = None
+    midnight_to_end_of_day: bool | None = None  # or none, to decide for each code
+    date_alone: Literal["auto", "start_of_day", "end_of_day"] = "auto"
+    admission_codes: tuple[str, ...] = (
+        "HOSPITAL_ADMISSION*",
+        "ADMISSION",
+        "ADMISSION/*",
+        "INPATIENT_ADMISSION*",
+    )
+    discharge_codes: tuple[str, ...] = (
+        "HOSPITAL_DISCHARGE*",
+        "DISCHARGE",
+        "DISCHARGE/*",
+        "INPATIENT_DISCHARGE*",
+    )
+    billing_codes: tuple[str, ...] = (
+        "DIAGNOSIS//*",
+        "PROCEDURE//ICD//*",
+        "DRG//*",
+        "HCPCS/*",
+        "CPT4/*",
+        "ICD9*/*",
+        "ICD10*/*",
+    )
+    birth_codes: tuple[str, ...] = ()  # beside those that MEDS and FEMR have used
+    death_codes: tuple[str, ...] = ()
+    longest_stay_days: int = _bounded(180, ge=1, le=36_500)
+    follow_up_end_date: datetime.date | None = None
+    follow_up_days_after_last_event: int | None = _bounded(None, ge=0, le=36_500)
+    follow_up_bridged_days: int = _bounded(30, ge=0, le=36_500)
+
+    def __post_init__(self) -> None:
+        if self.time_zone is not None and self.time_zone not in zoneinfo.available_timezones():
+            raise ValueError(
+                f"records.time_zone must be a name such as America/New_York, not {self.time_zone!r}"
+            )
+
+
+@dataclass(frozen=True)
+class CorpusConfig:
+    vocabulary_size: int = _bounded(65_536, ge=16)
+    min_subjects: int = _bounded(10, ge=1)
+    value_bins: int = _bounded(10, ge=1)
+    longest_text: int = _bounded(32, ge=0, le=LONGEST_TOKEN_TEXT)
+    drop_repeats: bool = True
+    tasks: int = _bounded(8_192, ge=1)
+    pieces: int = _bounded(8, ge=1)
+    wait_share: float = _bounded(0.0, ge=0, le=1)
+    death_task: bool = False
+    value_rules: tuple[str, ...] = ()
+    value_codes: int = _bounded(0, ge=0)
+    value_percentiles: tuple[float, ...] = _grid((10.0, 90.0), "above 0 and below 100")
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    width: int = _bounded(768, ge=2)
+    mlp_width: int = _bounded(3_072, ge=1)
+    heads: int = _bounded(12, ge=1)
+    layers: int = _bounded(12, ge=1, le=MOST_LAYERS)
+    window: int = _bounded(512, ge=1)
+    piece_width: int = _bounded(512, ge=1)
+    ancestors: int = _bounded(0, ge=0)
+    value_slopes: bool = False
+    latest_values: bool = False
+    demographics: bool = False
+    fastest_radians_per_day: float = _bounded(1.0, gt=0)
+    dropout: float = _bounded(0.0, ge=0, lt=1)
+    # Nobody should need to change these. They are here because a run's weights mean nothing without them.
+    slowest_radians_per_day: float = _bounded(1e-8, gt=0)
+    age_knots_years: tuple[float, ...] = _grid(
+        (0.0, 0.1, 1.0, 5.0, 12.0, 20.0, 30.0, 40.0, 50.0, 60.0, 70.0, 80.0, 90.0, 110.0), "at least 0"
+    )
+    interval_knots_days: tuple[float, ...] = _grid(
+        (0.0, 1 / 1_440, 1 / 24, 0.25, 1.0, 7.0, 30.0, 91.0, 365.0, 1_095.0, 3_650.0), "at least 0"
+    )
+    piece_drift: float = _bounded(0.2, gt=0)
+    own_bin_weight: float = _bounded(0.3, ge=0)
+    latest_scale: float = _bounded(1.5, gt=0)
+    latest_damping: float = _bounded(10.0, gt=0)
+
+    def __post_init__(self) -> None:
+        for name in ("age_knots_years", "interval_knots_days"):
+            if any(low >= high for low, high in pairwise(getattr(self, name))):
+                raise ValueError(f"model.{name} must rise")
+        if self.width % (2 * self.heads):
+            raise ValueError("model.width must be a multiple of twice model.heads")
+
+
+@dataclass(frozen=True)
+class TrainConfig:
+    steps: int = _bounded(100_000, ge=1)
+    seed: int = _bounded(0, ge=0, lt=2**31)
+    pack_tokens: int = _bounded(16_384, ge=16)
+    packs_per_step: int = _bounded(8, ge=1)
+    objective: str = "time_to_event"  # one of objectives.OBJECTIVES
+    optimiser: Literal["adamw", "muon"] = "adamw"
+    learning_rate: float = _bounded(1e-4, gt=0)
+    warmup_share: float = _bounded(0.01, ge=0, lt=1)
+    weight_decay: float = _bounded(0.1, ge=0)
+    clip_norm: float = _bounded(1.0, gt=0)
+    checkpoint_every: int = _bounded(1_000, ge=1)
+    checkpoint_minutes: float = _bounded(10.0, gt=0)
+    tune_every: int = _bounded(1_000, ge=1)
+    tuning_packs: int = _bounded(256, ge=1)
+    patience: int = _bounded(10, ge=1)
+    likelihood: Literal["auto", "xla", "pallas", "plain"] = "auto"
+    attention: Literal["auto", "xla", "pallas"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    rematerialise: bool = False
+    shard_parameters: bool = False
+    tensorboard: bool = False
+
+
+@dataclass(frozen=True)
+class LabelsConfig:
+    at: Literal["random_visit", "first_visit", "every_visit", "date", "code"] = "random_visit"
+    at_date: datetime.date | None = None
+    at_codes: tuple[str, ...] = ()
+    after_date: datetime.date | None = None
+    visit: Literal["stay_or_day", "day"] = "stay_or_day"
+    min_history_days: int = _bounded(365, ge=0, le=36_500)
+    drop_censored: float = _bounded(0.0, ge=0, lt=1)
+    weighted: bool = True
+    seed: int = _bounded(0, ge=0, lt=2**31)
+
+    def __post_init__(self) -> None:
+        if (self.at == "date") != (self.at_date is not None):
+            raise ValueError("labels.at=date and labels.at_date go together: set both or neither")
+        if (self.at == "code") != bool(self.at_codes):
+            raise ValueError("labels.at=code and labels.at_codes go together: set both or neither")
+
+
+@dataclass(frozen=True)
+class FitConfig:
+    competing: bool = False
+    seed: int = _bounded(0, ge=0, lt=2**31)
+
+
+@dataclass(frozen=True)
+class ProbeConfig:
+    penalties: int = _bounded(16, ge=2)
+    quantiles: int = _bounded(8, ge=1)
+
+
+@dataclass(frozen=True)
+class FinetuneConfig:
+    learning_rates: tuple[float, ...] = _grid((1e-3, 1e-4, 1e-5))
+    dropouts: tuple[float, ...] = _grid((0.0, 0.1), "at least 0 and below 1")
+    epochs: int = _bounded(10, ge=1)
+    patience: int = _bounded(4, ge=1)
+    packs_per_step: int | None = _bounded(None, ge=1)
+
+
+@dataclass(frozen=True)
+class CountsConfig:
+    min_subjects: tuple[int, ...] = _grid((100, 1_000))
+    quantiles: tuple[int, ...] = _grid((8, 16, 32))
+
+
+@dataclass(frozen=True)
+class CoxConfig:
+    penalties: int = _bounded(50, ge=2)
+    l1_ratios: tuple[float, ...] = _grid((1.0, 0.5, 0.05), "above 0 and at most 1")
+
+
+@dataclass(frozen=True)
+class ForestConfig:
+    trees: int = _bounded(500, ge=1)
+    node_sizes: tuple[int, ...] = _grid((5, 15, 50, 100))
+
+
+@dataclass(frozen=True)
+class NetworksConfig:
+    first_widths: tuple[int, ...] = _grid((32, 128, 256, 512))
+    second_width: int = _bounded(32, ge=1)
+    learning_rates: tuple[float, ...] = _grid((1e-3, 1e-4, 1e-5))
+    dropouts: tuple[float, ...] = _grid((0.0, 0.1), "at least 0 and below 1")
+    batch_size: int = _bounded(256, ge=2)
+    epochs: int = _bounded(200, ge=1)
+    patience: int = _bounded(10, ge=1)
+    ranking_weights: tuple[float, ...] = _grid((4.0,), "at least 0")
+    components: tuple[int, ...] = _grid((3, 4, 6))
+    distributions: tuple[Literal["weibull", "log_normal"], ...] = _bounded(
+        ("weibull", "log_normal"), min_length=1
+    )
+
+
+@dataclass(frozen=True)
+class TreesConfig:
+    leaves: tuple[int, ...] = _grid((4, 8, 16, 32))
+    learning_rate: float = _bounded(0.02, gt=0)
+    rounds: int = _bounded(3_000, ge=1)
+
+
+@dataclass(frozen=True)
+class NotesConfig:
+    chunk_tokens: int = _bounded(128, ge=8)
+    chunks_at_once: int = _bounded(32, ge=1)
+
+
+@dataclass(frozen=True)
+class NotesPretrainConfig:
+    epochs: float = _bounded(10.0, gt=0)
+    corpus_tokens: int | None = _bounded(None, ge=1)
+    batch_size: int = _bounded(500, ge=1)
+    learning_rate: float = _bounded(1e-4, gt=0)
+    warmup_share: float = _bounded(0.1, ge=0, lt=1)
+
+
+@dataclass(frozen=True)
+class NotesFitConfig:
+    epochs: tuple[int, ...] = _grid((3, 4, 10))
+    chunks: int = _bounded(10, ge=1)
+    batch_size: int = _bounded(32, ge=1)
+    learning_rate: float = _bounded(2e-5, gt=0)
+
+
+@dataclass(frozen=True)
+class Config:
+    __pydantic_config__: ClassVar = {"allow_inf_nan": False}
+
+    records: RecordsConfig = RecordsConfig()
+    corpus: CorpusConfig = CorpusConfig()
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    labels: LabelsConfig = LabelsConfig()
+    fit: FitConfig = FitConfig()
+    probe: ProbeConfig = ProbeConfig()
+    finetune: FinetuneConfig = FinetuneConfig()
+    counts: CountsConfig = CountsConfig()
+    cox: CoxConfig = CoxConfig()
+    rsf: ForestConfig = ForestConfig()
+    networks: NetworksConfig = NetworksConfig()
+    trees: TreesConfig = TreesConfig()
+    notes: NotesConfig = NotesConfig()
+    notes_pretrain: NotesPretrainConfig = NotesPretrainConfig()
+    notes_fit: NotesFitConfig = NotesFitConfig()
+
+    def __post_init__(self) -> None:
+        for name, section in vars(self).items():
+            for key in fields(section):
+                allowed = key.metadata.get("each")
+                if allowed and not all(map(_ALLOWED[allowed], getattr(section, key.name))):
+                    raise ValueError(f"{name}.{key.name} must each be {allowed}")
+
+    def as_json(self) -> dict[str, dict[str, Any]]:
+        return {
+            section: {key: _plain(f"{section}.{key}", value) for key, value in values.items()}
+            for section, values in asdict(self).items()
+        }
+
+    def updated(self, overrides: Overrides, source: object = "--set") -> "Config":
+        """A copy with the settings `{"section.key": value}` changed, and checked."""
+        from pydantic import ValidationError  # an accelerator machine may lack it
+
+        sections = self.as_json()
+        known = flatten(sections)
+        for name, value in overrides.items():
+            if name not in known:
+                raise MotorError(f"{source}: unknown setting {name}. Nearest: {nearest(name, known)}.")
+            section, key = name.split(".")
+            takes_yes_no = isinstance(known[name], bool) or name == "records.midnight_to_end_of_day"
+            if isinstance(value, bool) and not takes_yes_no:  # else it would count as 1
+                raise MotorError(f"{source}: {name} cannot be {value}. It is not a yes/no setting.")
+            is_list = isinstance(known[name], list)
+            sections[section][key] = [value] if is_list and isinstance(value, str | int | float) else value
+        automatic = [name.split(".") for name in _MAY_BE_AUTO if flatten(sections)[name] == "auto"]
+        for section, key in automatic:
+            del sections[section][key]
+        try:
+            config = _validator()(sections)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if first["type"] == "value_error":
+                raise MotorError(f"{source}: {first['ctx']['error']}.") from error
+            name = ".".join(map(str, first["loc"][:2]))
+            raise MotorError(f"{source}: {name} cannot be {first['input']!r}. {first['msg']}.") from error
+        for section, key in automatic:
+            config = replace(config, **{section: replace(getattr(config, section), **{key: AUTO})})
+        return config
+
+    def differences(self, other: "Config", *sections: str) -> dict[str, tuple[Any, Any]]:
+        """The settings, in `sections` or else anywhere, that differ: name to (ours, theirs)."""
+        ours = flatten(self.as_json())
+        theirs = flatten(other.as_json())
+        wanted = sections or [section.name for section in fields(self)]
+        return {
+            name: (value, theirs[name])
+            for name, value in ours.items()
+            if value != theirs[name] and name.split(".")[0] in wanted
+        }
+
+
+def with_fixed_sections(
+    settings: Config, earlier: Config, sections: Sequence[str], overrides: Overrides, source: object
+) -> Config:
+    """`settings` with those sections as `source` was made, whatever a preset says. To ask otherwise is an error."""
+    fixed = earlier.differences(settings, *sections)
+    if asked := sorted(fixed.keys() & overrides.keys()):
+        raise MotorError(f"{source}: was made with {asked[0]}={fixed[asked[0]][0]}, which cannot change now.")
+    return settings.updated({name: values[0] for name, values in fixed.items()})
+
+
+def at_site(config: Config, overrides: Overrides | None) -> Config:
+    """For using a run or model as it is, where only how records are read may change."""
+    if others := [name for name in overrides or {} if not name.startswith("records.")]:
+        raise MotorError(f"--set {others[0]}: only records settings can change here.")
+    return config.updated(overrides) if overrides else config
+
+
+def _plain(name: str, value: Any) -> Any:
+    if name in _MAY_BE_AUTO and value == AUTO:
+        return "auto"
+    if isinstance(value, datetime.date):
+        return value.isoformat()
+    return list(value) if isinstance(value, tuple) else value
+
+
+@cache
+def _validator() -> Callable[[Any], Config]:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Config).validate_python
+
+
+def flatten(sections: Mapping[str, Any]) -> dict[str, Any]:
+    """`{"train": {"steps": 1}}` as `{"train.steps": 1}`."""
+    flat: dict[str, Any] = {}
+    for section, values in sections.items():
+        if isinstance(values, Mapping):
+            own = {f"{section}.{key}": value for key, value in values.items()}
+        else:
+            own = {} if values is None else {str(section): values}
+        if twice := flat.keys() & own.keys():
+            raise MotorError(f"The setting {min(twice)} is given twice. Keep one.")
+        flat |= own
+    return flat
+
+
+def stored_config(sections: Mapping[str, Any], source: object) -> Config:
+    """The settings that `Config.as_json` wrote into `source`."""
+    return Config().updated(flatten(sections), source)

@@ -1,0 +1,53 @@
+"""The settings that follow the size of the data, where they are `auto`."""
+
+import math
+
+import numpy as np
+
+from motor_jax.config.schema import AUTO, Config, flatten
+
+_SCORES = 8  # of the tuning loss, over a run
+_TYPICAL_SUBJECTS = 100_000
+_TYPICAL_TOKENS_EACH = 500
+
+
+def for_subjects(config: Config, subjects: int) -> Config:
+    """The most tokens and tasks. Both grow with the square root of the number of training subjects."""
+    return _filled(
+        config,
+        {
+            "corpus.vocabulary_size": _power_of_two(128 * subjects**0.5, 2_048, 65_536),
+            "corpus.tasks": _power_of_two(2 * subjects**0.5, 64, 8_192),
+        },
+    )
+
+
+def for_tokens(config: Config, tokens: int) -> Config:
+    """The length of training. A small corpus bears many passes, and a large one gets at least one."""
+    train = config.train
+    one_pass = tokens / (train.pack_tokens * train.packs_per_step)
+    steps = _SCORES * math.ceil(max(one_pass, 70 * one_pass**0.5) / _SCORES)
+    config = _filled(config, {"train.steps": steps})
+    return _filled(config, {"train.tune_every": math.ceil(config.train.steps / _SCORES)})
+
+
+def for_typical_data(config: Config) -> Config:
+    """For planning and benchmarks, which are given none."""
+    return for_tokens(for_subjects(config, _TYPICAL_SUBJECTS), _TYPICAL_SUBJECTS * _TYPICAL_TOKENS_EACH)
+
+
+def with_sizes_of(config: Config, sized: Config, section: str) -> Config:
+    """With the values that `sized` found for that section."""
+    return _filled(config, flatten({section: sized.as_json()[section]}))
+
+
+def _filled(config: Config, values: dict[str, int]) -> Config:
+    def is_auto(name: str) -> bool:
+        section, key = name.split(".")
+        return getattr(getattr(config, section), key) == AUTO
+
+    return config.updated({name: value for name, value in values.items() if is_auto(name)})
+
+
+def _power_of_two(size: float, least: int, most: int) -> int:
+    return 2 ** round(math.log2(np.clip(size, least, most)))

@@ -1,0 +1,1 @@
+"""Files: outputs, migrations, arrays, tables and pages."""

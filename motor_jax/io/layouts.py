@@ -1,0 +1,72 @@
+"""Which files each kind of output folder has. Only these are ever replaced: the rest are the user's."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Layout(NamedTuple):
+    marker: str  # a file that every such folder has
+    signature: str  # words in it, which a file of the user's by that name would lack
+    files: str  # a regular expression for the paths within the folder
+    stated: tuple[tuple[str, str], ...] = ()  # words in the marker, and a file that is ours only with them
+
+    def describes(self, folder: Path) -> bool:
+        return self._says(folder, self.signature) if (folder / self.marker).is_file() else False
+
+    def parted(self, folder: Path) -> tuple[list[Path], list[Path]]:
+        """The folder's own files, and the others, as paths within it."""
+        stated = [re.escape(file) for words, file in self.stated if self._says(folder, words)]
+        own = re.compile("|".join([re.escape(self.marker), self.files, *stated]))
+        files = [
+            Path(parent, name).relative_to(folder)
+            for parent, folders, names in os.walk(folder)
+            for name in [*names, *(name for name in folders if Path(parent, name).is_symlink())]
+        ]
+        is_own = [bool(own.fullmatch(file.as_posix())) for file in files]
+        return (
+            [file for file, ours in zip(files, is_own, strict=True) if ours],
+            [file for file, ours in zip(files, is_own, strict=True) if not ours],
+        )
+
+    def _says(self, folder: Path, words: str) -> bool:
+        return words.encode() in (folder / self.marker).read_bytes()
+
+
+_VERSION = '"motor_jax_version"'
+_VOCABULARY = r"(vocabulary|ontology|timed_codes|units)\.parquet|subjects_seen\.npy"
+_CATALOGUE = rf"{_VOCABULARY}|(tasks|pieces|descriptions)\.parquet"
+_TRAINING = r"\.lock|metrics\.jsonl|checkpoints/(best|latest)/.*|tensorboard/events\..*|profile/plugins/.*"
+_BERT = rf"{_TRAINING}|(tokenizer_)?config\.json|vocab\.txt|model\.safetensors|subjects_seen\.npy"
+MEDS_FILES = r"data/\d+\.parquet|metadata/(dataset\.json|(codes|subject_splits|subject_ids)\.parquet)"
+
+CONVERTED = Layout("metadata/conversion.json", '"not_read"', MEDS_FILES, (('"note": {', "notes.parquet"),))
+SIMULATED = Layout(
+    "metadata/dataset.json",
+    "motor-jax simulation",
+    rf"{MEDS_FILES}|simulation/\w+/(labels|true_hazard)\.parquet",
+)
+CORPUS = Layout("corpus.json", _VERSION, rf"{_CATALOGUE}|(train|tuning)/\w+\.npy")
+RUN = Layout("run.json", _VERSION, rf"{_CATALOGUE}|{_TRAINING}|kernels\.json|task_scores\.parquet")
+EXPORT = Layout("texts_to_review.csv", "code,text,subjects", rf"run\.json|README\.md|{RUN.files}")
+MODEL = Layout(
+    "model.json", _VERSION, rf"{_VOCABULARY}|(competing_)?weights(_\d+)?\.npz|run/(run\.json|{RUN.files})"
+)
+COMPARED_MODEL = Layout("inputs.json", _VERSION, rf"model\.json|{MODEL.files}|predictions-\w+\.parquet")
+BERT = Layout("bert.json", _VERSION, _BERT)
+CLASSIFIER = Layout("classifier.json", _VERSION, _BERT)
+REPORT = Layout(
+    "settings.json",
+    '"motor-jax"',
+    r"report\.html|metrics\.(csv|md|tex)|horizons\.csv|figures/(\d+-.*|precision)\.svg",
+)
+DEMO = Layout(
+    "report/settings.json",
+    "true_hazard is the ceiling",
+    rf"data/({SIMULATED.files})|corpus/(corpus\.json|{CORPUS.files})|run/(run\.json|{RUN.files})|"
+    rf"report/({REPORT.files})|tasks/\w+/((labels|cox|probe)\.parquet|(cox|probe)/(model\.json|{MODEL.files}))",
+)
+MEDS_DEV = Layout("model.yaml", "motor pretrain", r"model\.yaml")
+
+INPUTS = (CONVERTED, SIMULATED, CORPUS, EXPORT, RUN, COMPARED_MODEL, MODEL, BERT, CLASSIFIER)

@@ -1,0 +1,170 @@
+"""Brings the manifest of an older folder or labels file up to date as it is read. The files on disk stay as they are.
+
+All other code knows only the current format. To change one, append a step to its kind's list. A step spells out
+what the older version meant and imports nothing, so that no later change can reach it.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+Kind = Literal["corpus", "run", "model", "bert", "classifier", "labels"]
+Manifest = dict[str, Any]
+
+_NETWORK_1 = {
+    "slowest_radians_per_day": 1e-8,
+    "age_knots_years": [0, 0.1, 1, 5, 12, 20, 30, 40, 50, 60, 70, 80, 90, 110],
+    "interval_knots_days": [0, 1 / 1_440, 1 / 24, 0.25, 1, 7, 30, 91, 365, 1_095, 3_650],
+    "piece_drift": 0.2,
+    "own_bin_weight": 0.3,
+    "latest_scale": 1.5,
+    "latest_damping": 10,
+}
+_PAPER_1: dict[str, dict[str, Any]] = {
+    "fit": {"competing": False, "seed": 0},
+    "probe": {"penalties": 16, "quantiles": 8},
+    "finetune": {
+        "learning_rates": [1e-3, 1e-4, 1e-5],
+        "dropouts": [0, 0.1],
+        "epochs": 10,
+        "patience": 4,
+        "packs_per_step": None,
+    },
+    "counts": {"min_subjects": [100, 1_000], "quantiles": [8, 16, 32]},
+    "cox": {"penalties": 50, "l1_ratios": [1, 0.5, 0.05]},
+    "rsf": {"trees": 500, "node_sizes": [5, 15, 50, 100]},
+    "networks": {
+        "first_widths": [32, 128, 256, 512],
+        "second_width": 32,
+        "learning_rates": [1e-3, 1e-4, 1e-5],
+        "dropouts": [0, 0.1],
+        "batch_size": 256,
+        "epochs": 200,
+        "patience": 10,
+        "ranking_weights": [4],
+        "components": [3, 4, 6],
+        "distributions": ["weibull", "log_normal"],
+    },
+    "trees": {"leaves": [4, 8, 16, 32], "learning_rate": 0.02, "rounds": 3_000},
+}
+_SMALL_1: dict[str, dict[str, Any]] = {
+    "fit": {"competing": True},
+    "finetune": {"learning_rates": [3e-4, 3e-3], "dropouts": [0.1], "epochs": 6},
+    "counts": {"min_subjects": [10]},
+    "cox": {"penalties": 25, "l1_ratios": [0.5, 0.05]},
+    "rsf": {"trees": 100, "node_sizes": [15, 50]},
+    "networks": {
+        "first_widths": [32, 128],
+        "learning_rates": [2e-3],
+        "dropouts": [0.1, 0.5],
+        "ranking_weights": [0, 0.1],
+        "components": [3],
+    },
+}
+_TINY_1: dict[str, dict[str, Any]] = {
+    "probe": {"penalties": 6, "quantiles": 4},
+    "finetune": {"learning_rates": [3e-3], "dropouts": [0], "epochs": 1},
+    "counts": {"min_subjects": [5], "quantiles": [8]},
+    "cox": {"penalties": 8, "l1_ratios": [0.5]},
+    "rsf": {"trees": 10, "node_sizes": [30]},
+    "networks": {
+        "first_widths": [16],
+        "second_width": 8,
+        "learning_rates": [1e-2],
+        "dropouts": [0],
+        "epochs": 10,
+        "ranking_weights": [0, 0.1],
+        "components": [2],
+        "distributions": ["weibull"],
+    },
+    "trees": {"leaves": [4], "learning_rate": 0.1, "rounds": 50},
+}
+# The methods' settings in each preset, as layers over the paper's.
+_PRESETS_1: dict[str, list[dict[str, dict[str, Any]]]] = {
+    "small": [_SMALL_1],
+    "base": [_SMALL_1, {"finetune": {"learning_rates": [3e-5, 3e-4]}}],
+    "icu": [_SMALL_1, {"finetune": {"learning_rates": [2e-4, 5e-4], "epochs": 1, "packs_per_step": 4}}],
+    "paper": [],
+    "tiny": [_TINY_1],
+}
+
+
+def _records_to_2(records: dict[str, Any]) -> None:
+    """Corrections apply to all: midnight is decided for each code, and more spellings of stays are known."""
+    records["midnight_to_end_of_day"] = None
+    for key, word in [("admission_codes", "ADMISSION"), ("discharge_codes", "DISCHARGE")]:
+        if records[key] == [f"HOSPITAL_{word}*"]:
+            records[key] += [word, f"{word}/*", f"INPATIENT_{word}*"]
+
+
+def _config_to_2(manifest: Manifest) -> None:
+    manifest["config"]["model"] |= _NETWORK_1
+    _records_to_2(manifest["config"]["records"])
+
+
+def _labels_to_2(facts: Manifest) -> None:
+    """Events with a zone were read in UTC, so the prediction times that came from them are in UTC."""
+    facts["times_in_utc"] = True
+    _records_to_2(facts["config"]["records"])
+
+
+def _pretraining_to_2(manifest: Manifest) -> None:
+    """Version 1 named no preset. It was the one whose methods' settings differ least, and the rest is the user's."""
+
+    def changes_from(preset: str) -> dict[str, Any]:
+        layers = [_PAPER_1, *_PRESETS_1[preset]]
+        own = {(name, key): value for layer in layers for name in layer for key, value in layer[name].items()}
+        stored = manifest["config"]
+        return {
+            f"{name}.{key}": stored[name][key] for name, key in own if stored[name][key] != own[name, key]
+        }
+
+    preset = min(_PRESETS_1, key=lambda name: len(changes_from(name)))
+    manifest["origin"] = {"preset": preset, "changes": changes_from(preset)}
+    events = manifest["counts"]["Events of train and tuning"]
+    unknown = events["dropped: neither the code nor an ancestor is in the vocabulary"]
+    history = events["read"] - events["used as the date of birth, death, or the start or end of observation"]
+    manifest["familiar"] = {"known_share": 1 - unknown / max(history, 1), "unknown_age_share": None}
+    _config_to_2(manifest)
+
+
+def _run_to_2(manifest: Manifest) -> None:
+    _pretraining_to_2(manifest)
+    manifest["event_rates_loss"] = None
+
+
+def _model_to_2(manifest: Manifest) -> None:
+    _config_to_2(manifest)
+    manifest["familiar"] = {"known_share": None, "unknown_age_share": None}
+    method = manifest["method"]
+    if method in ("probe", "finetune", "scratch"):
+        manifest["readers"] = [{"kind": "states"}]
+    else:
+        summaries = ["first", "last", "min", "max", "mean"] if method == "trees" else []
+        knots = [0, 10, 20, 30, 40, 50, 60, 70, 80]
+        manifest["readers"] = [{"kind": "columns", "age_knots_years": knots, "summaries": summaries}]
+    member = {"method": method, "reader": 0, "weight": 1.0}
+    manifest["outcome"] = [member | {"file": "weights.npz"}]
+    manifest["death"] = [member | {"file": "competing_weights.npz"}] if "competing" in manifest else []
+    manifest.setdefault("competing", None)
+    manifest["definition"] = {}
+
+
+_STEPS: dict[Kind, list[Callable[[Manifest], None]]] = {
+    "corpus": [_pretraining_to_2],
+    "run": [_run_to_2],
+    "model": [_model_to_2],
+    "bert": [],
+    "classifier": [],
+    "labels": [_labels_to_2],
+}
+
+
+def format_version(kind: Kind) -> int:
+    return len(_STEPS[kind]) + 1
+
+
+def migrate(kind: Kind, manifest: Manifest) -> None:
+    """Changes a manifest of any older version into the current one."""
+    for step in _STEPS[kind][manifest["format_version"] - 1 :]:
+        step(manifest)
+    manifest["format_version"] = format_version(kind)

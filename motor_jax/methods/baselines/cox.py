@@ -1,0 +1,90 @@
+"""The Cox baseline: elastic net on count features."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+from threadpoolctl import threadpool_limits
+
+from motor_jax.methods.baselines.cox_solver import CoxProblem
+from motor_jax.methods.baselines.grids import breslow, proportional
+from motor_jax.methods.features.columns import Columns
+from motor_jax.methods.features.counts import Matrix
+from motor_jax.methods.method import Method
+from motor_jax.methods.problem import Problem, Search
+from motor_jax.predictions.curves import Curves
+
+_SMALLEST_PENALTY = 1e-3  # as a share of the largest
+_PATIENCE = 4
+
+
+@dataclass(frozen=True)
+class ProportionalHazards:
+    log_counts: np.ndarray  # whether counts enter as log(1 + count)
+    coefficients: np.ndarray
+    intercept: np.ndarray  # makes the mean training score 0
+    piece_starts_days: np.ndarray
+    baseline_per_day: np.ndarray
+
+    def __call__(self, matrix: Matrix) -> Curves:
+        score = (matrix.logged() if self.log_counts else matrix.values) @ self.coefficients + self.intercept
+        return proportional(score, self.piece_starts_days, self.baseline_per_day)
+
+
+@threadpool_limits.wrap(1, "blas")  # the solver's vectors are so short that threads only wait
+def fit_cox(matrix: Matrix, problem: Problem) -> Search:
+    """Tries each setting along its penalty path, and each grid."""
+    config = problem.config
+    train = problem.train
+    search = Search(problem.tuning)
+    known = matrix[problem.is_train]
+    unknown = matrix[~problem.is_train]
+    cox = CoxProblem(*train.outcomes)
+    for least, log_counts, l1_ratio in product(
+        config.counts.min_subjects, (True, False), config.cox.l1_ratios
+    ):
+        values = known.logged() if log_counts else known.values
+        allowed = known.common(train.subject_ids, least)
+        settings = {"min_subjects": least, "log_counts": log_counts, "l1_ratio": l1_ratio}
+        losses = []
+        for penalty, coefficients in _path(
+            cox, values, train.weight, allowed, l1_ratio, config.cox.penalties
+        ):
+            score = values @ coefficients
+            intercept = -np.average(score, weights=train.weight)
+            grids = {
+                size: ProportionalHazards(np.array(log_counts), coefficients, intercept, *baseline)
+                for size, baseline in breslow(cox, score + intercept, problem.edges).items()
+            }
+            used = int(np.count_nonzero(coefficients))
+            losses.append(search.try_grids(settings | {"penalty": penalty, "features": used}, grids, unknown))
+            if len(losses) - np.argmin(losses) > _PATIENCE:
+                break
+    return search
+
+
+def _path(
+    problem: CoxProblem,
+    matrix: sparse.csr_array,
+    weight: np.ndarray,
+    allowed: np.ndarray,
+    l1_ratio: float,
+    length: int,
+) -> Iterator[tuple[float, np.ndarray]]:
+    """Penalises columns scaled to unit variance, as glmnet does, and gives coefficients on their own scale."""
+    share = weight / weight.sum()
+    mean_square = share @ matrix.power(2)
+    variance = mean_square - (share @ matrix) ** 2
+    columns = np.flatnonzero(allowed & (variance > 1e-9 * mean_square))
+    scale = variance[columns] ** -0.5
+    scaled = sparse.csc_array(matrix[:, columns] * scale)
+    penalties = problem.largest_penalty(scaled, l1_ratio) * np.geomspace(1, _SMALLEST_PENALTY, length)
+    for penalty, beta in zip(penalties.tolist(), problem.path(scaled, l1_ratio, penalties), strict=True):
+        coefficients = np.zeros(matrix.shape[1])
+        coefficients[columns] = beta * scale
+        yield penalty, coefficients
+
+
+COX = Method(Columns.of_counts, fit_cox, ProportionalHazards, ("counts", "cox"))

@@ -1,0 +1,1 @@
+"""What a method reads from the records: states, counts, and summaries of values."""

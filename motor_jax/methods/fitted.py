@@ -1,0 +1,154 @@
+"""A fitted model: readers of features, under heads that can be combined."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypedDict
+
+from motor_jax.config.schema import Config
+from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.io.tables import TableLike
+from motor_jax.labels.file import Labels
+from motor_jax.labels.screening import TrainingCoverage
+from motor_jax.labels.splits import Predictor
+from motor_jax.methods import method_named
+from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.reader import Reader
+from motor_jax.methods.features.states import States
+from motor_jax.methods.problem import Head
+from motor_jax.parallel.journal import Work
+from motor_jax.predictions.curves import Curves, Predicted, combined
+from motor_jax.records.dataset import CodeFacts, Dataset
+from motor_jax.records.guard import Guard
+from motor_jax.runs.run import Run
+
+_KEPT_IN_FINE_TUNING = (
+    "optimiser",
+    "pack_tokens",
+    "packs_per_step",
+    "warmup_share",
+    "weight_decay",
+    "clip_norm",
+    "precision",
+)
+
+
+class Member(NamedTuple):
+    """One head, and its weight among those of the same event."""
+
+    method: str  # whose kind of head it is
+    reader: int  # its place among the model's
+    head: Head
+    weight: float = 1.0
+
+
+class Choice(TypedDict):
+    chosen: dict[str, Any]
+    tried: list[dict[str, Any]]
+
+
+class ModelFacts(Choice):
+    """What model.json says of how a model was fitted."""
+
+    task: str
+    definition: dict[str, Any]  # of the outcome and the cohort, if `label` made the labels
+    yes_no: bool
+    competing: Choice | None
+    fingerprint: dict[str, str]
+    familiar: dict[str, Any]  # of labels.screening.TrainingCoverage
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model:
+    """A fitted model of one outcome, as `fit` and `load_model` give it.
+
+    Attributes
+    ----------
+    method : str
+        Such as `probe` or `cox`.
+    task : str
+        The name of its outcome.
+    config : Config
+        Its settings.
+    chosen : dict
+        The settings that were best on tuning, with their `tuning_loss`.
+    tried : list of dict
+        The same for each fit that was tried.
+    """
+
+    method: str
+    config: Config
+    readers: Sequence[Reader]
+    outcome: Sequence[Member]
+    death: Sequence[Member]  # of a death before the outcome, if that competes
+    facts: ModelFacts
+    guard: Guard  # of the labels' subjects. A run has its own
+
+    def __repr__(self) -> str:
+        return f"Model({self.method!r}, task {self.task!r}, chosen {self.chosen})"
+
+    @property
+    def task(self) -> str:
+        return self.facts["task"]
+
+    @property
+    def chosen(self) -> dict[str, Any]:
+        return self.facts["chosen"]
+
+    @property
+    def tried(self) -> list[dict[str, Any]]:
+        return self.facts["tried"]
+
+    @property
+    def run(self) -> Run | None:
+        return next((reader.run for reader in self.readers if isinstance(reader, States)), None)
+
+    def open_data(self, data: TableLike, work: Work) -> Dataset:
+        learnt = CodeFacts.merged([reader.vocabulary.learnt for reader in self.readers])
+        return Dataset(data, self.config.records, learnt, work, follows_up=False)
+
+    def predictor(self, dataset: Dataset) -> Predictor:
+        guard = self.guard.or_by_fingerprint(self.facts["fingerprint"])
+        if self.run is not None:
+            guard |= self.run.guard
+        known_codes = Tokenizer(self.readers[0].vocabulary, dataset.ontology).known_codes
+        return Predictor("The model", guard, TrainingCoverage(**self.facts["familiar"]), known_codes)
+
+    def predict(self, features: Features, labels: Labels) -> Predicted:
+        return self.predict_from([reader.read(features, labels) for reader in self.readers])
+
+    def predict_from(self, inputs: Sequence[Any]) -> Predicted:
+        """`inputs` has what each reader gave."""
+
+        def of(members: Sequence[Member]) -> Predicted:
+            predictions = [member.head(inputs[member.reader]) for member in members]
+            return combined(predictions, [member.weight for member in members])
+
+        if not self.death:
+            return of(self.outcome)
+        outcome = of(self.outcome)
+        death = of(self.death)
+        assert isinstance(outcome, Curves)
+        assert isinstance(death, Curves)
+        return outcome.with_competing(death)
+
+    def provenance(self) -> dict[str, Any]:
+        """What a predictions file says of how it was made."""
+        method = method_named(self.method)
+        own = self.config.as_json()
+        settings = {name: own[name] for name in ("fit", *method.sections)}
+        is_unfinished = False
+        if self.run is not None:
+            pretraining = self.run.config.as_json()
+            settings |= {name: pretraining[name] for name in ("corpus", "model")}
+            if method.uses_pretrained_weights:
+                settings["train"] = pretraining["train"]
+                is_unfinished = not self.run.is_finished
+        if method.adapt:
+            settings["train, in fine-tuning"] = {key: own["train"][key] for key in _KEPT_IN_FINE_TUNING}
+        return {
+            "method": self.method,
+            "chosen": self.chosen,
+            "fits": len(self.tried),
+            "settings": settings,
+            "unfinished_run": is_unfinished,
+        }

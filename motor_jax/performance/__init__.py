@@ -1,0 +1,1 @@
+"""Checking, timing and planning for a machine. It needs no data."""

@@ -1,0 +1,127 @@
+"""The part of `doctor` that runs on this host's devices."""
+
+import math
+import tempfile
+from collections import Counter
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import jax
+
+from motor_jax.config.loading import load_config
+from motor_jax.config.schema import Config
+from motor_jax.config.sizes import for_typical_data
+from motor_jax.kernels.check import Part, Shape, check, with_pallas
+from motor_jax.kernels.compute import device_of, xla_compute
+from motor_jax.kernels.timing import bare_matmuls, median_seconds
+from motor_jax.messages import quietly, show_progress
+from motor_jax.objectives.time_to_event import PLAIN
+from motor_jax.performance.synthetic import random_pack, stepper_for
+from motor_jax.runs.kernel_choice import KernelChoice
+from motor_jax.training.ledger import best_parameters
+from motor_jax.training.loop import train
+from motor_jax.training.mesh import data_mesh, place_batch
+
+_STEPS = 12
+_KERNELS: list[tuple[Part, str]] = [
+    ("likelihood", "xla"),
+    ("likelihood", "pallas"),
+    ("attention", "xla"),
+    ("attention", "pallas"),
+    ("next_code", "xla"),
+]
+
+
+def devices() -> list[dict[str, Any]]:
+    return [
+        {
+            "name": device.name,
+            "count": count,
+            "compute_capability": device.compute_capability or None,
+            "peak_flops_per_second": device.peak_flops,
+        }
+        for device, count in Counter(map(device_of, jax.local_devices())).items()
+    ]
+
+
+def kernels() -> list[dict[str, Any]]:
+    """Each kernel's error against its plain twin, and its time on one pack. A CPU only interprets Pallas."""
+    config = _settings()
+    device = device_of(jax.local_devices()[0])
+    xla = xla_compute(config.train, device)
+    rows = list[dict[str, Any]]()
+    for part, kernel in _KERNELS:
+        show_progress("Checking kernels", len(rows), len(_KERNELS))
+        row: dict[str, Any] = {"part": part, "kernel": kernel, "error": None, "seconds": None}
+        if kernel == "xla" or device.has_pallas:
+            verdict = check(part, xla if kernel == "xla" else with_pallas(xla, part), PLAIN, _shape(config))
+        elif device.platform == "cpu":
+            verdict = check(part, with_pallas(xla, part), PLAIN)
+        else:
+            rows.append(row | {"problem": f"cannot run on {device.name}"})
+            continue
+        error = verdict.error if verdict.error is not None and math.isfinite(verdict.error) else None
+        rows.append(row | {"error": error, "seconds": verdict.seconds, "problem": verdict.problem})
+    show_progress("Checking kernels", len(rows), len(_KERNELS))
+    return rows
+
+
+def training() -> dict[str, Any]:
+    """Trains on one random pack for each device, through the real loop, and reads the checkpoint back."""
+    config = _settings()
+    device = device_of(jax.local_devices()[0])
+    mesh = data_mesh(config.train.packs_per_step, jax.local_devices()[: config.train.packs_per_step])
+    pack = random_pack(config, config.train.pack_tokens)
+    batch = place_batch(mesh, mesh.size, lambda _: pack)
+    steps = list[dict[str, Any]]()
+
+    def on_step(record: dict[str, Any]) -> None:
+        steps.append(record)
+        show_progress("Training", len(steps), _STEPS)
+
+    show_progress("Training", 0, _STEPS)
+    with quietly(), tempfile.TemporaryDirectory(prefix="motor-jax-") as folder:
+        compute = KernelChoice.make(config.train, device, _shape(config)).compute
+        stepper = stepper_for(config, compute, mesh)
+        train(stepper, lambda _: batch, lambda _: steps[-1]["loss"], Path(folder), on_step=on_step)
+        best_parameters(Path(folder), stepper.abstract_state.parameters)
+    speed = median(step["flops_per_second"] for step in steps[1:]) / mesh.size
+    model = config.model
+    matmuls = bare_matmuls(config.train.pack_tokens, model.width, model.mlp_width, compute.dtype, speed / 20)
+    return {
+        "preset": _preset(),
+        "compute": str(compute),
+        "steps": len(steps),
+        "skipped_steps": steps[-1]["skipped"],
+        "first_loss": steps[0]["loss"],
+        "last_loss": steps[-1]["loss"],
+        "tokens_per_second": median(step["tokens_per_second"] for step in steps[1:]),
+        "share_of_matmul": speed * median_seconds({"matmul": matmuls}, 1)["matmul"] / matmuls.flops,
+        "share_of_peak": device.peak_flops and speed / device.peak_flops,
+    }
+
+
+def problems(kernels: list[dict[str, Any]], training: dict[str, Any]) -> list[str]:
+    found = [
+        f"the XLA {row['part']} {row['problem']}"
+        for row in kernels
+        if row["kernel"] == "xla" and row["problem"]
+    ]
+    if not training["last_loss"] < training["first_loss"]:
+        found.append("the loss did not fall in training")
+    return found
+
+
+def _preset() -> str:
+    return "small" if jax.default_backend() == "cpu" else "base"
+
+
+def _settings() -> Config:
+    packs = 1 if jax.default_backend() == "cpu" else jax.local_device_count()
+    brief = {"train.steps": _STEPS, "train.tune_every": _STEPS, "train.packs_per_step": packs}
+    return for_typical_data(load_config(_preset(), brief))
+
+
+def _shape(config: Config) -> Shape:
+    return Shape.of(config, config.corpus.pieces, config.corpus.tasks)

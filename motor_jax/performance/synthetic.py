@@ -1,0 +1,65 @@
+"""A random pack and an untrained model of any preset's shape, for timing and compiling without data."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from flax import nnx
+from jax.sharding import Mesh
+
+from motor_jax.config.schema import Config
+from motor_jax.kernels.compute import Compute
+from motor_jax.kernels.targets import MINUTES_PER_DAY, Targets
+from motor_jax.model.inputs import Pack, Rows, Tokens
+from motor_jax.model.tokens import START_TOKEN, TokenComposition
+from motor_jax.objectives.network import Motor, pretraining_criterion
+from motor_jax.ragged import lasts
+from motor_jax.training.step import Stepper
+
+WINDOWS_PER_RECORD = 8
+OCCURRENCES_PER_TOKEN = 4
+
+
+def piece_starts_minutes(config: Config) -> np.ndarray:
+    return np.append(0, np.geomspace(1, 1_000, config.corpus.pieces - 1) * MINUTES_PER_DAY).astype(np.int32)
+
+
+def random_pack(config: Config, tokens: int, target_share: float = 1.0) -> Pack:
+    """A full pack of records eight windows long, in which that share of the tokens have targets."""
+    rng = np.random.default_rng(0)
+    place = np.arange(tokens, dtype=np.int32)
+    segment, within = np.divmod(place, np.int32(WINDOWS_PER_RECORD * config.model.window))
+    minute = 15_000_000 + 720 * within
+    days = (minute / MINUTES_PER_DAY).astype(np.float32)
+    token = rng.integers(START_TOKEN, config.corpus.vocabulary_size, tokens, np.int32)
+    facts = np.arange(128, dtype=np.int32) % (segment[-1] + 1)
+    position = np.linspace(0, tokens - 1, max(1, round(target_share * tokens))).astype(np.int32)
+    row = np.sort(rng.integers(len(position), size=OCCURRENCES_PER_TOKEN * tokens, dtype=np.int32))
+    values: list[list[Any]] = [
+        [
+            token,
+            segment,
+            minute,
+            days,
+            np.full(tokens, 0.5, np.float32),
+            np.full_like(facts, token[0]),
+            facts,
+        ],
+        [position, days[position], np.zeros(len(position), np.float32)],
+        [minute[position], minute.max() + 720 - minute[position], lasts(segment[position])],
+        [row, rng.integers(config.corpus.tasks, size=len(row), dtype=np.int32), minute[position][row] + 720],
+    ]
+    return Pack(Tokens(*values[0]), Rows(*values[1]), Targets(*values[2], *values[3]))
+
+
+def untrained(config: Config) -> Callable[[], Any]:
+    corpus = config.corpus
+    parts = 1 + config.model.ancestors + config.model.value_slopes
+    rows = np.arange(corpus.vocabulary_size)[:, None] // np.arange(1, parts + 1)
+    composition = TokenComposition(rows, np.ones(rows.shape), rows[:, -1])
+    return lambda: Motor(config, composition, np.full((corpus.pieces, corpus.tasks), -8.0), nnx.Rngs(0))
+
+
+def stepper_for(config: Config, compute: Compute, mesh: Mesh) -> Stepper:
+    objective = pretraining_criterion(config, piece_starts_minutes(config), config.corpus.tasks, compute)
+    return Stepper(untrained(config), objective, config.train, mesh)

@@ -1,0 +1,1 @@
+"""What a method predicts, its likelihood in NumPy, and its file."""

@@ -1,0 +1,111 @@
+"""What a method predicts: piecewise-constant hazards, or the probability of a yes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from scipy.special import expit, logit
+
+from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term, piece_of
+
+KEYS = ["subject_id", "prediction_time"]
+
+
+def weighted_quantile(values: np.ndarray, weights: np.ndarray, q: np.ndarray | float) -> np.ndarray:
+    """`np.quantile` of the values, each repeated `weights` times. Weights below 1 are first scaled up."""
+    order = np.argsort(values)
+    copies = np.cumsum(weights[order] / min(1, weights.min()))
+    position = (copies[-1] - 1) * np.asarray(q)
+    below, above = (
+        values[order][np.minimum(np.searchsorted(copies, np.floor(position) + i, "right"), len(values) - 1)]
+        for i in (0, 1)
+    )
+    return below + (above - below) * (position - np.floor(position))
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One hazard curve per row. The pieces start at 0, and the last never ends."""
+
+    piece_starts_days: np.ndarray  # [pieces]
+    hazards_per_day: np.ndarray  # [rows, pieces]
+    competing_hazards_per_day: np.ndarray | None = None  # the same, of a death before the outcome
+
+    def __getitem__(self, rows: np.ndarray) -> "Curves":
+        competing = self.competing_hazards_per_day
+        return Curves(
+            self.piece_starts_days, self.hazards_per_day[rows], None if competing is None else competing[rows]
+        )
+
+    def with_competing(self, other: "Curves") -> "Curves":
+        """These hazards beside the other's, on the pieces of both."""
+        starts = np.union1d(self.piece_starts_days, other.piece_starts_days)
+        return Curves(
+            starts,
+            *(own.hazards_per_day[:, piece_of(starts, own.piece_starts_days)] for own in (self, other)),
+        )
+
+    def cumulative_hazard(self, days: np.ndarray | float) -> np.ndarray:
+        """Each row's hazard integrated up to `days`: one day for all rows, or one for each."""
+        # Not a matrix product, whose rounding depends on a row's place and would break ties.
+        return (self.hazards_per_day * exposure_days(np.asarray(days), self.piece_starts_days)).sum(axis=1)
+
+    def survival(self, days: float) -> np.ndarray:
+        return np.exp(-self.cumulative_hazard(days))
+
+    def risk(self, days: float) -> np.ndarray:
+        """The chance of the outcome by `days` if nobody died first."""
+        return -np.expm1(-self.cumulative_hazard(days))
+
+    def absolute_risk(self, days: float) -> np.ndarray:
+        """The cumulative incidence: Σ_p S(S_p) · λ/(λ + μ) · (1 − e^(−(λ + μ)U)), with S surviving both."""
+        assert self.competing_hazards_per_day is not None
+        either = self.hazards_per_day.astype(float) + self.competing_hazards_per_day
+        passed = either * exposure_days(np.asarray(days), self.piece_starts_days)
+        share = np.divide(self.hazards_per_day, either, out=np.zeros_like(either), where=either > 0)
+        return (np.exp(passed - np.cumsum(passed, axis=1)) * share * -np.expm1(-passed)).sum(axis=1)
+
+    def loss(self, days: np.ndarray, observed: np.ndarray, weight: np.ndarray) -> float:
+        """The mean negative log likelihood of the outcomes."""
+        starts = self.piece_starts_days
+        log_hazard = np.log(np.maximum(self.hazards_per_day.astype(float), np.finfo(np.float32).tiny))
+        terms, _ = likelihood_term(
+            log_hazard, event_indicators(days, observed, starts), exposure_days(days, starts)
+        )
+        return float(np.average(terms.sum(axis=1), weights=weight))
+
+
+@dataclass(frozen=True)
+class BinaryPredictions:
+    probability: np.ndarray  # [rows]
+
+    def __getitem__(self, rows: np.ndarray) -> "BinaryPredictions":
+        return BinaryPredictions(self.probability[rows])
+
+    def loss(self, observed: np.ndarray, weight: np.ndarray) -> float:
+        """The mean negative log likelihood of the outcomes."""
+        chance = np.where(observed, self.probability, 1 - self.probability)
+        return float(-np.average(np.log(np.maximum(chance, np.finfo(np.float32).tiny)), weights=weight))
+
+
+Predicted = Curves | BinaryPredictions
+
+
+def list_column(name: str, rows: np.ndarray) -> pl.Series:
+    return pl.Series(name, np.ascontiguousarray(rows)).arr.to_list()
+
+
+def combined(members: Sequence[Predicted], weights: Sequence[float]) -> Predicted:
+    """The weighted mean of log hazards, on the pieces of all, or of log odds."""
+    if len(members) == 1:
+        return members[0]
+    curves = [member for member in members if isinstance(member, Curves)]
+    if not curves:
+        probabilities = [member.probability for member in members if isinstance(member, BinaryPredictions)]
+        log_odds = logit(np.clip(probabilities, 1e-15, 1 - 1e-15))
+        return BinaryPredictions(expit(np.average(log_odds, axis=0, weights=weights)))
+    starts = np.unique(np.concatenate([member.piece_starts_days for member in curves]))
+    hazards = [member.hazards_per_day[:, piece_of(starts, member.piece_starts_days)] for member in curves]
+    log_hazards = np.log(np.maximum(hazards, np.finfo(np.float32).tiny))
+    return Curves(starts, np.exp(np.average(log_hazards, axis=0, weights=weights)))

@@ -1,0 +1,132 @@
+"""The state of a subject at a prediction time, from the events at or before it and nothing else."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import pyarrow as pa
+from flax import nnx
+
+from motor_jax.config.arguments import public
+from motor_jax.config.schema import Overrides
+from motor_jax.corpus.tokenizer import Timelines, Tokenizer
+from motor_jax.io import tables
+from motor_jax.io.outputs import PathLike, optional_file
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import TableFormat
+from motor_jax.kernels.compute import Compute
+from motor_jax.kernels.products import exactly
+from motor_jax.labels.file import Labels, read_labels
+from motor_jax.labels.screening import screen
+from motor_jax.messages import log
+from motor_jax.model.demographics import state_width
+from motor_jax.model.inputs import Rows, Tokens
+from motor_jax.predictions.curves import list_column
+from motor_jax.predictions.file import with_reasons
+from motor_jax.records.dataset import Dataset, working_on
+from motor_jax.runs.queries import QueryPacks
+from motor_jax.runs.run import Run, as_run
+
+
+@public
+def embed(
+    run: Run | PathLike,
+    data: TableLike,
+    labels: TableLike,
+    embeddings: PathLike | None = None,
+    *,
+    overrides: Overrides | None = None,
+    table_format: TableFormat | None = None,
+    overwrite: bool = False,
+) -> pa.Table:
+    """Gives the run's state at each prediction time, from the events at or before it.
+
+    Parameters
+    ----------
+    run
+        A run, or its folder.
+    data
+        A MEDS folder, or a table of events.
+    labels
+        A file or table with `subject_id` and `prediction_time`.
+    embeddings
+        The Parquet file to write.
+    overrides
+        Records settings for another site's export.
+    table_format
+        How to read a CSV or Excel file that is ambiguous.
+    overwrite
+        Whether to replace an earlier output.
+
+    Returns
+    -------
+    pyarrow.Table
+        The keys and `embedding`, in the order of `labels`.
+
+    Examples
+    --------
+    >>> motor_jax.embed("run", "DATA", "labels.parquet")["embedding"]
+    """
+    if embeddings is not None:
+        tables.require_parquet_name(embeddings, "embeddings are lists, which CSV cannot hold")
+    with (
+        optional_file(embeddings, overwrite, [run, data, labels]) as scratch,
+        working_on(data, embeddings, None, "embed", [labels]) as work,
+    ):
+        rows = read_labels(labels, need_outcomes=False, form=table_format)
+        run = as_run(run, overrides)
+        dataset = run.open_data(data, work)
+        screened = screen(dataset, rows)
+        table = rows.keys.with_columns(list_column("embedding", states_at(run, dataset, screened.labels)))
+        table = with_reasons(table, screened.rows["reason"], rows.keys.columns)
+        share = screened.known_share(run.predictor(dataset).known_codes)
+        if share is not None:
+            report = log.warning if share < 0.5 else log.info
+            report(f"The run knows the codes of {share:.0%} of these subjects' events.")
+        if scratch is not None:
+            tables.write_table(table, scratch)
+    return table.to_arrow()
+
+
+def states_at(run: Run, dataset: Dataset, labels: Labels) -> np.ndarray:
+    """[labels, width]"""
+    states = np.empty((len(labels), state_width(run.config.model)), np.float32)
+    for rows, timelines, subject in timelines_of(run, dataset, labels):
+        states[rows] = encode(run, timelines, subject, labels.times[rows])
+    return states
+
+
+def timelines_of(
+    run: Run, dataset: Dataset, labels: Labels
+) -> Iterator[tuple[np.ndarray, Timelines, np.ndarray]]:
+    """For each shard: the places of its labels, its timelines, and each of those labels' subject among them."""
+    subjects = dataset.find(labels.subject_ids, labels.path)
+    tokenizer = Tokenizer(run.vocabulary, dataset.ontology)
+    for shard in dataset.shards(subjects, "Embedding"):
+        rows, subject = shard.holds(subjects)
+        yield rows, tokenizer.timelines(shard, run.config.corpus.drop_repeats), subject
+
+
+def encode(run: Run, timelines: Timelines, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """[queries, width]. Each pack is laid out while the device works on the one before."""
+    packs = QueryPacks(timelines, subject, time, run.config.train.pack_tokens, run.network.encoder.reach)
+    graph, state = nnx.split(run.network.encoder)
+    weights, structure = jax.tree.flatten(state)  # once, and not at each call
+    states = np.empty((len(subject), state_width(run.config.model)), np.float32)
+    started: list[tuple[np.ndarray, jax.Array]] = []
+    for index in range(len(packs)):
+        asked, tokens, rows = packs[index]
+        started.append((asked, forward(graph, structure, weights, tokens, rows)))
+        while len(started) > (index + 1 < len(packs)):
+            asked, result = started.pop(0)
+            states[asked] = np.asarray(result)[: len(asked)]
+    return states
+
+
+@jax.jit(static_argnums=(0, 1))
+@exactly
+def forward(
+    graph: nnx.GraphDef, structure: Any, weights: list[jax.Array], tokens: Tokens, rows: Rows
+) -> jax.Array:
+    return nnx.merge(graph, structure.unflatten(weights))(tokens, rows, Compute(jax.default_backend()))

@@ -1,0 +1,190 @@
+"""The curves that a run already holds for its pretraining tasks. They need no labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from motor_jax.config.arguments import public
+from motor_jax.config.schema import Overrides
+from motor_jax.io.outputs import PathLike, optional_file, remedy_for
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import TableFormat
+from motor_jax.labels.file import read_labels
+from motor_jax.labels.splits import rows_to_predict
+from motor_jax.messages import MotorError, log, nearest, reading
+from motor_jax.predictions.curves import Curves
+from motor_jax.predictions.file import checked_horizons
+from motor_jax.records.dataset import working_on
+from motor_jax.records.ontology import Ontology
+from motor_jax.runs.embed import states_at
+from motor_jax.runs.run import TASK_SCORES, Run, as_run
+
+_LEAST_SUBJECTS = 10
+
+
+@public
+def forecast(
+    run: Run | PathLike,
+    data: TableLike,
+    labels: TableLike,
+    predictions: PathLike | None = None,
+    *,
+    code: str,
+    split: str | None = None,
+    horizons: float | Sequence[float] = (),
+    overrides: Overrides | None = None,
+    table_format: TableFormat | None = None,
+    overwrite: bool = False,
+) -> pa.Table:
+    """Predicts the next occurrence of one of the run's own tasks, a first one or a repeat, with no labels.
+
+    Parameters
+    ----------
+    run
+        A run, or its folder.
+    data
+        A MEDS folder, or a table of events.
+    labels
+        A file or table with `subject_id` and `prediction_time`.
+    predictions
+        The file to write: Parquet, or CSV for the risks alone.
+    code
+        The task.
+    split
+        `held_out`, `tuning`, `train` or `all`. By default `held_out` if the labels have outcomes, and else
+        `all`.
+    horizons
+        Days by which to add the risk as a column.
+    overrides
+        Records settings for another site's export.
+    table_format
+        How to read a CSV or Excel file that is ambiguous.
+    overwrite
+        Whether to replace an earlier output.
+
+    Returns
+    -------
+    pyarrow.Table
+        What `predict` gives.
+
+    Examples
+    --------
+    >>> motor_jax.forecast("run", "DATA", "today.csv", code="ICD10CM/I21", horizons=[365])
+    """
+    horizons = checked_horizons(predictions, horizons)
+    with (
+        optional_file(predictions, overwrite, [run, data, labels]) as scratch,
+        working_on(data, predictions, None, "forecast", [labels]) as work,
+    ):
+        run = as_run(run, overrides)
+        head = TaskHead.of(run, code)
+        rows = read_labels(labels, need_outcomes=False, form=table_format)
+        dataset = run.open_data(data, work)
+        asked = rows_to_predict(dataset, rows, split, run.predictor(dataset))
+        log.info(f"This is the time to the next {code}, whether or not the subject has had it before.")
+        settings = {name: run.config.as_json()[name] for name in ("corpus", "model", "train")}
+        facts = {
+            "method": "forecast",
+            "next": code,
+            "settings": settings,
+            "unfinished_run": not run.is_finished,
+        }
+        return asked.write(head(states_at(run, dataset, asked.labels)), horizons, scratch, facts)
+
+
+@dataclass(frozen=True)
+class TaskHead:
+    """From states to one task's curves, with death competing if that is a task too."""
+
+    run: Run
+    task: int
+
+    @classmethod
+    def of(cls, run: Run, code: str) -> Self:
+        require_forecasts(run)
+        if code not in run.tasks:
+            raise MotorError(
+                f"{run.path}: {code} is not one of its tasks{_why_not(run, code)}. The nearest: "
+                f"{nearest(code, run.tasks)}. `motor tasks` lists them all, and `motor fit probe` learns others."
+            )
+        task = run.tasks.index(code)
+        if not is_learnt(run)[task]:
+            raise MotorError(
+                f"{run.path}: only {run.catalogue.tasks['subjects'][task]} training subjects had {code} as a target, "
+                f"and a forecast needs {_LEAST_SUBJECTS}. Forecast a broader code, or use `motor fit probe`."
+            )
+        return cls(run, task)
+
+    def __call__(self, states: np.ndarray) -> Curves:
+        causes = np.array([self.task, *death_task(self.run, self.task)])
+        hazards = self.run.hazards_per_day(states, causes)
+        return Curves(self.run.catalogue.piece_starts_days, *hazards.swapaxes(0, 1))
+
+
+def is_learnt(run: Run) -> np.ndarray:
+    """Marks the tasks that enough subjects had. Any other's hazard could be anything."""
+    return (run.catalogue.tasks["subjects"] >= _LEAST_SUBJECTS).to_numpy()
+
+
+def death_task(run: Run, other_than: int = -1) -> list[int]:
+    return [task for task in (run.catalogue.tasks["kind"] == "death").arg_true() if task != other_than]
+
+
+def require_forecasts(run: Run) -> None:
+    if run.is_adapted:
+        raise MotorError(
+            f"{run.path}: was fine-tuned, so it no longer fits its tasks. Give the pretrained run."
+        )
+    if not run.gives_curves:
+        raise MotorError(
+            f"{run.path}: has no curves, as its objective is {run.config.train.objective}. Fit a probe on it."
+        )
+
+
+def _why_not(run: Run, code: str) -> str:
+    ontology = Ontology(pl.Series([code]), run.vocabulary.links)
+    number = int(ontology.index(pl.Series([code]))[0])
+    if ontology.matching(run.manifest["withhold"])[number]:
+        return ", as it was withheld"
+    above = ontology.lineage_among(ontology.index(run.catalogue.tasks["code"]))[number]
+    return f", but the broader {run.tasks[above[0]]} is" if len(above) else ""
+
+
+@public
+def list_tasks(run: Run | PathLike, search: str = "") -> pa.Table:
+    """Lists a run's pretraining tasks.
+
+    Parameters
+    ----------
+    run
+        A run, or its folder.
+    search
+        Words that a task's code or description must all have.
+
+    Returns
+    -------
+    pyarrow.Table
+        `code`, `description`, the training `subjects` that had it, and `tuning_c`: its time-dependent C-index,
+        or null with too few `tuning_events`.
+
+    Examples
+    --------
+    >>> motor_jax.list_tasks("run", "infarction")
+    """
+    run = as_run(run)
+    require_forecasts(run)
+    scores = pl.DataFrame(schema={"tuning_c": pl.Float64, "tuning_events": pl.Int64}).clear(len(run.tasks))
+    if (run.path / TASK_SCORES).exists():
+        with reading(run.path, remedy_for("run")):
+            scores = pl.read_parquet(run.path / TASK_SCORES, glob=False)
+    else:
+        log.warning(f"{run.path}: its tasks are scored once pretraining has finished.")
+    table = run.catalogue.tasks.select("code", "description", "subjects").hstack(scores)
+    text = pl.concat_str("code", "description", separator=" ", ignore_nulls=True).str.to_lowercase()
+    return table.filter(
+        True, *(text.str.contains(word, literal=True) for word in search.lower().split())
+    ).to_arrow()

@@ -1,0 +1,75 @@
+"""Packs that answer queries: the state of a subject at a time, from the events at or before it."""
+
+import numpy as np
+
+from motor_jax.corpus.layout import lay_out_rows, lay_out_tokens
+from motor_jax.corpus.segments import first_fit
+from motor_jax.corpus.tokenizer import Timelines
+from motor_jax.model.inputs import Rows, Tokens
+from motor_jax.ragged import firsts, offsets_of, spans
+
+_LEAST_ROOM = 256
+
+
+class QueryPacks:
+    """Each query is in one pack. All of a subject's share one pass, unless its record needs several packs.
+
+    A segment starts `reach` tokens before its first query, so no state can feel where it was cut. With a
+    `seed`, segments are packed in a random order.
+    """
+
+    def __init__(
+        self,
+        timelines: Timelines,
+        subject: np.ndarray,
+        time: np.ndarray,
+        tokens: int,
+        reach: int,
+        seed: int | None = None,
+    ) -> None:
+        room = max(tokens, 2 * reach + 2)
+        token = timelines.last_token_at(subject, time)
+        order = np.lexsort((token, subject))
+        whole = timelines.tokens.lengths[subject[order]] <= room
+        new_stretch = firsts(subject[order], np.where(whole, 0, token[order] // (room - reach)))
+        place_in_stretch = np.arange(len(order)) - np.flatnonzero(new_stretch)[np.cumsum(new_stretch) - 1]
+        starts = np.flatnonzero(place_in_stretch % room == 0)
+        stops = np.append(starts[1:], len(order))
+        if seed is not None:
+            starts, stops = np.random.default_rng(seed).permutation(np.stack([starts, stops]), axis=1)
+        self._timelines = timelines
+        self._subject = subject
+        self._time = time
+        self._token = token
+        self._order = order
+        self._starts = starts
+        self._stops = stops
+        self._owner = subject[order[starts]]
+        self._ranges = np.stack(
+            [np.maximum(token[order[starts]] - reach, 0), token[order[stops - 1]] + 1], axis=1
+        )
+        self._sizes = np.stack(
+            [np.diff(self._ranges)[:, 0], stops - starts, timelines.facts.lengths[self._owner]], axis=1
+        )
+        # Powers of two, so that few shapes are compiled.
+        usual = 1.5 * room * self._sizes.sum(axis=0) / self._sizes[:, 0].sum()
+        needed = np.maximum(np.maximum(np.minimum(usual, room), self._sizes.max(axis=0)), _LEAST_ROOM)
+        self.capacity = np.array([room, *2 ** np.ceil(np.log2(needed[1:]))], np.int64)
+        self._plan = first_fit(self._sizes, self.capacity)
+
+    def __len__(self) -> int:
+        return len(self._plan.offsets) - 1
+
+    def __getitem__(self, index: int) -> tuple[np.ndarray, Tokens, Rows]:
+        """The places of the queries that the pack's first rows answer, and the pack."""
+        segments = self._plan[index]
+        (tokens, rows, facts) = self.capacity
+        asked = self._order[spans(self._starts[segments], self._stops[segments])]
+        shift = offsets_of(self._sizes[segments, 0])[:-1] - self._ranges[segments, 0]
+        token = self._token[asked]
+        position = np.repeat(shift, self._sizes[segments, 1]) + token
+        return (
+            asked,
+            lay_out_tokens(self._timelines, self._owner[segments], self._ranges[segments], tokens, facts),
+            lay_out_rows(self._timelines, self._subject[asked], token, self._time[asked], position, rows),
+        )

@@ -1,0 +1,87 @@
+"""One subject's risk of every task of a run."""
+
+import datetime
+from typing import Literal
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from motor_jax.config.arguments import public
+from motor_jax.config.schema import Overrides
+from motor_jax.io.outputs import PathLike
+from motor_jax.io.tables import TableLike
+from motor_jax.labels.file import one_moment
+from motor_jax.labels.splits import rows_to_predict
+from motor_jax.messages import MotorError, quietly
+from motor_jax.parallel.journal import temporary
+from motor_jax.predictions.curves import Curves
+from motor_jax.predictions.file import checked_horizons
+from motor_jax.runs.embed import states_at
+from motor_jax.runs.forecast import death_task, is_learnt, require_forecasts
+from motor_jax.runs.run import Run, as_run
+
+
+@public
+def rank_risks(
+    run: Run | PathLike,
+    data: TableLike,
+    subject: int | str,
+    time: datetime.date | str,
+    *,
+    horizon: float = 365,
+    by: Literal["risk", "ratio"] = "risk",
+    overrides: Overrides | None = None,
+) -> pa.Table:
+    """Ranks one subject's risks of each task's next occurrence.
+
+    Parameters
+    ----------
+    run
+        A run, or its folder.
+    data
+        A MEDS folder, or a table of events.
+    subject
+        As in `data`.
+    time
+        The prediction time. A date alone is the end of that day.
+    horizon
+        In days.
+    by
+        `risk` for the highest first, or `ratio` for the most raised.
+    overrides
+        Records settings for another site's export.
+
+    Returns
+    -------
+    pyarrow.Table
+        `risk`, the `usual_risk` of an average moment in pretraining, and their `ratio`. If death is a task,
+        both risks are cumulative incidences.
+
+    Examples
+    --------
+    >>> motor_jax.rank_risks("run", "DATA", 4410, "2020-03-15", by="ratio")
+    """
+    if by not in ("risk", "ratio"):
+        raise MotorError(f"by must be risk or ratio, not {by!r}.")
+    checked_horizons(None, [horizon])
+    run = as_run(run, overrides)
+    moment = one_moment(subject, time)
+    require_forecasts(run)
+    with temporary(None) as work:
+        dataset = run.open_data(data, work)
+        with quietly():
+            asked = rows_to_predict(dataset, moment, "all", run.predictor(dataset))
+        asked.require_all()
+        state = states_at(run, dataset, asked.labels)
+    own = run.hazards_per_day(state, np.arange(len(run.tasks)))[0]
+    risk, usual = (_risks(run, hazards, horizon) for hazards in (own, np.exp(run.catalogue.log_rates.T)))
+    table = run.catalogue.tasks.select("code", "description", risk=risk, usual_risk=usual, ratio=risk / usual)
+    return table.filter(is_learnt(run)).sort(pl.col(by), descending=True, maintain_order=True).to_arrow()
+
+
+def _risks(run: Run, hazards: np.ndarray, days: float) -> np.ndarray:
+    competing = np.zeros_like(hazards)
+    for death in death_task(run):
+        competing[np.arange(len(hazards)) != death] = hazards[death]
+    return Curves(run.catalogue.piece_starts_days, hazards, competing).absolute_risk(days)

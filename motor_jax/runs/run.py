@@ -1,0 +1,187 @@
+"""A run on disk, and loading its best checkpoint."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+import jax
+import numpy as np
+from flax import nnx
+
+from motor_jax.config.arguments import public
+from motor_jax.config.origin import Origin
+from motor_jax.config.schema import Config, Overrides, at_site, stored_config
+from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.corpus.manifest import RunManifest, Stage
+from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.io.outputs import PathLike, read_manifest, remedy_for, write_manifest
+from motor_jax.io.tables import TableLike
+from motor_jax.labels.screening import TrainingCoverage
+from motor_jax.labels.splits import Predictor
+from motor_jax.messages import MotorError, log, reading
+from motor_jax.objectives.network import Motor
+from motor_jax.parallel.journal import Work
+from motor_jax.records.cutoff import as_date
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.guard import Guard
+from motor_jax.training import checkpoints
+from motor_jax.training.ledger import best_parameters, has_failed, last_position
+from motor_jax.training.step import Parameters, abstract_model, parameters_of, with_parameters
+
+TASK_SCORES = "task_scores.parquet"
+
+
+def new_model(config: Config, catalogue: Catalogue) -> Motor:
+    composition = catalogue.vocabulary.composition(config.model)
+    return Motor(config, composition, catalogue.log_rates, nnx.Rngs(config.train.seed))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Run:
+    """A pretrained MOTOR, as `load_run` gives it.
+
+    Attributes
+    ----------
+    path : Path
+        Its folder.
+    step : int
+        Of the checkpoint with the best tuning loss.
+    config : Config
+        Its settings, such as `run.config.model.width`.
+    parameters : dict of str to jax.Array
+        The weights, by dotted name.
+    tasks : list of str
+        The codes that it was pretrained to predict, in the order of the head's weights.
+    is_finished : bool
+        Whether its pretraining had ended, and beaten the event rates, when it was opened or copied.
+    is_adapted : bool
+        Whether it is a fine-tuned model's copy, whose encoder no longer fits the pretraining head.
+    """
+
+    path: Path
+    step: int
+    config: Config
+    catalogue: Catalogue
+    network: Motor
+    manifest: RunManifest
+    guard: Guard
+
+    def __repr__(self) -> str:
+        size = sum(array.size for array in self.parameters.values())
+        return f"Run({str(self.path)!r}, step {self.step:,}, {size:,} parameters, {len(self.tasks):,} tasks)"
+
+    @property
+    def parameters(self) -> dict[str, jax.Array]:
+        return parameters_of(self.network)
+
+    @property
+    def is_finished(self) -> bool:
+        return not self.manifest.get("unfinished")
+
+    @property
+    def is_adapted(self) -> bool:
+        return self.manifest.get("adapted", False)
+
+    @property
+    def tasks(self) -> list[str]:
+        return self.catalogue.tasks["code"].to_list()
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.catalogue.vocabulary
+
+    @property
+    def gives_curves(self) -> bool:
+        return self.network.head.gives_curves
+
+    def hazards_per_day(self, states: np.ndarray, tasks: np.ndarray) -> np.ndarray:
+        """[rows, tasks, pieces], for a run that gives curves."""
+        return self.network.head.hazards_per_day(states, tasks)
+
+    def adapted(self, parameters: Parameters) -> "Run":
+        """With these weights in place of its own."""
+        network = with_parameters(self.network, self.parameters | parameters)
+        return replace(self, network=network, manifest=self.manifest | {"adapted": True})
+
+    def fitting_defaults(self) -> Config:
+        """What `fit` starts from."""
+        return Origin(**self.manifest["origin"]).with_current_grids(self.config)
+
+    def open_data(self, data: TableLike, work: Work | None = None) -> Dataset:
+        """The data as the run reads it: with its corrections, and its ontology added to the data's own."""
+        return Dataset(data, self.config.records, self.vocabulary.learnt, work, follows_up=False)
+
+    def predictor(self, dataset: Dataset) -> Predictor:
+        known_codes = Tokenizer(self.vocabulary, dataset.ontology).known_codes
+        return Predictor(self.path, self.guard, TrainingCoverage(**self.manifest["familiar"]), known_codes)
+
+    def save(self, folder: Path) -> None:
+        """Writes the weights and what they mean: not the optimiser's state, nor the marks of its subjects."""
+        folder.mkdir(exist_ok=True)
+        write_manifest(folder, "run", self.manifest)
+        self.catalogue.save(folder)
+        if (self.path / TASK_SCORES).exists() and not self.is_adapted:
+            shutil.copyfile(self.path / TASK_SCORES, folder / TASK_SCORES)
+        saver = checkpoints.Saver(folder)
+        saver.save("best", self.step, self.parameters, {})
+        saver.wait()
+
+
+@public
+def load_run(run: PathLike) -> Run:
+    """Opens a run at the checkpoint with the best tuning loss.
+
+    Parameters
+    ----------
+    run
+        Its folder. Nothing outside it is needed.
+
+    Returns
+    -------
+    Run
+        The run.
+
+    Examples
+    --------
+    >>> motor_jax.load_run("run").parameters["head.tasks"]
+    """
+    path = Path(run)
+    manifest = cast(RunManifest, read_manifest(path, "run"))
+    with reading(path, remedy_for("run")):
+        config = stored_config(manifest["config"], path)
+        catalogue = Catalogue.load(path)
+    model = abstract_model(lambda: new_model(config, catalogue))
+    step, parameters = best_parameters(path, parameters_of(model))
+    score = checkpoints.facts_of(path, "best", step, remedy_for("run")).get("score")
+    if score is not None:  # a copy has none, and keeps what was found when it was made
+        manifest["unfinished"] = _why_unfinished(path, score, manifest["event_rates_loss"], config)
+    if why := manifest.get("unfinished"):
+        log.warning(f"{path}: {why}. These are the weights of step {step:,}.")
+    guard = Guard.load(path)
+    stages: list[Stage | RunManifest] = [*manifest["earlier"], manifest]
+    if len(guard.marks):
+        stages = [stage for stage in manifest["earlier"] if not stage.get("marked")]
+    guard = replace(guard, stages=[(own["fingerprint"], as_date(own["until"])) for own in stages])
+    return Run(path, step, config, catalogue, with_parameters(model, parameters), manifest, guard)
+
+
+def _why_unfinished(path: Path, score: float, trivial_loss: float | None, config: Config) -> str | None:
+    if has_failed(score, trivial_loss, config.train):
+        raise MotorError(
+            f"{path}: has learnt nothing. Its best tuning loss, {score:.5g}, is no better than that of the event "
+            f"rates alone, {trivial_loss:.5g}. Run `motor pretrain` again: it resumes, or says what to change."
+        )
+    if trivial_loss is not None and score >= trivial_loss:
+        return "it was only a trial, too short to beat the event rates"
+    if (path / TASK_SCORES).exists():
+        return None
+    position = last_position(path)
+    return None if position and position.is_finished(config.train) else "its pretraining has not finished"
+
+
+def as_run(run: Run | PathLike, overrides: Overrides | None = None) -> Run:
+    """`overrides` are the records settings of another site."""
+    run = run if isinstance(run, Run) else load_run(run)
+    return replace(run, config=at_site(run.config, overrides)) if overrides else run

@@ -1,0 +1,1 @@
+"""Simulated records whose true hazards are known."""

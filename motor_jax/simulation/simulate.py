@@ -1,0 +1,111 @@
+"""A simulated MEDS folder, with labels for the six tasks and the true hazards beside them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from motor_jax.config.arguments import public
+from motor_jax.config.schema import Config
+from motor_jax.io import layouts
+from motor_jax.io.outputs import PathLike, new_folder
+from motor_jax.io.tables import write_table
+from motor_jax.labels.label import label_dataset, read_task
+from motor_jax.messages import MotorError, log
+from motor_jax.predictions.curves import KEYS
+from motor_jax.predictions.file import predictions_table
+from motor_jax.records import meds
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.splits import SPLITS, hash_splits
+from motor_jax.simulation.recording import at_other_site, with_drift
+from motor_jax.simulation.simulator import OUTCOMES, Cohort, code_table
+
+TRUTH_FOLDER = "simulation"
+_SUBJECTS_PER_SHARD = 10_000
+
+
+@public
+def simulate(
+    data: PathLike,
+    *,
+    subjects: int = 20_000,
+    more_held_out: int = 0,
+    seed: int = 0,
+    drift: bool = False,
+    other_site: bool = False,
+    overwrite: bool = False,
+) -> None:
+    """Writes simulated records as MEDS.
+
+    simulation/TASK/ gets labels.parquet and, for its held-out rows, true_hazard.parquet, which no model can
+    expect to beat.
+
+    Parameters
+    ----------
+    data
+        The MEDS folder to write.
+    subjects
+        How many.
+    more_held_out
+        Further subjects, all held out.
+    seed
+        Of every draw.
+    drift
+        Whether the way that care is written down changes over the years.
+    other_site
+        Whether it is that of a second site.
+    overwrite
+        Whether to replace an earlier output.
+
+    Examples
+    --------
+    >>> motor_jax.simulate("DATA", subjects=2_000)
+    """
+    if subjects < 1 or min(more_held_out, seed) < 0:
+        raise MotorError("--subjects must be at least 1, and --more-held-out and --seed at least 0.")
+    is_more = pl.col("subject_id") >= subjects
+    subjects = subjects + more_held_out
+    splits = hash_splits(range(subjects)).with_columns(
+        split=pl.when(is_more).then(pl.lit("held_out")).otherwise("split")
+    )
+    with new_folder(data, overwrite, layouts.SIMULATED) as folder:
+        events = 0
+        codes = set[str]()
+        for shard, (cohort, rng) in enumerate(_cohorts(subjects, seed)):
+            table = cohort.events(rng)
+            table = with_drift(table, rng) if drift else table
+            table = at_other_site(table) if other_site else table
+            meds.write_events(folder, shard, table)
+            events += len(table)
+            codes.update(table["code"].unique())
+        meds.write_metadata(folder, "motor-jax simulation", code_table(codes), splits)
+        _write_truth(folder, subjects, seed)
+    log.info(f"Simulated {events:,} events of {subjects:,} subjects")
+
+
+def _cohorts(subjects: int, seed: int) -> Iterator[tuple[Cohort, np.random.Generator]]:
+    for first in range(0, subjects, _SUBJECTS_PER_SHARD):
+        rng = np.random.default_rng([seed, first])
+        yield Cohort.draw(np.arange(first, min(first + _SUBJECTS_PER_SHARD, subjects)), rng), rng
+
+
+def _write_truth(data: Path, subjects: int, seed: int) -> None:
+    dataset = Dataset(data, Config().records)
+    held_out = dataset.subject_ids[dataset.split == SPLITS.index("held_out")]
+    for task, outcome in OUTCOMES.items():
+        folder = data / TRUTH_FOLDER / task
+        folder.mkdir(parents=True)
+        covered = pl.Series([f"ICD10CM/{code}" for code in outcome.codes])
+        table, facts = label_dataset(dataset, *read_task(task, Config()), covered)
+        write_table(table, folder / "labels.parquet", facts)
+        parts = []
+        for cohort, _ in _cohorts(subjects, seed):
+            rows = table.filter(pl.col("subject_id").is_in(np.intersect1d(held_out, cohort.subject_ids)))
+            times = rows["prediction_time"].cast(pl.Int64).to_numpy()
+            parts.append(
+                predictions_table(
+                    rows.select(KEYS), cohort.true_curves(outcome, rows["subject_id"].to_numpy(), times)
+                )
+            )
+        write_table(pl.concat(parts), folder / "true_hazard.parquet")

@@ -1,0 +1,1 @@
+"""Whole studies: the demo, comparisons of methods, and those of both papers."""

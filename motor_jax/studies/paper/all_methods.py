@@ -1,0 +1,56 @@
+"""Every method on every task (Table 1, and Appendices J.1 to J.3)."""
+
+import shutil
+
+import numpy as np
+
+import motor_jax
+from motor_jax.studies.paper.experiment import Experiment
+from motor_jax.studies.paper.results import Claim, Result, by_task
+from motor_jax.studies.paper.scores import Scores, best, gain_over
+
+
+def study(experiment: Experiment) -> Result:
+    labels = experiment.labels()
+    run = experiment.run()
+    scores = experiment.scores(experiment.suited_methods)
+    baseline = best(scores, experiment.baselines)
+    report = experiment.results / "report"
+    made = experiment.work / "reported" / "-".join([experiment.split, str(experiment.bootstraps), *scores])
+    if not (made.exists() and report.exists()):  # with every metric
+        motor_jax.compare(
+            experiment.data,
+            list(labels.values()),
+            report,
+            run=run,
+            methods=list(scores),
+            fits=experiment.fits(run),
+            split=experiment.split,
+            bootstraps=experiment.bootstraps,
+            reference=baseline,
+            overwrite=True,
+        )
+        shutil.rmtree(made.parent, ignore_errors=True)
+        made.mkdir(parents=True)
+
+    def best_of_each(methods: list[str]) -> Scores:
+        values = np.stack([scores[method].values for method in methods], axis=1)
+        return Scores(values[np.arange(len(values)), np.nan_to_num(values[:, :, 0, 0]).argmax(axis=1)])
+
+    lead = {
+        " or ".join(experiment.adapted): best_of_each(experiment.adapted) - best_of_each(experiment.baselines)
+    }
+    return Result(
+        [
+            Claim(
+                f"{method} over the best baseline",
+                "+4.6%",
+                gain_over(scores, method, baseline),
+            )
+            for method in experiment.adapted
+        ],
+        [
+            by_task(experiment.metric, list(labels), scores),
+            by_task("Minus each task's best baseline", list(labels), lead, "+.3f"),
+        ],
+    )
