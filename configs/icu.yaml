@@ -5,15 +5,18 @@ base: small
 corpus:
   value_bins: 32
   drop_repeats: false
+  thin_dense_days: false
   tasks: 64
   pieces: 4
   wait_share: 0
+  first_occurrences: false
   value_codes: 48
   value_percentiles: [10, 30, 50, 70, 90]
 model:
   width: 128
   mlp_width: 192
   heads: 4
+  layers: 2
   window: 512
   piece_width: 128
   ancestors: 1

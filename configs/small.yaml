@@ -5,20 +5,25 @@ corpus:
   vocabulary_size: auto
   min_subjects: 5
   tasks: auto
+  share_among_kinds: true
+  thin_dense_days: true
   pieces: 8
-  wait_share: 0.25
+  wait_share: 1
+  first_occurrences: true
   death_task: true
   value_codes: 16
 model:
-  width: 64
-  mlp_width: 128
+  width: auto
+  mlp_width: auto
   heads: 1
-  layers: 2
-  window: 128
-  piece_width: 64
+  layers: auto
+  window: auto
+  piece_width: auto
   ancestors: 3
   value_slopes: true
   latest_values: true
+  whole_history: true
+  record_knots_days: [0, 0.25, 1, 2, 7, 30, 91, 182, 365, 730, 1825, 3650]
   demographics: true
 train:
   steps: auto
@@ -38,10 +43,13 @@ finetune:
   dropouts: [0.1]
   epochs: 6
 counts:
+  features: all
   min_subjects: [10]
 cox:
-  penalties: 25
-  l1_ratios: [0.5, 0.05]
+  penalties: 17
+  l1_ratios: [0, 0.5]
+  log_counts: [true]
+  standardise: [false]
 rsf:
   trees: 100
   node_sizes: [15, 50]
@@ -51,3 +59,7 @@ networks:
   dropouts: [0.1, 0.5]
   ranking_weights: [0, 0.1]
   components: [3]
+trees:
+  leaves: [4, 12]
+  random_splits: [false, true]
+  learning_rate: 0.04

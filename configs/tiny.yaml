@@ -16,6 +16,7 @@ model:
   ancestors: 2
   value_slopes: true
   latest_values: true
+  whole_history: true
   demographics: true
 train:
   steps: 60
@@ -34,6 +35,7 @@ finetune:
   dropouts: [0]
   epochs: 1
 counts:
+  features: all
   min_subjects: [5]
   quantiles: [8]
 cox:

@@ -10,10 +10,10 @@ package (https://cran.r-project.org/package=survival, LGPL). To write them, in R
         write.csv(get(name), paste0(name, ".csv"), row.names = FALSE)
 
 The tables give days from each person's index date and no dates, so every index date here is
-2000-01-01. Observation starts on that day and ends at `futime`. Weight, height and BMI have no day,
-and are put on the index date. `case.id` is left out, as are `chol` and `dbp`, which the published
-tables hold as copies of `hdl` and `sbp`. DATA/tasks gets three outcomes, each predicted from the
-end of the index day.
+2000-01-01. Observation starts on that day and ends at `futime`. Weight, height and BMI are left out:
+they have no day, and are present more often for people who are tested later. So is `case.id`, as are
+`chol` and `dbp`, which the published tables hold as copies of `hdl` and `sbp`.
+DATA/tasks gets three outcomes, each predicted from the end of the index day.
 """
 
 import datetime
@@ -32,7 +32,6 @@ from motor_jax.records.splits import hash_splits
 
 INDEX_DATE = datetime.datetime(2000, 1, 1)
 COPIES = ["chol", "dbp"]
-BODY = ["weight", "height", "bmi"]
 OUTCOMES = {"death": meds.DEATH, "heart_failure": "DIAGNOSIS/heart_failure", "diabetes": "DIAGNOSIS/diabetes"}
 AT_INDEX = {"at": "code", "at_codes": [meds.ENTRY], "min_history_days": 0}
 REMEDY = "`python -m data_prep.nafld --help` says where to get the files."
@@ -58,10 +57,9 @@ def events(table: pl.DataFrame, days: pl.Expr, code: pl.Expr, value: pl.Expr | N
 
 
 def convert(source: Path, data: Path, overwrite: bool = False) -> None:
-    people = read(source, "nafld1", ["id", "age", "male", *BODY, "futime", "status"])
+    people = read(source, "nafld1", ["id", "age", "male", "futime", "status"])
     tests = read(source, "nafld2", ["id", "days", "test", "value"]).filter(~pl.col("test").is_in(COPIES))
     diagnoses = read(source, "nafld3", ["id", "days", "event"])
-    body = people.unpivot(BODY, index="id").drop_nulls()
     day = pl.col("days")
     last_day = pl.col("futime")
     table = pl.concat(
@@ -69,7 +67,6 @@ def convert(source: Path, data: Path, overwrite: bool = False) -> None:
             events(people, pl.lit(None), pl.col("male").replace_strict({0: "SEX/F", 1: "SEX/M"})),
             events(people, -((pl.col("age") + 0.5) * 365.25), pl.lit(meds.BIRTH)),  # age is in whole years
             events(people, pl.lit(0), pl.lit(meds.ENTRY)),
-            events(body, pl.lit(0), "BODY/" + pl.col("variable"), pl.col("value")),
             events(tests, day, "TEST/" + pl.col("test"), pl.col("value")),
             events(diagnoses, day, "DIAGNOSIS/" + pl.col("event").str.replace_all("[ /]", "_")),
             events(people.filter(status=1), last_day, pl.lit(meds.DEATH)),

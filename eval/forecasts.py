@@ -2,7 +2,8 @@
 
     python -m eval.forecasts DATA RUN CODE=LABELS...
 
-RUN must have each CODE as a task. LABELS are the times to its first occurrence.
+RUN must have each CODE as a task. LABELS are the times to its next occurrence. The interval of expected over observed
+is Poisson's, for labels with no weights.
 """
 
 import argparse
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from scipy import stats
 
 import motor_jax
 from motor_jax.io import tables
@@ -33,7 +35,17 @@ def expected_over_observed(labels: tables.TableLike, predictions: tables.TableLi
 def study(
     data: Path, run: Path, tasks: Mapping[str, Path], split: str = "held_out", bootstraps: int = 1_000
 ) -> str:
-    rows = [["Task", "Events", "Probe's C", "Forecast's C", "Difference", "Expected / observed"]]
+    rows = [
+        [
+            "Task",
+            "Events",
+            "Probe's C",
+            "Forecast's C",
+            "Difference",
+            "Expected / observed",
+            "The same in train",
+        ]
+    ]
     for code, labels in tasks.items():
         probe = motor_jax.predict(motor_jax.fit("probe", data, labels, run=run), data, labels, split=split)
         forecast = motor_jax.forecast(run, data, labels, code=code, split=split)
@@ -41,6 +53,12 @@ def study(
         theirs, own = scores.filter(metric="time_dependent_c").to_dicts()
         difference = "{difference:+.3f} ({difference_low:+.3f}, {difference_high:+.3f})".format(**own)
         ratio = expected_over_observed(labels, forecast)
+        low, high = (
+            ratio * own["events"] / stats.gamma.ppf([0.975, 0.025], [own["events"] + 1, own["events"]])
+        )
+        in_train = expected_over_observed(
+            labels, motor_jax.forecast(run, data, labels, code=code, split="train")
+        )
         rows.append(
             [
                 code,
@@ -48,7 +66,8 @@ def study(
                 f"{theirs['value']:.3f}",
                 f"{own['value']:.3f}",
                 difference,
-                f"{ratio:.2f}",
+                f"{ratio:.2f} ({low:.2f}, {high:.2f})",
+                f"{in_train:.2f}",
             ]
         )
     return as_markdown([list(map(Cell, row)) for row in rows])

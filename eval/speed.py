@@ -79,7 +79,7 @@ def fit(data: str, labels: str, run: str) -> None:
     features = Features(loaded.open_data(data))
     problem = make_problem(features.dataset, read_labels(labels), loaded.config, loaded)
     embedding, states = timed(lambda: States(loaded).read(features, problem.labels))
-    counting, matrix = timed(lambda: Columns.of_counts(features, problem).read(features, problem.labels))
+    counting, matrix = timed(lambda: Columns.for_baseline(features, problem).read(features, problem.labels))
     probe = timed(lambda: fit_probe(states, problem))[0]
     forest = timed(lambda: fit_forest(matrix, problem))[0]
     print(
@@ -106,6 +106,7 @@ def inference(data: str, labels: str, run: str) -> None:
             rows.times[places],
             loaded.config.train.pack_tokens,
             loaded.network.encoder.reach,
+            loaded.carrier,
         )
         placed = jax.device_put([packs[index][1:] for index in range(len(packs))])
         start = time.perf_counter()

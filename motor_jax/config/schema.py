@@ -19,7 +19,18 @@ T = TypeVar("T")
 Overrides = Mapping[str, Any]
 
 AUTO = -1  # how `auto` is held, until sizes.py finds the number
-_MAY_BE_AUTO = ("corpus.vocabulary_size", "corpus.tasks", "train.steps", "train.tune_every")
+_MAY_BE_AUTO = (
+    "corpus.vocabulary_size",
+    "corpus.tasks",
+    "model.width",
+    "model.mlp_width",
+    "model.layers",
+    "model.window",
+    "model.piece_width",
+    "train.steps",
+    "train.tune_every",
+)
+_ALSO_YES_NO = ("records.midnight_to_end_of_day", "cox.log_counts", "cox.standardise", "trees.random_splits")
 
 
 def _bounded(default: T, **bounds: float) -> T:
@@ -33,7 +44,7 @@ def _grid(default: T, allowed: str = "above 0") -> T:
 
 _ALLOWED: dict[str, Callable[[Any], bool]] = {
     "above 0": lambda value: value > 0,
-    "above 0 and at most 1": lambda value: 0 < value <= 1,
+    "at least 0 and at most 1": lambda value: 0 <= value <= 1,
     "at least 0": lambda value: value >= 0,
     "above 0 and below 100": lambda value: 0 < value < 100,
     "at least 0 and below 1": lambda value: 0 <= value < 1,
@@ -87,9 +98,14 @@ class CorpusConfig:
     value_bins: int = _bounded(10, ge=1)
     longest_text: int = _bounded(32, ge=0, le=LONGEST_TOKEN_TEXT)
     drop_repeats: bool = True
+    share_among_kinds: bool = False
+    required_tokens: tuple[str, ...] = ()
+    required_tasks: tuple[str, ...] = ()
+    thin_dense_days: bool = False
     tasks: int = _bounded(8_192, ge=1)
     pieces: int = _bounded(8, ge=1)
     wait_share: float = _bounded(0.0, ge=0, le=1)
+    first_occurrences: bool = False
     death_task: bool = False
     value_rules: tuple[str, ...] = ()
     value_codes: int = _bounded(0, ge=0)
@@ -107,7 +123,9 @@ class ModelConfig:
     ancestors: int = _bounded(0, ge=0)
     value_slopes: bool = False
     latest_values: bool = False
+    whole_history: bool = False
     demographics: bool = False
+    record_knots_days: tuple[float, ...] = ()
     fastest_radians_per_day: float = _bounded(1.0, gt=0)
     dropout: float = _bounded(0.0, ge=0, lt=1)
     # Nobody should need to change these. They are here because a run's weights mean nothing without them.
@@ -123,11 +141,15 @@ class ModelConfig:
     latest_scale: float = _bounded(1.5, gt=0)
     latest_damping: float = _bounded(10.0, gt=0)
 
+    @property
+    def carries_history(self) -> bool:
+        return self.latest_values and self.whole_history
+
     def __post_init__(self) -> None:
-        for name in ("age_knots_years", "interval_knots_days"):
+        for name in ("age_knots_years", "interval_knots_days", "record_knots_days"):
             if any(low >= high for low, high in pairwise(getattr(self, name))):
                 raise ValueError(f"model.{name} must rise")
-        if self.width % (2 * self.heads):
+        if self.width != AUTO and self.width % (2 * self.heads):
             raise ValueError("model.width must be a multiple of twice model.heads")
 
 
@@ -198,6 +220,7 @@ class FinetuneConfig:
 
 @dataclass(frozen=True)
 class CountsConfig:
+    features: Literal["plain", "all"] = "plain"
     min_subjects: tuple[int, ...] = _grid((100, 1_000))
     quantiles: tuple[int, ...] = _grid((8, 16, 32))
 
@@ -205,7 +228,9 @@ class CountsConfig:
 @dataclass(frozen=True)
 class CoxConfig:
     penalties: int = _bounded(50, ge=2)
-    l1_ratios: tuple[float, ...] = _grid((1.0, 0.5, 0.05), "above 0 and at most 1")
+    l1_ratios: tuple[float, ...] = _grid((1.0, 0.5, 0.05), "at least 0 and at most 1")
+    log_counts: tuple[bool, ...] = _bounded((True, False), min_length=1)
+    standardise: tuple[bool, ...] = _bounded((True,), min_length=1)
 
 
 @dataclass(frozen=True)
@@ -233,6 +258,7 @@ class NetworksConfig:
 @dataclass(frozen=True)
 class TreesConfig:
     leaves: tuple[int, ...] = _grid((4, 8, 16, 32))
+    random_splits: tuple[bool, ...] = _bounded((False,), min_length=1)
     learning_rate: float = _bounded(0.02, gt=0)
     rounds: int = _bounded(3_000, ge=1)
 
@@ -304,7 +330,7 @@ class Config:
             if name not in known:
                 raise MotorError(f"{source}: unknown setting {name}. Nearest: {nearest(name, known)}.")
             section, key = name.split(".")
-            takes_yes_no = isinstance(known[name], bool) or name == "records.midnight_to_end_of_day"
+            takes_yes_no = isinstance(known[name], bool) or name in _ALSO_YES_NO
             if isinstance(value, bool) and not takes_yes_no:  # else it would count as 1
                 raise MotorError(f"{source}: {name} cannot be {value}. It is not a yes/no setting.")
             is_list = isinstance(known[name], list)

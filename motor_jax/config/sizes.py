@@ -6,6 +6,7 @@ import numpy as np
 
 from motor_jax.config.schema import AUTO, Config, flatten
 
+_TOKENS_FOR_LEAST_SIZE = 2_000_000
 _SCORES = 8  # of the tuning loss, over a run
 _TYPICAL_SUBJECTS = 100_000
 _TYPICAL_TOKENS_EACH = 500
@@ -22,7 +23,22 @@ def for_subjects(config: Config, subjects: int) -> Config:
     )
 
 
-def for_tokens(config: Config, tokens: int) -> Config:
+def for_records(config: Config, lengths: np.ndarray) -> Config:
+    """The network's shape and the length of training, from each training subject's number of tokens."""
+    tokens = int(lengths.sum())
+    width = _power_of_two(64 * (tokens / _TOKENS_FOR_LEAST_SIZE) ** 0.25, 64, 256)
+    layers = int(np.clip(2 + math.log(tokens / _TOKENS_FOR_LEAST_SIZE, 4) // 1, 2, 6))
+    config = _filled(config, {"model.width": width, "model.layers": layers})
+    model = config.model
+    shape = {
+        "model.mlp_width": 2 * model.width,
+        "model.piece_width": model.width,
+        "model.window": _power_of_two(np.quantile(lengths, 0.9) / model.layers, 64, 512),
+    }
+    return _for_tokens(_filled(config, shape), tokens)
+
+
+def _for_tokens(config: Config, tokens: int) -> Config:
     """The length of training. A small corpus bears many passes, and a large one gets at least one."""
     train = config.train
     one_pass = tokens / (train.pack_tokens * train.packs_per_step)
@@ -33,7 +49,9 @@ def for_tokens(config: Config, tokens: int) -> Config:
 
 def for_typical_data(config: Config) -> Config:
     """For planning and benchmarks, which are given none."""
-    return for_tokens(for_subjects(config, _TYPICAL_SUBJECTS), _TYPICAL_SUBJECTS * _TYPICAL_TOKENS_EACH)
+    return for_records(
+        for_subjects(config, _TYPICAL_SUBJECTS), np.full(_TYPICAL_SUBJECTS, _TYPICAL_TOKENS_EACH)
+    )
 
 
 def with_sizes_of(config: Config, sized: Config, section: str) -> Config:

@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from motor_jax.config.schema import ModelConfig
+from motor_jax.corpus.carrying import Carrier
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.records.clock import MINUTES_PER_DAY
 
@@ -28,6 +30,9 @@ class Catalogue:
     def log_rates(self) -> np.ndarray:
         """[pieces, tasks]"""
         return self.tasks["log_rates"].list.to_array(len(self.piece_starts_minutes)).to_numpy().T
+
+    def carrier(self, config: ModelConfig) -> Carrier:
+        return Carrier(self.vocabulary.code_numbers if config.carries_history else None)
 
     def save(self, folder: Path) -> None:
         self.vocabulary.save(folder)

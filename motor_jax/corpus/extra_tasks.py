@@ -63,7 +63,7 @@ class TaskFinder:
         values, death = ((tasks["kind"] == kind).arg_true().to_numpy() for kind in ("value", "death"))
         extra = np.concatenate([values, death]).astype(np.int32)
         codes = ontology.index(tasks["code"]).copy()
-        codes[extra] = -1
+        codes[tasks["kind"] != "code"] = -1
         self.tasks_of_code = Ragged.joined(
             [ontology.lineage_among(codes), Ragged(np.arange(len(extra) + 1), extra)]
         )

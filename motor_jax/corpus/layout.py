@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from motor_jax.corpus.carrying import Carrier
 from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.model.inputs import UNKNOWN_DAYS, Rows, Tokens
 from motor_jax.model.tokens import PADDING_TOKEN
@@ -26,7 +27,7 @@ def gather(lists: Ragged, subject: np.ndarray, ranges: np.ndarray) -> tuple[np.n
 
 
 def lay_out_tokens(
-    timelines: Timelines, subject: np.ndarray, ranges: np.ndarray, tokens: int, facts: int
+    timelines: Timelines, subject: np.ndarray, ranges: np.ndarray, tokens: int, facts: int, carrier: Carrier
 ) -> Tokens:
     """Each subject's range of tokens, [segments, 2], as one segment."""
     items, segment = gather(timelines.tokens, subject, ranges)
@@ -37,14 +38,18 @@ def lay_out_tokens(
     before[opens] = timelines.tokens.items.take(before_cut)["time"]
     time = np.where(time == ALWAYS, timelines.subjects["origin"][subject][segment], time)
     static = timelines.facts.take(subject)
+    earlier = carrier.earlier_tokens(timelines, subject, ranges[:, 0])
+    is_earlier = np.repeat([False, True], [len(static.items), len(earlier.items)])
     return Tokens(
         token=padded(items["token"], tokens, PADDING_TOKEN),
         segment=padded(segment, tokens, len(subject)),
         minute=padded(timelines.minutes(subject[segment], time), tokens, 0),
         age_days=padded(_age_days(timelines, subject[segment], time), tokens, UNKNOWN_DAYS, np.float32),
         gap_days=padded(_days_since(before, time), tokens, UNKNOWN_DAYS, np.float32),
-        static_token=padded(static.items, facts, PADDING_TOKEN),
-        static_segment=padded(static.owners, facts, tokens),
+        record_days=padded(_record_days(timelines, subject[segment], items["time"]), tokens, 0, np.float32),
+        static_token=padded(np.concatenate([static.items, earlier.items]), facts, PADDING_TOKEN),
+        static_segment=padded(np.concatenate([static.owners, earlier.owners]), facts, tokens),
+        is_earlier=padded(is_earlier, facts, False, np.bool_),
     )
 
 
@@ -62,12 +67,18 @@ def lay_out_rows(
         position=padded(position, rows, 0),
         age_days=padded(_age_days(timelines, subject, time), rows, UNKNOWN_DAYS, np.float32),
         wait_days=padded(_days_since(token_time, time), rows, UNKNOWN_DAYS, np.float32),
+        record_days=padded(_record_days(timelines, subject, time), rows, 0, np.float32),
     )
 
 
 def _age_days(timelines: Timelines, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
     age = np.maximum(time - timelines.subjects.take(subject)["origin"], 0) / DAY
     return np.where(timelines.subjects["has_birth"][subject], age, UNKNOWN_DAYS)
+
+
+def _record_days(timelines: Timelines, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+    start = timelines.subjects["start"][subject]
+    return (np.maximum(time, start) - start) / DAY
 
 
 def _days_since(earlier: np.ndarray, time: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import grain
 import numpy as np
 
+from motor_jax.corpus.carrying import Carrier
 from motor_jax.corpus.layout import gather, lay_out_rows, lay_out_tokens, padded
 from motor_jax.corpus.segments import cut_segments, first_fit, pack_capacity
 from motor_jax.corpus.store import Store
@@ -14,12 +15,17 @@ from motor_jax.ragged import lasts, offsets_of
 class Packs:
     """Every token of the store is in exactly one pack. Which segments share one depends on `seed` alone."""
 
-    def __init__(self, store: Store, tokens: int, tasks: int, seed: int) -> None:
+    def __init__(
+        self, store: Store, tokens: int, tasks: int, seed: int, carrier: Carrier = Carrier()
+    ) -> None:
         self._store = store
         self._tasks = tasks
         self._seed = seed
         self.capacity = pack_capacity(store, tokens, tasks)
         segments, sizes = cut_segments(store, self.capacity, tasks)
+        self._carrier = carrier
+        sizes[:, 3] = carrier.room(store, segments["subject"], segments["tokens"][:, 0])
+        self.capacity[3] += -(-(sizes[:, 3] - store.facts.lengths[segments["subject"]]).max() // 128) * 128
         order = np.random.default_rng(seed).permutation(len(segments))
         self._segments = segments[order]
         self._plan = first_fit(sizes[order], self.capacity)
@@ -56,7 +62,7 @@ class Packs:
         follow_up = np.maximum(store.minutes(owner, end) - minute, 1)
         row, task, occurrence_minute = self._occurrences(segments)
         return Pack(
-            lay_out_tokens(store, subject, segments["tokens"], token_room, fact_room),
+            lay_out_tokens(store, subject, segments["tokens"], token_room, fact_room, self._carrier),
             lay_out_rows(store, owner, token, time, position, row_room),
             Targets(
                 minute=padded(minute, row_room, 0),

@@ -30,11 +30,13 @@ def choose_pieces(store: Store, tasks: int, pieces: int) -> tuple[np.ndarray, np
     end = store.follow_up_end(subject, store.rows.items["time"])
     end_minute = store.minutes(subject, end).astype(np.int64)
     runs = _runs(store, firsts(subject, end))
-    starts = _delay_quantiles(runs, row_minute, pieces)
 
     # Rows and occurrences on one rising clock, each subject's after the last's.
     row_clock = subject * 2**33 + row_minute
     clock = subject.take(runs.start) * 2**33 + runs.minute
+    listed_stop = runs.stop  # past a first occurrence, rows have no target
+    runs = runs._replace(stop=np.clip(np.searchsorted(row_clock, clock, side="right"), runs.start, runs.stop))
+    starts = _delay_quantiles(_Runs(*(column[runs.stop > runs.start] for column in runs)), row_minute, pieces)
     minutes_before = offsets_of(row_minute)
     events, exposure = np.zeros((2, len(starts) + 1, tasks))
     for edge, limit in enumerate([*starts[1:], _OPEN], 1):
@@ -44,6 +46,7 @@ def choose_pieces(store: Store, tasks: int, pieces: int) -> tuple[np.ndarray, np
         # For those rows, exposure ends at the occurrence, and not where it would if they were censored.
         through = to_end + minutes_before
         spared = through.take(runs.stop) - through.take(near) - occurred * runs.minute
+        spared += to_end.take(listed_stop) - to_end.take(runs.stop)
         events[edge] = np.bincount(runs.task, occurred, tasks)
         exposure[edge] = to_end[-1] - np.bincount(runs.task, spared, tasks)
     days = exposure / MINUTES_PER_DAY

@@ -19,11 +19,13 @@ from motor_jax.config.arguments import public
 from motor_jax.config.loading import load_config
 from motor_jax.config.origin import Origin
 from motor_jax.config.schema import CorpusConfig, Overrides
+from motor_jax.corpus.carrying import history_seen
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.extra_tasks import TaskFinder, choose_extra_tasks, dying
 from motor_jax.corpus.folder import STORED_SPLITS, content_hash, store_checksums
 from motor_jax.corpus.inheritance import Inheritance
 from motor_jax.corpus.manifest import CorpusManifest
+from motor_jax.corpus.onsets import OnsetFinder, onset_tasks, with_onsets
 from motor_jax.corpus.pieces import MOST_OCCURRENCES, choose_pieces
 from motor_jax.corpus.statistics import CodeCounts, count_codes
 from motor_jax.corpus.store import Store, merge_stores, sample_store
@@ -48,6 +50,8 @@ from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, UNASSIGNED
 from motor_jax.records.values import ValueRule
+
+_MOST_ROWS_MEASURED = 10_000
 
 
 @public
@@ -125,6 +129,7 @@ def prepare(
         writer = _StoreWriter(
             Tokenizer(vocabulary, dataset.ontology),
             TaskFinder(tasks, dataset.ontology, withheld),
+            OnsetFinder(tasks, dataset.ontology, withheld),
             dataset.split,
             settings.corpus,
             work.scratch(),
@@ -144,6 +149,9 @@ def prepare(
         )
         catalogue = Catalogue(vocabulary, tasks.with_columns(subjects=subjects), starts, described)
         catalogue.save(folder)
+        train = Store.open(folder / "train")
+        so_far = train.rows.items["token"][:: -(-len(train.rows.items) // _MOST_ROWS_MEASURED)]
+        seen = history_seen(so_far, sizes.for_records(settings, train.tokens.lengths).model)
         facts: CorpusManifest = {
             "config": settings.as_json(),
             "origin": asdict(origin),
@@ -167,6 +175,7 @@ def prepare(
     log_counts("Chosen from the train split" if earlier is None else f"Taken from {start}", chosen)
     days = ", ".join(map(spell_days, catalogue.piece_starts_days))
     log.info(f"{len(starts):>14}  pieces, starting at days {days}")
+    log.info(f"The vocabulary has the codes of {familiar.known_share:.0%} of the events. {seen}")
 
 
 class _Counted(NamedTuple):
@@ -202,9 +211,7 @@ def _count(
 def _choose(
     dataset: Dataset, counted: _Counted, withheld: np.ndarray, config: CorpusConfig
 ) -> tuple[Vocabulary, pl.DataFrame]:
-    codes = counted.tasks.choose(config.tasks, config.min_subjects).select(
-        "code", "entropy", kind=pl.lit("code")
-    )
+    codes = counted.tasks.choose(config).select("code", "entropy", kind=pl.lit("code"))
     extra = choose_extra_tasks(dataset, counted.codes, counted.deaths, withheld, config)
     tasks = pl.concat([codes, extra], how="diagonal")
     if tasks.is_empty():
@@ -218,15 +225,11 @@ def _choose(
             for name, kind in tasks["code", "kind"].rows()
         ]
     ).replace_strict(*meds.read_descriptions(dataset.path), default=None, return_dtype=pl.String)
-    vocabulary = Vocabulary.choose(
-        counted.codes,
-        config.vocabulary_size,
-        config.min_subjects,
-        config.value_bins,
-        dataset,
-        for_sharing=True,
-    )
-    return vocabulary, tasks.with_columns(description=described)
+    vocabulary = Vocabulary.choose(counted.codes, config, dataset, for_sharing=True)
+    tasks = tasks.with_columns(description=described)
+    if config.first_occurrences:
+        tasks = pl.concat([tasks, onset_tasks(tasks.filter(kind="code"))])
+    return vocabulary, tasks
 
 
 def _keep_and_count(
@@ -258,6 +261,7 @@ class _StoreWriter:
 
     tokenizer: Tokenizer
     finder: TaskFinder
+    onset_finder: OnsetFinder
     split: np.ndarray
     config: CorpusConfig
     scratch: Path
@@ -265,11 +269,23 @@ class _StoreWriter:
     def __call__(self, kept_shard: Path) -> Parts:
         shard = Shard.load(kept_shard)
         timelines = self.tokenizer.timelines(shard, self.config.drop_repeats)
-        rows = target_rows(shard, timelines, self.config.wait_share)
+        rows = target_rows(shard, timelines, self.config.wait_share, self.config.thin_dense_days)
         gaps = Ragged.from_owners(shard.gaps["subject"], len(shard), shard.gaps["start"].copy())
         listed = occurrences(self.finder(shard), self.finder.tasks_of_code, timelines, rows, gaps)
         store = Store(timelines.subjects, timelines.tokens, timelines.facts, rows, listed, gaps)
+        is_train = self.split[shard.subjects] == SPLITS.index("train")
+        task_subjects = _subjects_per_task(listed.take(np.flatnonzero(is_train)))
+        onsets = self.onset_finder(shard)
+        if len(onsets.task):
+            listed, is_target = with_onsets(store, onsets)
+            store = replace(store, occurrences=listed)
+            onset_subjects = np.bincount(
+                onsets.task[is_target & is_train[onsets.subject]], minlength=len(task_subjects)
+            )
+            onset_subjects[: len(task_subjects)] += task_subjects
+            task_subjects = onset_subjects
         parts: dict[str, object] = {
+            "task_subjects": task_subjects,
             "name": kept_shard.name,
             "events": shard.counts,
             "follow_up": shard.follow_up_counts,
@@ -284,8 +300,6 @@ class _StoreWriter:
                 own = store.take(useful)
                 own.save(folder / split)
                 kept[split] = shard.subjects[useful]
-                if split == "train":
-                    kept["task_subjects"] = _subjects_per_task(own.occurrences)
         return parts | kept
 
 

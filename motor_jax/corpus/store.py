@@ -10,10 +10,12 @@ from typing import Self
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.lib.recfunctions import append_fields
 
 from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.io.arrays import map_array, read_array
 from motor_jax.ragged import Ragged, firsts, offsets_of
+from motor_jax.records.clock import NEVER
 
 _LISTS = ("tokens", "facts", "rows", "occurrences", "gaps")
 _MOST_MAPPED_OCCURRENCES = 10_000_000
@@ -57,6 +59,12 @@ class Store(Timelines):
             return Ragged(mapped(f"{name}_offsets"), mapped(name))
 
         subjects = mapped("subjects")
+        if "start" not in (subjects.dtype.names or ()):  # format version 1
+            tokens = lists("tokens")
+            first = np.where(
+                tokens.lengths > 1, tokens.items["time"].take(tokens.offsets[:-1] + 1, mode="clip"), NEVER
+            )
+            subjects = append_fields(subjects, "start", first, usemask=False)
         return cls(subjects, *map(lists, _LISTS))
 
 

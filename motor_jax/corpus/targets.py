@@ -15,30 +15,41 @@ _SHORTEST_WAIT = DAY // 24
 _LONGEST_WAIT = 3_650 * DAY
 
 
-def target_rows(shard: Shard, timelines: Timelines, wait_share: float) -> Ragged:
+def target_rows(
+    shard: Shard, timelines: Timelines, wait_share: float, thin_dense_days: bool = False
+) -> Ragged:
     """One row at each timestamp within follow-up.
 
     With `wait_share`, there are also rows where nothing happens: at entry, and a random wait after that
     share of timestamps. The wait is drawn blind to the record, and kept only if it holds no token.
+
+    With `thin_dense_days`, a day's nth timestamp has a row with probability 1/n, lest a stay outweigh years.
     """
     subject = timelines.tokens.owners
     time = timelines.tokens.items["time"]
     moments = lasts(subject, time) & (time != ALWAYS)
     subject = subject[moments]
     time = time[moments]
+    ids = shard.subject_ids[subject]
+    has_row = np.ones(len(time), bool)
+    if thin_dense_days:
+        place = np.arange(len(time))
+        day_start = np.maximum.accumulate(np.where(firsts(subject, time // DAY), place, 0))
+        has_row = keyed_uniform(ids, time, 2) * (1 + place - day_start) < 1
     if wait_share:
-        ids = shard.subject_ids[subject]
         wait = _SHORTEST_WAIT * (_LONGEST_WAIT / _SHORTEST_WAIT) ** keyed_uniform(ids, time, 0)
         later = time + wait.astype(np.int64)
-        quiet = (keyed_uniform(ids, time, 1) < wait_share) & (
-            later < np.where(lasts(subject), NEVER, np.roll(time, -1))
-        )
+        next_time = np.where(lasts(subject), NEVER, np.roll(time, -1))
+        quiet = (keyed_uniform(ids, time, 1) < wait_share) & (later < next_time)
         entered = np.flatnonzero(shard.entry != ALWAYS)
-        subject = np.concatenate([subject, subject[quiet], entered])
-        time = np.concatenate([time, later[quiet], shard.entry[entered]])
+        subject = np.concatenate([subject[has_row], subject[quiet], entered])
+        time = np.concatenate([time[has_row], later[quiet], shard.entry[entered]])
         order = np.lexsort((time, subject))
         subject = subject[order]
         time = time[order]
+    else:
+        subject = subject[has_row]
+        time = time[has_row]
     kept = (shard.observed_until(subject, time) != ALWAYS) & firsts(subject, time)
     subject = subject[kept]
     time = time[kept]

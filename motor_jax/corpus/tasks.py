@@ -4,6 +4,8 @@ import numpy as np
 import polars as pl
 from scipy.special import entr
 
+from motor_jax.config.schema import CorpusConfig
+from motor_jax.corpus.kinds import kinds_of, required_codes
 from motor_jax.corpus.statistics import subjects_with
 from motor_jax.parallel.journal import Parts
 from motor_jax.records.ontology import Ontology
@@ -39,7 +41,7 @@ class TaskCounts:
         self._subjects += parts["target_subjects"]
         self._own_events += parts["target_events"]
 
-    def choose(self, tasks: int, min_subjects: int) -> pl.DataFrame:
+    def choose(self, config: CorpusConfig) -> pl.DataFrame:
         """The codes of highest entropy given their parents: H(C|O) = p(O) · H(p(C) / p(O)).
 
         With several parents, p(O) is that of the rarest. A code with the very same events as a parent
@@ -58,9 +60,17 @@ class TaskCounts:
         same = (events[ontology.child] == events[ontology.parent]) & (
             depth[ontology.child] > depth[ontology.parent]
         )
-        eligible = subjects >= min_subjects
+        eligible = subjects >= config.min_subjects
+        required = required_codes(ontology, config.required_tasks, eligible, "corpus.required_tasks")
         eligible[ontology.child[same]] = False
-        table = pl.DataFrame({"code": ontology.codes, "subjects": subjects, "entropy": entropy}).filter(
-            eligible
+        table = pl.DataFrame(
+            {"code": ontology.codes, "subjects": subjects, "entropy": entropy, "required": required}
         )
-        return table.sort("entropy", "subjects", "code", descending=[True, True, False]).head(tasks)
+        ranked = table.filter(eligible | required).sort(
+            "entropy", "subjects", "code", descending=[True, True, False]
+        )
+        turn = pl.int_range(pl.len())
+        if config.share_among_kinds:
+            turn = turn.over(pl.lit(kinds_of(ranked["code"])))
+        by_turn = ranked.with_row_index("rank").sort(~pl.col("required"), turn, "rank")
+        return by_turn.head(max(config.tasks, int(required.sum()))).sort("rank").drop("rank", "required")

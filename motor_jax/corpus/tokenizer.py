@@ -13,7 +13,7 @@ from motor_jax.records.clock import ALWAYS, DAY, MINUTE, NEVER
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 
-SUBJECT = np.dtype([("origin", "<i8"), ("has_birth", "?"), ("follow_up_end", "<i8")])
+SUBJECT = np.dtype([("origin", "<i8"), ("has_birth", "?"), ("follow_up_end", "<i8"), ("start", "<i8")])
 TOKEN = np.dtype([("token", "<i4"), ("time", "<i8")])
 UNKNOWN_CODE = "dropped: neither the code nor an ancestor is in the vocabulary"
 
@@ -22,7 +22,8 @@ _MINUTE_LIMIT = 2**30 - 1  # 2,000 years: the difference of any two minutes fits
 
 @dataclass(frozen=True)
 class Timelines:
-    subjects: np.ndarray  # of SUBJECT; the origin is the birth, else the first token's time
+    # Of SUBJECT. The origin is the birth, else the first token. The start is that token, or an earlier entry.
+    subjects: np.ndarray
     tokens: Ragged  # of TOKEN, each list opening with START_TOKEN at the time ALWAYS
     facts: Ragged  # the tokens of static facts
 
@@ -106,7 +107,11 @@ class Tokenizer:
         start = np.array((START_TOKEN, ALWAYS), TOKEN)
         return Timelines(
             records_of(
-                SUBJECT, origin=origin, has_birth=shard.birth != NEVER, follow_up_end=shard.follow_up_end
+                SUBJECT,
+                origin=origin,
+                has_birth=shard.birth != NEVER,
+                follow_up_end=shard.follow_up_end,
+                start=np.minimum(first_time, np.where(shard.entry == ALWAYS, NEVER, shard.entry)),
             ),
             Ragged(
                 timed.offsets + np.arange(len(shard) + 1), np.insert(timed.items, timed.offsets[:-1], start)

@@ -8,9 +8,11 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from motor_jax.config.schema import ModelConfig
+from motor_jax.config.schema import CorpusConfig, ModelConfig
 from motor_jax.corpus.bins import quantile_bins, ranges_of, shared_by_many
+from motor_jax.corpus.kinds import kinds_of, required_codes
 from motor_jax.corpus.statistics import CodeCounts
+from motor_jax.messages import MotorError
 from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN, TokenComposition
 from motor_jax.ragged import Ragged, spans
 from motor_jax.records.dataset import CodeFacts, Dataset
@@ -38,23 +40,21 @@ class Vocabulary:
 
     @classmethod
     def choose(
-        cls,
-        counts: CodeCounts,
-        size: int,
-        min_subjects: int,
-        value_bins: int,
-        dataset: Dataset,
-        for_sharing: bool = False,
+        cls, counts: CodeCounts, config: CorpusConfig, dataset: Dataset, for_sharing: bool = False
     ) -> Self:
         """The codes and texts that the most subjects have. A code comes with all its bins or not at all.
 
         With `for_sharing`, each bin has `min_subjects` too.
         """
+        min_subjects = config.min_subjects
         ontology = counts.ontology
         codes = pl.DataFrame({"code": np.arange(len(ontology), dtype=np.int32), "subjects": counts.subjects})
-        codes = codes.filter(~ontology.redundant(counts.events > 0))
+        required = required_codes(
+            ontology, config.required_tokens, counts.subjects >= min_subjects, "corpus.required_tokens"
+        )
+        codes = codes.filter(required | ~ontology.redundant(counts.events > 0))
         binned = np.flatnonzero(counts.subjects_with_number >= min_subjects)
-        edges = quantile_bins(counts.numbers.total().filter(pl.col("code").is_in(binned)), value_bins)
+        edges = quantile_bins(counts.numbers.total().filter(pl.col("code").is_in(binned)), config.value_bins)
         if for_sharing:
             edges = shared_by_many(edges, counts.sampled.total(), min_subjects)
         bins = ranges_of(edges).join(codes, on="code")
@@ -65,9 +65,8 @@ class Vocabulary:
             )
             .filter(pl.col("subjects") >= min_subjects)
             .sort(-pl.col("subjects"), "code", "text", "at_least", nulls_last=False)
-            .with_row_index("place", RESERVED_TOKENS)
-            .filter(pl.col("place").max().over("code", "text") < size)
         )
+        ranked = _within_size(ranked, ontology, required, config)
         chosen = ranked.with_columns(ontology.codes.gather(ranked["code"])).select(_COLUMNS)
         links = ontology.links.filter(
             counts.subjects[ontology.child] >= min_subjects
@@ -102,6 +101,11 @@ class Vocabulary:
             pl.concat_str("code", value, "text", separator=": ", ignore_nulls=True)
         ).to_series()
 
+    @cached_property
+    def code_numbers(self) -> np.ndarray:
+        """Each token's. All of a code's bins and texts have the same."""
+        return self.table["code"].rank("dense").fill_null(0).to_numpy()
+
     def lineage(self, ontology: Ontology) -> Ragged:
         """For each code of `ontology`, the tokens of itself and its ancestors, most specific first."""
         return ontology.lineage_among(np.where(self.is_code, ontology.index(self.table["code"]), -1))
@@ -128,7 +132,7 @@ class Vocabulary:
         rows = np.column_stack([token, np.full((len(self), ancestors), PADDING_TOKEN)])
         rows[:, 1:][np.arange(ancestors) < kept[:, None]] = self.relatives.items[spans(starts, starts + kept)]
         weights = (rows != PADDING_TOKEN).astype(float)
-        codes = self.table["code"].rank("dense").fill_null(0).to_numpy()
+        codes = self.code_numbers
         if not config.value_slopes:
             return TokenComposition(rows, weights, codes)
         is_bin = self.table["at_least"].is_not_null().to_numpy()
@@ -157,3 +161,24 @@ class Vocabulary:
         timed = pl.read_parquet(folder / _TIMED, glob=False) if (folder / _TIMED).exists() else table.clear()
         units = pl.read_parquet(folder / _UNITS, glob=False) if (folder / _UNITS).exists() else NO_UNITS
         return cls(table, links, timed["code"], units)
+
+
+def _within_size(
+    ranked: pl.DataFrame, ontology: Ontology, required: np.ndarray, config: CorpusConfig
+) -> pl.DataFrame:
+    """The rows that get a place, in their order. Required codes come first, and then the kinds take turns."""
+    kind = kinds_of(ontology.codes).gather(ranked["code"]) if config.share_among_kinds else pl.lit("")
+    is_required = pl.Series(required).gather(ranked["code"]) & ranked["text"].is_null()
+    ranked = ranked.with_row_index("rank").with_columns(kind=kind, is_required=is_required)
+    turn = pl.int_range(pl.len()).over("kind")
+    by_turn = (
+        ranked.with_columns(turn=turn)
+        .sort(~pl.col("is_required"), pl.col("turn").max().over("code", "text"), "rank")
+        .with_row_index("place", RESERVED_TOKENS)
+    )
+    chosen = by_turn.filter(pl.col("place").max().over("code", "text") < config.vocabulary_size)
+    if chosen["is_required"].sum() < is_required.sum():
+        raise MotorError(
+            f"corpus.required_tokens needs {is_required.sum():,} tokens. Raise corpus.vocabulary_size."
+        )
+    return chosen.sort("rank")

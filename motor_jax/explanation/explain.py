@@ -20,7 +20,6 @@ from motor_jax.io.tables import TableLike
 from motor_jax.labels.file import one_moment
 from motor_jax.labels.splits import Predictor, rows_to_predict
 from motor_jax.messages import MotorError, log, quietly
-from motor_jax.methods.features.states import States
 from motor_jax.methods.fitted import Model
 from motor_jax.methods.folder import as_model
 from motor_jax.parallel.journal import Work, temporary
@@ -149,9 +148,9 @@ def _open(
         run = as_run(given, overrides)
         head = TaskHead.of(run, code)
         dataset = run.open_data(data, work)
-        read = States(run).shard_reader(dataset)
+        read = head.forecaster(dataset)
         return _Explained(
-            f"the next {code}", dataset, lambda *rows: head(read(*rows)), run.predictor(dataset)
+            f"the next {code}", dataset, lambda *rows: head.curves(read(*rows)), run.predictor(dataset)
         )
     fitted = as_model(given, overrides)
     dataset = fitted.open_data(data, work)

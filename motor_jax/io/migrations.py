@@ -18,6 +18,8 @@ _NETWORK_1 = {
     "own_bin_weight": 0.3,
     "latest_scale": 1.5,
     "latest_damping": 10,
+    "whole_history": False,
+    "record_knots_days": [],
 }
 _PAPER_1: dict[str, dict[str, Any]] = {
     "fit": {"competing": False, "seed": 0},
@@ -141,7 +143,10 @@ def _model_to_2(manifest: Manifest) -> None:
     else:
         summaries = ["first", "last", "min", "max", "mean"] if method == "trees" else []
         knots = [0, 10, 20, 30, 40, 50, 60, 70, 80]
-        manifest["readers"] = [{"kind": "columns", "age_knots_years": knots, "summaries": summaries}]
+        unused = {"windows_days": [], "value_windows_days": [], "standardised": False}
+        manifest["readers"] = [
+            {"kind": "columns", "age_knots_years": knots, "summaries": summaries, **unused}
+        ]
     member = {"method": method, "reader": 0, "weight": 1.0}
     manifest["outcome"] = [member | {"file": "weights.npz"}]
     manifest["death"] = [member | {"file": "competing_weights.npz"}] if "competing" in manifest else []

@@ -56,8 +56,12 @@ def by_halves(listed: Array, ends_segment: Array, after: Array) -> Array:
 def signed_delay(
     next_minute: Int[Array, "rows tasks"], minute: Int[Array, " rows"], follow_up_minutes: Int[Array, " rows"]
 ) -> Int[Array, "rows tasks"]:
-    """Minutes to the next occurrence, or where there is none, minus the minutes of follow-up."""
-    delay = jnp.maximum(next_minute - minute[:, None], 1)
+    """Minutes to the next occurrence, or where there is none, minus the minutes of follow-up.
+
+    It is 0, which adds nothing to the loss, for a first occurrence that has already happened.
+    """
+    delay = next_minute - minute[:, None]
+    delay = jnp.where(delay < 0, 0, jnp.maximum(delay, 1))
     return jnp.where(next_minute != NO_OCCURRENCE, delay, -follow_up_minutes[:, None])
 
 

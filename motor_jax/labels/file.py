@@ -5,6 +5,7 @@ import datetime
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -135,6 +136,12 @@ class Labels:
     @property
     def weight(self) -> np.ndarray:
         return self.table["weight"].to_numpy() if "weight" in self.table.columns else np.ones(len(self))
+
+    @cached_property
+    def effective_rows(self) -> float:
+        """How many independent rows of equal weight would say as much: Kish's formula, over subjects."""
+        by_subject = np.bincount(np.unique(self.subject_ids, return_inverse=True)[1], self.weight)
+        return float(by_subject.sum() ** 2 / (by_subject @ by_subject))
 
     @property
     def outcomes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -10,13 +10,16 @@ if TYPE_CHECKING:  # help text comes from the list, and must not wait for JAX
 
 METHODS = {
     "probe": "adaptation.probe:PROBE",
+    "auto": "auto:AUTO",
     "finetune": "adaptation.finetune:FINETUNE",
     "scratch": "adaptation.finetune:SCRATCH",
+    "untrained": "adaptation.untrained:UNTRAINED",
     "cox": "baselines.cox:COX",
     "rsf": "baselines.forest:RSF",
     "deepsurv": "baselines.networks:DEEPSURV",
     "deephit": "baselines.networks:DEEPHIT",
     "dsm": "baselines.networks:DSM",
+    "logistic": "baselines.logistic:LOGISTIC",
     "trees": "baselines.trees:TREES",
 }
 

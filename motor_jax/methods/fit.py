@@ -19,8 +19,10 @@ from motor_jax.labels.splits import in_split
 from motor_jax.messages import MotorError, log, spell_settings
 from motor_jax.methods import method_named, methods_for
 from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.reader import Reader
 from motor_jax.methods.fitted import Choice, Member, Model, ModelFacts
 from motor_jax.methods.folder import save_model
+from motor_jax.methods.method import Combination
 from motor_jax.methods.problem import Problem
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.guard import refuse_seen
@@ -162,37 +164,49 @@ def _require_fair(run: Run, dataset: Dataset, labels: Labels, screened: Screened
 
 
 def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -> Model:
-    method = method_named(name)
-    if method.adapt is None:
-        reader = method.reader(features, problem)
-        search = method.fit_head(reader.read(features, problem.labels), problem)
-        head = search.best
-    else:
-        search = method.adapt(features, problem, scratch)
-        reader, head = search.best
-    log.info(f"Best of {len(search.tried)} fits on tuning: {spell_settings(search.chosen)}")
-    death: list[Member] = []
-    competing = None
+    outcome = _fit_event(name, features, problem, scratch)
+    log.info(
+        f"Best of {len(outcome.choice['tried'])} fits on tuning: {spell_settings(outcome.choice['chosen'])}"
+    )
+    death = None
     if of_death := _of_death(problem):
-        second = method.fit_head(reader.read(features, problem.labels), of_death)
-        death = [Member(name, 0, second.best)]
-        competing = Choice(chosen=second.chosen, tried=second.tried)
-        log.info(f"And for a death before the outcome: {spell_settings(second.chosen)}")
+        death = _fit_event(name, features, of_death, scratch, outcome.readers[0])
+        log.info(f"And for a death before the outcome: {spell_settings(death.choice['chosen'])}")
     assert problem.screened is not None
-    known_codes = Tokenizer(reader.vocabulary, features.dataset.ontology).known_codes
+    known_codes = Tokenizer(outcome.readers[0].vocabulary, features.dataset.ontology).known_codes
+    if (share := problem.screened.known_share(known_codes)) is not None:
+        log.info(f"The model knows the codes of {share:.0%} of these subjects' events.")
     facts = ModelFacts(
         task=problem.labels.task,
         definition=problem.labels.definition,
         yes_no=problem.labels.is_binary,
-        chosen=search.chosen,
-        tried=search.tried,
-        competing=competing,
+        chosen=outcome.choice["chosen"],
+        tried=outcome.choice["tried"],
+        competing=death.choice if death else None,
         fingerprint=features.dataset.fingerprint,
         familiar=problem.screened.familiar(known_codes),
     )
+    of_competing = death.members if death else []
     return Model(
-        name, problem.config, [reader], [Member(name, 0, head)], death, facts, problem.screened.marks
+        name, problem.config, outcome.readers, outcome.members, of_competing, facts, problem.screened.marks
     )
+
+
+def _fit_event(
+    name: str, features: Features, problem: Problem, scratch: Path, reader: Reader | None = None
+) -> Combination:
+    """A competing event is given the outcome's `reader`, so that an encoder is adapted only once."""
+    method = method_named(name)
+    if method.combine is not None:
+        return method.combine(features, problem)
+    if method.adapt is not None and reader is None:
+        search = method.adapt(features, problem, scratch)
+        reader, head = search.best
+    else:
+        reader = reader or method.reader(features, problem)
+        search = method.fit_head(reader.read(features, problem.labels), problem)
+        head = search.best
+    return Combination([reader], [Member(name, 0, head)], Choice(chosen=search.chosen, tried=search.tried))
 
 
 def _of_death(problem: Problem) -> Problem | None:

@@ -1,12 +1,19 @@
 """What every method has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.reader import Reader
+from motor_jax.methods.fitted import Choice, Member
 from motor_jax.methods.problem import Problem, Search
+
+
+class Combination(NamedTuple):
+    readers: Sequence[Reader]
+    members: Sequence[Member]
+    choice: Choice
 
 
 class Method(NamedTuple):
@@ -20,4 +27,7 @@ class Method(NamedTuple):
     needs_run: bool = False
     # Trains the encoder with the outcome's head, in place of `reader` and `fit_head`. Its best is a pair of the two.
     adapt: Callable[[Features, Problem, Path], Search] | None = None
+    combine: Callable[[Features, Problem], Combination] | None = (
+        None  # fits other methods, in place of its own
+    )
     uses_pretrained_weights: bool = True  # if it needs a run

@@ -45,7 +45,11 @@ class Problem:
 
 
 class Search:
-    """What a method tried, and its fit with the best likelihood on tuning. The first wins a tie."""
+    """What a method tried, and its fit with the best likelihood on tuning. The first wins a tie.
+
+    A fit's `handicap` is the log likelihood by which it must beat one with none: minus the log of a prior on its
+    settings. With few events, tuning alone would choose by chance.
+    """
 
     def __init__(self, tuning: Labels) -> None:
         self._tuning = tuning
@@ -66,20 +70,27 @@ class Search:
     def chosen(self) -> dict[str, Any]:
         return self.tried[self.place]
 
-    def add(self, settings: Mapping[str, Any], fitted: object, predicted: Predicted | None) -> float:
+    def add(
+        self, settings: Mapping[str, Any], fitted: object, predicted: Predicted | None, handicap: float = 0
+    ) -> float:
         """`predicted` is for the tuning labels, or None if the fit diverged."""
-        return self._record(settings, fitted, math.inf if predicted is None else self._tuning.loss(predicted))
+        return self._record(
+            settings, fitted, math.inf if predicted is None else self._tuning.loss(predicted), handicap
+        )
 
-    def try_grids(self, settings: Mapping[str, Any], heads: Mapping[int, Head], features: object) -> float:
+    def try_grids(
+        self, settings: Mapping[str, Any], heads: Mapping[int, Head], features: object, handicap: float = 0
+    ) -> float:
         """Adds the best of one fit's grids of times."""
         losses = {size: self._tuning.loss(head(features)) for size, head in heads.items()}
         size = min(losses, key=losses.__getitem__)
-        return self._record({**settings, "quantiles": size}, heads[size], losses[size])
+        return self._record({**settings, "quantiles": size}, heads[size], losses[size], handicap)
 
-    def _record(self, settings: Mapping[str, Any], fitted: object, loss: float) -> float:
-        if loss < self._loss:
+    def _record(self, settings: Mapping[str, Any], fitted: object, loss: float, handicap: float) -> float:
+        judged = loss + handicap / self._tuning.effective_rows
+        if judged < self._loss:
             self._best = fitted
-            self._loss = loss
+            self._loss = judged
             self.place = len(self.tried)
         self.tried.append({**settings, "tuning_loss": loss if math.isfinite(loss) else None})
-        return loss
+        return judged

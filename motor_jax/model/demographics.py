@@ -20,7 +20,8 @@ def state_width(config: ModelConfig) -> int:
 def demographics(tokens: Tokens, rows: Rows) -> Float[Array, "rows channels"]:
     """Nothing here is learnt. Each fact adds a fixed unit vector, so a linear head can tell about 15 apart exactly."""
     age = jnp.where(rows.age_days >= 0, (rows.age_days / 365.25 - 50) / 20, 0)
-    facts = jax.ops.segment_sum(_directions(tokens.static_token), tokens.static_segment, len(tokens.token))
+    static = jnp.where(tokens.is_earlier[:, None], 0, _directions(tokens.static_token))
+    facts = jax.ops.segment_sum(static, tokens.static_segment, len(tokens.token))
     return jnp.column_stack([age, facts[tokens.segment[rows.position]]])
 
 

@@ -14,7 +14,7 @@ from motor_jax.kernels.attention import KEPT
 from motor_jax.kernels.compute import Compute
 from motor_jax.model.demographics import demographics
 from motor_jax.model.inputs import Rows, Tokens
-from motor_jax.model.latest import latest_sums
+from motor_jax.model.latest import latest_sums, latest_sums_after
 from motor_jax.model.time import rotary_angles, rotate, time_features, time_width
 from motor_jax.model.tokens import TokenComposition
 
@@ -45,19 +45,28 @@ class Embedding(nnx.Module):
         self.codes = Fixed(jnp.asarray(composition.codes, jnp.int32))
 
     def __call__(self, tokens: Tokens) -> Float[Array, "tokens width"]:
-        facts = jax.ops.segment_sum(
-            self._look_up(tokens.static_token), tokens.static_segment, len(tokens.token)
+        static = jnp.where(tokens.is_earlier[:, None], 0, self._look_up(tokens.static_token))
+        facts = jax.ops.segment_sum(static, tokens.static_segment, len(tokens.token))
+        time = (
+            time_features(tokens.age_days, tokens.gap_days, tokens.record_days, self.config) @ self.time[...]
         )
-        time = time_features(tokens.age_days, tokens.gap_days, self.config) @ self.time[...]
         return self._look_up(tokens.token) + facts[tokens.segment] + time
 
-    def latest(self, tokens: Tokens, window: int) -> Float[Array, "tokens width"]:
-        """What puts each code's latest token within the window in the place of a position's own token."""
-        own = self._look_up(tokens.token)
-        counted = jnp.column_stack([own, jnp.ones(len(own))])
-        sums = latest_sums(counted, self.codes[...][tokens.token], tokens.segment, window)
+    def latest(self, tokens: Tokens, reach: int) -> Float[Array, "tokens width"]:
+        """What puts each code's latest token, within reach or ever, in the place of a position's own token."""
+        token = tokens.token
+        if self.config.whole_history:
+            token = jnp.concatenate([tokens.static_token, token])
+        embedded = self._look_up(token)
+        counted = jnp.column_stack([embedded, jnp.ones(len(token))])
+        code = self.codes[...][token]
+        if self.config.whole_history:
+            earlier_segment = jnp.where(tokens.is_earlier, tokens.static_segment, len(token))
+            sums = latest_sums_after(counted, code, earlier_segment, tokens.segment)
+        else:
+            sums = latest_sums(counted, code, tokens.segment, reach + 1)
         codes = sums[:, -1:] + self.config.latest_damping  # so the sum grows with the first few codes
-        return self.config.latest_scale * sums[:, :-1] * jax.lax.rsqrt(codes) - own
+        return self.config.latest_scale * sums[:, :-1] * jax.lax.rsqrt(codes) - embedded[-len(tokens.token) :]
 
     def _look_up(self, token: Int[Array, " n"]) -> Float[Array, "n width"]:
         rows = self.part_rows[...][token]
@@ -107,7 +116,7 @@ class Wait(nnx.Module):
         self.outward = normal_weights(rngs, (width, width), _BLOCK_OUTPUT_SCALE / width**0.5)
 
     def __call__(self, rows: Rows) -> Float[Array, "rows width"]:
-        features = time_features(rows.age_days, rows.wait_days, self.config)
+        features = time_features(rows.age_days, rows.wait_days, rows.record_days, self.config)
         return jax.nn.gelu(self.inward(features)) @ self.outward[...]
 
 
@@ -152,7 +161,7 @@ class Encoder(nnx.Module):
                 change = jnp.where(dropped, 0, change / (1 - config.dropout))
             x = x + change
         if config.latest_values:
-            x = x + self.embedding.latest(tokens, self.reach + 1)
+            x = x + self.embedding.latest(tokens, self.reach)
         x = x[rows.position]
         state = self.norm(x if self.wait is None else x + self.wait(rows))
         return jnp.column_stack([state, demographics(tokens, rows)]) if config.demographics else state

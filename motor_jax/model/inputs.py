@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from motor_jax.kernels.targets import Targets
 
@@ -17,8 +17,10 @@ class Tokens(NamedTuple):
     minute: Int[Array, " tokens"]  # from an origin per subject
     age_days: Float[Array, " tokens"]  # or UNKNOWN_DAYS
     gap_days: Float[Array, " tokens"]  # since the token before, or UNKNOWN_DAYS
+    record_days: Float[Array, " tokens"]  # since the record began
     static_token: Int[Array, " facts"]
     static_segment: Int[Array, " facts"]  # padding has the number of tokens
+    is_earlier: Bool[Array, " facts"]  # not a static fact, but a code's latest token from before its segment
 
 
 class Rows(NamedTuple):
@@ -27,6 +29,7 @@ class Rows(NamedTuple):
     position: Int[Array, " rows"]  # of the last token at or before the moment
     age_days: Float[Array, " rows"]  # or UNKNOWN_DAYS
     wait_days: Float[Array, " rows"]  # since that token, or UNKNOWN_DAYS for an empty history
+    record_days: Float[Array, " rows"]
 
 
 class Pack(NamedTuple):

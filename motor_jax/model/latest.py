@@ -21,6 +21,19 @@ def latest_sums(
     return jnp.cumsum(x.at[leaves].add(-x, mode="drop"), axis=0)
 
 
+def latest_sums_after(
+    x: Float[Array, "both width"],
+    code: Int[Array, " both"],
+    earlier_segment: Int[Array, " earlier"],
+    segment: Int[Array, " tokens"],
+) -> Float[Array, "tokens width"]:
+    """The same with no window. `x` and `code` begin with earlier tokens, each of which goes before its segment."""
+    both = jnp.concatenate([earlier_segment, segment])
+    order = jnp.argsort(both, stable=True)
+    sums = latest_sums(x[order], code[order], both[order], len(both))
+    return sums[jnp.argsort(order)[len(earlier_segment) :]]
+
+
 def plain_latest_sums(x: Array, code: Array, segment: Array, window: int) -> Array:
     """The twin that `latest_sums` is tested against."""
     back = jnp.arange(len(code))[:, None] - jnp.arange(len(code))

@@ -33,16 +33,21 @@ def rotate(
 
 
 def time_width(config: ModelConfig) -> int:
-    return len(config.age_knots_years) + len(config.interval_knots_days)
+    return len(config.age_knots_years) + len(config.interval_knots_days) + len(config.record_knots_days)
 
 
 def time_features(
-    age_days: Float[Array, " n"], interval_days: Float[Array, " n"], config: ModelConfig
+    age_days: Float[Array, " n"],
+    interval_days: Float[Array, " n"],
+    record_days: Float[Array, " n"],
+    config: ModelConfig,
 ) -> Float[Array, "n features"]:
     """Ramps from knot to knot, so that a linear layer gives any piecewise linear function of each."""
     age = _ramps(age_days, 365.25 * np.array(config.age_knots_years))
     interval = _ramps(interval_days, np.array(config.interval_knots_days))
-    return jnp.concatenate([age, interval], -1)
+    if not config.record_knots_days:
+        return jnp.concatenate([age, interval], -1)
+    return jnp.concatenate([age, interval, _ramps(record_days, np.array(config.record_knots_days))], -1)
 
 
 def _ramps(days: Float[Array, " n"], knots: np.ndarray) -> Float[Array, "n knots"]:

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, Int
 from motor_jax.config.schema import ModelConfig
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.next_code import next_code_shares, shared_among_waits
+from motor_jax.kernels.targets import NO_OCCURRENCE
 from motor_jax.model.demographics import state_width
 from motor_jax.model.encoder import normal_weights
 from motor_jax.model.flops import FLOPS_PER_PRODUCT
@@ -34,7 +35,14 @@ class NextCode(Objective):
         piece_starts_minutes: Int[Array, " pieces"],
         compute: Compute,
     ) -> tuple[Array, Array]:
-        targets = shared_among_waits(pack.targets, pack.rows.position)
+        targets = pack.targets
+        is_past = targets.occurrence_minute < targets.minute.at[targets.occurrence_row].get(
+            mode="clip"
+        )  # a first one
+        targets = targets._replace(
+            occurrence_minute=jnp.where(is_past, NO_OCCURRENCE, targets.occurrence_minute)
+        )
+        targets = shared_among_waits(targets, pack.rows.position)
         total = compute.next_code(states.astype(compute.dtype), self.tasks[...], self.biases[...], targets)
         return total, next_code_shares(targets).sum()
 

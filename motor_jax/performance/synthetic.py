@@ -42,10 +42,17 @@ def random_pack(config: Config, tokens: int, target_share: float = 1.0) -> Pack:
             minute,
             days,
             np.full(tokens, 0.5, np.float32),
+            (within / 2).astype(np.float32),
             np.full_like(facts, token[0]),
             facts,
+            np.zeros(len(facts), bool),
         ],
-        [position, days[position], np.zeros(len(position), np.float32)],
+        [
+            position,
+            days[position],
+            np.zeros(len(position), np.float32),
+            (within[position] / 2).astype(np.float32),
+        ],
         [minute[position], minute.max() + 720 - minute[position], lasts(segment[position])],
         [row, rng.integers(config.corpus.tasks, size=len(row), dtype=np.int32), minute[position][row] + 720],
     ]

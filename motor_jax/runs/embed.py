@@ -10,6 +10,7 @@ from flax import nnx
 
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides
+from motor_jax.corpus.carrying import history_seen
 from motor_jax.corpus.tokenizer import Timelines, Tokenizer
 from motor_jax.io import tables
 from motor_jax.io.outputs import PathLike, optional_file
@@ -92,8 +93,11 @@ def embed(
 def states_at(run: Run, dataset: Dataset, labels: Labels) -> np.ndarray:
     """[labels, width]"""
     states = np.empty((len(labels), state_width(run.config.model)), np.float32)
+    tokens = np.empty(len(labels), np.int64)
     for rows, timelines, subject in timelines_of(run, dataset, labels):
         states[rows] = encode(run, timelines, subject, labels.times[rows])
+        tokens[rows] = timelines.last_token_at(subject, labels.times[rows])
+    log.info(history_seen(tokens, run.config.model))
     return states
 
 
@@ -110,7 +114,9 @@ def timelines_of(
 
 def encode(run: Run, timelines: Timelines, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
     """[queries, width]. Each pack is laid out while the device works on the one before."""
-    packs = QueryPacks(timelines, subject, time, run.config.train.pack_tokens, run.network.encoder.reach)
+    packs = QueryPacks(
+        timelines, subject, time, run.config.train.pack_tokens, run.network.encoder.reach, run.carrier
+    )
     graph, state = nnx.split(run.network.encoder)
     weights, structure = jax.tree.flatten(state)  # once, and not at each call
     states = np.empty((len(subject), state_width(run.config.model)), np.float32)

@@ -18,12 +18,10 @@ from motor_jax.labels.splits import rows_to_predict
 from motor_jax.messages import MotorError, log, nearest, reading
 from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.file import checked_horizons
-from motor_jax.records.dataset import working_on
+from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.ontology import Ontology
-from motor_jax.runs.embed import states_at
+from motor_jax.runs.forecaster import LEAST_SUBJECTS, Forecaster, is_learnt, is_listed
 from motor_jax.runs.run import TASK_SCORES, Run, as_run
-
-_LEAST_SUBJECTS = 10
 
 
 @public
@@ -93,12 +91,14 @@ def forecast(
             "settings": settings,
             "unfinished_run": not run.is_finished,
         }
-        return asked.write(head(states_at(run, dataset, asked.labels)), horizons, scratch, facts)
+        return asked.write(
+            head.curves(head.forecaster(dataset).of_labels(asked.labels)), horizons, scratch, facts
+        )
 
 
 @dataclass(frozen=True)
 class TaskHead:
-    """From states to one task's curves, with death competing if that is a task too."""
+    """One task's curves, with death competing if that is a task too."""
 
     run: Run
     task: int
@@ -106,28 +106,26 @@ class TaskHead:
     @classmethod
     def of(cls, run: Run, code: str) -> Self:
         require_forecasts(run)
-        if code not in run.tasks:
+        listed = run.catalogue.tasks["code"].filter(is_listed(run))
+        if code not in listed:
             raise MotorError(
                 f"{run.path}: {code} is not one of its tasks{_why_not(run, code)}. The nearest: "
-                f"{nearest(code, run.tasks)}. `motor tasks` lists them all, and `motor fit probe` learns others."
+                f"{nearest(code, listed)}. `motor tasks` lists them all, and `motor fit probe` learns others."
             )
         task = run.tasks.index(code)
         if not is_learnt(run)[task]:
             raise MotorError(
                 f"{run.path}: only {run.catalogue.tasks['subjects'][task]} training subjects had {code} as a target, "
-                f"and a forecast needs {_LEAST_SUBJECTS}. Forecast a broader code, or use `motor fit probe`."
+                f"and a forecast needs {LEAST_SUBJECTS}. Forecast a broader code, or use `motor fit probe`."
             )
         return cls(run, task)
 
-    def __call__(self, states: np.ndarray) -> Curves:
-        causes = np.array([self.task, *death_task(self.run, self.task)])
-        hazards = self.run.hazards_per_day(states, causes)
+    def forecaster(self, dataset: Dataset) -> Forecaster:
+        return Forecaster(self.run, dataset, np.array([self.task, *death_task(self.run, self.task)]))
+
+    def curves(self, hazards: np.ndarray) -> Curves:
+        """From what its forecaster gave."""
         return Curves(self.run.catalogue.piece_starts_days, *hazards.swapaxes(0, 1))
-
-
-def is_learnt(run: Run) -> np.ndarray:
-    """Marks the tasks that enough subjects had. Any other's hazard could be anything."""
-    return (run.catalogue.tasks["subjects"] >= _LEAST_SUBJECTS).to_numpy()
 
 
 def death_task(run: Run, other_than: int = -1) -> list[int]:
@@ -183,7 +181,9 @@ def list_tasks(run: Run | PathLike, search: str = "") -> pa.Table:
             scores = pl.read_parquet(run.path / TASK_SCORES, glob=False)
     else:
         log.warning(f"{run.path}: its tasks are scored once pretraining has finished.")
-    table = run.catalogue.tasks.select("code", "description", "subjects").hstack(scores)
+    table = (
+        run.catalogue.tasks.select("code", "description", "subjects").hstack(scores).filter(is_listed(run))
+    )
     text = pl.concat_str("code", "description", separator=" ", ignore_nulls=True).str.to_lowercase()
     return table.filter(
         True, *(text.str.contains(word, literal=True) for word in search.lower().split())

@@ -99,8 +99,11 @@ def pretrain(
         first,
     )
     stepper.require_room()
-    packs = Packs(source.train, settings.train.pack_tokens, len(catalogue.tasks), settings.train.seed)
-    tuning = Packs(source.tuning, settings.train.pack_tokens, len(catalogue.tasks), seed=0)
+    carrier = catalogue.carrier(settings.model)
+    packs = Packs(
+        source.train, settings.train.pack_tokens, len(catalogue.tasks), settings.train.seed, carrier
+    )
+    tuning = Packs(source.tuning, settings.train.pack_tokens, len(catalogue.tasks), 0, carrier)
     stream = packs.stream()
     scored = np.random.default_rng(0).permutation(len(tuning))[: settings.train.tuning_packs].tolist()
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from motor_jax.corpus.carrying import Carrier
 from motor_jax.corpus.layout import lay_out_rows, lay_out_tokens
 from motor_jax.corpus.segments import first_fit
 from motor_jax.corpus.tokenizer import Timelines
@@ -14,7 +15,8 @@ _LEAST_ROOM = 256
 class QueryPacks:
     """Each query is in one pack. All of a subject's share one pass, unless its record needs several packs.
 
-    A segment starts `reach` tokens before its first query, so no state can feel where it was cut. With a
+    A segment starts `reach` tokens before its first query, and is handed the summary of the rest, so no state can feel
+    where it was cut. With a
     `seed`, segments are packed in a random order.
     """
 
@@ -25,6 +27,7 @@ class QueryPacks:
         time: np.ndarray,
         tokens: int,
         reach: int,
+        carrier: Carrier,
         seed: int | None = None,
     ) -> None:
         room = max(tokens, 2 * reach + 2)
@@ -48,9 +51,9 @@ class QueryPacks:
         self._ranges = np.stack(
             [np.maximum(token[order[starts]] - reach, 0), token[order[stops - 1]] + 1], axis=1
         )
-        self._sizes = np.stack(
-            [np.diff(self._ranges)[:, 0], stops - starts, timelines.facts.lengths[self._owner]], axis=1
-        )
+        self._carrier = carrier
+        facts = carrier.room(timelines, self._owner, self._ranges[:, 0])
+        self._sizes = np.stack([np.diff(self._ranges)[:, 0], stops - starts, facts], axis=1)
         # Powers of two, so that few shapes are compiled.
         usual = 1.5 * room * self._sizes.sum(axis=0) / self._sizes[:, 0].sum()
         needed = np.maximum(np.maximum(np.minimum(usual, room), self._sizes.max(axis=0)), _LEAST_ROOM)
@@ -70,6 +73,8 @@ class QueryPacks:
         position = np.repeat(shift, self._sizes[segments, 1]) + token
         return (
             asked,
-            lay_out_tokens(self._timelines, self._owner[segments], self._ranges[segments], tokens, facts),
+            lay_out_tokens(
+                self._timelines, self._owner[segments], self._ranges[segments], tokens, facts, self._carrier
+            ),
             lay_out_rows(self._timelines, self._subject[asked], token, self._time[asked], position, rows),
         )

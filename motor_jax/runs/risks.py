@@ -17,8 +17,8 @@ from motor_jax.messages import MotorError, quietly
 from motor_jax.parallel.journal import temporary
 from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.file import checked_horizons
-from motor_jax.runs.embed import states_at
-from motor_jax.runs.forecast import death_task, is_learnt, require_forecasts
+from motor_jax.runs.forecast import death_task, require_forecasts
+from motor_jax.runs.forecaster import Forecaster, is_learnt, is_listed
 from motor_jax.runs.run import Run, as_run
 
 
@@ -73,11 +73,14 @@ def rank_risks(
         with quietly():
             asked = rows_to_predict(dataset, moment, "all", run.predictor(dataset))
         asked.require_all()
-        state = states_at(run, dataset, asked.labels)
-    own = run.hazards_per_day(state, np.arange(len(run.tasks)))[0]
+        own = Forecaster(run, dataset, np.arange(len(run.tasks))).of_labels(asked.labels)[0]
     risk, usual = (_risks(run, hazards, horizon) for hazards in (own, np.exp(run.catalogue.log_rates.T)))
     table = run.catalogue.tasks.select("code", "description", risk=risk, usual_risk=usual, ratio=risk / usual)
-    return table.filter(is_learnt(run)).sort(pl.col(by), descending=True, maintain_order=True).to_arrow()
+    return (
+        table.filter(is_learnt(run) & is_listed(run))
+        .sort(pl.col(by), descending=True, maintain_order=True)
+        .to_arrow()
+    )
 
 
 def _risks(run: Run, hazards: np.ndarray, days: float) -> np.ndarray:

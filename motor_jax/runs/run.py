@@ -12,6 +12,7 @@ from flax import nnx
 from motor_jax.config.arguments import public
 from motor_jax.config.origin import Origin
 from motor_jax.config.schema import Config, Overrides, at_site, stored_config
+from motor_jax.corpus.carrying import Carrier
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.manifest import RunManifest, Stage
 from motor_jax.corpus.tokenizer import Tokenizer
@@ -96,6 +97,10 @@ class Run:
     def gives_curves(self) -> bool:
         return self.network.head.gives_curves
 
+    @property
+    def carrier(self) -> Carrier:
+        return self.catalogue.carrier(self.config.model)
+
     def hazards_per_day(self, states: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         """[rows, tasks, pieces], for a run that gives curves."""
         return self.network.head.hazards_per_day(states, tasks)
@@ -104,6 +109,11 @@ class Run:
         """With these weights in place of its own."""
         network = with_parameters(self.network, self.parameters | parameters)
         return replace(self, network=network, manifest=self.manifest | {"adapted": True})
+
+    def untrained(self, seed: int) -> "Run":
+        """With random weights. Only its vocabulary, pieces and shape are left."""
+        config = self.config.updated({"train.seed": seed})
+        return self.adapted(jax.jit(lambda: parameters_of(new_model(config, self.catalogue)))())
 
     def fitting_defaults(self) -> Config:
         """What `fit` starts from."""

@@ -61,7 +61,7 @@ def run_settings(
             settings = _shared_equally(settings)
     origin = origin.then(config, overrides, settings)
     settings = sizes.with_sizes_of(settings, source.config, "corpus")
-    settings = sizes.for_tokens(settings, len(source.train.tokens.items))
+    settings = sizes.for_records(settings, source.train.tokens.lengths)
     if earlier is not None:
         settings = _continuing(earlier, settings, overrides)
     fixed = source.config.differences(settings, *_CORPUS_SECTIONS)

@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from motor_jax.corpus.onsets import ONSET
 from motor_jax.corpus.store import Store
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import LEAST_EVENTS
@@ -39,7 +40,9 @@ def task_scores(run: Run, tuning: Store) -> pl.DataFrame:
     following = _next_occurrences(store, row, end, tasks)
 
     scores = np.full(tasks, np.nan)
-    scored = np.flatnonzero(following.lengths >= LEAST_EVENTS)
+    scored = np.flatnonzero(
+        (following.lengths >= LEAST_EVENTS) & (run.catalogue.tasks["kind"] != ONSET).to_numpy()
+    )
     for first in range(0, len(scored), _TASKS_AT_ONCE):
         some = scored[first : first + _TASKS_AT_ONCE]
         for task, hazards in zip(some, run.hazards_per_day(states, some).swapaxes(0, 1), strict=True):

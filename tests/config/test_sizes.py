@@ -1,5 +1,6 @@
 import signal
 
+import numpy as np
 import pytest
 
 import motor_jax
@@ -23,7 +24,9 @@ AUTO = dict.fromkeys(["corpus.vocabulary_size", "corpus.tasks", "train.steps", "
     ],
 )
 def test_small_follows_the_size_of_the_data(subjects, tokens, expected):
-    config = sizes.for_tokens(sizes.for_subjects(load_config(), subjects), tokens)
+    config = sizes.for_records(
+        sizes.for_subjects(load_config(), subjects), np.full(subjects, tokens / subjects)
+    )
     assert (config.corpus.vocabulary_size, config.corpus.tasks, config.train.steps) == expected
     assert config.train.steps == 8 * config.train.tune_every
 
@@ -36,7 +39,7 @@ def test_a_number_is_kept_and_auto_survives_being_stored():
     assert sizes.for_typical_data(load_config("paper")) == load_config("paper")
 
 
-@pytest.mark.parametrize("setting", [{"train.steps": -1}, {"model.width": "auto"}])
+@pytest.mark.parametrize("setting", [{"train.steps": -1}, {"model.heads": "auto"}])
 def test_nothing_else_stands_for_auto(setting):
     with pytest.raises(MotorError, match="cannot be"):
         load_config("small", setting)

@@ -140,3 +140,33 @@ def test_biases_start_at_each_tasks_event_rate_in_each_piece(tmp_path):
     np.testing.assert_allclose(
         np.exp(corpus.catalogue.log_rates), (events + 0.5) / (days + 0.5 / overall), rtol=1e-3
     )
+
+
+@pytest.mark.parametrize("pack_tokens", [512, 16])
+def test_a_first_occurrence_has_targets_until_it_happens_and_none_after(tmp_path, pack_tokens):
+    corpus = prepared(tmp_path, **{"corpus.first_occurrences": True})
+    tasks = corpus.catalogue.tasks["code"].to_list()
+    codes = [task.removeprefix("first ") for task in tasks]
+    starts = corpus.catalogue.piece_starts_minutes.astype(int)
+    assert "first A" in tasks
+
+    def expected(subject, now):
+        minute, event, exposure = expected_row(subject, now, codes, starts)
+        for k in np.flatnonzero(np.array(tasks) != codes):
+            times = [
+                t for t, code in record(subject)[0] if code not in WITHHELD and codes[k] in lineage(code)
+            ]
+            delay = (min(times, default=at(999)) - BIRTH) // MINUTE - 1 - minute  # it is dated a minute early
+            if delay < 0:
+                event[:, k] = exposure[:, k] = 0
+            elif event[:, k].any():
+                exposure[:, k] = np.clip(max(delay, 1) - starts, 0, np.diff(starts, append=10**9))
+                event[:, k] = np.arange(len(starts)) == np.searchsorted(starts, max(delay, 1), "right") - 1
+        return minute, event, exposure
+
+    rows = list(device_rows(corpus, pack_tokens))
+    assert as_multiset(rows) == as_multiset(expected(s, now) for s in TRAIN for now in token_times(s))
+    events, minutes = (sum(row[part] for row in rows) for part in (1, 2))
+    enough = events > 20
+    rates = np.exp(corpus.catalogue.log_rates)[enough]
+    np.testing.assert_allclose(rates, 1_440 * events[enough] / minutes[enough], rtol=0.1)

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import motor_jax
-from data_prep import codiesp, mimic_iv_demo, mtsamples, nafld, physionet2012
+from data_prep import codiesp, meps, mimic_iv_demo, mtsamples, nafld, physionet2012, physionet2019
 from tests.builders import SHARED, at, needs_shared, read_meds, write_meds
 
 AT_INDEX = {"labels.at": "code", "labels.at_codes": ["OBSERVATION_START"], "labels.min_history_days": 0}
@@ -122,3 +122,57 @@ def test_codiesp_keeps_its_splits_and_pretrains_on_uncoded_cases_too(tmp_path):
         ("train", "Pain in train", ["R52", "TR.1"]),
     ]
     assert pl.read_parquet(tmp_path / "data/notes.parquet")["split"].to_list().count("train") == 2
+
+
+def test_meps_splits_by_household_dates_a_month_at_its_end_and_labels_the_second_year(tmp_path):
+    ids = {"PANEL": 18.0, "DUPERSID": ["10001101", "10001101", "10001102", "10001102", "20002101"]}
+    visits = pl.DataFrame(
+        ids | {"EVNTIDX": list("abcde"), "year": [2013, 2014, 2013, 2014, 2014], "month": 2}
+    )
+    conditions = visits[[0, 3]].with_columns(CONDIDX="EVNTIDX", ICD9CODX=pl.lit("250"))
+    for year in meps.YEARS:
+        for table in [*meps.VISITS, "CLNK", "Conditions"]:
+            rows = (visits if table in meps.VISITS else conditions).filter(year=year)
+            stems = ["IPBEG", "IPEND"] if table == "IP" else [f"{table}DATE"]
+            rows = rows.with_columns(
+                **{s + part: own for s in stems for part, own in [("YR", "year"), ("MM", "month")]}
+            )
+            kept = rows if table in ("OB", "IP", "CLNK", "Conditions") else rows.clear()
+            kept.write_parquet(tmp_path / f"in/{table}/{year}.parquet", mkdir=True)
+    (tmp_path / "in/meps_cond_icd9_labels.csv").write_text('"name"\n"250 DIABETES MELLITUS"\n')
+    meps.convert(tmp_path / "in", tmp_path / "data")
+    splits = pl.read_parquet(tmp_path / "data/metadata/subject_splits.parquet")
+    assert (splits["subject_id"].to_list(), splits["split"].n_unique()) == ([1810001101, 1810001102], 1)
+    labels = {
+        name: pl.read_parquet(tmp_path / f"data/labels/{name}.parquet") for name in ("diabetes", "admission")
+    }
+    assert labels["diabetes"].rows() == [(1810001102, datetime.datetime(2013, 12, 31, 23, 59), 59, True)]
+    assert labels["admission"]["observed"].to_list() == [True, True]
+
+
+def test_physionet_2019_labels_open_stays_at_hour_12_and_keeps_the_label_out_of_the_events(tmp_path):
+    onsets = {1: (60, None), 2: (30, 12), 3: (30, 13), 4: (60, 48), 5: (60, 49), 6: (12, None)}
+    for name, first in [("A", 0), ("B", 100)]:
+        with tarfile.open(tmp_path / f"training_set{name}.tar.gz", "w:gz") as archive:
+            for stay, (hours, onset) in onsets.items():
+                rows = [
+                    f"{hour}|70|1|NaN|NaN|-3|{hour}|{int(hour >= (onset or 99))}"
+                    for hour in range(1, hours + 1)
+                ]
+                path = tmp_path / f"p{first + stay:06}.psv"
+                path.write_text("\n".join(["|".join(["HR", *physionet2019.OF_THE_STAY]), *rows]))
+                archive.add(path, path.name)
+    physionet2019.convert(tmp_path, tmp_path / "data")
+    open_half, reserved = (
+        pl.read_parquet(tmp_path / f"data/labels/sepsis{end}.parquet") for end in ("", "_reserved")
+    )
+    assert open_half.head(4)["subject_id", "boolean_value"].rows() == [
+        (1, False),
+        (3, True),
+        (4, True),
+        (5, False),
+    ]
+    assert sorted([*open_half["subject_id"][4:], *reserved["subject_id"][4:]]) == [101, 103, 104, 105]
+    events = pl.read_parquet(tmp_path / "data/data/0.parquet").filter(subject_id=1)
+    assert events.filter(pl.col("time") <= open_half["prediction_time"][0])["numeric_value"].max() == 12
+    assert not events["code"].str.contains("Sepsis").any()

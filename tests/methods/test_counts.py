@@ -1,10 +1,12 @@
+from itertools import product
+
 import numpy as np
 import polars as pl
 
 from motor_jax.config.loading import load_config
 from motor_jax.labels.file import Labels
 from motor_jax.methods.features.cache import Features
-from motor_jax.methods.features.columns import Columns
+from motor_jax.methods.features.columns import SUMMARIES, Columns
 from motor_jax.methods.features.counts import count_vocabulary
 from tests.builders import at, only_shard, write_meds
 
@@ -40,3 +42,36 @@ def test_counts_hold_codes_ancestors_bins_and_age_up_to_each_prediction_time(tmp
     np.testing.assert_allclose(
         features[:2, len(vocabulary) :], [[2.5, 1.5, 0.5, *[0] * 7], [*[0] * 9, 1]], atol=0.01
     )
+
+
+def test_windows_summaries_and_recency_are_those_of_a_loop_over_each_rows_past(tmp_path):
+    rng = np.random.default_rng(0)
+    rows = [
+        (int(rng.integers(6)), at(int(rng.integers(60))), code, float(rng.normal()) if code != "DX" else None)
+        for code in rng.choice(["DX", "LAB/A", "LAB/B"], 300).tolist()
+    ]
+    dataset, _ = only_shard(write_meds(tmp_path, rows))
+    asked = [(subject, at(day)) for day in (30, -1, 59, 7) for subject in range(6)]
+    labels = Labels(tmp_path, pl.DataFrame(asked, ["subject_id", "prediction_time"], orient="row"), {})
+    vocabulary = count_vocabulary(dataset, labels, load_config("tiny").corpus, 1)
+    columns = Columns(vocabulary, (), windows_days=(10,), summaries=SUMMARIES, value_windows_days=(5,))
+    matrix = columns.read(Features(dataset), labels)
+    codes = vocabulary.table["code"].filter(vocabulary.is_code).to_list()
+
+    def plain(subject, now):
+        past = sorted(
+            (row for row in rows if row[0] == subject and row[1] <= now), key=lambda r: (r[1], r[3] or 0)
+        )
+        whole, recent, last = ([row for row in past if (now - row[1]).days < days] for days in (999, 10, 5))
+        found = [sum(row[2] == code for row in recent) for code in codes] + [len(whole), len(recent)]
+        found += [len({row[part] for row in own}) for part in (2, 1) for own in (whole, recent)] + [1]
+        for own, code in product((whole, last), [code for code in codes if code != "DX"]):
+            v = [row[3] for row in own if row[2] == code]
+            found += [v[0], v[-1], min(v), max(v), np.mean(v), np.std(v)] if v else [0] * 6
+        ago = [min(((now - row[1]).days for row in past if row[2] == code), default=np.inf) for code in codes]
+        return found + [1 / (1 + days / 10) for days in ago]
+
+    np.testing.assert_allclose(
+        matrix.values.toarray()[:, len(vocabulary) :], [plain(*row) for row in asked], atol=1e-6
+    )
+    assert matrix.counts == len(vocabulary) + 3 + 6

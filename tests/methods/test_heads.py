@@ -31,7 +31,9 @@ SETTINGS = {
 # enough that a curve for each of the 16 kinds of row is within 0.02
 ROWS = 24_000
 TRAIN_ROWS = 20_000
-each_method = pytest.mark.parametrize("method", ["probe", "cox", "rsf", "deepsurv", "deephit", "dsm"])
+each_method = pytest.mark.parametrize(
+    "method", ["probe", "cox", "rsf", "deepsurv", "deephit", "dsm", "trees"]
+)
 
 
 @cache
@@ -87,27 +89,28 @@ def test_shuffled_outcomes_cannot_be_predicted(method):
     assert c == pytest.approx(0.5, abs=0.02)
 
 
-@pytest.mark.parametrize("method", ["probe", "cox", "rsf", "deepsurv", "deephit", "dsm", "trees"])
+@pytest.mark.parametrize("method", ["probe", "cox", "rsf", "deepsurv", "deephit", "dsm", "trees", "logistic"])
 def test_a_weight_acts_as_copies_of_a_row(method):
     """Networks take every row in one batch here, as copies would otherwise be dealt into other batches."""
     x, _, labels = cohort()
     rows = np.arange(150)
     weight = np.random.default_rng(2).integers(1, 3, 150)
     outcomes = {"days": labels.days[rows], "observed": labels.observed[rows]}
-    outcomes = {"boolean_value": labels.days[rows] < 100} if method == "trees" else outcomes
+    outcomes = {"boolean_value": labels.days[rows] < 100} if method in ("trees", "logistic") else outcomes
     copies = np.repeat(rows, weight)
     settings = {"rsf.node_sizes": [15], "networks.epochs": 5, "networks.learning_rates": [0.005]}
     weighted = fitted(method, x[rows], labels_of(**outcomes, weight=weight), rows < 110, **settings)(x[rows])
     repeated = fitted(method, x[copies], labels_of(**outcomes)[copies], copies < 110, **settings)(x[rows])
     unweighted = fitted(method, x[rows], labels_of(**outcomes), rows < 110, **settings)(x[rows])
     risks = [
-        own.probability if method == "trees" else own.risk(200) for own in (weighted, repeated, unweighted)
+        own.probability if "boolean_value" in outcomes else own.risk(200)
+        for own in (weighted, repeated, unweighted)
     ]
     assert_allclose(risks[0], risks[1], atol=5e-4)
     assert np.abs(risks[0] - risks[2]).max() > 5e-3
 
 
-@pytest.mark.parametrize("method", ["probe", "trees"])
+@pytest.mark.parametrize("method", ["probe", "trees", "logistic"])
 def test_a_method_recovers_a_known_chance(method):
     x = cohort()[0]
     chance = expit(x @ [1.5, -1, 0, 0] - 1)

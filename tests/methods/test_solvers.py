@@ -8,6 +8,7 @@ from sksurv.util import Surv
 
 from motor_jax.methods.adaptation.probe_solver import ProbeProblem
 from motor_jax.methods.baselines.cox_solver import CoxProblem
+from motor_jax.methods.baselines.ridge import ridge_path
 from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.likelihood import piece_of
 from tests.builders import labels_of
@@ -35,6 +36,18 @@ def test_weighted_sparse_cox_equals_coxnet_on_repeated_dense_rows(ties, l1_ratio
     assert_allclose(
         np.array(list(problem.path(matrix, l1_ratio, reference.alphas_))).T, reference.coef_, atol=2e-4
     )
+
+
+def test_the_ridge_path_equals_scikit_survivals_ridge():
+    features, days, observed, _ = survival_data()
+    labels = labels_of(days=days, observed=observed)
+    for penalty, beta, _ in ridge_path(
+        CoxProblem(*labels.outcomes).loss_and_slope, sparse.csr_array(features), labels, 4
+    ):
+        reference = CoxPHSurvivalAnalysis(alpha=penalty * len(days)).fit(
+            features, Surv.from_arrays(observed, days)
+        )
+        assert_allclose(beta, reference.coef_, atol=1e-3)
 
 
 def test_the_baseline_hazard_is_breslows():

@@ -42,10 +42,12 @@ def test_predictions_are_scored_alike_here_and_by_meds_evaluation(method, data, 
 
 
 def test_a_method_for_the_other_kind_of_label_is_refused(data, labels, answers):
-    with pytest.raises(MotorError, match=r"has yes/no labels, which cox cannot fit\. Use probe, finetune"):
+    with pytest.raises(
+        MotorError, match=r"has yes/no labels, which cox cannot fit\. Use probe, auto, finetune"
+    ):
         motor_jax.fit("cox", data, answers)
-    with pytest.raises(MotorError, match="has time-to-event labels, which trees cannot fit"):
-        motor_jax.fit("trees", data, labels)
+    with pytest.raises(MotorError, match="has time-to-event labels, which logistic cannot fit"):
+        motor_jax.fit("logistic", data, labels)
 
 
 def test_summaries_see_only_values_by_the_prediction_time(tmp_path):
@@ -56,7 +58,8 @@ def test_summaries_see_only_values_by_the_prediction_time(tmp_path):
     asked = pl.DataFrame({"subject_id": [1, 2, 1], "prediction_time": [at(2), at(2), at(1)]})
     labels = read_labels(asked, need_outcomes=False)
     config = load_config("tiny", {"counts.min_subjects": 1})
-    columns = Columns.of_counts_and_values(features, Problem(labels, np.ones(3, bool), config))
+    vocabulary = Columns.for_baseline(features, Problem(labels, np.ones(3, bool), config)).vocabulary
+    columns = Columns(vocabulary, summaries=("first", "last", "min", "max", "mean"))
     summaries = columns.read(features, labels).values.toarray()[:, -5:]
     np.testing.assert_allclose(summaries, [[4, 8, 0, 8, 4], [0] * 5, [4, 0, 0, 4, 2]], atol=1e-9)
     assert (summaries != 0).all(axis=1).tolist() == [True, False, True]  # a value of 0 is not a missing one

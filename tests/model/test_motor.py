@@ -61,11 +61,13 @@ def test_static_facts_get_directions_that_a_linear_head_can_tell_apart():
         zeros,
         zeros,
         zeros,
+        zeros,
         np.append(facts, [2, 3]),
         np.append(np.arange(12), [12, 12]),
+        np.zeros(14, bool),
     )
     ages = np.append(365.25 * np.array([50, 70]), np.full(11, UNKNOWN_DAYS))
-    found = np.asarray(demographics(tokens, Rows(np.arange(13), ages, zeros)))
+    found = np.asarray(demographics(tokens, Rows(np.arange(13), ages, zeros, zeros)))
     assert_allclose(found[:3, 0], [0, 1, 0], atol=1e-6)
     assert np.linalg.matrix_rank(found[:12, 1:]) == 12
     assert_allclose(found[12, 1:], found[0, 1:] + found[1, 1:])

@@ -12,7 +12,7 @@ from motor_jax.kernels.compute import Compute
 from motor_jax.predictions.curves import Curves
 from motor_jax.ragged import keyed_uniform
 from motor_jax.runs import task_scores
-from tests.builders import at, column, logged, motor
+from tests.builders import at, column, logged, motor, write_meds
 
 
 def test_a_forecast_is_the_hazard_that_pretraining_fits(causal):
@@ -123,3 +123,24 @@ def test_a_next_code_run_learns_and_serves_a_probe_but_no_forecast(causal, tmp_p
     assert column(scores, "value")[0] > 0.6
     with pytest.raises(MotorError, match="has no curves"):
         motor_jax.forecast(tmp_path / "run", causal.data, causal.labels, code="OUTCOME")
+
+
+@pytest.mark.usefixtures("_optimised")
+def test_a_forecast_of_a_chronic_disease_expects_the_first_occurrences_that_happen(tmp_path):
+    """Each of 12 diseases begins at a rate of 1 in 1,500 days, and is then recorded at every visit."""
+    rng = np.random.default_rng(0)
+    onset = rng.exponential(1_500, (1_200, 12))
+    rows = [(s, at(day), "VISIT") for s in range(1_200) for day in range(0, 601, 100)]
+    rows += [
+        (s, time, f"DX/{n}") for s, time, _ in rows for n in np.flatnonzero(onset[s] < (time - at(0)).days)
+    ]
+    data = write_meds(tmp_path / "data", rows + [(s, at(600), "OBSERVATION_END") for s in range(1_200)])
+    settings = {"corpus.first_occurrences": True, "corpus.wait_share": 0, "train.steps": 150}
+    motor_jax.prepare(data, tmp_path / "corpus", config="tiny", overrides=settings)
+    motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run")
+    asked = pl.DataFrame({"subject_id": range(1_200), "prediction_time": at(200)})
+    forecast = motor_jax.forecast(tmp_path / "run", data, asked, code="DX/3", horizons=[401])
+    risk, has_had = column(forecast, "risk_401d"), onset[:, 3] < 200
+    assert risk[~has_had].mean() == pytest.approx(np.mean(onset[~has_had, 3] < 600), rel=0.2)
+    assert risk[has_had].min() > risk[~has_had].max()
+    assert not any("first" in code for code in motor_jax.list_tasks(tmp_path / "run")["code"].to_pylist())

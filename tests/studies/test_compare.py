@@ -20,10 +20,22 @@ from tests.builders import column, read_meds, rewrite_meds, squeezed, with_split
 QUICK = {"bootstraps": 20, "config": "tiny"}
 
 
-def test_all_eight_methods_reach_one_report_and_reload(data, labels, run, tmp_path):
+def test_all_methods_reach_one_report_and_reload(data, labels, run, tmp_path):
     options = QUICK | {"overrides": {"fit.competing": True}, "by": ["sex"]}
     scores = pl.DataFrame(motor_jax.compare(data, labels, tmp_path / "report", run=run, **options))
-    methods = ["probe", "finetune", "scratch", "cox", "rsf", "deepsurv", "deephit", "dsm"]
+    methods = [
+        "probe",
+        "auto",
+        "finetune",
+        "scratch",
+        "untrained",
+        "cox",
+        "rsf",
+        "deepsurv",
+        "deephit",
+        "dsm",
+        "trees",
+    ]
     assert (
         scores.filter(subgroup="all", metric="harrell_c").drop_nulls("value")["method"].to_list() == methods
     )
@@ -33,13 +45,14 @@ def test_all_eight_methods_reach_one_report_and_reload(data, labels, run, tmp_pa
         again = motor_jax.predict(folder, data, labels)
         for name in ("hazards_per_day", "competing_hazards_per_day"):
             assert_allclose(column(again, name), column(kept, name), rtol=1e-4)
-        # The head that was stored has the least tuning loss of all that were tried.
+        # The head that was stored is the one that was chosen.
         tuning = read_labels(with_split(data, labels).filter(split="tuning").drop("split"))
         _, curves = read_predictions(
             source_of(motor_jax.predict(folder, data, tuning.table, split="tuning"), "it")
         )
-        losses = [own["tuning_loss"] for own in motor_jax.load_model(folder).tried if own["tuning_loss"]]
-        assert tuning.loss(curves) == pytest.approx(min(losses), rel=1e-4)
+        assert tuning.loss(curves) == pytest.approx(
+            motor_jax.load_model(folder).chosen["tuning_loss"], rel=1e-4
+        )
     page = (tmp_path / "report/report.html").read_text()
     assert "Cumulative incidence, with death competing" in page
     assert not re.search(r'(src|href)="(?!data:)', page)
@@ -80,9 +93,9 @@ def test_a_failure_costs_only_its_own_method_and_the_rest_are_not_fitted_again(
 
 
 def test_tasks_share_embeddings_and_methods_share_counts(data, run, tmp_path, monkeypatch):
-    spies = {"states_at": Mock(wraps=states.states_at), "count_features": Mock(wraps=columns.feature_counter)}
+    spies = {"states_at": Mock(wraps=states.states_at), "count_features": Mock(wraps=columns.TokenCounter)}
     monkeypatch.setattr(states, "states_at", spies["states_at"])
-    monkeypatch.setattr(columns, "feature_counter", spies["count_features"])
+    monkeypatch.setattr(columns, "TokenCounter", spies["count_features"])
     tasks = [data / f"simulation/{task}/labels.parquet" for task in ("stroke", "nafld")]
     motor_jax.compare(data, tasks, tmp_path / "report", run=run, methods=["probe", "cox", "rsf"], **QUICK)
     assert not pl.concat(call.args[2].keys for call in spies["states_at"].mock_calls).is_duplicated().any()

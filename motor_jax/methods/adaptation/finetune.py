@@ -36,7 +36,7 @@ from motor_jax.runs.run import Run, new_model
 from motor_jax.training.ledger import best_parameters
 from motor_jax.training.loop import train
 from motor_jax.training.mesh import data_mesh, in_batches, place_batch
-from motor_jax.training.step import Criterion, Parameters, Stepper, parameters_of
+from motor_jax.training.step import Criterion, Parameters, Stepper
 
 _PIECE_DRIFT = 0.2
 _SCORES_PER_EPOCH = 2
@@ -86,15 +86,16 @@ def finetune(features: Features, problem: Problem, scratch: Path) -> Search:
     search.add(
         {"learning_rate": 0.0, "step": 0}, (States(problem.run), head), head(states[~problem.is_train])
     )
-    return _search(features, problem, problem.run, head, search, scratch)
+    _search(features, problem, problem.run, head, search, scratch)
+    if not search.place:
+        log.warning("No step of fine-tuning beat the probe on tuning, so this model is the probe.")
+    return search
 
 
 def from_scratch(features: Features, problem: Problem, scratch: Path) -> Search:
     """Only the run's vocabulary, pieces and shape are used."""
     assert problem.run is not None
     run = problem.run
-    seeded = problem.run.config.updated({"train.seed": problem.config.fit.seed})
-    drawn = jax.jit(lambda: parameters_of(new_model(seeded, run.catalogue)))()
     starts = piece_starts(problem, run.catalogue.piece_starts_days)
     events, exposure = (part.sum(axis=0) for part in events_and_exposure(problem.train, starts))
     rates = (events + 0.5) / (exposure + 0.5 * exposure.sum() / events.sum())
@@ -105,7 +106,7 @@ def from_scratch(features: Features, problem: Problem, scratch: Path) -> Search:
     return _search(
         features,
         problem,
-        run.adapted(drawn),
+        run.untrained(problem.config.fit.seed),
         head,
         Search(problem.tuning),
         scratch,
@@ -217,14 +218,17 @@ class _Examples:
             np.maximum.at(last, subject, token)
             self._subject[rows] = subject + sum(len(part.subjects) for part in parts)
             # One token more than the reach, for the gap before the first that counts.
-            parts.append(timelines.between(np.arange(size), np.maximum(first - reach - 1, 0), last + 1))
+            start = (
+                np.zeros_like(first) if run.config.model.carries_history else np.maximum(first - reach - 1, 0)
+            )
+            parts.append(timelines.between(np.arange(size), start, last + 1))
         self._timelines = Timelines.joined(parts)
         self.binary = labels.is_binary
         self._rows = [np.flatnonzero(mask) for mask in (problem.is_train, ~problem.is_train)]
         tokens = problem.config.train.pack_tokens
         seed = problem.config.fit.seed
         self.packs = [
-            QueryPacks(self._timelines, self._subject[r], self._times[r], tokens, reach, seed)
+            QueryPacks(self._timelines, self._subject[r], self._times[r], tokens, reach, run.carrier, seed)
             for r in self._rows
         ]
         columns = (*events_and_exposure(labels, starts), labels.weight)

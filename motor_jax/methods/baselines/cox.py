@@ -1,15 +1,17 @@
-"""The Cox baseline: elastic net on count features."""
+"""The Cox baseline: ridge or elastic net."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import product
+from itertools import product, repeat
 
 import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from motor_jax.labels.file import Labels
 from motor_jax.methods.baselines.cox_solver import CoxProblem
 from motor_jax.methods.baselines.grids import breslow, proportional
+from motor_jax.methods.baselines.ridge import PathPoint, ridge_path
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.counts import Matrix
 from motor_jax.methods.method import Method
@@ -18,6 +20,7 @@ from motor_jax.predictions.curves import Curves
 
 _SMALLEST_PENALTY = 1e-3  # as a share of the largest
 _PATIENCE = 4
+_RIDGE_LEAD = 3.0  # in log likelihood. With few events an L1 penalty picks codes by chance
 
 
 @dataclass(frozen=True)
@@ -42,15 +45,20 @@ def fit_cox(matrix: Matrix, problem: Problem) -> Search:
     known = matrix[problem.is_train]
     unknown = matrix[~problem.is_train]
     cox = CoxProblem(*train.outcomes)
-    for least, log_counts, l1_ratio in product(
-        config.counts.min_subjects, (True, False), config.cox.l1_ratios
-    ):
+    grid = (config.counts.min_subjects, config.cox.log_counts, config.cox.standardise, config.cox.l1_ratios)
+    for least, log_counts, standardise, l1_ratio in product(*grid):
         values = known.logged() if log_counts else known.values
         allowed = known.common(train.subject_ids, least)
-        settings = {"min_subjects": least, "log_counts": log_counts, "l1_ratio": l1_ratio}
+        settings = {
+            "min_subjects": least,
+            "log_counts": log_counts,
+            "standardise": standardise,
+            "l1_ratio": l1_ratio,
+        }
+        second_choice = _RIDGE_LEAD if l1_ratio and 0 in config.cox.l1_ratios else 0
         losses = []
-        for penalty, coefficients in _path(
-            cox, values, train.weight, allowed, l1_ratio, config.cox.penalties
+        for penalty, coefficients, handicap in _path(
+            cox, values, train, allowed, standardise, l1_ratio, config.cox.penalties
         ):
             score = values @ coefficients
             intercept = -np.average(score, weights=train.weight)
@@ -59,7 +67,14 @@ def fit_cox(matrix: Matrix, problem: Problem) -> Search:
                 for size, baseline in breslow(cox, score + intercept, problem.edges).items()
             }
             used = int(np.count_nonzero(coefficients))
-            losses.append(search.try_grids(settings | {"penalty": penalty, "features": used}, grids, unknown))
+            losses.append(
+                search.try_grids(
+                    settings | {"penalty": penalty, "features": used},
+                    grids,
+                    unknown,
+                    handicap + second_choice,
+                )
+            )
             if len(losses) - np.argmin(losses) > _PATIENCE:
                 break
     return search
@@ -68,23 +83,32 @@ def fit_cox(matrix: Matrix, problem: Problem) -> Search:
 def _path(
     problem: CoxProblem,
     matrix: sparse.csr_array,
-    weight: np.ndarray,
+    train: Labels,
     allowed: np.ndarray,
+    standardise: bool,
     l1_ratio: float,
     length: int,
-) -> Iterator[tuple[float, np.ndarray]]:
-    """Penalises columns scaled to unit variance, as glmnet does, and gives coefficients on their own scale."""
-    share = weight / weight.sum()
+) -> Iterator[PathPoint]:
+    """Coefficients on their columns' own scale.
+
+    To `standardise`, as glmnet does, penalises a rare code's coefficient the least, and so lets in its noise.
+    """
+    share = train.weight / train.weight.sum()
     mean_square = share @ matrix.power(2)
     variance = mean_square - (share @ matrix) ** 2
     columns = np.flatnonzero(allowed & (variance > 1e-9 * mean_square))
-    scale = variance[columns] ** -0.5
+    scale = variance[columns] ** -0.5 if standardise else np.ones(len(columns))
     scaled = sparse.csc_array(matrix[:, columns] * scale)
-    penalties = problem.largest_penalty(scaled, l1_ratio) * np.geomspace(1, _SMALLEST_PENALTY, length)
-    for penalty, beta in zip(penalties.tolist(), problem.path(scaled, l1_ratio, penalties), strict=True):
+    path: Iterable[PathPoint]
+    if l1_ratio:
+        penalties = problem.largest_penalty(scaled, l1_ratio) * np.geomspace(1, _SMALLEST_PENALTY, length)
+        path = map(PathPoint, penalties.tolist(), problem.path(scaled, l1_ratio, penalties), repeat(0))
+    else:
+        path = ridge_path(problem.loss_and_slope, scaled.tocsr(), train, length)
+    for penalty, beta, handicap in path:
         coefficients = np.zeros(matrix.shape[1])
         coefficients[columns] = beta * scale
-        yield penalty, coefficients
+        yield PathPoint(penalty, coefficients, handicap)
 
 
-COX = Method(Columns.of_counts, fit_cox, ProportionalHazards, ("counts", "cox"))
+COX = Method(Columns.for_baseline, fit_cox, ProportionalHazards, ("counts", "cox"))

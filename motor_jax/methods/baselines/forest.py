@@ -208,4 +208,4 @@ def _joined(trees: list[_Tree], prior: np.ndarray, starts: np.ndarray) -> Forest
     return Forest(roots, column, threshold, children, totals, prior, starts, starts, np.array(0.0))
 
 
-RSF = Method(Columns.of_counts, fit_forest, Forest, ("counts", "rsf"))
+RSF = Method(Columns.for_baseline, fit_forest, Forest, ("counts", "rsf"))

@@ -162,6 +162,6 @@ def _search(
     return search
 
 
-DEEPSURV = Method(Columns.of_counts, fit_deepsurv, Network, ("counts", "networks"))
+DEEPSURV = Method(Columns.for_baseline, fit_deepsurv, Network, ("counts", "networks"))
 DEEPHIT = DEEPSURV._replace(fit_head=fit_deephit)
 DSM = DEEPSURV._replace(fit_head=fit_dsm)

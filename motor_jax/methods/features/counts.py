@@ -1,6 +1,6 @@
 """Count features: how often each code, ancestor, binned value and text occurs by the prediction time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,15 +9,13 @@ from scipy import sparse
 
 from motor_jax.config.schema import CorpusConfig
 from motor_jax.corpus.statistics import CodeCounts, count_codes
-from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.labels.file import Labels
 from motor_jax.model.tokens import PADDING_TOKEN
 from motor_jax.parallel.journal import Parts
-from motor_jax.ragged import Ragged, spans
-from motor_jax.records.clock import DAY, NEVER
+from motor_jax.ragged import Ragged, firsts, spans
+from motor_jax.records.clock import ALWAYS, DAY, NEVER
 from motor_jax.records.dataset import Dataset
-from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 
 _MOST_FEATURES = 2**20
@@ -56,21 +54,47 @@ def count_vocabulary(dataset: Dataset, train: Labels, config: CorpusConfig, min_
     subjects = dataset.find(train.subject_ids, train.path)
     for parts in dataset.until(train.until).map("Counting codes", job, subjects):
         counts.add(parts)
-    return Vocabulary.choose(counts, _MOST_FEATURES, min_subjects, config.value_bins, dataset)
+    every = replace(config, vocabulary_size=_MOST_FEATURES, min_subjects=min_subjects, required_tokens=())
+    return Vocabulary.choose(counts, every, dataset)
 
 
-def feature_counter(
-    vocabulary: Vocabulary, age_knots_years: tuple[float, ...], ontology: Ontology
-) -> RowsJob:
-    """Gives the columns of counts and of age. An event counts for its token and for each token that implies."""
-    relatives = vocabulary.relatives
-    size = len(vocabulary)
-    implies = sparse.csr_array(
-        (np.ones(len(relatives.items)), relatives.items, relatives.offsets), (size, size)
-    )
-    tokenizer = Tokenizer(vocabulary, ontology)
-    knots_decades = np.array(age_knots_years) / 10
-    return partial(_shard_features, tokenizer, implies + sparse.eye_array(size), knots_decades)
+class TokenCounter:
+    """An event counts for its token and for each token that implies."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        relatives = vocabulary.relatives
+        size = len(vocabulary)
+        implies = sparse.csr_array(
+            (np.ones(len(relatives.items)), relatives.items, relatives.offsets), (size, size)
+        )
+        self._implies = implies + sparse.eye_array(size)
+        self._implies_codes = self._implies[:, np.flatnonzero(vocabulary.is_code)]
+
+    def __call__(
+        self,
+        shard: Shard,
+        token: np.ndarray,
+        subject: np.ndarray,
+        time: np.ndarray,
+        windows_days: Sequence[float],
+    ) -> list[sparse.csr_array]:
+        """Each token's count; then each code's within each window, and the totals, if there are windows."""
+        size = self._implies.shape[0]
+        whole = _token_counts(shard, token, size, subject, time)
+        if not windows_days:
+            return [whole @ self._implies]
+        starts = [time - round(days * DAY) for days in windows_days]
+        recent = [whole - _token_counts(shard, token, size, subject, start) for start in starts]
+        totals = [own.sum(axis=1) for own in (whole, *recent)]
+        totals += [(own @ self._implies_codes > 0).sum(axis=1) for own in (whole, *recent)]
+        events = shard.history.where(firsts(shard.history.subject, shard.history.time))
+        moments = Ragged.from_owners(events.subject, len(shard), events.time)
+        so_far = moments.count_until(subject, time)
+        totals += [
+            so_far - moments.count_until(subject, start) for start in (np.full(len(time), ALWAYS), *starts)
+        ]
+        by_code = [own @ self._implies_codes for own in recent]
+        return [whole @ self._implies, *by_code, sparse.csr_array(np.column_stack(totals))]
 
 
 def sparse_rows(dataset: Dataset, labels: Labels, title: str, job: RowsJob) -> sparse.csr_array:
@@ -99,18 +123,6 @@ def _as_parts(job: RowsJob, shard: Shard, subject: np.ndarray, time: np.ndarray)
     }
 
 
-def _shard_features(
-    tokenizer: Tokenizer,
-    implies: sparse.csr_array,
-    knots_decades: np.ndarray,
-    shard: Shard,
-    subject: np.ndarray,
-    time: np.ndarray,
-) -> sparse.csr_array:
-    counts = _token_counts(shard, tokenizer.tokens(shard), implies.shape[0], subject, time)
-    return sparse.hstack([counts @ implies, _age_features(shard.birth[subject], time, knots_decades)], "csr")
-
-
 def _token_counts(
     shard: Shard, token: np.ndarray, size: int, subject: np.ndarray, time: np.ndarray
 ) -> sparse.csr_array:
@@ -126,9 +138,9 @@ def _token_counts(
     return sparse.csr_array((np.ones(len(later)), (later, earlier)), (len(time),) * 2) @ new
 
 
-def _age_features(birth: np.ndarray, time: np.ndarray, knots_decades: np.ndarray) -> sparse.csr_array:
+def age_features(birth: np.ndarray, time: np.ndarray, knots_years: Sequence[float]) -> sparse.csr_array:
     """Decades past each knot, which a linear model can bend at, and a flag for unknown age."""
     decades = np.where(birth == NEVER, 0, (time - birth) / (3_652.5 * DAY))
     return sparse.csr_array(
-        np.column_stack([np.maximum(decades[:, None] - knots_decades, 0), birth == NEVER])
+        np.column_stack([np.maximum(decades[:, None] - np.divide(knots_years, 10), 0), birth == NEVER])
     )

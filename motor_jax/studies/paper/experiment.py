@@ -17,14 +17,15 @@ from motor_jax.io import tables
 from motor_jax.io.layouts import RUN, Layout
 from motor_jax.io.outputs import as_file_name, new_file, new_folder
 from motor_jax.labels.file import read_labels
-from motor_jax.methods import methods_for
 from motor_jax.records import meds
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
 from motor_jax.studies.paper.scores import Scores, resampled
 from motor_jax.studies.resuming import work_folder
 
 SIX_TASKS = ("celiac_disease", "heart_attack", "lupus", "nafld", "pancreatic_cancer", "stroke")
-BASELINES = ("cox", "rsf", "deepsurv", "deephit", "dsm", "trees")
+BASELINES = ("cox", "rsf", "deepsurv", "deephit", "dsm", "logistic", "trees")
+_PAPERS_METHODS = ("probe", "finetune", "scratch", "cox", "rsf", "deepsurv", "deephit", "dsm")
+_YES_NO_METHODS = ("probe", "finetune", "scratch", "trees")
 
 Files = Mapping[str, Path]  # by task
 
@@ -165,7 +166,7 @@ class Experiment:
 
     @cached_property
     def suited_methods(self) -> list[str]:
-        chosen = self.methods or methods_for(read_labels(next(iter(self.labels().values()))).is_binary)
+        chosen = self.methods or (_YES_NO_METHODS if self.metric == "AUROC" else _PAPERS_METHODS)
         return list(dict.fromkeys(["probe", *chosen]))
 
     @cached_property

@@ -1,0 +1,65 @@
+"""The real benchmarks' data, under splits that leave their held-out subjects alone."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from data_prep import meps, nafld, physionet2012, physionet2019
+from motor_jax.io.layouts import Layout
+from motor_jax.io.outputs import new_folder
+from motor_jax.ragged import keyed_uniform
+from motor_jax.records.splits import SPLITS_FILE
+
+_INNER_TUNING_SHARE = 0.15
+
+
+class RealSet(NamedTuple):
+    title: str
+    convert: Callable[[Path, Path], None]
+    tasks: str  # a glob within the converted folder
+    windows_days: tuple[float, ...]  # of the reference's features
+    config: str = "small"
+    ids_in_a_household: int = 1
+    has_development_half: bool = False  # of its held-out subjects
+
+
+SETS = {
+    "meps": RealSet("MEPS", meps.convert, "labels/*", (30, 90, 180), ids_in_a_household=1_000),
+    "nafld": RealSet("NAFLD", nafld.convert, "tasks/*", (365, 1_095)),
+    "physionet2012": RealSet("PhysioNet 2012", physionet2012.convert, "labels/*", (0.5, 1), "icu"),
+    "physionet2019": RealSet(
+        "PhysioNet 2019",
+        physionet2019.convert,
+        "labels/sepsis.parquet",
+        (1 / 8, 1 / 4),
+        "icu",
+        has_development_half=True,
+    ),
+}
+
+
+def development_data(name: str, sources: Path, folder: Path) -> Path:
+    """A MEDS folder whose `held_out` may be used to choose: the set's own `tuning`, with a new one cut from `train`.
+
+    So nothing that is scored has chosen a checkpoint or a penalty.
+    """
+    real = SETS[name]
+    whole = folder / "whole"
+    if not whole.exists():
+        real.convert(sources / name, whole)
+    if real.has_development_half:
+        return whole
+    data = folder / "development"
+    if not data.exists():
+        splits = pl.read_parquet(whole / SPLITS_FILE).filter(pl.col("split") != "held_out")
+        household = splits["subject_id"].to_numpy() // real.ids_in_a_household
+        is_inner = pl.Series(keyed_uniform(household, 1) < _INNER_TUNING_SHARE)
+        inner = is_inner.replace_strict({True: "tuning", False: "train"})
+        splits = splits.with_columns(split=pl.when(split="tuning").then(pl.lit("held_out")).otherwise(inner))
+        with new_folder(data, False, Layout(SPLITS_FILE, "split", ".*")) as scratch:
+            shutil.copytree(whole, scratch, dirs_exist_ok=True)
+            splits.write_parquet(scratch / SPLITS_FILE)
+    return data

@@ -1,0 +1,63 @@
+"""Ridge logistic regression for yes/no labels, on the baselines' features."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import optimize
+from scipy.special import expit
+from threadpoolctl import threadpool_limits
+
+from motor_jax.labels.file import Labels
+from motor_jax.methods.baselines.ridge import ridge_path
+from motor_jax.methods.features.columns import Columns
+from motor_jax.methods.features.counts import Matrix
+from motor_jax.methods.method import Method
+from motor_jax.methods.problem import Problem, Search
+from motor_jax.predictions.curves import BinaryPredictions
+
+_PATIENCE = 3
+
+
+@dataclass(frozen=True)
+class Logistic:
+    coefficients: np.ndarray  # of log(1 + count), and of the other columns as they are
+    intercept: np.ndarray
+
+    def __call__(self, matrix: Matrix) -> BinaryPredictions:
+        return BinaryPredictions(expit(matrix.logged() @ self.coefficients + self.intercept))
+
+
+@threadpool_limits.wrap(1, "blas")
+def fit_logistic(matrix: Matrix, problem: Problem) -> Search:
+    train = problem.train
+    search = Search(problem.tuning)
+    known = matrix[problem.is_train].logged()
+    unknown = matrix[~problem.is_train]
+    path = ridge_path(partial(_loss_and_slope, train), known, train, problem.config.cox.penalties)
+    for penalty, beta, handicap in path:
+        head = Logistic(beta, np.array(_intercept(train, known @ beta)))
+        search.add({"penalty": penalty}, head, head(unknown), handicap)
+        if len(search.tried) - search.place > _PATIENCE:
+            break
+    return search
+
+
+def _intercept(labels: Labels, score: np.ndarray) -> float:
+    """The one under which as many events are expected as were seen."""
+    return optimize.brentq(
+        lambda intercept: labels.weight @ (expit(score + intercept) - labels.observed),
+        -50 - score.max(),
+        50 - score.min(),
+    )
+
+
+def _loss_and_slope(labels: Labels, score: np.ndarray) -> tuple[float, np.ndarray]:
+    log_odds = score + _intercept(labels, score)
+    share = labels.weight / labels.weight.sum()
+    return share @ (np.logaddexp(0, log_odds) - labels.observed * log_odds), share * (
+        expit(log_odds) - labels.observed
+    )
+
+
+LOGISTIC = Method(Columns.for_baseline, fit_logistic, Logistic, ("counts", "cox"), times=False, yes_no=True)

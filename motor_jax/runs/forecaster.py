@@ -1,0 +1,68 @@
+"""From a record to the hazards of a run's own tasks."""
+
+import numpy as np
+
+from motor_jax.corpus.onsets import ONSET, OnsetFinder, onset_task_of
+from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.labels.file import Labels
+from motor_jax.ragged import Ragged
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.shard import Shard
+from motor_jax.runs.embed import encode
+from motor_jax.runs.run import Run
+
+LEAST_SUBJECTS = 10
+
+
+def is_learnt(run: Run) -> np.ndarray:
+    """Marks the tasks that enough subjects had. Any other's hazard could be anything."""
+    return (run.catalogue.tasks["subjects"] >= LEAST_SUBJECTS).to_numpy()
+
+
+def is_listed(run: Run) -> np.ndarray:
+    """Marks the tasks that users name. One on a first occurrence is a part of its code's."""
+    return (run.catalogue.tasks["kind"] != ONSET).to_numpy()
+
+
+class Forecaster:
+    """For a subject who has not yet had a task's code, the next occurrence is the first, which has its own task."""
+
+    def __init__(self, run: Run, dataset: Dataset, tasks: np.ndarray) -> None:
+        self._run = run
+        self._dataset = dataset
+        self._tasks = tasks
+        onsets = onset_task_of(run.catalogue.tasks)[tasks]
+        self._onsets = np.where((onsets >= 0) & is_learnt(run)[onsets], onsets, tasks)
+        self._tokenizer = Tokenizer(run.vocabulary, dataset.ontology)
+        withheld = dataset.related_to(run.manifest["withhold"], required=False)
+        self._finder = OnsetFinder(run.catalogue.tasks, dataset.ontology, withheld)
+
+    def __call__(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """Hazards a day, as [rows, tasks, pieces]."""
+        run = self._run
+        states = encode(run, self._tokenizer.timelines(shard, run.config.corpus.drop_repeats), subject, time)
+        has_had = self._has_had(shard, subject, time)[..., None]
+        return np.where(
+            has_had, run.hazards_per_day(states, self._tasks), run.hazards_per_day(states, self._onsets)
+        )
+
+    def of_labels(self, labels: Labels) -> np.ndarray:
+        subjects = self._dataset.find(labels.subject_ids, labels.path)
+        hazards = np.empty((len(labels), len(self._tasks), len(self._run.catalogue.piece_starts_days)))
+        for shard in self._dataset.shards(subjects, "Forecasting"):
+            rows, subject = shard.holds(subjects)
+            hazards[rows] = self(shard, subject, labels.times[rows])
+        return hazards
+
+    def _has_had(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        column = np.full(len(self._run.tasks), -1)
+        has_onset = self._onsets != self._tasks
+        column[self._onsets[has_onset]] = np.flatnonzero(has_onset)
+        onsets = self._finder(shard)
+        wanted = np.flatnonzero(column[onsets.task] >= 0)
+        of_row = Ragged.from_owners(onsets.subject[wanted], len(shard), wanted).take(subject)
+        has_had = np.zeros((len(subject), len(self._tasks)), bool)
+        has_had[of_row.owners, column[onsets.task[of_row.items]]] = (
+            onsets.time[of_row.items] <= time[of_row.owners]
+        )
+        return has_had

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import motor_jax
+from motor_jax.methods.auto import posterior_weights
+from motor_jax.predictions.curves import BinaryPredictions, Curves
+from tests.builders import labels_of
+
+
+@pytest.mark.parametrize("is_binary", [True, False])
+def test_the_weights_go_to_the_method_that_is_right_and_with_few_events_to_the_probe(is_binary):
+    rng = np.random.default_rng(0)
+    noise, truth, other = rng.normal(size=(3, 4_000))
+    if is_binary:
+        tuning = labels_of(boolean_value=rng.random(4_000) < expit(truth))
+        predictions = [BinaryPredictions(expit(score)) for score in (noise, truth, other)]
+    else:
+        tuning = labels_of(days=rng.exponential(np.exp(-truth)), observed=True)
+        predictions = [Curves(np.zeros(1), np.exp(score)[:, None]) for score in (noise, truth, other)]
+    assert posterior_weights(predictions, tuning, 2_000)[1] > 0.7
+    few = np.arange(4)
+    assert posterior_weights([own[few] for own in predictions], tuning[few], 10)[0] > 0.8
+
+
+def test_auto_says_what_it_chose_and_explains_like_any_other(causal, tmp_path):
+    model = motor_jax.fit("auto", causal.data, causal.labels, tmp_path / "auto", run=causal.run)
+    assert sum(model.chosen[f"weight of {name}"] for name in ("probe", "trees", "cox")) == pytest.approx(1)
+    time = causal.labels.filter(subject_id=0)["prediction_time"].item()
+    effects = motor_jax.explain(tmp_path / "auto", causal.data, subject=0, time=time).to_pylist()
+    assert next(row["effect"] for row in effects if row["code"] == "CAUSE") > 0.2
+
+
+def test_the_untrained_control_ignores_the_pretrained_weights(data, labels, run):
+    loaded = motor_jax.load_run(run)
+    other = loaded.adapted({name: 2 * weights for name, weights in loaded.parameters.items()})
+    first, second = (motor_jax.fit("untrained", data, labels, run=own).tried for own in (loaded, other))
+    assert first == second != motor_jax.fit("probe", data, labels, run=loaded).tried
