@@ -17,7 +17,7 @@ def for_subjects(config: Config, subjects: int) -> Config:
     return _filled(
         config,
         {
-            "corpus.vocabulary_size": _power_of_two(128 * subjects**0.5, 2_048, 65_536),
+            "corpus.vocabulary_size": _power_of_two(128 * subjects**0.5, 8_192, 65_536),
             "corpus.tasks": _power_of_two(2 * subjects**0.5, 64, 8_192),
         },
     )

@@ -18,7 +18,7 @@ AUTO = dict.fromkeys(["corpus.vocabulary_size", "corpus.tasks", "train.steps", "
 @pytest.mark.parametrize(
     ("subjects", "tokens", "expected"),
     [
-        (70, 4_000, (2_048, 64, 104)),
+        (70, 4_000, (8_192, 64, 104)),
         (14_000, 800_000, (16_384, 256, 1_384)),
         (140_000, 10**8, (65_536, 1_024, 48_832)),
     ],
