@@ -23,6 +23,7 @@ model:
   fastest_radians_per_day: 200
 train:
   steps: 2000
+  average_weights: false
   checkpoint_every: 250
   tune_every: 250
 labels:

@@ -31,6 +31,7 @@ train:
   packs_per_step: 1
   optimiser: muon
   learning_rate: 3.0e-3
+  average_weights: true
   warmup_share: 0.05
   checkpoint_every: 200
   tune_every: auto

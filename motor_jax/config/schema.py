@@ -164,6 +164,7 @@ class TrainConfig:
     learning_rate: float = _bounded(1e-4, gt=0)
     warmup_share: float = _bounded(0.01, ge=0, lt=1)
     weight_decay: float = _bounded(0.1, ge=0)
+    average_weights: bool = False
     clip_norm: float = _bounded(1.0, gt=0)
     checkpoint_every: int = _bounded(1_000, ge=1)
     checkpoint_minutes: float = _bounded(10.0, gt=0)

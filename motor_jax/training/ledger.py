@@ -10,7 +10,7 @@ from motor_jax.config.schema import TrainConfig
 from motor_jax.messages import MotorError, log
 from motor_jax.training import checkpoints
 from motor_jax.training.mesh import on_first_process
-from motor_jax.training.step import Parameters, State, Stepper
+from motor_jax.training.step import Parameters, State, Stepper, weights_to_use
 
 _REMEDY = "The checkpoint is damaged: copy the run again, or start anew with --overwrite."
 _TRIAL_STEPS = 100
@@ -99,7 +99,7 @@ class Ledger:
 
     def save_best(self, state: State, position: Position) -> None:
         self.settle()
-        self._saver.save("best", position.step, state.parameters, {"score": position.best_score})
+        self._saver.save("best", position.step, weights_to_use(state), {"score": position.best_score})
         self._best_step = position.step
 
     def save_latest(self, state: State, position: Position) -> None:

@@ -17,7 +17,7 @@ from motor_jax.config.schema import TrainConfig
 from motor_jax.messages import Diverged, MotorError, Stopped, log
 from motor_jax.training.ledger import Ledger, Position, has_failed
 from motor_jax.training.mesh import Request, place_request
-from motor_jax.training.step import Parameters, Stepper
+from motor_jax.training.step import Parameters, Stepper, weights_to_use
 from motor_jax.training.watch import MetricsLog
 
 OnStep = Callable[[dict[str, Any]], None]
@@ -98,7 +98,7 @@ def train(
             )
             record |= {"data_wait_seconds": waited, "skipped": position.skipped}
             if position.step % config.tune_every == 0 or position.step in (config.steps, *score_at):
-                record["tuning_loss"] = score(state.parameters)
+                record["tuning_loss"] = score(weights_to_use(state))
                 position = _after_score(position, record["tuning_loss"])
             if metrics is not None:
                 metrics.write(record)

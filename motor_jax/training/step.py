@@ -24,6 +24,7 @@ Totals = dict[str, tuple[Array, Array]]
 # The loss is a mean, of 2^30 terms in a `paper` step, and the scale has to undo that before it gains anything.
 _LARGEST_LOSS_SCALE = 2.0**50
 _STEPS_TO_DOUBLE_SCALE = 200
+_AVERAGE_ORDER = 4  # the average's mean lag is a fifth of the steps so far
 
 
 class Criterion(NamedTuple):
@@ -36,13 +37,31 @@ class Criterion(NamedTuple):
     scales_loss: bool  # for float16, whose small gradients would vanish
 
 
-class State(NamedTuple):
+class PlainState(NamedTuple):
     """Everything on the devices that a checkpoint holds."""
 
     parameters: Parameters
     adam: optax.ScaleByAdamState
     loss_scale: Array
     steps_at_scale: Array
+
+
+class AveragedState(NamedTuple):
+    """The same with train.average_weights."""
+
+    parameters: Parameters
+    adam: optax.ScaleByAdamState
+    loss_scale: Array
+    steps_at_scale: Array
+    average: Parameters
+
+
+State = PlainState | AveragedState
+
+
+def weights_to_use(state: State) -> Parameters:
+    """Those that are scored, and kept if they are the best."""
+    return state.average if isinstance(state, AveragedState) else state.parameters
 
 
 class StepInputs(NamedTuple):
@@ -174,8 +193,11 @@ class Stepper:
         return sum(total / max(count, 1) for total, count in totals.values())
 
     def _state_at(self, parameters: Parameters) -> State:
-        return State(
+        state = PlainState(
             parameters, self.recipe.scaling.init(parameters), jnp.float32(_LARGEST_LOSS_SCALE), jnp.int32(0)
+        )
+        return (
+            AveragedState(*state, optax.tree.zeros_like(parameters)) if self.config.average_weights else state
         )
 
     def _step(
@@ -208,6 +230,9 @@ class Stepper:
             "request": request.max(),
         }
         state = state._replace(parameters=parameters, adam=adam)
+        if isinstance(state, AveragedState):
+            share = _AVERAGE_ORDER / (moment.step + _AVERAGE_ORDER)  # 1 at the first step
+            state = state._replace(average=optax.incremental_update(parameters, state.average, share))
         if self.criterion.scales_loss:
             state = _rescaled(state, finite)
             metrics = metrics | {"loss_scale": scale}

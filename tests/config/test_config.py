@@ -47,7 +47,7 @@ def test_settings_survive_being_stored(tmp_path):
         ({"train.likelihood": "cuda"}, "train.likelihood cannot be 'cuda'"),
         ({"model.heads": 7}, "multiple of twice model.heads"),
         ({"labels.at": "date"}, "labels.at_date go together"),
-        ({"cox.l1_ratios": [0]}, "above 0"),
+        ({"cox.l1_ratios": [-0.1]}, "at least 0"),
     ],
 )
 def test_a_bad_setting_is_named(overrides, message):

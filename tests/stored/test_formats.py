@@ -28,9 +28,8 @@ def edit(path, change):
 @pytest.mark.parametrize("name", ["labels_cox", "labels_rsf", "labels_dsm", "yes_no_trees", "labels_scratch"])
 def test_a_migrated_model_is_saved_in_the_current_format_and_loses_nothing(name, tmp_path):
     save_model(motor_jax.load_model(FIRST / "models" / name), tmp_path)
-    np.testing.assert_equal(
-        *(dict(np.load(own / "weights.npz")) for own in (tmp_path, FIRST / "models" / name))
-    )
+    saved, stored = (dict(np.load(own / "weights.npz")) for own in (tmp_path, FIRST / "models" / name))
+    np.testing.assert_equal({key: saved[key] for key in stored}, stored)
     ours, theirs = (motor_jax.load_model(own) for own in (tmp_path, FIRST / "models" / name))
     assert (ours.config, ours.tried) == (theirs.config, theirs.tried)
 

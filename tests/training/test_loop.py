@@ -1,3 +1,4 @@
+import signal
 import time
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ from flax import nnx
 
 from motor_jax import MotorError
 from motor_jax.config.schema import TrainConfig
+from motor_jax.messages import Stopped
 from motor_jax.training import loop
 from motor_jax.training.checkpoints import saved_steps
 from motor_jax.training.loop import train
@@ -21,7 +23,7 @@ class Point(nnx.Module):
         self.x = nnx.Param(jnp.zeros(()))
 
 
-def fit_point(folder, target, tensorboard=False, scales_loss=False, **options):
+def fit_point(folder, target, tensorboard=False, scales_loss=False, average=False, **options):
     """The loop on a model that is not MOTOR, with a loss of two parts."""
 
     def loss(model, example, _):
@@ -32,7 +34,9 @@ def fit_point(folder, target, tensorboard=False, scales_loss=False, **options):
         }
 
     criterion = Criterion(loss, lambda _: {"tokens": 3, "token_room": 4, "flops": 100}, scales_loss)
-    config = TrainConfig(steps=100, packs_per_step=2, learning_rate=0.1, tensorboard=tensorboard)
+    config = TrainConfig(
+        steps=100, packs_per_step=2, learning_rate=0.1, tensorboard=tensorboard, average_weights=average
+    )
     mesh = data_mesh(2)
     stepper = Stepper(Point, criterion, config, mesh)
     return train(
@@ -88,3 +92,21 @@ def test_the_search_for_a_loss_scale_skips_no_step_and_is_made_once(tmp_path):
     fit_point(tmp_path, lambda step: 3 * (step > 0), scales_loss=True)
     assert logged(tmp_path, "skipped")[-1] == 0
     assert logged(tmp_path, "loss_scale") == [2**50] + [2**14] * 99
+
+
+def test_averaged_weights_ride_out_the_last_batches_and_resume_exactly(tmp_path):
+    def target(step):
+        return 2 if step < 90 else 50
+
+    def stop(record):
+        if record["step"] == 40:
+            signal.raise_signal(signal.SIGTERM)
+
+    scores = {}
+    for name, average in [("last", False), ("averaged", True)]:
+        (tmp_path / name).mkdir()
+        scores[name] = fit_point(tmp_path / name, target, average=average).best_score
+    assert abs(scores["averaged"] - 1) < 0.5 * abs(scores["last"] - 1)
+    with pytest.raises(Stopped):
+        fit_point(tmp_path, target, average=True, on_step=stop)
+    assert fit_point(tmp_path, target, average=True).best_score == scores["averaged"]

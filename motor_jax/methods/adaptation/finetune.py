@@ -166,6 +166,7 @@ def _train(
         seed=config.fit.seed,
         tune_every=epoch // _SCORES_PER_EPOCH,
         patience=config.finetune.patience,
+        average_weights=False,
         tensorboard=False,
     )
     mesh = data_mesh(size)
