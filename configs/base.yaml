@@ -14,6 +14,7 @@ model:
   piece_width: 256
 train:
   pack_tokens: 16384
+  packs_per_step: 1
   learning_rate: 1.0e-3
   warmup_share: 0.02
   checkpoint_every: 1000

@@ -20,10 +20,13 @@ model:
   window: 512
   piece_width: 128
   ancestors: 1
+  count_windows_days: [0.125, 0.5, 36500]
+  readout: 2
+  dropout: 0
   fastest_radians_per_day: 200
 train:
   steps: 2000
-  average_weights: false
+  packs_per_step: 1
   checkpoint_every: 250
   tune_every: 250
 labels:

@@ -25,10 +25,13 @@ model:
   whole_history: true
   record_knots_days: [0, 0.25, 1, 2, 7, 30, 91, 182, 365, 730, 1825, 3650]
   demographics: true
+  count_windows_days: [30, 182, 36500]
+  readout: 4
+  dropout: 0.1
 train:
   steps: auto
   pack_tokens: 2048
-  packs_per_step: 1
+  packs_per_step: 2
   optimiser: muon
   learning_rate: 3.0e-3
   average_weights: true
@@ -39,6 +42,9 @@ train:
   patience: 3
 fit:
   competing: true
+probe:
+  prior: tasks
+  penalties: 10
 finetune:
   learning_rates: [3.0e-4, 3.0e-3]
   dropouts: [0.1]

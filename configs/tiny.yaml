@@ -18,6 +18,8 @@ model:
   latest_values: true
   whole_history: true
   demographics: true
+  count_windows_days: [30]
+  readout: 1
 train:
   steps: 60
   pack_tokens: 512
@@ -28,6 +30,7 @@ train:
   tune_every: 30
   tuning_packs: 32
 probe:
+  prior: tasks
   penalties: 6
   quantiles: 4
 finetune:

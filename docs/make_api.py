@@ -22,7 +22,9 @@ def section(name: str, public: object) -> str:
     parts = [f"## {name}", " ".join(docstring["Summary"]), " ".join(docstring["Extended Summary"])]
     if docstring["Parameters"] and callable(public):
         signature = inspect.signature(public)
-        bare = [own.replace(annotation=own.empty) for own in signature.parameters.values()]
+        bare = [
+            own.replace(annotation=own.empty) for own in signature.parameters.values() if own.name != "self"
+        ]
         parts.append(f"`{name}{inspect.Signature(bare)}`")
     for title, heading in [("Parameters", "Parameter"), ("Attributes", "Attribute")]:
         if rows := [f"| `{own.name}` | {' '.join(own.desc)} |" for own in docstring[title]]:
@@ -34,7 +36,12 @@ def section(name: str, public: object) -> str:
 
 
 def page() -> str:
-    listed = {name: getattr(motor_jax, name) for name in motor_jax.__all__} | {"Model": Model, "Run": Run}
+    listed = {name: getattr(motor_jax, name) for name in motor_jax.__all__} | {
+        "Model": Model,
+        "Run": Run,
+        "Run.apply": Run.apply,
+        "Run.packs": Run.packs,
+    }
     return "\n".join([_HEADING, *(section(name, listed[name]) for name in sorted(listed, key=str.lower))])
 
 

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 from eval.cohorts import cohort
-from motor_jax.evaluation.bootstrap import score_table
 from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.evaluation.score_table import Resampling, resample, score_table
 from motor_jax.labels.file import read_labels
 from motor_jax.parallel.executors import Local
 from motor_jax.predictions.curves import Curves
@@ -36,8 +36,10 @@ def scores_of(job: tuple[int, int, int, dict[str, float]]) -> tuple[pl.DataFrame
     reference, other = (own["hazards_per_day"].list.to_array(1).to_numpy() for own in predictions.values())
     hazards = {"reference": reference} | {f"x{excess}": other * excess for excess in EXCESSES}
     curves = {name: Curves(np.zeros(1), own[outcomes.order].astype(float)) for name, own in hazards.items()}
-    scores = score_table(outcomes, labels.subject_ids[outcomes.order], curves, "reference", bootstraps)
-    return scores.filter(pl.col("method") != "reference", horizon=0), {n: getattr(outcomes, n) for n in TIMES}
+    scores = score_table(
+        resample(labels[outcomes.order], outcomes, curves, Resampling(bootstraps)), "reference"
+    )
+    return scores.filter(pl.col("method") != "reference", decile=0), {n: getattr(outcomes, n) for n in TIMES}
 
 
 def study(repeats: int = 400, own_times: bool = False, population: int = 500_000) -> pl.DataFrame:

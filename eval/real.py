@@ -1,13 +1,14 @@
 """Pretraining against the strongest baselines on four real sets, in one table with paired intervals.
 
-    python -m eval.real SOURCES OUT
     python -m eval.real SOURCES OUT --quick --set model.layers=4
+    python -m eval.real SOURCES OUT --final
+    python -m eval.real SOURCES OUT --final --sets meps --percent 5
 
-SOURCES has a folder for each set, as the scripts in data_prep want it. No subject that is scored here is one of a set's
-own held-out ones, but for half of PhysioNet 2019's hospital B, so the figures may be used to choose.
+SOURCES has a folder for each set, as the scripts in data_prep want it. Without `--final`, no subject that is scored is
+one of a set's own held-out ones, but for half of PhysioNet 2019's hospital B, so the figures may be used to choose.
 
 Run it again to resume. Baselines are kept whatever `--set` says, so a screening of pretraining pays for them once.
-After changing the code, delete what it affects under OUT/SET: `runs` or `baselines`.
+After changing the code, delete what it affects under OUT/SET/work: `runs` or `fits`.
 """
 
 import argparse
@@ -17,9 +18,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 import motor_jax
 from eval import reference
-from eval.real_sets import SETS, development_data
+from eval.real_sets import SETS, RealSet, data_of
 from motor_jax.cli.options import overrides
 from motor_jax.cli.process import keep_compiled_programs, reuse_freed_memory
 from motor_jax.cli.progress import show_messages
@@ -27,17 +30,19 @@ from motor_jax.io.outputs import new_file
 from motor_jax.io.pages.grids import Cell, Grid, as_markdown
 from motor_jax.labels.file import read_labels
 from motor_jax.parallel.journal import identity
-from motor_jax.runs.run import TASK_SCORES
+from motor_jax.records.splits import SPLITS, read_splits
+from motor_jax.studies.folds import write_pooled
 from motor_jax.studies.paper.results import by_task, grid
-from motor_jax.studies.paper.scores import Scores, best, cell, difference, resampled
+from motor_jax.studies.paper.scores import Scores, best, best_of_each, cell, difference, resampled
 
 ADAPTED = ("auto", "probe")
 CONTROLS = ("untrained", "scratch")
+NEXT_CODE = "next-code probe"
 LINEAR = "cox or logistic"
 REFERENCES = {"reference LightGBM": reference.boosted_trees, "reference ridge": reference.ridge}
 BASELINES = ("trees", LINEAR, *REFERENCES)
 MARGINS = [
-    *(("probe", control) for control in CONTROLS),
+    *(("probe", control) for control in (*CONTROLS, NEXT_CODE)),
     ("trees", "reference LightGBM"),
     (LINEAR, "reference ridge"),
 ]
@@ -45,79 +50,140 @@ _SCRATCH = {"finetune.learning_rates": [3e-3], "finetune.epochs": 2}  # the pres
 
 
 @dataclass(frozen=True)
-class Benchmark:
-    name: str
-    sources: Path
-    folder: Path
-    overrides: Mapping[str, Any]  # of pretraining
-    bootstraps: int
+class Split:
+    """One set under one split of its subjects."""
 
-    @cached_property
-    def data(self) -> Path:
-        return development_data(self.name, self.sources, self.folder)
+    real: RealSet
+    data: Path
+    work: Path
+    overrides: Mapping[str, Any]  # of pretraining and the probe
+    is_final: bool
 
     @cached_property
     def task_files(self) -> list[Path]:
-        return sorted(self.data.glob(SETS[self.name].tasks))
+        return sorted(self.data.glob((self.is_final and self.real.reserved) or self.real.tasks))
 
-    @cached_property
-    def labels(self) -> dict[str, Path]:
+    def labels(self, percent: int, draw: int) -> dict[str, Path]:
+        """With that share of the cases and of the others, in train and in tuning alike."""
         paths = {}
         for task in self.task_files:
-            paths[task.stem] = (
-                task if task.suffix == ".parquet" else self.folder / f"labels/{task.stem}.parquet"
-            )
-            if not paths[task.stem].exists():
-                motor_jax.label(self.data, paths[task.stem], task=task)
+            path = task if task.suffix == ".parquet" else self.work / f"labels/{task.stem}.parquet"
+            if not path.exists():
+                motor_jax.label(self.data, path, task=task)
+            paths[task.stem] = path if percent == 100 else self._thinned(path, percent, draw)
         return paths
 
-    @cached_property
-    def run(self) -> Path:
-        folder = self.folder / "runs" / identity(sorted(self.overrides.items()), [])
+    def _thinned(self, whole: Path, percent: int, draw: int) -> Path:
+        path = self.work / f"labels/{whole.stem}-{percent}-{draw}.parquet"
+        if not path.exists():
+            labels = read_labels(whole)
+            rows = labels.table.with_columns(
+                part=read_splits(self.data, labels.subject_ids), is_case=labels.observed
+            )
+            place = pl.int_range(pl.len()).shuffle(draw).over("part", "is_case")
+            is_drawn = place < pl.len().over("part", "is_case") * percent / 100
+            with new_file(path, False) as scratch:
+                kept = rows.filter(is_drawn | (pl.col("part") == SPLITS.index("held_out")))
+                kept.drop("part", "is_case").write_parquet(scratch)
+        return path
+
+    def run(self, more: Mapping[str, Any]) -> Path:
+        settings = {
+            name: own for name, own in self.overrides.items() if not name.startswith("probe.")
+        } | dict(more)
+        folder = self.work / "runs" / identity(sorted(settings.items()), [])
         if not (folder / "corpus").exists():
             withheld = [
                 *self.data.glob("withheld.yaml"),
                 *(own for own in self.task_files if own.suffix == ".yaml"),
             ]
-            config = SETS[self.name].config
             motor_jax.prepare(
-                self.data, folder / "corpus", withhold_tasks=withheld, config=config, overrides=self.overrides
+                self.data,
+                folder / "corpus",
+                withhold_tasks=withheld,
+                config=self.real.config,
+                overrides=settings,
             )
-        if not (folder / "run" / TASK_SCORES).exists():
+        if not (folder / "finished").exists():
             motor_jax.pretrain(folder / "corpus", folder / "run")
+            (folder / "finished").touch()
         return folder / "run"
 
-    def scores(self, method: str) -> Scores:
-        predictions = self._reference(method) if method in REFERENCES else self._ours(method)
-        return resampled(self.labels, predictions, self.bootstraps)
-
-    def _ours(self, method: str) -> dict[str, Path]:
-        options: dict[str, Any] = {"config": SETS[self.name].config, "fits": self.folder / "baselines"}
+    def predictions(self, method: str, files: Sequence[Path]) -> list[Path]:
+        if method in REFERENCES:
+            return [self._reference(method, file) for file in files]
+        options: dict[str, Any] = {"config": self.real.config, "fits": self.work / "fits"}
         if method not in BASELINES:
-            options = {"run": self.run, "fits": self.run.with_name("fits")}
-        if method == "scratch":
-            options["overrides"] = _SCRATCH
+            run = self.run({"train.objective": "next_code"} if method == NEXT_CODE else {})
+            own = {name: value for name, value in self.overrides.items() if name.startswith("probe.")}
+            fits = run.with_name(f"fits-{identity(sorted(own.items()), [])}")
+            options = {"run": run, "fits": fits, "overrides": own | (_SCRATCH if method == "scratch" else {})}
         if method == LINEAR:
-            method = "logistic" if read_labels(next(iter(self.labels.values()))).is_binary else "cox"
-        paths = {
-            task: options["fits"] / task / method / "predictions-held_out.parquet" for task in self.labels
-        }
-        if due := [self.labels[task] for task, path in paths.items() if not path.exists()]:
+            method = "logistic" if read_labels(files[0]).is_binary else "cox"
+        method = "probe" if method == NEXT_CODE else method
+        paths = [options["fits"] / file.stem / f"{method}.parquet" for file in files]
+        if due := [file for file, path in zip(files, paths, strict=True) if not path.exists()]:
             motor_jax.compare(self.data, due, methods=[method], bootstraps=0, **options)
         return paths
 
-    def _reference(self, method: str) -> dict[str, Path]:
-        paths = {task: self.folder / "baselines" / task / f"{method}.parquet" for task in self.labels}
-        for task, path in paths.items():
-            if not path.exists():
-                inputs = reference.inputs_of(self.data, self.labels[task], SETS[self.name].windows_days)
-                with new_file(path, False) as scratch:
-                    REFERENCES[method](inputs).write_parquet(scratch)
-        return paths
+    def _reference(self, method: str, labels: Path) -> Path:
+        path = self.work / "fits" / labels.stem / f"{method}.parquet"
+        if not path.exists():
+            with new_file(path, False) as scratch:
+                inputs = reference.inputs_of(self.data, labels, self.real.windows_days)
+                REFERENCES[method](inputs).write_parquet(scratch)
+        return path
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    sources: Path
+    folder: Path
+    overrides: Mapping[str, Any]
+    bootstraps: int
+    is_final: bool = False
+    percent: int = 100  # of the labels
+    draws: int = 1  # of those
+
+    @cached_property
+    def splits(self) -> list[Split]:
+        return [
+            Split(SETS[self.name], data, self.folder / "work" / name, self.overrides, self.is_final)
+            for name, data in data_of(self.name, self.sources, self.folder, self.is_final).items()
+        ]
+
+    @cached_property
+    def labels(self) -> dict[str, Path]:
+        return self.splits[0].labels(100, 0)
+
+    def scores(self, method: str) -> Scores:
+        """The mean over the draws. Where there are two splits, their predictions are pooled."""
+        draws = range(1 if self.percent == 100 else self.draws)
+        made = [
+            own.predictions(
+                method, [file for draw in draws for file in own.labels(self.percent, draw).values()]
+            )
+            for own in self.splits
+        ]
+        files = iter(map(_pooled, zip(*made, strict=True)))
+        return Scores.mean_of(
+            [
+                resampled(self.labels, {task: next(files) for task in self.labels}, self.bootstraps)
+                for _ in draws
+            ]
+        )
+
+
+def _pooled(files: Sequence[Path]) -> Path:
+    path = files[0].with_stem(f"{files[0].stem}-pooled") if len(files) > 1 else files[0]
+    if not path.exists():
+        write_pooled(files, path)
+    return path
 
 
 def summary(scores: Mapping[str, Mapping[str, Scores]], methods: Sequence[str]) -> Grid:
-    """A column for each set. The best baseline is the one with the best mean on the scored subjects."""
+    """A column for each set. The best baseline is chosen on the scored subjects: by its mean, or for each task."""
     rows: dict[str, list[Cell]] = {
         method: [cell(own[method].mean) for own in scores.values()] for method in methods
     }
@@ -126,6 +192,9 @@ def summary(scores: Mapping[str, Mapping[str, Scores]], methods: Sequence[str]) 
         if baselines and method in methods:
             rows[f"{method} minus the best baseline"] = [
                 difference((own[method] - own[best(own, baselines)]).mean) for own in scores.values()
+            ]
+            rows[f"{method} minus each task's best"] = [
+                difference((own[method] - best_of_each(own, baselines)).mean) for own in scores.values()
             ]
     for method, other in MARGINS:
         if {method, other} <= set(methods):
@@ -152,9 +221,14 @@ if __name__ == "__main__":
     parser.add_argument("sources", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--quick", action="store_true", help="MEPS and NAFLD, with no controls or references")
+    parser.add_argument("--final", action="store_true", help="score the held-out subjects")
+    parser.add_argument("--percent", type=int, default=100, help="of the labels, for every method")
+    parser.add_argument("--draws", type=int, default=2, help="of those labels")
     parser.add_argument("--sets", nargs="+", choices=SETS)
-    parser.add_argument("--methods", nargs="+")
-    parser.add_argument("--set", action="append", metavar="SECTION.KEY=VALUE", help="of pretraining")
+    parser.add_argument("--methods", nargs="+", help=f"as the table names them, or {NEXT_CODE!r}")
+    parser.add_argument(
+        "--set", action="append", metavar="SECTION.KEY=VALUE", help="of pretraining or the probe"
+    )
     parser.add_argument("--bootstraps", type=int, default=500)
     given = parser.parse_args()
     show_messages()
@@ -164,7 +238,16 @@ if __name__ == "__main__":
     chosen = given.methods or (["probe", "trees"] if given.quick else [*ADAPTED, *CONTROLS, *BASELINES])
     page = study(
         [
-            Benchmark(name, given.sources, given.out / name, overrides(given.set), given.bootstraps)
+            Benchmark(
+                name,
+                given.sources,
+                given.out / name,
+                overrides(given.set),
+                given.bootstraps,
+                given.final,
+                given.percent,
+                given.draws,
+            )
             for name in names
         ],
         chosen,

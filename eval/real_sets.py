@@ -1,4 +1,4 @@
-"""The real benchmarks' data, under splits that leave their held-out subjects alone."""
+"""The real benchmarks' data, and who is scored in them."""
 
 import shutil
 from collections.abc import Callable
@@ -23,42 +23,54 @@ class RealSet(NamedTuple):
     windows_days: tuple[float, ...]  # of the reference's features
     config: str = "small"
     ids_in_a_household: int = 1
-    has_development_half: bool = False  # of its held-out subjects
+    # Labels of held-out subjects that `tasks` leaves alone, for the final scoring.
+    reserved: str | None = None
+    is_cross_validated: bool = False  # between its held-out subjects and the rest, which are as many
 
 
 SETS = {
     "meps": RealSet("MEPS", meps.convert, "labels/*", (30, 90, 180), ids_in_a_household=1_000),
     "nafld": RealSet("NAFLD", nafld.convert, "tasks/*", (365, 1_095)),
-    "physionet2012": RealSet("PhysioNet 2012", physionet2012.convert, "labels/*", (0.5, 1), "icu"),
+    "physionet2012": RealSet(
+        "PhysioNet 2012", physionet2012.convert, "labels/*", (0.5, 1), "icu", is_cross_validated=True
+    ),
     "physionet2019": RealSet(
         "PhysioNet 2019",
         physionet2019.convert,
         "labels/sepsis.parquet",
         (1 / 8, 1 / 4),
         "icu",
-        has_development_half=True,
+        reserved="labels/sepsis_reserved.parquet",
     ),
 }
 
 
-def development_data(name: str, sources: Path, folder: Path) -> Path:
-    """A MEDS folder whose `held_out` may be used to choose: the set's own `tuning`, with a new one cut from `train`.
+def data_of(name: str, sources: Path, folder: Path, is_final: bool) -> dict[str, Path]:
+    """The MEDS folders whose `held_out` is scored, by name.
 
-    So nothing that is scored has chosen a checkpoint or a penalty.
+    For development that is the set's own `tuning`, with a new one cut from `train`. So nothing that is scored has
+    chosen a checkpoint or a penalty.
     """
     real = SETS[name]
     whole = folder / "whole"
     if not whole.exists():
         real.convert(sources / name, whole)
-    if real.has_development_half:
-        return whole
-    data = folder / "development"
+    if real.reserved or (is_final and not real.is_cross_validated):
+        return {"whole": whole}
+    splits = pl.read_parquet(whole / SPLITS_FILE)
+    is_held_out = pl.col("split") == "held_out"
+    if is_final:
+        return {"whole": whole, "swapped": _resplit(whole, splits, ~is_held_out, real, folder / "swapped")}
+    scored = pl.col("split") == "tuning"
+    return {"development": _resplit(whole, splits.filter(~is_held_out), scored, real, folder / "development")}
+
+
+def _resplit(whole: Path, splits: pl.DataFrame, is_scored: pl.Expr, real: RealSet, data: Path) -> Path:
     if not data.exists():
-        splits = pl.read_parquet(whole / SPLITS_FILE).filter(pl.col("split") != "held_out")
         household = splits["subject_id"].to_numpy() // real.ids_in_a_household
         is_inner = pl.Series(keyed_uniform(household, 1) < _INNER_TUNING_SHARE)
         inner = is_inner.replace_strict({True: "tuning", False: "train"})
-        splits = splits.with_columns(split=pl.when(split="tuning").then(pl.lit("held_out")).otherwise(inner))
+        splits = splits.with_columns(split=pl.when(is_scored).then(pl.lit("held_out")).otherwise(inner))
         with new_folder(data, False, Layout(SPLITS_FILE, "split", ".*")) as scratch:
             shutil.copytree(whole, scratch, dirs_exist_ok=True)
             splits.write_parquet(scratch / SPLITS_FILE)

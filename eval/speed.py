@@ -31,7 +31,7 @@ from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.states import States
 from motor_jax.methods.fit import make_problem
 from motor_jax.predictions.curves import Curves
-from motor_jax.runs.embed import forward, timelines_of
+from motor_jax.runs.embed import forward
 from motor_jax.runs.queries import QueryPacks
 
 T = TypeVar("T")
@@ -77,7 +77,7 @@ def fit(data: str, labels: str, run: str) -> None:
     """Both methods with their whole grids, for the outcome alone."""
     loaded = motor_jax.load_run(run)
     features = Features(loaded.open_data(data))
-    problem = make_problem(features.dataset, read_labels(labels), loaded.config, loaded)
+    problem = make_problem(features, read_labels(labels), loaded.config, loaded)
     embedding, states = timed(lambda: States(loaded).read(features, problem.labels))
     counting, matrix = timed(lambda: Columns.for_baseline(features, problem).read(features, problem.labels))
     probe = timed(lambda: fit_probe(states, problem))[0]
@@ -99,7 +99,7 @@ def inference(data: str, labels: str, run: str) -> None:
     graph, state = nnx.split(loaded.network.encoder)
     weights, structure = jax.tree.flatten(state)
     bare = 0.0
-    for places, timelines, subject in timelines_of(loaded, loaded.open_data(data), rows):
+    for places, timelines, subject in loaded.timelines_of(loaded.open_data(data), rows):
         packs = QueryPacks(
             timelines,
             subject,

@@ -16,7 +16,7 @@ from scipy import sparse
 
 import motor_jax
 from motor_jax.config.loading import load_config
-from motor_jax.evaluation.result_tables import overview_grids
+from motor_jax.evaluation.overview import overview_grids
 from motor_jax.io.pages.grids import as_markdown
 from motor_jax.labels.file import read_labels
 from motor_jax.methods import method_named

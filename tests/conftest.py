@@ -36,6 +36,14 @@ reuse_freed_memory()
 gc.set_threshold(50_000, 20, 50)  # tracing makes many objects, and each full collection walks all of JAX's
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _figures_in_svg_alone():
+    """Each further format doubles the time of a report. The tutorial's test has them all."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("motor_jax.io.pages.figures.FOR_PRINT", {})
+        yield
+
+
 @contextmanager
 def optimising(on):
     before = jax.config.read("jax_disable_most_optimizations")

@@ -21,6 +21,7 @@ from motor_jax.cli.options import (
     Subjects,
     Until,
     argument,
+    names,
     overrides,
 )
 
@@ -58,13 +59,18 @@ def convert_omop(
 
 
 def convert_table(
-    file: Annotated[Path, argument("FILE", "CSV, TSV, Parquet or Excel, or a folder of shards.")],
+    files: Annotated[list[Path], argument("FILE...", "CSV, TSV, Parquet or Excel, or a folder of shards.")],
     data: NewData,
     subject: Annotated[str, typer.Option(metavar="COLUMN", help="Whose event it is.")] = "subject_id",
     time: Annotated[
         str, typer.Option(metavar="COLUMN", help="When it was known. Empty for a static fact.")
     ] = "time",
-    code: Annotated[str, typer.Option(metavar="COLUMN", help="What it was.")] = "code",
+    days: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="In place of --time: days from each subject's day 0.")
+    ] = None,
+    code: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="What it was. By default code. Repeatable.")
+    ] = None,
     value: Annotated[
         str | None,
         typer.Option(
@@ -74,6 +80,20 @@ def convert_table(
     unit: Annotated[
         str | None,
         typer.Option(metavar="COLUMN", help="The value's unit. By default unit, units or valueuom."),
+    ] = None,
+    wide: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN,COLUMN", help="Columns that are codes, with values in their cells."),
+    ] = None,
+    sex: Annotated[str | None, typer.Option(metavar="COLUMN", help="The subject's sex.")] = None,
+    age: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Years of age, in place of a birth.")
+    ] = None,
+    follow_up: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Days of observation, from the row's time or day 0.")
+    ] = None,
+    status: Annotated[
+        str | None, typer.Option(metavar="COLUMN[=CODE]", help="1 if follow-up ended in death, or in CODE.")
     ] = None,
     birth: Annotated[str | None, typer.Option(metavar="CODE", help="The code that stands for birth.")] = None,
     death: Annotated[str | None, typer.Option(metavar="CODE", help="The code that stands for death.")] = None,
@@ -85,13 +105,19 @@ def convert_table(
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,
 ) -> None:
-    """Convert one long table of subject, time, code and value."""
+    """Convert your own tables, long or wide. Each uses those of the named columns that it has."""
     motor_jax.convert_table(
-        file,
+        files,
         data,
         subject=subject,
         time=time,
-        code=code,
+        days=days,
+        code=code or (),
+        wide=names(wide),
+        sex=sex,
+        age=age,
+        follow_up=follow_up,
+        status=status,
         value=value,
         unit=unit,
         birth=birth,
@@ -165,6 +191,12 @@ def prepare(
     withhold_task: Annotated[
         list[str] | None, typer.Option(metavar="NAME|FILE", help="Nor any code of this task. Repeatable.")
     ] = None,
+    leave_out: Annotated[
+        Path | None, typer.Option(metavar="LABELS", help="Learn nothing from the subjects in this file.")
+    ] = None,
+    splits: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="subject_id and split, in place of the data's own.")
+    ] = None,
     until: Until = None,
     start: Start = None,
     config: Preset = None,
@@ -178,6 +210,8 @@ def prepare(
         corpus,
         withhold=withhold or (),
         withhold_tasks=withhold_task or (),
+        leave_out=leave_out,
+        splits=splits,
         until=until,
         start=start,
         config=config,

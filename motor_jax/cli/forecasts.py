@@ -1,7 +1,7 @@
 """The commands that use a pretrained run as it is, or explain a prediction."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -47,7 +47,11 @@ def forecast(
     data: Data,
     labels: Labels,
     predictions: Predictions,
-    code: Annotated[str, typer.Option("--code", metavar="CODE", help="A task, as `motor tasks` names it.")],
+    code: Annotated[
+        list[str] | None,
+        typer.Option("--code", metavar="CODE", help="A task, as `motor tasks` names it. Repeatable."),
+    ] = None,
+    all_codes: Annotated[bool, typer.Option("--all-codes", help="Every task, with a row for each.")] = False,
     split: Split = None,
     horizons: Horizons = None,
     settings: SiteSettings = None,
@@ -64,13 +68,36 @@ def forecast(
         data,
         labels,
         predictions,
-        code=code,
+        code=code or (),
+        all_codes=all_codes,
         split=split,
         horizons=days(horizons),
         overrides=overrides(settings),
         table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
         overwrite=overwrite,
     )
+
+
+def rank_risks(
+    run: Run,
+    data: Data,
+    subject: Annotated[str, typer.Option(metavar="ID", help="Whose risks.")],
+    time: Annotated[str, typer.Option("--time", metavar="TIME", help="Such as '2020-03-15 18:00'.")],
+    horizon: Annotated[float, typer.Option(metavar="DAYS", help="Of the risks.")] = 365,
+    by: Annotated[
+        Literal["risk", "ratio"], typer.Option(help="The highest first, or the most raised.")
+    ] = "risk",
+    top: Annotated[int, typer.Option(min=1, help="How many to show.")] = 20,
+    settings: SiteSettings = None,
+) -> None:
+    """Rank one subject's risks of every pretraining task."""
+    ranked = motor_jax.rank_risks(
+        run, data, subject, time, horizon=horizon, by=by, overrides=overrides(settings)
+    )
+    typer.echo(f"   risk   usual  ratio  task, within {horizon:,g} days")
+    for task in ranked.to_pylist()[:top]:
+        figures = f"{task['risk']:>7.1%} {task['usual_risk']:>7.1%} {task['ratio']:>6.1f}"
+        typer.echo(f"{figures}  {task['code']}  {task['description'] or ''}".rstrip())
 
 
 def explain(

@@ -48,6 +48,7 @@ _COMMANDS: list[Callable[..., None]] = [
     runs.pretrain,
     forecasts.tasks,
     forecasts.forecast,
+    forecasts.rank_risks,
     tasks.label,
     tasks.fit,
     tasks.predict,

@@ -101,5 +101,12 @@ def days(text: str | None) -> list[float]:
         raise MotorError(f"--horizons {text}: must be numbers of days, such as 30,365.") from error
 
 
+def risks(text: str) -> list[float]:
+    try:
+        return [float(own.removesuffix("%")) / (100 if own.endswith("%") else 1) for own in names(text)]
+    except ValueError as error:
+        raise MotorError(f"--thresholds {text}: must be risks, such as 0.05,0.2 or 5%,20%.") from error
+
+
 def names(text: str | None) -> list[str]:
     return [name.strip() for name in text.split(",")] if text else []

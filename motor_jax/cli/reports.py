@@ -14,13 +14,14 @@ from motor_jax.cli.options import (
     Labels,
     Overwrite,
     Preset,
-    RunOption,
     Scheduler,
     Settings,
     Sheet,
     argument,
+    days,
     names,
     overrides,
+    risks,
 )
 from motor_jax.cli.process import reuse_freed_memory
 
@@ -28,6 +29,12 @@ Out = Annotated[Path, typer.Option(metavar="REPORT", help="The folder to write."
 Bootstraps = Annotated[int, typer.Option(help="Resamples for the intervals.")]
 Reference = Annotated[
     str | None, typer.Option(metavar="METHOD", help="What to take differences from. By default the first.")
+]
+_Horizons = Annotated[
+    str | None, typer.Option(metavar="DAYS,DAYS", help="Also score the risks by each of these days.")
+]
+_Thresholds = Annotated[
+    str, typer.Option(metavar="RISK,RISK", help="From which a prediction counts as positive.")
 ]
 _By = Annotated[
     list[str] | None,
@@ -50,10 +57,13 @@ def evaluate(
             help="By default held_out, or the one that `predict` was asked for.",
         ),
     ] = None,
+    horizons: _Horizons = None,
+    thresholds: _Thresholds = "0.05,0.1,0.2",
     bootstraps: Bootstraps = 1_000,
     reference: Reference = None,
     data: Annotated[
-        Path | None, typer.Option("--data", metavar="DATA", help="The records, for --by.")
+        Path | None,
+        typer.Option("--data", metavar="DATA", help="The records, for the table of participants and --by."),
     ] = None,
     by: _By = None,
     encoding: Encoding = "utf-8",
@@ -68,6 +78,8 @@ def evaluate(
         predictions,
         out,
         split=split,
+        horizons=days(horizons),
+        thresholds=risks(thresholds),
         bootstraps=bootstraps,
         reference=reference,
         data=data,
@@ -80,11 +92,25 @@ def evaluate(
 
 def compare(
     data: Data,
-    labels: Annotated[list[Path], argument("LABELS...", "One file per task.")],
+    labels: Annotated[
+        list[Path], argument("LABELS...", "One file per task, or a folder from `motor label --each`.")
+    ],
     out: Out,
-    run: RunOption = None,
+    run: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--run", metavar="RUN", help="The pretrained run, for methods that adapt one. Repeatable."
+        ),
+    ] = None,
     methods: Annotated[
         str | None, typer.Option(metavar="A,B", help="By default all that suit the labels.")
+    ] = None,
+    scores: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Risks or a score from elsewhere. Repeatable.")
+    ] = None,
+    folds: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Cross-validate. With no --run, each fold pretrains its own."),
     ] = None,
     fits: Annotated[
         Path | None,
@@ -93,6 +119,8 @@ def compare(
     split: Annotated[
         str, typer.Option(metavar="held_out|tuning", help="Whose labels to score.")
     ] = "held_out",
+    horizons: _Horizons = None,
+    thresholds: _Thresholds = "0.05,0.1,0.2",
     bootstraps: Bootstraps = 1_000,
     reference: Reference = None,
     by: _By = None,
@@ -113,8 +141,12 @@ def compare(
         out,
         run=run,
         methods=names(methods) or None,
+        scores=scores or (),
+        folds=folds,
         fits=fits,
         split=split,
+        horizons=days(horizons),
+        thresholds=risks(thresholds),
         bootstraps=bootstraps,
         reference=reference,
         by=by or (),

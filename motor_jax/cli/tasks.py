@@ -34,12 +34,14 @@ from motor_jax.methods import METHODS
 
 def label(
     data: Data,
-    labels: Annotated[Path, argument("LABELS", "The Parquet or CSV file to write.")],
+    labels: Annotated[
+        Path, argument("LABELS", "The Parquet or CSV file to write, or with --each, a folder.")
+    ],
     task: Annotated[
         str | None,
         typer.Option(
             metavar="NAME|FILE",
-            help="celiac_disease, heart_attack, lupus, nafld, pancreatic_cancer, stroke, one such as "
+            help="celiac_disease, heart_attack, lupus, nafld, pancreatic_cancer, stroke, readmission, one such as "
             "finding_edema, or a YAML file.",
         ),
     ] = None,
@@ -51,22 +53,42 @@ def label(
         list[str] | None,
         typer.Option(metavar="RULE", help="An outcome on values, such as 'LAB/creatinine >= 2'. Repeatable."),
     ] = None,
+    each: Annotated[
+        str | None,
+        typer.Option(
+            metavar="CODE_PATTERN", help="Label every matching code, such as 'ICD10CM/???', on its own."
+        ),
+    ] = None,
+    min_events: Annotated[
+        int, typer.Option(help="With --each: training subjects that an outcome needs.")
+    ] = 50,
+    index: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Your own subject_id and prediction_time, to predict at."),
+    ] = None,
     mapped: Annotated[
         bool, typer.Option("--mapped", help="Also count the concepts that the codes map to.")
     ] = False,
     until: Until = None,
     config: Preset = None,
     settings: Settings = None,
+    encoding: Encoding = "utf-8",
+    dates: Dates = None,
+    sheet: Sheet = None,
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,
 ) -> None:
-    """Label the time to an outcome's first occurrence."""
+    """Label the time to an outcome, in a cohort."""
     motor_jax.label(
         data,
         labels,
         task=task,
         codes=code or (),
         values=value or (),
+        each=each,
+        min_events=min_events,
+        index=index,
+        table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, sheet=sheet),
         mapped=mapped,
         until=until,
         config=config,

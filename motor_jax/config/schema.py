@@ -126,6 +126,8 @@ class ModelConfig:
     whole_history: bool = False
     demographics: bool = False
     record_knots_days: tuple[float, ...] = ()
+    count_windows_days: tuple[float, ...] = ()
+    readout: int = _bounded(0, ge=0)
     fastest_radians_per_day: float = _bounded(1.0, gt=0)
     dropout: float = _bounded(0.0, ge=0, lt=1)
     # Nobody should need to change these. They are here because a run's weights mean nothing without them.
@@ -149,6 +151,8 @@ class ModelConfig:
         for name in ("age_knots_years", "interval_knots_days", "record_knots_days"):
             if any(low >= high for low, high in pairwise(getattr(self, name))):
                 raise ValueError(f"model.{name} must rise")
+        if not all(0 < days <= 36_500 for days in self.count_windows_days):
+            raise ValueError("model.count_windows_days must each be above 0 and at most 36500")
         if self.width != AUTO and self.width % (2 * self.heads):
             raise ValueError("model.width must be a multiple of twice model.heads")
 
@@ -181,12 +185,20 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class LabelsConfig:
-    at: Literal["random_visit", "first_visit", "every_visit", "date", "code"] = "random_visit"
+    at: Literal["random_visit", "first_visit", "every_visit", "date", "code", "every_code", "discharge"] = (
+        "random_visit"
+    )
     at_date: datetime.date | None = None
     at_codes: tuple[str, ...] = ()
     after_date: datetime.date | None = None
     visit: Literal["stay_or_day", "day"] = "stay_or_day"
     min_history_days: int = _bounded(365, ge=0, le=36_500)
+    min_age_years: int | None = _bounded(None, ge=0, le=150)
+    max_age_years: int | None = _bounded(None, ge=0, le=150)
+    washout_days: int = _bounded(0, ge=0, le=36_500)
+    gap_days: float = _bounded(0.0, ge=0, le=36_500)
+    horizon_days: float | None = _bounded(None, gt=0, le=36_500)
+    yes_no: bool = False
     drop_censored: float = _bounded(0.0, ge=0, lt=1)
     weighted: bool = True
     seed: int = _bounded(0, ge=0, lt=2**31)
@@ -194,8 +206,18 @@ class LabelsConfig:
     def __post_init__(self) -> None:
         if (self.at == "date") != (self.at_date is not None):
             raise ValueError("labels.at=date and labels.at_date go together: set both or neither")
-        if (self.at == "code") != bool(self.at_codes):
-            raise ValueError("labels.at=code and labels.at_codes go together: set both or neither")
+        if (self.at in ("code", "every_code")) != bool(self.at_codes):
+            raise ValueError(
+                "labels.at=code or every_code and labels.at_codes go together: set both or neither"
+            )
+        if self.yes_no and (self.horizon_days is None or self.drop_censored):
+            raise ValueError("labels.yes_no needs labels.horizon_days, and no labels.drop_censored")
+        if self.horizon_days is not None and self.horizon_days <= self.gap_days:
+            raise ValueError(
+                "labels.horizon_days counts from the prediction time, so it must exceed labels.gap_days"
+            )
+        if self.max_age_years is not None and self.max_age_years < (self.min_age_years or 0):
+            raise ValueError("labels.max_age_years must be at least labels.min_age_years")
 
 
 @dataclass(frozen=True)
@@ -206,6 +228,7 @@ class FitConfig:
 
 @dataclass(frozen=True)
 class ProbeConfig:
+    prior: Literal["plain", "tasks"] = "plain"
     penalties: int = _bounded(16, ge=2)
     quantiles: int = _bounded(8, ge=1)
 

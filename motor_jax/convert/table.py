@@ -1,23 +1,25 @@
-"""From one long table of events to a MEDS folder."""
+"""From a user's own tables to a MEDS folder."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 from motor_jax.config.arguments import public
 from motor_jax.convert.athena import Vocabulary, codes_table, open_vocabulary
+from motor_jax.convert.roles import REMEDY, Roles, named_roles
 from motor_jax.convert.shards import Account, Range, finish, sort_by_subject, write_shards
 from motor_jax.io import layouts, tables
 from motor_jax.io.outputs import PathLike, new_folder
 from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError, log, nearest, show_progress
 from motor_jax.parallel import sql
-from motor_jax.parallel.journal import Parts, resumable
+from motor_jax.parallel.journal import Parts, resumable, temporary
 from motor_jax.parallel.sql import Database
 from motor_jax.records import meds
 from motor_jax.records.blocks import UNIT
@@ -25,21 +27,23 @@ from motor_jax.records.zones import zone_of_moments
 
 IDS_FILE = "metadata/subject_ids.parquet"
 
-_VALUE_COLUMNS = ("numeric_value", "value", "text_value")
-_UNIT_COLUMNS = (UNIT, "units", "valueuom", "unit_of_measure")
-_REMEDY = "Name the columns with --subject, --time, --code, --value and --unit."
-
 
 @public
 def convert_table(
-    file: PathLike,
+    file: tables.TableLike | Sequence[tables.TableLike],
     data: PathLike,
     *,
     subject: str = "subject_id",
     time: str = "time",
-    code: str = "code",
+    days: str | None = None,
+    code: str | Sequence[str] = (),
     value: str | None = None,
     unit: str | None = None,
+    wide: Sequence[str] = (),
+    sex: str | None = None,
+    age: str | None = None,
+    follow_up: str | None = None,
+    status: str | None = None,
     birth: str | None = None,
     death: str | None = None,
     vocabulary: PathLike | None = None,
@@ -47,26 +51,39 @@ def convert_table(
     overwrite: bool = False,
     scheduler: str | None = None,
 ) -> None:
-    """Writes a table with a row for each event as MEDS.
+    """Writes tables of events, or of subjects, as MEDS.
 
-    A row with no time is a static fact. Text ids become numbers, listed in metadata/subject_ids.parquet.
+    Each table uses those of the named columns that it has. A row with no time is a static fact. Text ids
+    become numbers, listed in metadata/subject_ids.parquet.
 
     Parameters
     ----------
     file
-        CSV, TSV, Parquet or Excel, or a folder of such shards.
+        CSV, TSV, Parquet or Excel, a folder of such shards, or a data frame. Or several of those.
     data
         The MEDS folder to write.
     subject
         The column of ids.
     time
         The column of times.
+    days
+        In place of `time`, a column of days from each subject's own day 0. A table without it is of day 0.
     code
-        The column of codes.
+        The column of codes, or one for each table. By default `code`.
     value
         The column of numbers or texts.
     unit
         The column of units.
+    wide
+        Columns whose name is a code, and whose cells are its values.
+    sex
+        A column of sexes.
+    age
+        A column of ages in years, at the row's time.
+    follow_up
+        A column of the days for which the subject was observed, from the row's time.
+    status
+        A column that is 1 if follow-up ended in death. With `COLUMN=CODE`, in that event.
     birth
         The code that stands for birth.
     death
@@ -84,115 +101,118 @@ def convert_table(
     --------
     >>> motor_jax.convert_table("events.csv", "DATA", subject="mrn", birth="BORN")
     """
-    path = Path(file)
+    given = file if isinstance(file, list | tuple) else [file]
+    paths = [
+        tables.source_of(own, f"events {number}" if len(given) > 1 else "events")
+        for number, own in enumerate(given, 1)
+    ]
+    path = " and ".join(map(str, paths))
     form = table_format or PLAIN
-    if unit is not None:
-        form = replace(form, columns={**form.columns, UNIT: unit})
-    names = [tables.plain_name(name) for name in (subject, time, code, *([value] if value else []))]
-    if len(set(names)) < len(names):
-        raise MotorError(f"{path}: --subject, --time, --code and --value must name different columns.")
+    roles = named_roles(subject, time, days, code, value, wide, sex, age, follow_up, status)
+    of_files = _of_files(paths, roles, form, unit)
     renamed = {
         own: standard for own, standard in [(birth, meds.BIRTH), (death, meds.DEATH)] if own is not None
     }
     with ExitStack() as stack:
         sources = [] if vocabulary is None else [stack.enter_context(closing(open_vocabulary(vocabulary)))]
-        inputs = [path, *(own for source in sources for own in source.inputs)]
+        files = [own for own in paths if isinstance(own, Path)]
+        inputs = [*files, *(own for source in sources for own in source.inputs)]
         folder = stack.enter_context(new_folder(data, overwrite, layouts.CONVERTED, inputs))
-        work = stack.enter_context(resumable(data, scheduler, (names, renamed, form), inputs))
+        work = stack.enter_context(
+            resumable(data, scheduler, (of_files, renamed), inputs)
+            if files == paths
+            else temporary(scheduler)
+        )
 
         copies = work.scratch()
         scratch = work.scratch()
-        read = work.once("Reading", partial(_copy, path, names, renamed, form, copies))
+        read = work.once("Reading", partial(_copy, of_files, renamed, copies))
         ordered = work.once("Sorting by subject", partial(sort_with_ids, path, read["files"], scratch))
-        written = write_shards(
-            str(path), {"events": ordered["files"]}, None, events_as_they_are, work, folder
-        )
+        written = write_shards(path, {"events": ordered["files"]}, None, events_as_they_are, work, folder)
         for own, standard in renamed.items():
             if standard not in written.codes:
                 raise MotorError(
                     f"{path}: has no code {own}. The nearest codes: {nearest(own, written.codes)}."
                 )
         codes = Vocabulary(sources, work).describe(written.codes) if sources else codes_table(written.codes)
-        finish(
-            folder,
-            path.name,
-            written,
-            codes,
-            {path.name: Counter(read["account"])},
-            time_zone=read["time_zone"],
-        )
+        accounts = {name: Counter(own) for name, own in read["accounts"].items()}
+        finish(folder, ", ".join(accounts), written, codes, accounts, time_zone=read["time_zone"])
         if len(ordered["ids"]):
             ordered["ids"].write_parquet(folder / IDS_FILE)
             log.info(f"{len(ordered['ids']):>14,}  text ids, with their numbers in {IDS_FILE}")
-    if not read["account"]["(with a number)"] + read["account"]["(with a text)"]:
+    if not any(own["(with a number)"] + own["(with a text)"] for own in accounts.values()):
         log.info("No event has a value. If a column holds values, name it with --value.")
     if not meds.marks(written.codes, meds.BIRTHS).any():
         log.warning(
-            "No event is a birth, so age is unknown. If a code stands for birth, name it with --birth."
+            "No event is a birth, so age is unknown. Name a code for birth with --birth, or a column with --age."
         )
 
 
-def _copy(
-    path: Path, names: list[str], renamed: Mapping[str, str], form: TableFormat, scratch: Path
-) -> Parts:
-    subject, time, code = names[:3]
-    values = names[3:] or [name for name in _VALUE_COLUMNS if name not in names]
-    units = [name for name in _UNIT_COLUMNS if name not in names]
-    parsers = (
-        dict.fromkeys(units, tables.as_text)
-        | dict.fromkeys(values, tables.as_value)
-        | {
-            subject: tables.as_source_id,
-            time: tables.as_moment,
-            code: tables.as_text,
-        }
-    )
-    if "text_value" in values and len(values) > 1:
-        parsers["text_value"] = tables.as_text
-    account: Counter[str] = Counter()
+class _File(NamedTuple):
+    path: tables.Source
+    roles: Roles
+    form: TableFormat
+
+
+def _of_files(
+    paths: Sequence[tables.Source], roles: Roles, form: TableFormat, unit: str | None
+) -> list[_File]:
+    """Every column that is named must be in some file."""
+    with_code = roles if roles.codes else replace(roles, codes=["code"])
+    with_unit = form if unit is None else replace(form, columns={**form.columns, UNIT: unit})
+    if len(paths) == 1 and not roles.of_subjects:
+        return [_File(paths[0], with_code, with_unit)]
+    renamed = {tables.plain_name(theirs): ours for ours, theirs in form.columns.items()}
+    present = [
+        [renamed.get(name, name) for name in tables.column_names(path, [roles.subject], REMEDY, form)]
+        for path in paths
+    ]
+    needed = [
+        name for name in (*roles.named, unit and tables.plain_name(unit)) if name and name != roles.time
+    ]
+    every = list(dict.fromkeys(name for own in present for name in own))
+    tables.require_columns(" and ".join(map(str, paths)), every, needed, REMEDY)
+    return [
+        _File(path, with_code.among(path, own), with_unit if tables.plain_name(unit or "") in own else form)
+        for path, own in zip(paths, present, strict=True)
+    ]
+
+
+def _copy(sources: Sequence[_File], renamed: Mapping[str, str], scratch: Path) -> Parts:
+    accounts: dict[str, Counter[str]] = {}
     files: list[str] = []
     zone = None
-    for rows in tables.read_batches(path, names, parsers, _REMEDY, form):
-        if zone in (None, "UTC"):
-            zone = zone_of_moments(rows[time]) or zone
-        given = [pl.col(name) for name in values if name in rows] or [pl.lit(None, pl.String)]
-        numbers = [text.cast(pl.Float64, strict=False) for text in given]
-        events = rows.select(
-            source_id=subject,
-            subject_id=tables.as_id(rows[subject], form),
-            time=tables.on_clock(rows[time], zone),
-            code=pl.col(code).str.strip_chars().replace({"": None, **renamed}),
-            numeric_value=pl.coalesce(numbers).cast(pl.Float32).fill_nan(None),
-            text_value=pl.coalesce(
-                pl.when(n.is_null()).then(text) for n, text in zip(numbers, given, strict=True)
-            ),
-            unit=pl.coalesce(*(name for name in units if name in rows), pl.lit(None, pl.String)).replace(
-                ["NA", "NULL"], None
-            ),
-        )
-        known = events.drop_nulls("subject_id")
-        kept = known.drop_nulls("code")
-        account.update(
-            {
-                "rows": len(events),
-                "kept": len(kept),
-                "dropped: no subject": len(events) - len(known),
-                "dropped: no code": len(known) - len(kept),
-                "(with no time, as static facts)": kept["time"].null_count(),
-                "(with a number)": kept["numeric_value"].count(),
-                "(with a text)": kept["text_value"].count(),
-            }
-        )
-        if len(kept):
-            files.append(str(scratch / f"{len(files)}.parquet"))
-            kept.write_parquet(files[-1], compression="lz4")
-        show_progress("Rows read", account["rows"], None)
-    if not files:
-        raise MotorError(f"{path}: has no row with a subject and a code. {_REMEDY}")
-    return {"files": files, "account": account, "time_zone": zone}
+    for path, roles, form in sources:
+        name = path.name if isinstance(path, Path) else path.stem
+        account = accounts.setdefault(name, Counter())
+        for rows in tables.read_batches(path, roles.named, roles.parsers(), REMEDY, form):
+            if zone in (None, "UTC") and roles.time and not roles.in_days:
+                zone = zone_of_moments(rows[roles.time]) or zone
+            events = pl.concat(roles.events(path, rows, zone))
+            events = events.insert_column(1, tables.as_id(events["source_id"], form).alias("subject_id"))
+            known = events.drop_nulls("subject_id")
+            kept = known.drop_nulls("code").with_columns(pl.col("code").replace(renamed))
+            account.update(
+                {
+                    "rows": len(rows),
+                    "events" if roles.of_subjects else "kept": len(kept),
+                    "dropped: no subject": len(events) - len(known),
+                    "dropped: no code": len(known) - len(kept),
+                    "(with no time, as static facts)": kept["time"].null_count(),
+                    "(with a number)": kept["numeric_value"].count(),
+                    "(with a text)": kept["text_value"].count(),
+                }
+            )
+            if len(kept):
+                files.append(str(scratch / f"{len(files)}.parquet"))
+                kept.write_parquet(files[-1], compression="lz4")
+            show_progress("Rows read", account["rows"], None)
+        if not account["kept"] + account["events"]:
+            raise MotorError(f"{path}: has no row with a subject and a code. {REMEDY}")
+    return {"files": files, "accounts": accounts, "time_zone": zone}
 
 
-def sort_with_ids(path: Path, files: list[str], scratch: Path) -> Parts:
+def sort_with_ids(path: object, files: list[str], scratch: Path) -> Parts:
     rows = sql.parquet(files)
     with sql.connect(scratch) as database:
         database.execute(

@@ -27,6 +27,7 @@ from motor_jax.corpus.inheritance import Inheritance
 from motor_jax.corpus.manifest import CorpusManifest
 from motor_jax.corpus.onsets import OnsetFinder, onset_tasks, with_onsets
 from motor_jax.corpus.pieces import MOST_OCCURRENCES, choose_pieces
+from motor_jax.corpus.resplit import resplit
 from motor_jax.corpus.statistics import CodeCounts, count_codes
 from motor_jax.corpus.store import Store, merge_stores, sample_store
 from motor_jax.corpus.targets import occurrences, target_rows
@@ -36,6 +37,7 @@ from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.corpus.withholding import patterns_of, withheld_codes
 from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, new_folder, whole_folder, write_manifest
+from motor_jax.io.tables import TableLike
 from motor_jax.labels.screening import TrainingCoverage
 from motor_jax.messages import MotorError, log, log_counts, spell_days
 from motor_jax.parallel.journal import Parts
@@ -56,11 +58,13 @@ _MOST_ROWS_MEASURED = 10_000
 
 @public
 def prepare(
-    data: PathLike,
+    data: TableLike,
     corpus: PathLike,
     *,
     withhold: Sequence[str] = (),
     withhold_tasks: Sequence[PathLike] = (),
+    leave_out: TableLike | None = None,
+    splits: TableLike | None = None,
     until: DateLike | None = None,
     start: PathLike | None = None,
     config: PathLike | None = None,
@@ -75,7 +79,7 @@ def prepare(
     Parameters
     ----------
     data
-        A MEDS folder.
+        A MEDS folder, or a table of events.
     corpus
         The folder to write.
     withhold
@@ -83,6 +87,10 @@ def prepare(
         equivalents.
     withhold_tasks
         Tasks whose codes are withheld in the same way.
+    leave_out
+        A file or table with `subject_id`, such as a cohort's labels. Those subjects are not learnt from.
+    splits
+        A file or table with `subject_id` and `split`, in place of the data's own.
     until
         Nothing after this day is seen.
     start
@@ -111,12 +119,13 @@ def prepare(
         settings, withhold = earlier.constrain(settings, overrides or {}, withhold, of_tasks)
         of_tasks = {}
     inputs = (settings.records, settings.corpus, withhold, of_tasks, date)
+    more = [own for own in (start, leave_out, splits) if own is not None]
     with (
-        new_folder(corpus, overwrite, layouts.CORPUS, [data, start, config, *withhold_tasks]) as folder,
-        working_on(data, corpus, scheduler, inputs, ([start] if start else [])) as work,
+        new_folder(corpus, overwrite, layouts.CORPUS, [data, config, *withhold_tasks, *more]) as folder,
+        working_on(data, corpus, scheduler, inputs, more) as work,
     ):
         learnt = None if earlier is None else earlier.catalogue.vocabulary.learnt
-        dataset = Dataset(data, settings.records, learnt, work).until(date)
+        dataset = resplit(Dataset(data, settings.records, learnt, work), splits, leave_out).until(date)
         withheld = withheld_codes(dataset, withhold, of_tasks, required=earlier is None)
         counted = _count(dataset, withheld, settings.corpus, date)
         counted.guard.save(folder)

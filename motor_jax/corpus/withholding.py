@@ -7,7 +7,7 @@ import numpy as np
 from motor_jax.config.loading import shipped_names
 from motor_jax.config.schema import Config
 from motor_jax.io.outputs import PathLike
-from motor_jax.labels.label import TASKS, read_task
+from motor_jax.labels.task import TASKS, read_task
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.patterns import require_each_matches
 from motor_jax.records.units import MARK

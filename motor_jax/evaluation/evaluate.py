@@ -2,12 +2,18 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from motor_jax.config.arguments import public
+from motor_jax.evaluation.at_horizon import DEFAULT_THRESHOLDS, Decisions
+from motor_jax.evaluation.characteristics import characteristics
+from motor_jax.evaluation.pairing import pair
 from motor_jax.evaluation.report import Report
+from motor_jax.evaluation.score_table import Resampling
 from motor_jax.evaluation.scoring import score_task
 from motor_jax.io import layouts, tables
 from motor_jax.io.outputs import PathLike, optional_folder
@@ -17,6 +23,7 @@ from motor_jax.labels.file import read_labels, records_config_of
 from motor_jax.limits import MOST_BOOTSTRAPS
 from motor_jax.messages import MotorError
 from motor_jax.parallel.journal import temporary
+from motor_jax.predictions.file import checked_horizons
 from motor_jax.records.dataset import Dataset
 
 
@@ -27,6 +34,8 @@ def evaluate(
     out: PathLike | None = None,
     *,
     split: str | None = None,
+    horizons: float | Sequence[float] = (),
+    thresholds: float | Sequence[float] = DEFAULT_THRESHOLDS,
     bootstraps: int = 1_000,
     reference: str | None = None,
     data: TableLike | None = None,
@@ -46,12 +55,16 @@ def evaluate(
         The report's folder.
     split
         Whose rows to score. By default `held_out`, or the one that `predict` was asked for.
+    horizons
+        Days by which to score risks too.
+    thresholds
+        Risks from which a prediction counts as positive.
     bootstraps
         Resamples of subjects for the intervals.
     reference
         The method that differences are taken from. By default the first.
     data
-        The records, for subgroups that need them.
+        The records, for the table of participants and for subgroups.
     by
         Subgroups: columns of the labels, `sex`, `age`, `visits`, or patterns of static codes.
     table_format
@@ -71,17 +84,26 @@ def evaluate(
     sources = named_sources(predictions)
     by = [by] if isinstance(by, str) else by
     reference = checked_reference(list(sources), reference, bootstraps)
+    how = Resampling(bootstraps, checked_decisions(horizons, thresholds))
     with (
         optional_folder(out, overwrite, layouts.REPORT, [labels, data, *sources.values()]) as folder,
         temporary(None) as work,
     ):
         rows = read_labels(labels, form=table_format, groups=by)
         dataset = None
-        if by and data is not None:
+        if data is not None:
             dataset = Dataset(data, records_config_of(rows), work=work, follows_up=False)
-        return Report(
-            [score_task(rows, sources, reference, bootstraps, by, dataset, split)], bootstraps
-        ).publish(folder)
+        task = score_task(pair(rows, sources, split, table_format), reference, how, by, dataset)
+        if dataset is not None and folder is not None:
+            task = replace(task, characteristics=characteristics(dataset, rows))
+        return Report([task], bootstraps).publish(folder)
+
+
+def checked_decisions(horizons: float | Sequence[float], thresholds: float | Sequence[float]) -> Decisions:
+    listed = np.ravel(thresholds).tolist()
+    if not all(isinstance(risk, float) and 0 < risk < 1 for risk in listed):
+        raise MotorError("--thresholds must be risks between 0 and 1, such as 0.05,0.2.")
+    return Decisions(sorted(set(map(float, checked_horizons(None, horizons)))), sorted(set(listed)))
 
 
 def checked_reference(methods: Sequence[str], reference: str | None, bootstraps: int) -> str:

@@ -20,7 +20,7 @@ from motor_jax.records.stays import Stays
 BY_VISITS = "weighted by visits"
 
 _AGE_BANDS = {"0 to 17": 0, "18 to 39": 18, "40 to 64": 40, "65 to 79": 65, "80 or more": 80}
-_SEX_CODES = r"(?i)^(sex|gender)/|^OMOP/(8507|8532)$"
+SEX_CODES = r"(?i)^(sex|gender)/|^OMOP/(8507|8532)$"
 _MOST_GROUPS = 30
 
 
@@ -64,7 +64,7 @@ def _from_records(labels: Labels, name: str, dataset: Dataset) -> pl.Series:
     elif name == "age":
         job = partial(_age_band)
     elif name == "sex":
-        if not (marked := codes.str.contains(_SEX_CODES).to_numpy()).any():
+        if not (marked := codes.str.contains(SEX_CODES).to_numpy()).any():
             raise MotorError(
                 f"{dataset.name}: no code starts with SEX/ or GENDER/. Give --by a pattern of its codes."
             )

@@ -3,7 +3,8 @@
 import numpy as np
 
 from motor_jax.labels.file import Labels
-from motor_jax.predictions.curves import BinaryPredictions, Curves, Predicted
+from motor_jax.predictions.curves import BinaryPredictions, Predicted
+from motor_jax.predictions.risks import Scorable, is_absolute
 
 
 def aalen_johansen(labels: Labels, days: np.ndarray, competing: bool) -> np.ndarray:
@@ -20,9 +21,8 @@ def aalen_johansen(labels: Labels, days: np.ndarray, competing: bool) -> np.ndar
     return np.concatenate([[0], np.cumsum(before * cases)])[np.searchsorted(times, days, "right")]
 
 
-def shows_incidence(labels: Labels, predicted: Predicted) -> bool:
-    has_hazard = isinstance(predicted, Curves) and predicted.competing_hazards_per_day is not None
-    return has_hazard and labels.competing is not None
+def shows_incidence(labels: Labels, predicted: Scorable) -> bool:
+    return is_absolute(predicted) and labels.competing is not None
 
 
 def predicted_risk(labels: Labels, predicted: Predicted, days: float) -> np.ndarray:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from motor_jax.evaluation.metrics import metrics_of
+from motor_jax.evaluation.metrics import METRICS, scorers_of
 from motor_jax.evaluation.observed import (
     aalen_johansen,
     calibration_points,
@@ -19,25 +19,25 @@ from motor_jax.evaluation.observed import (
 )
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import ALL, ScoredTask
-from motor_jax.io.pages.figures import COLOURS, GREY, as_svg, percent, shortened
+from motor_jax.io.pages.figures import COLOURS, GREY, percent, shortened
 from motor_jax.messages import spell_days
 from motor_jax.predictions.curves import Predicted
+from motor_jax.predictions.risks import Risks
 
-_WIDTH = 9
+WIDTH = 9
 _LEAST_ROWS_PER_GROUP = 10
 _CURVE_POINTS = 25
-_THIRDS = [("lowest third", COLOURS[0]), ("middle", COLOURS[4]), ("highest third", COLOURS[1])]
+THIRDS = [("lowest third", COLOURS[0]), ("middle", COLOURS[4]), ("highest third", COLOURS[1])]
 
 
-@as_svg
 def difference_plot(task: ScoredTask) -> Figure | None:
     """A forest plot of each method minus the reference."""
     others = task.scores.filter(pl.col("method") != pl.col("reference"), subgroup=ALL)
     if not others["difference"].count():
         return None
     methods = others["method"].unique(maintain_order=True)
-    metrics = metrics_of(task.outcomes)
-    figure = Figure(figsize=(_WIDTH, 1.1 + 0.25 * len(methods)))
+    metrics = {name: METRICS[name] for name in scorers_of(task.outcomes)}
+    figure = Figure(figsize=(WIDTH, 1.1 + 0.25 * len(methods)))
     for axes, (name, metric) in zip(
         figure.subplots(1, len(metrics), sharey=True), metrics.items(), strict=True
     ):
@@ -63,10 +63,9 @@ def difference_plot(task: ScoredTask) -> Figure | None:
     return figure
 
 
-@as_svg
 def calibration_plot(task: ScoredTask) -> Figure | None:
     groups = min(10, len(task.labels) // _LEAST_ROWS_PER_GROUP)
-    if groups < 2:
+    if groups < 2 or not _with_curves(task):
         return None
     days = task.outcomes.median_days if isinstance(task.outcomes, Outcomes) else 0
     figure = _figure(task)
@@ -77,16 +76,17 @@ def calibration_plot(task: ScoredTask) -> Figure | None:
         axes.axline((0, 0), slope=1, color=GREY, linewidth=1, linestyle="--")
         axes.plot(*points, marker="o", markersize=3.5, linewidth=1, color=COLOURS[0], clip_on=False)
         axes.set(xlim=(0, top), ylim=(0, top), box_aspect=1)
-        axes.xaxis.set(major_formatter=percent, major_locator=_few_ticks())
+        axes.xaxis.set(major_formatter=percent, major_locator=few_ticks())
     figure.supxlabel(f"Predicted risk by day {spell_days(days)}" if days else "Predicted chance", size=9)
     figure.supylabel("Observed", size=9)
     return figure
 
 
-@as_svg
 def risk_group_plot(task: ScoredTask) -> Figure | None:
     """Observed and predicted curves in thirds of the predicted risk, on a grid that shows no one's own time."""
-    if not isinstance(task.outcomes, Outcomes) or len(task.labels) < len(_THIRDS) * _LEAST_ROWS_PER_GROUP:
+    if not isinstance(task.outcomes, Outcomes) or len(task.labels) < len(THIRDS) * _LEAST_ROWS_PER_GROUP:
+        return None
+    if not _with_curves(task):
         return None
     figure = _figure(task)
     labels = task.labels
@@ -94,8 +94,8 @@ def risk_group_plot(task: ScoredTask) -> Figure | None:
     lines = {}
     for axes, predicted in _panels(figure, task):
         risks = np.stack([predicted_risk(labels, predicted, day) for day in days], axis=1)
-        groups = risk_groups(labels, risks[:, -1], len(_THIRDS))
-        styles = {1: [("all", GREY)], 2: [("lower", COLOURS[5]), ("higher", COLOURS[3])], 3: _THIRDS}[
+        groups = risk_groups(labels, risks[:, -1], len(THIRDS))
+        styles = {1: [("all", GREY)], 2: [("lower", COLOURS[5]), ("higher", COLOURS[3])], 3: THIRDS}[
             len(groups)
         ]
         for rows, (name, colour) in zip(groups, styles, strict=True):
@@ -108,7 +108,7 @@ def risk_group_plot(task: ScoredTask) -> Figure | None:
                 linewidth=1,
                 linestyle=":",
             )
-        axes.xaxis.set_major_locator(_few_ticks())
+        axes.xaxis.set_major_locator(few_ticks())
         axes.margins(0, 0.02)
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines))
     figure.supxlabel("Days", size=9)
@@ -116,7 +116,6 @@ def risk_group_plot(task: ScoredTask) -> Figure | None:
     return figure
 
 
-@as_svg
 def horizon_plot(task: ScoredTask) -> Figure | None:
     """Each cell has the method's C, and its colour the difference from the reference."""
     table = task.horizons
@@ -127,7 +126,7 @@ def horizon_plot(task: ScoredTask) -> Figure | None:
         table[name].to_numpy().reshape(len(methods), -1) for name in ("value", "difference")
     )
     most = max(np.abs(np.nan_to_num(differences)).max(), 0.02)
-    figure = Figure(figsize=(_WIDTH, 1.2 + 0.28 * len(methods)))
+    figure = Figure(figsize=(WIDTH, 1.2 + 0.28 * len(methods)))
     axes = figure.subplots()
     cells = axes.pcolormesh(
         np.nan_to_num(differences), cmap="RdBu", vmin=-most, vmax=most, edgecolors="white"
@@ -150,26 +149,26 @@ def horizon_plot(task: ScoredTask) -> Figure | None:
     return figure
 
 
+def _with_curves(task: ScoredTask) -> dict[str, Predicted]:
+    return {method: own for method, own in task.predicted.items() if not isinstance(own, Risks)}
+
+
 def _figure(task: ScoredTask) -> Figure:
-    return Figure(
-        figsize=(
-            _WIDTH,
-            0.7 + (2.35 if len(task.predicted) > 3 else 2.7) * math.ceil(len(task.predicted) / 4),
-        )
-    )
+    count = len(_with_curves(task))
+    return Figure(figsize=(WIDTH, 0.7 + (2.35 if count > 3 else 2.7) * math.ceil(count / 4)))
 
 
 def _panels(figure: Figure, task: ScoredTask) -> Iterator[tuple[Axes, Predicted]]:
-    count = len(task.predicted)
+    count = len(_with_curves(task))
     grid = figure.subplots(math.ceil(count / 4), min(count, 4), sharex=True, sharey=True, squeeze=False)
     for axes in grid.flat[count:]:
         axes.remove()
-    for axes, (method, predicted) in zip(grid.flat, task.predicted.items(), strict=False):
+    for axes, (method, predicted) in zip(grid.flat, _with_curves(task).items(), strict=False):
         axes.set_title(shortened(method, 24) + (" †" if shows_incidence(task.labels, predicted) else ""))
-        axes.yaxis.set(major_formatter=percent, major_locator=_few_ticks())
+        axes.yaxis.set(major_formatter=percent, major_locator=few_ticks())
         axes.tick_params(labelbottom=True)
         yield axes, predicted
 
 
-def _few_ticks() -> MaxNLocator:
-    return MaxNLocator(4, steps=[1, 2, 5, 10])
+def few_ticks(most: int = 4) -> MaxNLocator:
+    return MaxNLocator(most, steps=[1, 2, 5, 10])

@@ -2,8 +2,9 @@
 
 import json
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,22 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
-from motor_jax.evaluation import result_tables
-from motor_jax.evaluation.observed import shows_incidence
-from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.evaluation import overview
+from motor_jax.evaluation.definition import definition_of, outcome_name
+from motor_jax.evaluation.over_tasks import FALSE_DISCOVERY_RATE, all_scores
 from motor_jax.evaluation.scoring import ALL, LEAST_EVENTS, ScoredTask
+from motor_jax.evaluation.section import Section
+from motor_jax.evaluation.tripod import checklist
 from motor_jax.io import tables
-from motor_jax.io.disclosure import FEW, is_few, without_few
+from motor_jax.io.disclosure import without_few
 from motor_jax.io.outputs import as_file_name
-from motor_jax.io.pages.grids import Grid, as_latex, as_markdown, as_text
+from motor_jax.io.pages.grids import Cell, Grid, as_latex, as_markdown, as_text
 from motor_jax.io.pages.html import write_page
-from motor_jax.messages import log, spell_days, spell_settings
+from motor_jax.messages import log, spell_settings
 
 REPORT_PAGE = "report.html"
-_FEW_EVENTS = 30
+MOST_SECTIONS = 12  # with more tasks, none has one
+CROSS_VALIDATED = "cross-validated"
 _LIBRARIES = ("motor-jax", "jax", "flax", "numpy", "scipy", "scikit-survival", "lightgbm")
 
 
@@ -33,6 +37,7 @@ class Report:
     bootstraps: int
     note: str = ""
     failures: Sequence[str] = ()
+    runs: Sequence[list[Cell]] = ()  # the settings in which they differ
 
     @property
     def notes(self) -> list[str]:
@@ -42,6 +47,11 @@ class Report:
             if split is None:
                 notes.append(
                     "The predictions do not say which subjects were held out, so all their rows are scored."
+                )
+            elif split == CROSS_VALIDATED:
+                notes.append(
+                    "The subjects scored: all, by cross-validation. Each was predicted by models that were pretrained, "
+                    "fitted and tuned without them. The folds are pooled."
                 )
             elif split == "held_out":
                 notes.append("The subjects scored: held_out.")
@@ -59,62 +69,104 @@ class Report:
 
     def publish(self, folder: Path | None) -> pa.Table:
         """Logs the main table, writes the files into `folder`, and returns what metrics.csv holds."""
-        scores = pl.concat(task.scores for task in self.tasks)
-        overview = result_tables.overview_grids(scores.filter(subgroup=ALL))
-        sections = [_Section(task) for task in self.tasks]
-        shown = [as_text(grid) for grid in overview] or [sections[0].summary, as_text(*sections[0].main)]
-        log.info(
-            "\n\n".join(
-                [
-                    *shown,
-                    *(as_text(own.subgroups) for own in sections if own.subgroups and not overview),
-                    *self.notes,
-                ]
-            )
-        )
+        scores = all_scores(self.tasks)
+        measures = overview.leading(scores.filter(subgroup=ALL))
+        names = {task.labels.task: _name_of(task) for task in self.tasks}
+        overviews = [grid for own in measures for grid in overview.overview_grids(own, names)]
+        has_many = len(self.tasks) > overview.MOST_COLUMNS
+        tallies = [overview.tally_grid(own) for own in measures] if has_many else []
+        sections = [
+            Section(task, scores.filter(task=task.labels.task), len(self.tasks) > 1)
+            for task in (self.tasks if len(self.tasks) <= MOST_SECTIONS else [])
+        ]
+        shown = list(map(as_text, tallies or overviews))
+        if not shown:
+            first = sections[0]
+            shown = [
+                first.summary,
+                as_text(*first.main),
+                *map(as_text, first.at_horizons + first.folds + first.subgroups),
+            ]
+        log.info("\n\n".join([*shown, *([as_text(list(self.runs))] if self.runs else []), *self.notes]))
         if folder is not None:
-            self._write(folder, scores, overview, sections)
+            grids = [*tallies, *overviews, list(self.runs), *(grid for own in sections for grid in own.grids)]
+            self._write_tables(folder, scores, [grid for grid in grids if grid])
+            self._write_page(folder, measures, tallies, overviews, sections)
         return scores.to_arrow()
 
-    def _write(
-        self, folder: Path, scores: pl.DataFrame, overview: list[Grid], sections: list["_Section"]
-    ) -> None:
-        grids = overview + [grid for own in sections for grid in (*own.main, own.subgroups) if grid]
+    @property
+    def _versions(self) -> dict[str, str]:
+        return {"Python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+
+    def _write_tables(self, folder: Path, scores: pl.DataFrame, grids: list[Grid]) -> None:
         tables.write_csv(scores, folder / "metrics.csv")
         if horizons := [task.horizons for task in self.tasks if len(task.horizons)]:
             tables.write_csv(pl.concat(horizons), folder / "horizons.csv")
         notes = [f"{note}\n" for note in self.notes]
         (folder / "metrics.md").write_text("\n".join([*notes, *map(as_markdown, grids)]), "utf-8")
         (folder / "metrics.tex").write_text("\n".join(map(as_latex, grids)), "utf-8")
-        (folder / "figures").mkdir()
-        figures = [own.figures() for own in sections]
-        for number, (task, drawn) in enumerate(zip(self.tasks, figures, strict=True), 1):
-            stem = as_file_name(task.labels.task)
-            for name, svg in drawn.items():
-                if svg:
-                    (folder / "figures" / f"{number}-{stem}-{name}.svg").write_text(svg, "utf-8")
-        versions = {"Python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
         made = {
-            task.labels.task: {"labels": own.facts, "methods": task.provenance}
-            for task, own in zip(self.tasks, sections, strict=True)
+            task.labels.task: {
+                "labels": _shareable(task.labels.facts),
+                "was_pretraining_task": task.was_pretraining_task,
+                "methods": task.provenance,
+            }
+            for task in self.tasks
         }
         settings = {
             "note": " ".join(self.notes),
-            "versions": versions,
+            "versions": self._versions,
             "bootstraps": self.bootstraps,
             "tasks": made,
         }
         (folder / "settings.json").write_text(json.dumps(settings, indent=2) + "\n", "utf-8")
+
+    def _write_page(
+        self,
+        folder: Path,
+        measures: list[pl.DataFrame],
+        tallies: list[Grid],
+        overviews: list[Grid],
+        sections: list[Section],
+    ) -> None:
+        from motor_jax.evaluation.study_plots import every_difference_plot  # Matplotlib takes a second
+        from motor_jax.io.pages.figures import published
+
+        (kept := folder / "figures").mkdir()
+        differences = [
+            published(
+                partial(every_difference_plot, own),
+                kept / f"0-differences-{as_file_name(overview.title_of(own))}",
+            )
+            for own in measures
+        ]
+        figures = [
+            {
+                name: published(draw, kept / f"{number}-{as_file_name(own.labels.task)}-{name}")
+                for name, draw in own.drawers().items()
+            }
+            for number, own in enumerate(sections, 1)
+        ]
+        answers = set.intersection(*(own.answers() for own in sections)) if sections else set()
         write_page(
             folder / REPORT_PAGE,
             "evaluation/report.html.jinja",
             report=self,
-            overview=overview,
+            tallies=tallies,
+            differences=differences,
+            overviews=overviews,
+            cohort={} if sections else self._shared_definition(),
             sections=list(zip(sections, figures, strict=True)),
+            tripod=checklist(answers | {"always"} | ({"intervals"} if self.bootstraps else set())),
             settings=self._settings(),
-            versions=spell_settings(versions),
+            versions=spell_settings(self._versions),
             least_events=LEAST_EVENTS,
+            false_discovery_rate=f"{FALSE_DISCOVERY_RATE:.0%}",
         )
+
+    def _shared_definition(self) -> dict[str, str]:
+        first, *others = (definition_of(task.labels.facts) for task in self.tasks)
+        return {name: text for name, text in first.items() if all(own.get(name) == text for own in others)}
 
     def _settings(self) -> dict[str, list[str]]:
         """Each section of the settings, with each different way in which it was set."""
@@ -129,71 +181,9 @@ class Report:
         return {name: list(ways) for name, ways in found.items()}
 
 
-class _Section:
-    """What the page says of one task."""
-
-    def __init__(self, task: ScoredTask) -> None:
-        self._task = task
-        self.labels = task.labels
-        scores = task.scores.filter(subgroup=ALL)
-        self.main = [
-            result_tables.score_grid(scores),
-            *([result_tables.difference_grid(scores)] if len(task.predicted) > 1 else []),
-        ]
-        self.subgroups = result_tables.subgroup_grid(task.scores) if len(task.scores) > len(scores) else []
-        self.facts = task.labels.facts | {
-            name: without_few(counts)
-            for name, counts in task.labels.facts.items()
-            if name in ("attrition", "follow_up")
-        }
-        self.reference = scores["reference"][0]
-        self.tau_days = spell_days(task.outcomes.tau_days) if isinstance(task.outcomes, Outcomes) else None
-        self.has_incidence = any(shows_incidence(task.labels, own) for own in task.predicted.values())
-        self.choices = {
-            method: _choice(facts) for method, facts in task.provenance.items() if "chosen" in facts
-        }
-
-    @property
-    def summary(self) -> str:
-        subjects = self.labels.table["subject_id"].n_unique()
-        events = self.labels.observed.sum()
-        caution = (
-            " With so few events, these figures and their intervals are unreliable."
-            if events < _FEW_EVENTS
-            else ""
-        )
-        return (
-            f"{len(self.labels):,} rows of {subjects:,} subjects, {events:,} with the outcome.{caution}"
-            + "".join(
-                f" {FEW.capitalize() if is_few(count) else f'{count:,}'} more rows have no prediction, and are "
-                f"left out: {reason}."
-                for reason, count in self._task.left_out.items()
-            )
-        )
-
-    @property
-    def known_shares(self) -> dict[str, str]:
-        """For each method, the share of the scored subjects' events whose code it knows."""
-        shares = {}
-        for method, facts in self._task.provenance.items():
-            if facts.get("known_share") is not None:
-                usual = facts["known_share_in_fitting"]
-                shares[method] = f"{facts['known_share']:.0%}" + (
-                    "" if usual is None else f" ({usual:.0%} in fitting)"
-                )
-        return shares
-
-    def figures(self) -> dict[str, str]:
-        from motor_jax.evaluation import plots  # Matplotlib takes a second
-
-        drawers = {
-            "differences": plots.difference_plot,
-            "calibration": plots.calibration_plot,
-            "risk_groups": plots.risk_group_plot,
-            "horizons": plots.horizon_plot,
-        }
-        return {name: draw(self._task) for name, draw in drawers.items()}
+def _name_of(task: ScoredTask) -> Cell:
+    return Cell(task.labels.task + " †" * task.was_pretraining_task, outcome_name(task.labels.facts) or "")
 
 
-def _choice(facts: Mapping[str, Any]) -> str:
-    return f"Best of {facts['fits']}: {spell_settings(facts['chosen'])}"
+def _shareable(facts: dict[str, Any]) -> dict[str, Any]:
+    return facts | {name: without_few(facts[name]) for name in ("attrition", "follow_up") if name in facts}

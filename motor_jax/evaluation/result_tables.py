@@ -1,71 +1,90 @@
-"""The tables of results, as cells."""
+"""The tables of one task's results, as cells."""
 
 import math
+from collections.abc import Sequence
 
 import polars as pl
 
-from motor_jax.evaluation.metrics import ALL_METRICS
+from motor_jax.evaluation.at_horizon import AT_THRESHOLDS, OF_RISKS
+from motor_jax.evaluation.metrics import METRICS
+from motor_jax.evaluation.over_tasks import is_clear
+from motor_jax.evaluation.score_table import MEASURE
 from motor_jax.evaluation.scoring import LEAST_EVENTS
 from motor_jax.io.pages.grids import Cell, Grid
+from motor_jax.messages import spell_days
 
 
-def score_grid(scores: pl.DataFrame) -> Grid:
-    """Of one task: a row per method, with the best of each metric in bold."""
-    return _by_method(scores["task"][0], scores, [score_cells(own) for own in scores.partition_by("metric")])
+def overall(scores: pl.DataFrame) -> pl.DataFrame:
+    """Those that need no horizon or threshold."""
+    return scores.filter(~pl.col("metric").is_in([*OF_RISKS, *AT_THRESHOLDS]))
 
 
-def difference_grid(scores: pl.DataFrame) -> Grid:
-    """Of one task: each method minus the reference."""
-    others = scores.filter(pl.col("method") != pl.col("reference"))
-    columns = [
-        [
-            estimate_cell(row, "difference", f"+.{ALL_METRICS[row['metric']].decimals}f", False)
-            for row in own.to_dicts()
-        ]
-        for own in others.partition_by("metric")
+def score_grids(corner: str, scores: pl.DataFrame, among_many: bool) -> list[Grid]:
+    """A row per method, with the best of each metric in bold. Then each other method minus the reference."""
+    grids = [
+        _by_method(corner, scores, [score_cells(own, among_many) for own in scores.partition_by("metric")])
     ]
-    return _by_method(f"minus {scores['reference'][0]}", others, columns)
-
-
-def overview_grids(scores: pl.DataFrame) -> list[Grid]:
-    """The paper's Table 1, for each kind of label that several tasks have: the first metric, and its mean."""
-    first = scores.filter(pl.col("metric") == pl.col("metric").first().over("task"))
-    grids = []
-    for own in first.partition_by("metric"):
-        if own["task"].n_unique() == 1:
-            continue
-        is_enough = pl.col("events") >= LEAST_EVENTS
-        tasks = own.filter(is_enough)["task"].n_unique()
-        value = pl.col("value").filter(is_enough)
-        means = (
-            own.group_by("method", "metric", maintain_order=True)
-            .agg(value=pl.when(value.count() == tasks).then(value.mean()))
-            .with_columns(task=pl.lit("mean"))
-        )
-        mean = (
-            "mean"
-            if tasks == own["task"].n_unique()
-            else f"mean of the {tasks} with {LEAST_EVENTS} events or more"
-        )
-        methods = means["method"].to_list()
-        rows = [[Cell(method)] for method in methods]
-        for column in [*own.partition_by("task"), means]:
-            cells = dict(zip(column["method"], score_cells(column), strict=True))
-            for row, method in zip(rows, methods, strict=True):
-                row.append(cells.get(method, Cell("failed")))
-        heading = [ALL_METRICS[own["metric"][0]].title, *own["task"].unique(maintain_order=True), mean]
-        grids.append([list(map(Cell, heading)), *rows])
+    if len(others := scores.filter(pl.col("method") != pl.col("reference"))):
+        columns = [difference_cells(own, among_many) for own in others.partition_by("metric")]
+        grids.append(_by_method(f"minus {scores['reference'][0]}", others, columns))
     return grids
 
 
-def subgroup_grid(scores: pl.DataFrame) -> Grid:
-    """Of one task: the first metric, with a row per subgroup."""
-    scores = scores.filter(metric=scores["metric"][0])
-    heading = [ALL_METRICS[scores["metric"][0]].title, *scores["method"].unique(maintain_order=True)]
-    rows = [
-        [Cell(own["subgroup"][0], _counts(own)), *score_cells(own)] for own in scores.partition_by("subgroup")
-    ]
-    return [list(map(Cell, heading)), *rows]
+def threshold_grid(scores: pl.DataFrame, among_many: bool) -> Grid:
+    """Of one horizon: a row for each threshold and method."""
+    scores = scores.filter(pl.col("metric").is_in(AT_THRESHOLDS))
+    grid: Grid = []
+    for own in scores.partition_by("threshold"):
+        columns = [score_cells(part, among_many) for part in own.partition_by("metric")]
+        heading, *rows = _by_method(f"Thresholds{by_day(scores)}", own, columns)
+        grid = grid or [heading]
+        grid += [[Cell(f"{100 * own['threshold'][0]:g}%: {row[0].text}"), *row[1:]] for row in rows]
+    return grid
+
+
+def by_day(scores: pl.DataFrame) -> str:
+    days = scores["horizon_days"][0]
+    return "" if days is None else f" by day {spell_days(days)}"
+
+
+def subgroup_grids(scores: pl.DataFrame, among_many: bool) -> list[Grid]:
+    """A row per subgroup: for the first metric, and for calibration."""
+    calibration = ["observed_over_expected", "calibration_slope"]
+    if not scores["metric"].is_in(calibration).any():
+        calibration = ["nd_calibration"]
+    grids = []
+    for measure in _measures(scores, [scores["metric"][0], "auc_at_horizon", *calibration]):
+        rows = [
+            [Cell(own["subgroup"][0], _counts(own)), *score_cells(own, among_many)]
+            for own in measure.partition_by("subgroup")
+        ]
+        grids.append([_heading_by_method(measure), *rows])
+    return grids
+
+
+def fold_grids(folds: pl.DataFrame) -> list[Grid]:
+    """A row per fold, and their spread."""
+    grids = []
+    for measure in _measures(folds, [folds["metric"][0], "auc_at_horizon"]):
+        rows = [
+            [Cell(own["subgroup"][0].replace("=", " "), _counts(own)), *score_cells(own)]
+            for own in measure.partition_by("subgroup")
+        ]
+        spread = [
+            Cell(f"{own.mean():.3f}", f"({own.std():.3f})") if own.count() > 1 else Cell("too few events")  # type: ignore[str-bytes-safe]
+            for own in (part["value"] for part in measure.partition_by("method"))
+        ]
+        grids.append([_heading_by_method(measure), *rows, [Cell("mean", "(standard deviation)"), *spread]])
+    return grids
+
+
+def _measures(scores: pl.DataFrame, metrics: Sequence[str]) -> list[pl.DataFrame]:
+    return scores.filter(pl.col("metric").is_in(metrics)).partition_by(MEASURE)
+
+
+def _heading_by_method(scores: pl.DataFrame) -> list[Cell]:
+    title = METRICS[scores["metric"][0]].title + by_day(scores)
+    return list(map(Cell, [title, *scores["method"].unique(maintain_order=True)]))
 
 
 def _counts(scores: pl.DataFrame) -> str:
@@ -74,14 +93,23 @@ def _counts(scores: pl.DataFrame) -> str:
     return "(counts hidden)" if rows is None else f"({events:,} of {rows:,})"
 
 
-def score_cells(scores: pl.DataFrame) -> list[Cell]:
+def score_cells(scores: pl.DataFrame, among_many: bool = False) -> list[Cell]:
     """Of one metric. With few events, none is called the best."""
-    counted = scores.filter(pl.col("events") >= LEAST_EVENTS) if "events" in scores else scores
-    metric = ALL_METRICS[scores["metric"][0]]
-    values = counted["value"].drop_nulls()
-    best = (values.max() if metric.higher_is_better else values.min()) if len(values) > 1 else None
+    metric = METRICS[scores["metric"][0]]
+    values = scores.filter(pl.col("events").fill_null(LEAST_EVENTS) >= LEAST_EVENTS)["value"].drop_nulls()
+    has_best = len(values) > 1 and metric.higher_is_better is not None
+    best = (values.max() if metric.higher_is_better else values.min()) if has_best else None
     return [
-        estimate_cell(row, "value", f".{metric.decimals}f", best is not None and row["value"] == best)
+        estimate_cell(
+            row, "value", f".{metric.decimals}f", best is not None and row["value"] == best, among_many
+        )
+        for row in scores.to_dicts()
+    ]
+
+
+def difference_cells(scores: pl.DataFrame, among_many: bool) -> list[Cell]:
+    return [
+        estimate_cell(row, "difference", f"+.{METRICS[row['metric']].decimals}f", False, among_many)
         for row in scores.to_dicts()
     ]
 
@@ -90,19 +118,17 @@ def _by_method(corner: str, scores: pl.DataFrame, columns: list[list[Cell]]) -> 
     methods = map(Cell, scores["method"].unique(maintain_order=True))
     heading = [
         Cell(corner),
-        *(Cell(ALL_METRICS[name].title) for name in scores["metric"].unique(maintain_order=True)),
+        *(Cell(METRICS[name].title) for name in scores["metric"].unique(maintain_order=True)),
     ]
     return [heading, *map(list, zip(methods, *columns, strict=True))]
 
 
-def estimate_cell(row: dict, name: str, form: str, bold: bool) -> Cell:
+def estimate_cell(row: dict, name: str, form: str, bold: bool, among_many: bool = False) -> Cell:
     value = row[name]
     prefix = "difference_" if name == "difference" else ""
     if value is None or math.isinf(value):
         return Cell("infinite" if value else row.get("note") or "undefined")
     low = row.get(f"{prefix}low")
     high = row.get(f"{prefix}high")
-    marked = row.get("difference_low") is not None and (
-        row["difference_low"] > 0 or row["difference_high"] < 0
-    )
-    return Cell(f"{value:{form}}", "" if low is None else f"({low:{form}}, {high:{form}})", bold, marked)
+    interval = "" if low is None else f"({low:{form}}, {high:{form}})"
+    return Cell(f"{value:{form}}", interval, bold, is_clear(row, among_many))

@@ -17,6 +17,7 @@ from motor_jax.predictions.likelihood import exposure_days, piece_of
 Scorer = Callable[[Sample], float]
 
 CALIBRATION_BINS = 10
+_MOST_PAIRS = 2**20
 _BRIER_POINTS = 257
 _BRIER_ROWS = 8_192
 
@@ -29,19 +30,11 @@ def time_dependent_c(outcomes: Outcomes, curves: Curves) -> Callable[[Sample], n
     event_days = outcomes.days[outcomes.events]
     piece = piece_of(event_days, curves.piece_starts_days)
     by_tau = event_days <= outcomes.tau_days
-    parts = []
-    for number in np.unique(piece):
-        cases = np.flatnonzero(piece == number)
-        hazard = curves.hazards_per_day[:, number]
-        parts.append(
-            (cases, PrefixRanks(hazard, hazard[outcomes.events[cases]], outcomes.compared_with[cases]))
-        )
+    weight_below = _hazards_below(outcomes, curves, piece)
     time = outcomes.time_of[outcomes.events]
 
     def score(sample: Sample) -> np.ndarray:
-        below = np.zeros(len(time))
-        for cases, ranks in parts:
-            below[cases] = ranks.weight_below(sample.weight)
+        below = weight_below(sample.weight)
         # Each case's share of w(t): Ŝ(t−) − Ŝ(t) = Ŝ(t−) · events / at risk.
         before = np.append(sample.survival[1:], 1)[time]
         share = ratio(before * sample.survival[time], sample.at_risk[time]) * sample.cases
@@ -52,6 +45,31 @@ def time_dependent_c(outcomes: Outcomes, curves: Curves) -> Callable[[Sample], n
         return np.divide(ordered, compared, out=np.full(len(ordered), np.nan), where=compared > 0)
 
     return score
+
+
+def _hazards_below(
+    outcomes: Outcomes, curves: Curves, piece: np.ndarray
+) -> Callable[[np.ndarray], np.ndarray]:
+    """For each event, the weight of the rows that it is compared with whose hazard is then lower, with ties half."""
+    hazards = curves.hazards_per_day
+    if len(piece) * len(hazards) <= _MOST_PAIRS:  # with few events, it is quickest to list the pairs
+        order = (1 + np.sign(hazards[outcomes.events, piece, None] - hazards.T[piece], dtype=float)) / 2
+        return (order * (np.arange(len(hazards)) < outcomes.compared_with[:, None])).dot
+    parts = []
+    for number in np.unique(piece):
+        cases = np.flatnonzero(piece == number)
+        hazard = hazards[:, number]
+        parts.append(
+            (cases, PrefixRanks(hazard, hazard[outcomes.events[cases]], outcomes.compared_with[cases]))
+        )
+
+    def weight_below(weight: np.ndarray) -> np.ndarray:
+        below = np.zeros(len(piece))
+        for cases, ranks in parts:
+            below[cases] = ranks.weight_below(weight)
+        return below
+
+    return weight_below
 
 
 def harrell_c(outcomes: Outcomes, curves: Curves) -> Scorer:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides
+from motor_jax.explanation.context import Context
 from motor_jax.explanation.occlusion import latest_groups, occluded
 from motor_jax.inspection.timeline import events_table
 from motor_jax.io.outputs import PathLike, optional_file
@@ -39,7 +40,7 @@ Predict = Callable[[Shard, np.ndarray, np.ndarray], Predicted]
 
 
 class _Explained(NamedTuple):
-    task: str
+    context: Context
     dataset: Dataset
     predict: Predict
     predictor: Predictor
@@ -95,7 +96,7 @@ def explain(
     days = _DEFAULT_HORIZON_DAYS if horizon is None else horizon
     checked_horizons(None, [days])
     with optional_file(out, overwrite, [model, data]) as page, temporary(None) as work:
-        task, dataset, predict, predictor = _open(model, data, code, overrides, work)
+        context, dataset, predict, predictor = _open(model, data, code, days, overrides, work)
         with quietly():
             asked = rows_to_predict(dataset, moment, "all", predictor)
         asked.require_all()
@@ -120,12 +121,22 @@ def explain(
         table = events_table(dataset, record).with_columns(
             effect=effects(np.arange(len(events.code))), code_effect=effects(events.code)
         )
-        heading = _heading(task, whole, days)
+        heading = _heading(context, whole, days)
+        facts = context.rows(record, now, predictor.known_codes)
         codes = _by_code(table)
         lines = [f"{100 * row['code_effect']:>+9.2f}  {row['code']}" for row in codes.head(_SHOWN).to_dicts()]
-        log.info("\n".join([heading, "Percentage points that each code adds:", *lines]))
+        log.info(
+            "\n".join(
+                [
+                    heading,
+                    *(f"{name}: {text}" for name, text in facts.items()),
+                    "Percentage points that each code adds:",
+                    *lines,
+                ]
+            )
+        )
         if page is not None:
-            _write(page, heading, table, codes, whole, days, subject, np.datetime64(now, "us").item())
+            _write(page, heading, facts, table, codes, whole, days, subject, np.datetime64(now, "us").item())
     return table.to_arrow()
 
 
@@ -138,7 +149,12 @@ def risk_by(predicted: Predicted, days: float) -> np.ndarray:
 
 
 def _open(
-    model: Model | Run | PathLike, data: TableLike, code: str | None, overrides: Overrides | None, work: Work
+    model: Model | Run | PathLike,
+    data: TableLike,
+    code: str | None,
+    days: float,
+    overrides: Overrides | None,
+    work: Work,
 ) -> _Explained:
     is_run = isinstance(model, Run) or (not isinstance(model, Model) and (Path(model) / "run.json").exists())
     if is_run != (code is not None):
@@ -150,7 +166,10 @@ def _open(
         dataset = run.open_data(data, work)
         read = head.forecaster(dataset)
         return _Explained(
-            f"the next {code}", dataset, lambda *rows: head.curves(read(*rows)), run.predictor(dataset)
+            Context.of_task(head, days),
+            dataset,
+            lambda *rows: head.curves(read(*rows)),
+            run.predictor(dataset),
         )
     fitted = as_model(given, overrides)
     dataset = fitted.open_data(data, work)
@@ -159,15 +178,20 @@ def _open(
     def predict(shard: Shard, subject: np.ndarray, time: np.ndarray) -> Predicted:
         return fitted.predict_from([read(shard, subject, time) for read in readers])
 
-    return _Explained(fitted.task, dataset, predict, fitted.predictor(dataset))
+    return _Explained(Context.of_model(fitted, days), dataset, predict, fitted.predictor(dataset))
 
 
-def _heading(task: str, whole: Predicted, days: float) -> str:
+def _heading(context: Context, whole: Predicted, days: float) -> str:
+    task = context.outcome
     risk = f"{risk_by(whole, days)[0]:.1%}"
     if isinstance(whole, BinaryPredictions):
         return f"The chance of {task} is {risk}."
-    kind = "with no competing death" if whole.competing_hazards_per_day is None else "with death competing"
-    return f"The risk of {task} within {days:,g} days is {risk}, {kind}."
+    kind = (
+        ", if nobody died first"
+        if whole.competing_hazards_per_day is None
+        else ", allowing for a death before it"
+    )
+    return f"The risk of {task} within {days:,g} days is {risk}{kind * (not context.includes_death)}."
 
 
 def _by_code(table: pl.DataFrame) -> pl.DataFrame:
@@ -180,6 +204,7 @@ def _by_code(table: pl.DataFrame) -> pl.DataFrame:
 def _write(
     page: Path,
     heading: str,
+    facts: dict[str, str],
     table: pl.DataFrame,
     codes: pl.DataFrame,
     whole: Predicted,
@@ -202,6 +227,7 @@ def _write(
         subject=subject,
         now=now,
         heading=heading,
+        facts=facts,
         plot=explanation_plot(table, codes.head(_SHOWN + 2), now, curve),
         codes=codes.head(2 * _SHOWN).to_dicts(),
         events=strongest.head(2 * _SHOWN).to_dicts(),

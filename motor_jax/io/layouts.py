@@ -48,7 +48,9 @@ SIMULATED = Layout(
     rf"{MEDS_FILES}|simulation/\w+/(labels|true_hazard)\.parquet",
 )
 CORPUS = Layout("corpus.json", _VERSION, rf"{_CATALOGUE}|(train|tuning)/\w+\.npy")
-RUN = Layout("run.json", _VERSION, rf"{_CATALOGUE}|{_TRAINING}|kernels\.json|task_scores\.parquet")
+RUN = Layout(
+    "run.json", _VERSION, rf"{_CATALOGUE}|{_TRAINING}|kernels\.json|task_scores\.parquet|progress\.html"
+)
 EXPORT = Layout("texts_to_review.csv", "code,text,subjects", rf"run\.json|README\.md|{RUN.files}")
 MODEL = Layout(
     "model.json", _VERSION, rf"{_VOCABULARY}|(competing_)?weights(_\d+)?\.npz|run/(run\.json|{RUN.files})"
@@ -59,7 +61,7 @@ CLASSIFIER = Layout("classifier.json", _VERSION, _BERT)
 REPORT = Layout(
     "settings.json",
     '"motor-jax"',
-    r"report\.html|metrics\.(csv|md|tex)|horizons\.csv|figures/(\d+-.*|precision)\.svg",
+    r"report\.html|metrics\.(csv|md|tex)|horizons\.csv|figures/(\d+-.*|precision)\.(svg|pdf|png)",
 )
 DEMO = Layout(
     "report/settings.json",
@@ -67,6 +69,7 @@ DEMO = Layout(
     rf"data/({SIMULATED.files})|corpus/(corpus\.json|{CORPUS.files})|run/(run\.json|{RUN.files})|"
     rf"report/({REPORT.files})|tasks/\w+/((labels|cox|probe)\.parquet|(cox|probe)/(model\.json|{MODEL.files}))",
 )
+EACH_LABELS = Layout("outcomes.csv", "cases_in_train", r"[\w.-]+\.parquet")
 MEDS_DEV = Layout("model.yaml", "motor pretrain", r"model\.yaml")
 
 INPUTS = (CONVERTED, SIMULATED, CORPUS, EXPORT, RUN, COMPARED_MODEL, MODEL, BERT, CLASSIFIER)

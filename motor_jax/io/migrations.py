@@ -20,6 +20,8 @@ _NETWORK_1 = {
     "latest_damping": 10,
     "whole_history": False,
     "record_knots_days": [],
+    "count_windows_days": [],
+    "readout": 0,
 }
 _PAPER_1: dict[str, dict[str, Any]] = {
     "fit": {"competing": False, "seed": 0},
@@ -151,7 +153,7 @@ def _model_to_2(manifest: Manifest) -> None:
     manifest["outcome"] = [member | {"file": "weights.npz"}]
     manifest["death"] = [member | {"file": "competing_weights.npz"}] if "competing" in manifest else []
     manifest.setdefault("competing", None)
-    manifest["definition"] = {}
+    manifest |= {"definition": {}, "predictors": None, "on_tuning": None}
 
 
 _STEPS: dict[Kind, list[Callable[[Manifest], None]]] = {

@@ -206,7 +206,8 @@ def as_file_name(name: str) -> str:
 
 def write_manifest(folder: Path, kind: Kind, facts: Mapping[str, Any]) -> None:
     header = {"format_version": format_version(kind), "motor_jax_version": __version__}
-    (folder / f"{kind}.json").write_text(json.dumps(header | dict(facts) | header, indent=2) + "\n", "utf-8")
+    with new_file(folder / f"{kind}.json", True) as scratch:
+        scratch.write_text(json.dumps(header | dict(facts) | header, indent=2) + "\n", "utf-8")
 
 
 def read_manifest(folder: Path, kind: Kind) -> dict[str, Any]:

@@ -1,28 +1,72 @@
 """Who is eligible at a moment. Nothing that happens after it has any part."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
+import polars as pl
 
 from motor_jax.config.schema import LabelsConfig
+from motor_jax.labels.task import Criterion
+from motor_jax.ragged import Ragged
 from motor_jax.records.clock import ALWAYS, DAY, NEVER
 from motor_jax.records.cutoff import next_midnight
-from motor_jax.records.shard import Shard
+from motor_jax.records.shard import Events, Shard
+from motor_jax.records.values import RuleFinder
+
+
+def completed_years(birth: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """Age as people give it: it rises on the birthday."""
+    born, now = (pl.Series(own).cast(pl.Datetime("us")).dt for own in (birth, time))
+    is_before_birthday = (now.month() < born.month()) | (
+        (now.month() == born.month()) & (now.day() < born.day())
+    )
+    return (now.year() - born.year() - is_before_birthday).to_numpy()
+
+
+class CriterionFinder(NamedTuple):
+    criterion: Criterion
+    codes: np.ndarray  # marks those that count
+    rules: RuleFinder
+
+    def is_met(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        def has(events: Events) -> np.ndarray:
+            times = Ragged.from_owners(events.subject, len(shard), events.time)
+            days = self.criterion.within_days
+            too_early = 0 if days is None else times.count_until(subject, time - round(days * DAY) - 1)
+            return times.count_until(subject, time) > too_early
+
+        return has(shard.history.where(self.codes[shard.history.code])) | has(self.rules(shard.history))
 
 
 def eligibility_rules(
-    shard: Shard, subject: np.ndarray, time: np.ndarray, config: LabelsConfig
+    shard: Shard,
+    subject: np.ndarray,
+    time: np.ndarray,
+    config: LabelsConfig,
+    criteria: Sequence[CriterionFinder],
 ) -> dict[str, np.ndarray]:
-    """Which moments pass each rule, by the words for the subjects who never do. They apply in this order."""
+    """Which moments pass each rule, by the words for those that do not. They apply in this order."""
     first_event = shard.history.where(shard.history.time != ALWAYS).first_time(len(shard))
     known_since = np.minimum(first_event, np.where(shard.entry == ALWAYS, NEVER, shard.entry))
-    history = f"{config.min_history_days:,} days of history" if config.min_history_days else "a record begun"
+    days = max(config.min_history_days, config.washout_days)
+    history = f"{days:,} days of history" if days else "a record begun"
     rules = {
-        f"subjects with no {'such code' if config.at == 'code' else 'visit'}": time != NEVER,
-        "subjects with no prediction time after entry": time >= shard.entry[subject],
-        f"subjects without {history} by then": time >= known_since[subject] + config.min_history_days * DAY,
-        "subjects with no follow-up after it": shard.observed_until(subject, time) != ALWAYS,
+        "with no prediction time after entry": time >= shard.entry[subject],
+        f"without {history} by then": time - days * DAY >= known_since[subject],
     }
+    if config.min_age_years is not None or config.max_age_years is not None:
+        birth = shard.birth[subject]
+        years = completed_years(np.minimum(birth, time), time)
+        rules["of unknown age"] = birth != NEVER
+        if config.min_age_years is not None:
+            rules[f"younger than {config.min_age_years:g}"] = years >= config.min_age_years
+        if config.max_age_years is not None:
+            rules[f"older than {config.max_age_years:g}"] = years <= config.max_age_years
+    for finder in criteria:
+        words = f"{'without' if finder.criterion.is_required else 'with'} {finder.criterion}"
+        rules[words] = finder.is_met(shard, subject, time) == finder.criterion.is_required
+    rules["with no follow-up after it"] = shard.observed_until(subject, time) != ALWAYS
     if config.after_date is not None:
-        rules[f"subjects with no prediction time after {config.after_date}"] = time >= next_midnight(
-            config.after_date
-        )
+        rules[f"with no prediction time after {config.after_date}"] = time >= next_midnight(config.after_date)
     return rules

@@ -27,6 +27,10 @@ from motor_jax.records.splits import as_split
 SOURCE_ID = "source_id"
 BOOLEAN = "boolean_value"
 _MADE_WITH = "made_with"
+_DEFINING = (
+    *("codes", "values", "mapped", "description", "covered", "includes_death"),
+    *("recurs", "confirm_within_days", "requires", "excludes"),
+)
 _OUTCOME = ["days", "observed"]
 _PARSERS: dict[str, tables.Parser] = {
     "subject_id": tables.as_source_id,
@@ -88,7 +92,7 @@ class Labels:
         """The outcome and the rules for prediction times, if `label` made these."""
         if "codes" not in self.facts:
             return {}
-        outcome = {key: self.facts[key] for key in ("codes", "values", "mapped")}
+        outcome = {key: self.facts[key] for key in _DEFINING if key in self.facts}
         return outcome | {"labels": self.facts["config"]["labels"]}
 
     @property

@@ -1,60 +1,50 @@
-"""Labels for the time to a code's first occurrence, or to the first value that meets a rule."""
+"""`label`: from a task to its labels file."""
 
-from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from motor_jax.config.arguments import public
-from motor_jax.config.loading import SHIPPED, load_config, read_named_yaml, shipped_names
-from motor_jax.config.schema import Config, LabelsConfig, Overrides, flatten
-from motor_jax.io.migrations import format_version
-from motor_jax.io.outputs import PathLike, new_file
-from motor_jax.io.tables import as_arrow
-from motor_jax.labels.file import write_labels
-from motor_jax.labels.outcomes import Outcome, follow
-from motor_jax.labels.times import prediction_times
+from motor_jax.config.loading import load_config, shipped_names
+from motor_jax.config.schema import Config, LabelsConfig, Overrides
+from motor_jax.io import layouts
+from motor_jax.io.outputs import PathLike, new_folder, optional_file
+from motor_jax.io.tables import TableLike, as_arrow
+from motor_jax.io.tables.form import TableFormat
+from motor_jax.labels.each import write_each
+from motor_jax.labels.file import BOOLEAN, read_labels, write_labels
+from motor_jax.labels.scan import one_outcome, scan, with_settled_rules
+from motor_jax.labels.task import TASKS, Task, read_task
 from motor_jax.messages import MotorError, log, log_counts
-from motor_jax.parallel.journal import Parts
-from motor_jax.predictions.curves import KEYS
-from motor_jax.ragged import keyed_uniform
-from motor_jax.records.corrections import is_death
+from motor_jax.records import meds
 from motor_jax.records.cutoff import DateLike, as_date
 from motor_jax.records.dataset import Dataset, working_on
-from motor_jax.records.numbers import odd_texts, require_few_odd
-from motor_jax.records.patterns import in_one_unit, require_each_matches
-from motor_jax.records.shard import Shard
+from motor_jax.records.patterns import require_each_matches
 from motor_jax.records.splits import SPLITS
-from motor_jax.records.stays import Stays
-from motor_jax.records.values import RuleFinder, ValueRule, count_numbers, settle
+from motor_jax.records.values import ValueRule
 
-TASKS = SHIPPED / "tasks"
-
-
-class Task(NamedTuple):
-    name: str
-    codes: list[str]
-    mapped: bool = False
-    values: Sequence[ValueRule] = ()
+_MOST_CODES_NAMED = 50
 
 
 @public
 def label(
-    data: PathLike,
-    labels: PathLike,
+    data: TableLike,
+    labels: PathLike | None = None,
     *,
     task: PathLike | None = None,
     codes: Sequence[str] = (),
     values: Sequence[str] = (),
+    each: str | None = None,
+    min_events: int = 50,
+    index: TableLike | None = None,
     mapped: bool = False,
     until: DateLike | None = None,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
+    table_format: TableFormat | None = None,
     overwrite: bool = False,
     scheduler: str | None = None,
 ) -> pa.Table:
@@ -63,15 +53,21 @@ def label(
     Parameters
     ----------
     data
-        A MEDS folder.
+        A MEDS folder, or a table of events.
     labels
-        The Parquet or CSV file to write.
+        The Parquet or CSV file to write, or with `each`, the folder.
     task
         A shipped task's name, or a task file. Or else give `codes` or `values`.
     codes
         Patterns whose first match, or descendant, is the outcome.
     values
         Rules that count as the outcome too, such as `LAB/creatinine >= 2`.
+    each
+        A pattern. Every code that it matches is an outcome of its own, and `task` gives only the cohort.
+    min_events
+        With `each`, how many training subjects must have an outcome.
+    index
+        A file or table with `subject_id` and `prediction_time`, to predict at in place of `labels.at`.
     mapped
         Whether the concepts that the codes map to count as well.
     until
@@ -80,6 +76,8 @@ def label(
         A preset's name, or a YAML file of settings.
     overrides
         Single settings, such as `{"train.steps": 500}`.
+    table_format
+        How to read `index`, if it is a CSV or Excel file that is ambiguous.
     overwrite
         Whether to replace an earlier output.
     scheduler
@@ -88,7 +86,7 @@ def label(
     Returns
     -------
     pyarrow.Table
-        The labels.
+        The labels, or with `each`, the list of outcomes.
 
     Examples
     --------
@@ -96,186 +94,98 @@ def label(
     """
     codes = [codes] if isinstance(codes, str) else list(codes)
     rules = [ValueRule.parse(text) for text in ([values] if isinstance(values, str) else values)]
-    if (task is None) == (not codes and not rules):
-        raise MotorError(
-            "Give the outcome either as --task NAME|FILE or as --code PATTERN or --value RULE, and not as both."
-        )
-    outcome = Task(Path(labels).stem, codes, values=rules)
     settings = load_config(config)
+    if index is not None and settings.labels.min_history_days == LabelsConfig.min_history_days:
+        settings = settings.updated({"labels.min_history_days": 0})
+    outcome = Task("labels" if labels is None else Path(labels).stem, codes, values=rules)
     if task is not None:
-        outcome, settings = read_task(task, settings)
+        outcome, settings = read_task(task, settings, needs_outcome=each is None)
+    if sum(map(bool, (task and (outcome.codes or outcome.values), codes or rules, each))) != 1:
+        raise MotorError(
+            "Give the outcome either as --task NAME|FILE or as --code PATTERN or --value RULE, and not as both. "
+            "With --each PATTERN, a task may give the cohort alone."
+        )
+    if each is not None and (labels is None or mapped or outcome.mapped):
+        raise MotorError("--each needs a folder to write, and takes the data's own codes, so no --mapped.")
     outcome = outcome._replace(mapped=outcome.mapped or mapped)
+    if index is not None:
+        settings = settings.updated(
+            {"labels.at": "every_visit", "labels.at_date": None, "labels.at_codes": []}
+        )
     settings = settings.updated(overrides or {})
 
     date = as_date(until)
+    inputs = [data, task, config, index]
+    asked = (outcome, each, settings.records, settings.labels, date, table_format)
     with (
-        new_file(labels, overwrite, [data, task, config]) as scratch,
-        working_on(data, labels, scheduler, (outcome, settings.records, settings.labels, date)) as work,
+        optional_file(labels, overwrite, inputs)
+        if each is None or labels is None
+        else new_folder(labels, overwrite, layouts.EACH_LABELS, inputs) as scratch,
+        working_on(data, labels, scheduler, asked, [] if index is None else [index]) as work,
     ):
         dataset = Dataset(data, settings.records, work=work).until(date)
-        for pattern in codes:
-            dataset.matching([pattern], mapped)
-        if task is not None and task not in shipped_names(
-            TASKS
-        ):  # ours name codes that a small cohort may lack
-            require_each_matches(dataset, outcome.codes, task)
-        require_each_matches(dataset, settings.labels.at_codes, "labels.at_codes")
-        covered = dataset.ontology.codes.clear()
-        if outcome.codes:
-            covered = dataset.ontology.codes.filter(dataset.matching(outcome.codes, outcome.mapped))
-            more = ", ..." if len(covered) > 8 else ""
-            log.info(f"The outcome covers {len(covered):,} codes: {', '.join(covered[:8])}{more}")
-        if outcome.values:
-            outcome = outcome._replace(values=_settled(dataset, outcome.values))
-            log.info(f"The outcome is met by {' or '.join(map(str, outcome.values))}")
-        table, facts = label_dataset(dataset, outcome, settings, covered)
-        facts["until"] = date and date.isoformat()
+        _require_patterns(dataset, outcome, task, settings)
+        outcome = with_settled_rules(dataset, outcome)
+        moments = None if index is None else _index_dates(dataset, index, table_format)
+        more = {"until": date and date.isoformat()}
+        if each is not None and scratch is not None:
+            dataset.matching([each])
+            named = np.flatnonzero(dataset.ontology.named([each]))
+            found = scan(dataset, outcome, settings, dataset.ontology.lineage_among(named), moments)
+            log_counts("Cohort", found.attrition)
+            return write_each(
+                dataset, found, dataset.ontology.codes.gather(named), min_events, scratch, more
+            ).to_arrow()
+        covered = _covered(dataset, outcome)
+        table, facts = scan(dataset, outcome, settings, one_outcome(covered), moments).labels()
+        facts |= more | _names(dataset, covered)
         if table.is_empty():
             reasons = "; ".join(
                 f"{count:,} {reason}" for reason, count in facts["attrition"].items() if count
             )
-            raise MotorError(f"{data}: no label is left ({reasons}). See the labels settings.")
-        write_labels(table, scratch, facts)
+            raise MotorError(f"{dataset.name}: no label is left ({reasons}). See the labels settings.")
+        if scratch is not None:
+            write_labels(table.drop("split"), scratch, facts)
     log_counts("Subjects whose follow-up ends", facts["follow_up"])
     log_counts("Cohort", facts["attrition"])
-    split = dataset.split[dataset.find(table["subject_id"].to_numpy(), labels)]
     for number, part in enumerate(SPLITS):
-        observed = table["observed"].to_numpy()[split == number]
+        observed = table.filter(split=number)[BOOLEAN if BOOLEAN in table else "observed"]
         log.info(f"{len(observed):>14,}  in {part}, {observed.sum():,} with the outcome")
-    return as_arrow(table, facts)
+    return as_arrow(table.drop("split"), facts)
 
 
-def read_task(task: PathLike, settings: Config) -> tuple[Task, Config]:
-    """The task, and `settings` with the task's own laid over them."""
-    path, content = read_named_yaml(task, TASKS, "task")
-    codes, values = (
-        [own] if isinstance(own := content.pop(key, []), str) else own for key in ("codes", "values")
-    )
-    mapped = content.pop("mapped", False)
-    are_texts = all(
-        isinstance(own, list) and all(isinstance(text, str) for text in own) for own in (codes, values)
-    )
-    if not are_texts or not codes + values:
-        raise MotorError(
-            f"{path}: needs `codes`, a list of code patterns, or `values`, a list of rules. "
-            "Quote any that look like numbers."
+def _require_patterns(dataset: Dataset, outcome: Task, task: PathLike | None, settings: Config) -> None:
+    if task is None:
+        for pattern in outcome.codes:
+            dataset.matching([pattern], outcome.mapped)
+    elif task not in shipped_names(TASKS):  # ours name codes that a small cohort may lack
+        for patterns in (outcome.codes, *(own.codes for own in outcome.criteria)):
+            require_each_matches(dataset, patterns, task)
+    require_each_matches(dataset, settings.labels.at_codes, "labels.at_codes")
+
+
+def _covered(dataset: Dataset, outcome: Task) -> np.ndarray:
+    covered = np.zeros(len(dataset.ontology), bool)
+    if outcome.codes:
+        covered = dataset.matching(outcome.codes, outcome.mapped)
+        codes = dataset.ontology.codes.filter(covered)
+        log.info(
+            f"The outcome covers {len(codes):,} codes: {', '.join(codes[:8])}{', ...' * (len(codes) > 8)}"
         )
-    if not isinstance(mapped, bool):
-        raise MotorError(f"{path}: mapped must be true or false, not {mapped!r}.")
-    if others := sorted(map(str, set(content) - {"labels"})):
-        raise MotorError(
-            f"{path}: unknown key {others[0]}. A task holds codes or values, and optionally mapped and labels."
-        )
-    rules = [ValueRule.parse(text) for text in values]
-    return Task(path.stem, codes, mapped, rules), settings.updated(flatten(content), path)
+    if outcome.values:
+        log.info(f"The outcome is met by {' or '.join(map(str, outcome.values))}")
+    return covered
 
 
-def _settled(dataset: Dataset, rules: Sequence[ValueRule]) -> list[ValueRule]:
-    """Percentiles are those of the training subjects' values."""
-    rules, covered = zip(*(in_one_unit(dataset, rule) for rule in rules), strict=True)
-    job = partial(_count_numbers, np.any(covered, axis=0))
-    shards = list(dataset.map("Counting values", job, dataset.subjects_in("train")))
-    numbers, odd = (pl.concat(parts[name] for parts in shards) for name in ("numbers", "odd"))
-    odd = odd.with_columns(code=dataset.ontology.codes.gather(odd["code"]))
-    require_few_odd(dataset.name, odd, int(numbers["count"].sum()))
-    return settle(rules, numbers, covered)
+def _names(dataset: Dataset, covered: np.ndarray) -> dict[str, object]:
+    """What a report needs to say which codes those are."""
+    codes = dataset.ontology.codes.filter(covered).sort()
+    first = codes.head(_MOST_CODES_NAMED).to_frame("code")
+    described = first.join(meds.read_descriptions(dataset.path), "code", "left", maintain_order="left")
+    return {"covers": len(codes), "covered": dict(described.select("code", "description").rows())}
 
 
-def _count_numbers(codes: np.ndarray, shard: Shard) -> Parts:
-    events = shard.history.where(codes[shard.history.code])
-    return {
-        "numbers": count_numbers(events.where(~np.isnan(events.number))),
-        "odd": odd_texts(events, shard.texts),
-    }
-
-
-def label_dataset(
-    dataset: Dataset, task: Task, config: Config, covered: pl.Series
-) -> tuple[pl.DataFrame, dict[str, Any]]:
-    """The labels for the first of the `covered` codes, and the facts to store with them."""
-    outcome_codes = dataset.ontology.codes.is_in(covered.implode()).to_numpy()
-    at_codes = np.zeros(len(dataset.ontology), bool)
-    if config.labels.at_codes:
-        at_codes = dataset.matching(config.labels.at_codes, task.mapped)
-    if (
-        dataset.corrector.follow_up.leaving.late_deaths
-        and (outcome_codes & is_death(dataset.ontology, dataset.config)).any()
-    ):
-        raise MotorError(
-            f"{dataset.name}: many deaths come long after the last visit, and the data does not say how long the "
-            "living were followed. Set records.follow_up_days_after_last_event to how long deaths are known, such as "
-            "365 for MIMIC-IV. If all are known up to a date, set it to 36500, and records.follow_up_end_date."
-        )
-    tables = []
-    attrition = Counter({"subjects in the data": len(dataset.subject_ids)})
-    follow_up: Counter[str] = Counter()
-    undecided = 0
-    job = partial(
-        _label_shard,
-        config.labels,
-        dataset.corrector.stays,
-        at_codes,
-        Outcome(outcome_codes, RuleFinder(task.values, dataset.ontology)),
-    )
-    for parts in dataset.map("Labelling", job):
-        tables.append(parts["labels"])
-        attrition.update(parts["attrition"])
-        follow_up.update(parts["follow_up"])
-        undecided += parts["undecided"]
-    if undecided:
-        log.warning(
-            f"{undecided:,} values are bounds, such as <0.04, that leave a rule undecided. They do not meet it."
-        )
-    facts = {
-        "format_version": format_version("labels"),
-        "task": task.name,
-        "codes": task.codes,
-        "values": list(map(str, task.values)),
-        "mapped": task.mapped,
-    }
-    sections = {section: config.as_json()[section] for section in ("records", "labels")}
-    return pl.concat(tables).sort(KEYS), facts | {
-        "attrition": attrition,
-        "follow_up": follow_up,
-        "config": sections,
-    }
-
-
-def _label_shard(
-    config: LabelsConfig,
-    stays: Stays,
-    at_codes: np.ndarray,
-    outcome: Outcome,
-    shard: Shard,
-) -> Parts:
-    subject, time, drawn_from, attrition = prediction_times(shard, config, stays, at_codes)
-    outcome_time = outcome.first_time(shard)[subject]
-    prevalent = outcome_time <= time
-    keyed = pl.DataFrame(
-        {"subject_id": shard.subject_ids[subject], "prediction_time": time.astype("datetime64[us]")}
-    )
-    table = (
-        keyed.hstack(follow(shard, subject, time, outcome_time))
-        .with_columns(weight=drawn_from)
-        .filter(~prevalent)
-    )
-    attrition["prediction times"] = len(time)
-    attrition["prediction times at or after the outcome"] = int(prevalent.sum())
-    if config.drop_censored:
-        keys = (table[name].to_physical().to_numpy() for name in KEYS)
-        kept = table["observed"] | pl.Series(keyed_uniform(config.seed, *keys) >= config.drop_censored)
-        attrition["censored labels dropped at random"] = int((~kept).sum())
-        table = table.filter(kept)
-        weight = pl.col("weight")
-        table = table.with_columns(
-            pl.when("observed").then(weight).otherwise(weight / (1 - config.drop_censored))
-        )
-    if not (config.weighted and (config.at == "random_visit" or config.drop_censored)):
-        table = table.drop("weight")
-    attrition["labels"] = len(table)
-    return {
-        "labels": table,
-        "attrition": attrition,
-        "follow_up": shard.follow_up_counts,
-        "undecided": outcome.rules.undecided(shard.history),
-    }
+def _index_dates(dataset: Dataset, index: TableLike, form: TableFormat | None) -> pl.DataFrame:
+    given = read_labels(index, need_outcomes=False, form=form).on_clock_of(dataset)
+    dataset.find(given.subject_ids, given.path)
+    return pl.DataFrame({"subject_id": given.subject_ids, "time": given.times}).sort(pl.all())

@@ -1,5 +1,7 @@
 """What the records say of each row before any method reads it: whether it can be predicted, and was learnt from."""
 
+import zlib
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +12,7 @@ import polars as pl
 from motor_jax.labels.file import Labels, require_same_corrections
 from motor_jax.messages import MotorError
 from motor_jax.parallel.journal import Parts
+from motor_jax.predictions.curves import KEYS
 from motor_jax.ragged import Ragged, lasts
 from motor_jax.records.clock import DAY, NEVER
 from motor_jax.records.dataset import Dataset
@@ -20,6 +23,7 @@ AFTER_DEATH = "at or after the subject's death"
 BEFORE_BIRTH = "before the subject's birth"
 NO_BIRTH = "the subject has no birth, and the model learnt with ages"
 
+_MOST_SHARED_RATIO = 2  # of all the tasks' rows to the smallest task's
 _LEAST_UNKNOWN_AGE_SHARE = 0.01  # in learning, for a model to know what to make of it
 
 
@@ -78,6 +82,47 @@ def screen(dataset: Dataset, labels: Labels, guard: Guard | None = None, marking
     events = np.sum([own["events"] for own in parts], axis=0)
     marks = Guard.of(own["marks"] for own in parts if marking)
     return Screened(labels, rows.with_columns(seen=seen), matches, events, marks)
+
+
+class Screener:
+    """`screen` for many tasks with nearly the same rows. One pass over each split serves them all.
+
+    A task's marks and its counts of codes are then those of all the tasks' subjects.
+    """
+
+    def __init__(self, dataset: Dataset, tasks: Sequence[Labels] = ()) -> None:
+        self._dataset = dataset
+        self._found: dict[Hashable, Screened] = {}
+        self.shared: Labels | None = None  # the rows of all the tasks, on the data's clock
+        keys = pl.DataFrame()
+        for task in tasks:
+            keys = pl.concat([keys, _local_keys(task.on_clock_of(dataset))]).unique()
+        if tasks and len(keys) <= _MOST_SHARED_RATIO * min(map(len, tasks)):
+            self.shared = Labels(tasks[0].path, keys.sort(KEYS), {})
+
+    def __call__(self, labels: Labels, guard: Guard | None = None, marking: bool = False) -> Screened:
+        dataset = self._dataset
+        if self.shared is None:
+            return screen(dataset, labels, guard, marking)
+        require_same_corrections(labels, dataset.config)
+        labels = labels.on_clock_of(dataset)
+        subjects = dataset.find(labels.subject_ids, labels.path)
+        splits = np.unique(dataset.split[subjects])
+        key = (splits.tobytes(), guard and zlib.crc32(guard.marks.tobytes()), marking)
+        if key not in self._found:
+            in_splits = np.isin(dataset.split[dataset.find(self.shared.subject_ids, labels.path)], splits)
+            self._found[key] = screen(dataset, self.shared[in_splits], guard, marking)
+        every = self._found[key]
+        rows = _local_keys(labels).join(every.labels.keys.hstack(every.rows), KEYS, maintain_order="left")
+        _require_settled_dates(labels, rows["has_events_that_day"].to_numpy(), dataset)
+        own = every.subjects.filter(pl.col("subject").is_in(pl.Series(subjects).implode()))
+        return replace(every, labels=labels, rows=rows.drop(KEYS), subjects=own)
+
+
+def _local_keys(labels: Labels) -> pl.DataFrame:
+    return pl.DataFrame(
+        {"subject_id": labels.subject_ids, "prediction_time": labels.times.astype("datetime64[us]")}
+    )
 
 
 def _screen(

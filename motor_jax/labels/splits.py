@@ -10,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 
 from motor_jax.labels.file import BOOLEAN, Labels
-from motor_jax.labels.screening import TrainingCoverage, screen
+from motor_jax.labels.screening import Screener, TrainingCoverage
 from motor_jax.messages import MotorError, log
 from motor_jax.predictions.curves import BinaryPredictions, Predicted
 from motor_jax.predictions.file import SPLIT, predictions_table, states_split, with_reasons, write_predictions
@@ -77,13 +77,17 @@ class PredictionRows:
 
 
 def rows_to_predict(
-    dataset: Dataset, labels: Labels, split: str | None, predictor: Predictor
+    dataset: Dataset,
+    labels: Labels,
+    split: str | None,
+    predictor: Predictor,
+    screener: Screener | None = None,
 ) -> PredictionRows:
     """By default those of held_out if the labels have outcomes, and else all."""
     split = split or ("held_out" if labels.has_outcomes else "all")
     rows = rows_in(dataset, labels, split)
     predictor.guard.require_same_split(dataset.fingerprint, predictor.name, dataset.name)
-    screened = screen(dataset, rows, predictor.guard)
+    screened = (screener or Screener(dataset))(rows, predictor.guard)
     if split == "held_out":
         refuse_seen(screened.subjects["split"].to_numpy(), predictor.name, dataset.name)
     share = screened.known_share(predictor.known_codes)

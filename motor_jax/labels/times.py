@@ -1,15 +1,19 @@
 """Prediction times. They are chosen without regard to the outcome."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from motor_jax.config.schema import LabelsConfig
-from motor_jax.labels.eligibility import eligibility_rules
+from motor_jax.labels.eligibility import CriterionFinder, eligibility_rules
 from motor_jax.ragged import Ragged, firsts, keyed_uniform, lasts
 from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_date, end_of_day
-from motor_jax.records.shard import Shard
+from motor_jax.records.shard import Events, Shard
 from motor_jax.records.stays import Stays
+
+CANDIDATES = "candidate times"
 
 
 def visit_ends(shard: Shard, stays: Stays | None) -> tuple[np.ndarray, np.ndarray]:
@@ -29,46 +33,75 @@ def visit_ends(shard: Shard, stays: Stays | None) -> tuple[np.ndarray, np.ndarra
     return subject[distinct], end[distinct]
 
 
-class PredictionTimes(NamedTuple):
-    subject: np.ndarray
-    time: np.ndarray
-    drawn_from: np.ndarray  # how many of the subject's eligible moments each stands for
-    excluded: dict[str, int]  # the subjects that each rule left out
+@dataclass(frozen=True)
+class Cohort:
+    config: LabelsConfig
+    stays: Stays
+    at_codes: np.ndarray  # marks them
+    criteria: Sequence[CriterionFinder]
+    index: pl.DataFrame | None = None  # the user's own `subject_id` and `time`, in that order
 
+    def __call__(self, shard: Shard) -> tuple[pl.DataFrame, dict[str, int]]:
+        """Every eligible moment, or each subject's first, or one drawn at random, and what each rule left out.
 
-def candidate_times(
-    shard: Shard, config: LabelsConfig, stays: Stays, at_codes: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The subject and time of each moment that `labels.at` names."""
-    everyone = np.arange(len(shard))
-    if config.at_date is not None:
-        return everyone, np.full(len(shard), end_of_date(config.at_date))
-    if config.at == "code":
-        found = [events.where(at_codes[events.code]) for events in (shard.history, shard.markers)]
-        return everyone, np.min([events.first_time(len(shard)) for events in found], axis=0)
-    return visit_ends(shard, stays if config.visit == "stay_or_day" else None)
+        A moment's `weight` is how many of the subject's eligible ones it stands for.
+        """
+        config = self.config
+        subject, time, what = self._candidates(shard)
+        rules = eligibility_rules(shard, subject, time, config, self.criteria)
+        by_moment = self.index is not None or config.at in ("every_code", "discharge")
+        if config.at == "discharge":
+            rules = {"with a death by the end of that day": shard.death[subject] > end_of_day(time)} | rules
+        attrition = {f"subjects with no {what}": len(shard) - int(firsts(subject).sum())}
+        if by_moment:
+            attrition[CANDIDATES] = len(time)
+        eligible = np.ones(len(time), bool)
+        for reason, passes in rules.items():
+            before = subject[eligible]
+            eligible &= passes
+            if by_moment:
+                attrition[f"candidates {reason}"] = len(before) - int(eligible.sum())
+            else:
+                attrition[f"subjects {reason}"] = int(firsts(before).sum() - firsts(subject[eligible]).sum())
+        subject, time = subject[eligible], time[eligible]
+        weight = np.ones(len(time))
+        if not by_moment and config.at != "every_visit":
+            choices = Ragged.from_owners(subject, len(shard), time)
+            subject = np.flatnonzero(choices.lengths)
+            weight = choices.lengths[subject] if config.at == "random_visit" else np.ones(len(subject))
+            drawn = (keyed_uniform(config.seed, shard.subject_ids[subject]) * weight).astype(int)
+            time = choices.items[choices.offsets[subject] + drawn]
+        moments = {
+            "subject_id": shard.subject_ids[subject],
+            "time": time,
+            "weight": weight.astype(float),
+            "end": shard.observed_until(subject, time),
+            "death": shard.death[subject],
+        }
+        return pl.DataFrame(moments), attrition
 
+    def _candidates(self, shard: Shard) -> tuple[np.ndarray, np.ndarray, str]:
+        """The subject and time of each moment that `labels.at` names, and the word for one."""
+        config = self.config
+        if self.index is not None:
+            own = self.index.filter(pl.col("subject_id").is_in(pl.Series(shard.subject_ids).implode()))
+            subject = np.searchsorted(shard.subject_ids, own["subject_id"].to_numpy())
+            return subject, own["time"].to_numpy(), "index date"
+        if config.at_date is not None:
+            return np.arange(len(shard)), np.full(len(shard), end_of_date(config.at_date)), "visit"
+        if config.at.endswith("visit"):
+            return *visit_ends(shard, self.stays if config.visit == "stay_or_day" else None), "visit"
+        events = Events(
+            *map(
+                np.concatenate,
+                zip(*(self._marked(own) for own in (shard.history, shard.markers)), strict=True),
+            )
+        )
+        events = events.in_order()
+        if config.at == "code":
+            events = events.where(firsts(events.subject))
+        events = events.where(firsts(events.subject, events.time) & (events.time != ALWAYS))
+        return events.subject, events.time, "discharge" if config.at == "discharge" else "such code"
 
-def prediction_times(
-    shard: Shard, config: LabelsConfig, stays: Stays, at_codes: np.ndarray
-) -> PredictionTimes:
-    """Every eligible moment, or each subject's first, or one drawn at random."""
-    subject, time = candidate_times(shard, config, stays, at_codes)
-    eligible = np.ones(len(time), bool)
-    left = len(shard)
-    excluded = {}
-    for reason, passes in eligibility_rules(shard, subject, time, config).items():
-        eligible &= passes
-        excluded[reason] = left - int(firsts(subject[eligible]).sum())
-        left -= excluded[reason]
-    if config.at == "every_visit":
-        return PredictionTimes(subject[eligible], time[eligible], np.ones(eligible.sum()), excluded)
-
-    choices = Ragged.from_owners(subject[eligible], len(shard), time[eligible])
-    subject = np.flatnonzero(choices.lengths)
-    first = choices.offsets[subject]
-    if config.at != "random_visit":
-        return PredictionTimes(subject, choices.items[first], np.ones(len(subject)), excluded)
-    visits = choices.lengths[subject]
-    drawn = (keyed_uniform(config.seed, shard.subject_ids[subject]) * visits).astype(int)
-    return PredictionTimes(subject, choices.items[first + drawn], visits.astype(float), excluded)
+    def _marked(self, events: Events) -> Events:
+        return events.where(self.at_codes[events.code])

@@ -19,7 +19,7 @@ from motor_jax.methods.method import Combination
 from motor_jax.methods.problem import Problem
 from motor_jax.predictions.curves import BinaryPredictions, Predicted, combined
 
-_CONCENTRATION = np.array([4.0, 4.0, 1.5])  # of the probe, the trees and the linear model, given many events
+_CONCENTRATION = np.array([5.0, 4.0, 1.0])  # of the probe, the trees and the linear model, given many events
 _HALF_TRUST_EVENTS = 100  # in training, at which the last two have half of that
 _DRAWS = 400
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,15 +15,17 @@ from motor_jax.io.outputs import PathLike, optional_folder
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels.file import Labels, read_labels
-from motor_jax.labels.screening import Screened, screen
+from motor_jax.labels.screening import Screened
 from motor_jax.labels.splits import in_split
 from motor_jax.messages import MotorError, log, spell_settings
 from motor_jax.methods import method_named, methods_for
 from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.reader import Reader
 from motor_jax.methods.fitted import Choice, Member, Model, ModelFacts
 from motor_jax.methods.folder import save_model
 from motor_jax.methods.method import Combination
+from motor_jax.methods.on_tuning import on_tuning
 from motor_jax.methods.problem import Problem
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.guard import refuse_seen
@@ -97,7 +100,8 @@ def fit(
         dataset = (
             run.open_data(data, work) if run else Dataset(data, settings.records, work=work, follows_up=False)
         )
-        fitted = fit_method(method, Features(dataset), make_problem(dataset, rows, settings, run), scratch)
+        features = Features(dataset)
+        fitted = fit_method(method, features, make_problem(features, rows, settings, run), scratch)
         if folder is not None:
             save_model(fitted, folder)
     return fitted
@@ -122,8 +126,9 @@ def with_settings_of(run: Run, settings: Config, overrides: Overrides) -> tuple[
     return run, with_fixed_sections(settings, run.config, ("records", "corpus", "model"), overrides, run.path)
 
 
-def make_problem(dataset: Dataset, labels: Labels, config: Config, run: Run | None) -> Problem:
+def make_problem(features: Features, labels: Labels, config: Config, run: Run | None) -> Problem:
     """The labels that a method may see, in an order of their own."""
+    dataset = features.dataset
     if run is not None:
         run.guard.require_same_split(dataset.fingerprint, run.path, dataset.name)
     labels = labels[np.lexsort((labels.times, labels.subject_ids))]
@@ -133,7 +138,7 @@ def make_problem(dataset: Dataset, labels: Labels, config: Config, run: Run | No
         if not events and not (labels.is_binary and split == "tuning"):
             raise MotorError(
                 f"{labels.path}: none of the {inside.sum():,} labels in the {split} split has the outcome. "
-                "Choose a commoner outcome, or give more subjects."
+                "Choose a commoner outcome, give more subjects, or cross-validate with `motor compare --folds`."
             )
         if not events:
             log.warning(
@@ -143,15 +148,16 @@ def make_problem(dataset: Dataset, labels: Labels, config: Config, run: Run | No
     if labels.is_binary and labels.observed[train].all():
         raise MotorError(f"{labels.path}: every label in the train split is true. Give some that are false.")
     guard = None if run is None else run.guard
-    screened = screen(dataset, labels[train | tuning], guard, marking=True)
+    screened = features.screen(labels[train | tuning], guard, marking=True)
     screened.require_possible()
     if run is not None:
-        _require_fair(run, dataset, labels, screened)
+        _require_fair(run, features, labels, screened)
     return Problem(screened.labels, train[train | tuning], config, run, screened)
 
 
-def _require_fair(run: Run, dataset: Dataset, labels: Labels, screened: Screened) -> None:
+def _require_fair(run: Run, features: Features, labels: Labels, screened: Screened) -> None:
     """Refuses a run that has seen what these labels' model is to be tested on: later records, or held-out subjects."""
+    dataset = features.dataset
     if labels.until is not None and run.guard.saw_after(labels.until, screened.subjects, dataset.fingerprint):
         raise MotorError(
             f"{run.path}: was pretrained on records after {labels.until}, which {labels.path} hides, so a "
@@ -160,7 +166,7 @@ def _require_fair(run: Run, dataset: Dataset, labels: Labels, screened: Screened
     held_out = dataset.split[dataset.find(labels.subject_ids, labels.path)] == SPLITS.index("held_out")
     if held_out.any() and len(run.guard.marks):
         keys = replace(labels[held_out], table=labels[held_out].keys)  # their outcomes stay unread
-        refuse_seen(screen(dataset, keys, run.guard).subjects["split"].to_numpy(), run.path, dataset.name)
+        refuse_seen(features.screen(keys, run.guard).subjects["split"].to_numpy(), run.path, dataset.name)
 
 
 def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -> Model:
@@ -185,11 +191,25 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
         competing=death.choice if death else None,
         fingerprint=features.dataset.fingerprint,
         familiar=problem.screened.familiar(known_codes),
+        predictors=_predictors(name, outcome, features, problem),
+        on_tuning=None,
     )
     of_competing = death.members if death else []
-    return Model(
+    model = Model(
         name, problem.config, outcome.readers, outcome.members, of_competing, facts, problem.screened.marks
     )
+    inputs = [reader.read(features, problem.labels)[~problem.is_train] for reader in model.readers]
+    return replace(model, facts=facts | {"on_tuning": on_tuning(problem.tuning, model.predict_from(inputs))})
+
+
+def _predictors(
+    name: str, fitted: Combination, features: Features, problem: Problem
+) -> dict[str, Any] | None:
+    (importance, reader) = method_named(name).importance, fitted.readers[0]
+    if importance is None or not isinstance(reader, Columns):
+        return None
+    train = reader.read(features, problem.labels)[problem.is_train]
+    return importance.strongest(fitted.members[0].head, reader, train, features.dataset)
 
 
 def _fit_event(

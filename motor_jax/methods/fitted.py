@@ -54,6 +54,8 @@ class ModelFacts(Choice):
     yes_no: bool
     competing: Choice | None
     fingerprint: dict[str, str]
+    predictors: dict[str, Any] | None  # what a baseline leans on most
+    on_tuning: dict[str, Any] | None  # how well it ranks there, and its mean prediction
     familiar: dict[str, Any]  # of labels.screening.TrainingCoverage
 
 
@@ -150,5 +152,7 @@ class Model:
             "chosen": self.chosen,
             "fits": len(self.tried),
             "settings": settings,
+            "predictors": self.facts["predictors"],
+            "includes_death": self.facts["definition"].get("includes_death", False),
             "unfinished_run": is_unfinished,
         }

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.reader import Reader
 from motor_jax.methods.fitted import Choice, Member
+from motor_jax.methods.predictors import Importance
 from motor_jax.methods.problem import Problem, Search
 
 
@@ -31,3 +32,4 @@ class Method(NamedTuple):
         None  # fits other methods, in place of its own
     )
     uses_pretrained_weights: bool = True  # if it needs a run
+    importance: Importance | None = None  # if it reads columns, and can say how much each matters

@@ -92,6 +92,8 @@ def predict_rows(
     horizons: Sequence[float],
     path: Path | None,
 ) -> pa.Table:
-    asked = rows_to_predict(features.dataset, labels, split, model.predictor(features.dataset))
+    asked = rows_to_predict(
+        features.dataset, labels, split, model.predictor(features.dataset), features.screen
+    )
     predicted = model.predict(features, asked.labels)
     return asked.write(predicted, horizons, path, model.provenance())

@@ -15,6 +15,7 @@ from motor_jax.kernels.compute import Compute
 from motor_jax.model.demographics import demographics
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.model.latest import latest_sums, latest_sums_after
+from motor_jax.model.recent import recent_sums
 from motor_jax.model.time import rotary_angles, rotate, time_features, time_width
 from motor_jax.model.tokens import TokenComposition
 
@@ -23,6 +24,7 @@ from motor_jax.model.tokens import TokenComposition
 _EMBEDDING_SCALE = 0.02
 _QUERY_KEY_SCALE = 0.3
 _BLOCK_OUTPUT_SCALE = 0.02
+_COUNT_DAMPING = 10.0
 
 
 def normal_weights(rngs: nnx.Rngs, shape: tuple[int, ...], scale: float | np.ndarray) -> nnx.Param:
@@ -45,19 +47,19 @@ class Embedding(nnx.Module):
         self.codes = Fixed(jnp.asarray(composition.codes, jnp.int32))
 
     def __call__(self, tokens: Tokens) -> Float[Array, "tokens width"]:
-        static = jnp.where(tokens.is_earlier[:, None], 0, self._look_up(tokens.static_token))
+        static = jnp.where(tokens.is_earlier[:, None], 0, self.look_up(tokens.static_token))
         facts = jax.ops.segment_sum(static, tokens.static_segment, len(tokens.token))
         time = (
             time_features(tokens.age_days, tokens.gap_days, tokens.record_days, self.config) @ self.time[...]
         )
-        return self._look_up(tokens.token) + facts[tokens.segment] + time
+        return self.look_up(tokens.token) + facts[tokens.segment] + time
 
     def latest(self, tokens: Tokens, reach: int) -> Float[Array, "tokens width"]:
         """What puts each code's latest token, within reach or ever, in the place of a position's own token."""
         token = tokens.token
         if self.config.whole_history:
             token = jnp.concatenate([tokens.static_token, token])
-        embedded = self._look_up(token)
+        embedded = self.look_up(token)
         counted = jnp.column_stack([embedded, jnp.ones(len(token))])
         code = self.codes[...][token]
         if self.config.whole_history:
@@ -68,7 +70,7 @@ class Embedding(nnx.Module):
         codes = sums[:, -1:] + self.config.latest_damping  # so the sum grows with the first few codes
         return self.config.latest_scale * sums[:, :-1] * jax.lax.rsqrt(codes) - embedded[-len(tokens.token) :]
 
-    def _look_up(self, token: Int[Array, " n"]) -> Float[Array, "n width"]:
+    def look_up(self, token: Int[Array, " n"]) -> Float[Array, "n width"]:
         rows = self.part_rows[...][token]
         weights = self.part_weights[...][token]
         return (weights[..., None] * self.table[...][rows]).sum(axis=1)
@@ -120,6 +122,40 @@ class Wait(nnx.Module):
         return jax.nn.gelu(self.inward(features)) @ self.outward[...]
 
 
+class Counts(nnx.Module):
+    """What to add to the state, given how often each token came within each window."""
+
+    def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
+        self.windows_days = config.count_windows_days
+        inputs = len(self.windows_days) * config.width
+        self.tokens = normal_weights(rngs, (inputs, config.width), 0.6 * inputs**-0.5)
+        self.totals = normal_weights(rngs, (len(self.windows_days), config.width), _EMBEDDING_SCALE / 2)
+
+    def __call__(
+        self, embedded: Float[Array, "tokens width"], tokens: Tokens, rows: Rows, reach: int
+    ) -> Float[Array, "rows width"]:
+        counted = jnp.column_stack([embedded, jnp.ones(len(embedded))])
+        sums = recent_sums(counted, tokens, rows, self.windows_days, reach + 1)
+        totals = sums[..., -1]
+        damped = sums[..., :-1] * (totals[..., None] + _COUNT_DAMPING) ** -0.75  # between a sum and a mean
+        return damped.reshape(len(sums), -1) @ self.tokens[...] + jnp.log1p(totals) @ self.totals[...]
+
+
+class Readout(nnx.Module):
+    """A last MLP, in which what went around the blocks can interact with the rest."""
+
+    def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
+        width = config.width
+        hidden = config.readout * width
+        self.norm = nnx.RMSNorm(width, rngs=rngs)
+        self.inward = normal_weights(rngs, (width, hidden), width**-0.5)
+        self.outward = normal_weights(rngs, (hidden, width), _BLOCK_OUTPUT_SCALE / hidden**0.5)
+
+    def __call__(self, x: Float[Array, "rows width"], compute: Compute) -> Float[Array, "rows width"]:
+        hidden = self.norm(x).astype(compute.dtype) @ self.inward[...].astype(compute.dtype)
+        return jax.nn.gelu(hidden) @ self.outward[...].astype(compute.dtype)
+
+
 class Encoder(nnx.Module):
     def __init__(
         self, config: ModelConfig, composition: TokenComposition, waits: bool, rngs: nnx.Rngs
@@ -129,6 +165,8 @@ class Encoder(nnx.Module):
         self.blocks = nnx.List([Block(config, rngs) for _ in range(config.layers)])
         self.wait = Wait(config, rngs) if waits else None
         self.norm = nnx.RMSNorm(config.width, rngs=rngs)
+        self.readout = Readout(config, rngs) if config.readout else None
+        self.counts = Counts(config, rngs) if config.count_windows_days else None
 
     @property
     def reach(self) -> int:
@@ -144,6 +182,24 @@ class Encoder(nnx.Module):
     ) -> Float[Array, "rows state"]:
         """The final normalised state at each row, and after it the demographics."""
         config = self.config
+        x = self.layers(tokens, compute, dropout_key)[-1]
+        if config.latest_values:
+            x = x + self.embedding.latest(tokens, self.reach)
+        x = x[rows.position]
+        if self.wait is not None:
+            x = x + self.wait(rows)
+        if self.counts is not None:
+            x = x + self.counts(self.embedding.look_up(tokens.token), tokens, rows, self.reach)
+        if self.readout is not None:
+            x = x + self._dropped(self.readout(x, compute), dropout_key, config.layers)
+        state = self.norm(x)
+        return jnp.column_stack([state, demographics(tokens, rows)]) if config.demographics else state
+
+    def layers(
+        self, tokens: Tokens, compute: Compute = Compute(), dropout_key: PRNGKeyArray | None = None
+    ) -> list[Float[Array, "tokens width"]]:
+        """Each token's embedding, and then the same after each block."""
+        config = self.config
         pairs = config.width // config.heads // 2
         angles = rotary_angles(
             tokens.minute, pairs, config.fastest_radians_per_day, config.slowest_radians_per_day
@@ -151,17 +207,15 @@ class Encoder(nnx.Module):
         # Cheap steps are always computed again for the gradient, and matmuls too on request.
         policy = None if compute.rematerialise else jax.checkpoint_policies.save_only_these_names(KEPT)
         apply = jax.checkpoint(partial(Block.__call__, compute=compute), policy=policy)
-        x = self.embedding(tokens)
+        layers = [self.embedding(tokens)]
         for number, block in enumerate(self.blocks):
-            change = apply(block, x, tokens.segment, angles)
-            if dropout_key is not None and config.dropout:
-                dropped = jax.random.bernoulli(
-                    jax.random.fold_in(dropout_key, number), config.dropout, x.shape
-                )
-                change = jnp.where(dropped, 0, change / (1 - config.dropout))
-            x = x + change
-        if config.latest_values:
-            x = x + self.embedding.latest(tokens, self.reach)
-        x = x[rows.position]
-        state = self.norm(x if self.wait is None else x + self.wait(rows))
-        return jnp.column_stack([state, demographics(tokens, rows)]) if config.demographics else state
+            change = apply(block, layers[-1], tokens.segment, angles)
+            layers.append(layers[-1] + self._dropped(change, dropout_key, number))
+        return layers
+
+    def _dropped(self, change: Array, key: PRNGKeyArray | None, layer: int) -> Array:
+        rate = self.config.dropout
+        if key is None or not rate:
+            return change
+        dropped = jax.random.bernoulli(jax.random.fold_in(key, layer), rate, change.shape)
+        return jnp.where(dropped, 0, change / (1 - rate))

@@ -25,6 +25,10 @@ def visible_pairs(token: Int[Array, " tokens"], segment: Int[Array, " tokens"], 
     return jnp.where(token != PADDING_TOKEN, seen, 0).sum(dtype=jnp.float32)
 
 
+def readout_flops_per_row(config: ModelConfig) -> float:
+    return FLOPS_PER_PRODUCT * config.width**2 * (2 * config.readout + len(config.count_windows_days))
+
+
 def encoder_work(pack: Tokens, config: ModelConfig) -> dict[str, Array]:
     tokens = jnp.count_nonzero(pack.token != PADDING_TOKEN).astype(jnp.float32)
     pairs = visible_pairs(pack.token, pack.segment, config.window)

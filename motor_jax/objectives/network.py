@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from motor_jax.config.schema import Config
 from motor_jax.kernels.compute import Compute
 from motor_jax.model.encoder import Encoder
-from motor_jax.model.flops import encoder_work
+from motor_jax.model.flops import encoder_work, readout_flops_per_row
 from motor_jax.model.inputs import Pack
 from motor_jax.model.tokens import TokenComposition
 from motor_jax.objectives import objective_named
@@ -43,4 +43,4 @@ def pack_work(pack: Pack, config: Config, pieces: int, tasks: int) -> dict[str, 
     rows = jnp.count_nonzero(pack.targets.follow_up_minutes).astype(jnp.float32)
     head = rows * objective_named(config.train.objective).flops_per_row(config.model, pieces, tasks)
     work = encoder_work(pack.tokens, config.model)
-    return work | {"flops": work["flops"] + head}
+    return work | {"flops": work["flops"] + head + rows * readout_flops_per_row(config.model)}

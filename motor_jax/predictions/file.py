@@ -11,15 +11,17 @@ import pyarrow as pa
 
 from motor_jax.io import tables
 from motor_jax.io.outputs import PathLike
+from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError, log
 from motor_jax.predictions.curves import KEYS, BinaryPredictions, Curves, Predicted, list_column
+from motor_jax.predictions.likelihood import piece_of
 
 _STARTS = "piece_starts_days"
 _HAZARDS = "hazards_per_day"
 _COMPETING = "competing_hazards_per_day"
 SPLIT = "split"
 REASON = "reason"
-_PROBABILITY = "predicted_boolean_probability"
+PROBABILITY = "predicted_boolean_probability"
 _REMEDY = "Give a Parquet file as `motor predict` writes."
 
 
@@ -28,7 +30,7 @@ def predictions_table(
 ) -> pl.DataFrame:
     """A horizon's column is `absolute_risk_<days>d` if there is a competing hazard, and else `risk_<days>d`."""
     if isinstance(predicted, BinaryPredictions):
-        probability = pl.Series(_PROBABILITY, predicted.probability, pl.Float64)
+        probability = pl.Series(PROBABILITY, predicted.probability, pl.Float64)
         return keys.with_columns((probability >= 0.5).alias("predicted_boolean_value"), probability)
     lists: dict[str, np.ndarray] = {
         _STARTS: np.tile(predicted.piece_starts_days, (len(keys), 1)).astype(np.float64),
@@ -42,6 +44,23 @@ def predictions_table(
         *(list_column(name, rows) for name, rows in lists.items()),
         *(pl.Series(f"{risk.__name__}_{days:.10g}d", risk(days)) for days in dict.fromkeys(horizons)),
     )
+
+
+def on_pieces_of_all(parts: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
+    """The same predictions, cut so that they can be one table. Where a part has no competing hazard, it is 0."""
+    if _STARTS not in parts[0]:
+        return list(parts)
+    own_starts = [part[_STARTS].drop_nulls()[0].to_numpy() for part in parts]
+    starts = np.unique(np.concatenate(own_starts))
+    has_competing = any(_COMPETING in part for part in parts)
+    cut = []
+    for part, own in zip(parts, own_starts, strict=True):
+        if has_competing and _COMPETING not in part:
+            part = part.with_columns((pl.col(_HAZARDS) * 0).alias(_COMPETING))
+        hazards = pl.col(_HAZARDS, *[_COMPETING] * has_competing).list.gather(piece_of(starts, own).tolist())
+        all_starts = pl.when(pl.col(_STARTS).is_not_null()).then(pl.lit(starts.tolist())).alias(_STARTS)
+        cut.append(part.with_columns(hazards, all_starts))
+    return cut
 
 
 def states_split(predicted: Predicted, path: Path | None, split: str) -> bool:
@@ -73,9 +92,9 @@ def write_predictions(table: pl.DataFrame, path: Path | None, facts: Mapping[str
     """Returns what it wrote, or would have. CSV gets no lists."""
     if any(name.startswith("absolute_risk_") for name in table.columns):
         log.info("absolute_risk is the cumulative incidence: the chance of the outcome before death.")
-    elif any(name.startswith("risk_") for name in table.columns):
+    elif any(name.startswith("risk_") for name in table.columns) and not facts.get("includes_death"):
         log.info(
-            "risk has no competing death. For any outcome but death, that overstates it in the old and the ill."
+            "risk has no competing death. Unless the outcome includes death, that overstates it in the old and the ill."
         )
     if path is not None:
         table = (
@@ -85,26 +104,20 @@ def write_predictions(table: pl.DataFrame, path: Path | None, facts: Mapping[str
     return tables.as_arrow(table, facts)
 
 
-def read_rows(path: tables.Source) -> pl.DataFrame:
-    """Each row's keys, its split if that is known, and the reason if it has no prediction."""
-    parsers = {"subject_id": tables.as_id, "prediction_time": tables.as_time, SPLIT: tables.as_text}
-    table = tables.read_table(path, KEYS, parsers | {REASON: tables.as_text}, _REMEDY)
-    told = tables.stored_facts(path).get("split")
-    absent = {SPLIT: None if told == "all" else told, REASON: None}
-    table = table.with_columns(
-        pl.lit(own, pl.String).alias(name) for name, own in absent.items() if name not in table
-    )
-    return table.select(*KEYS, pl.col(SPLIT, REASON).replace("", None))
+def has_own_columns(names: Sequence[str], binary: bool) -> bool:
+    return (PROBABILITY if binary else _HAZARDS) in names
 
 
-def read_predictions(path: tables.Source, binary: bool = False) -> tuple[pl.DataFrame, Predicted]:
+def read_predictions(
+    path: tables.Source, binary: bool = False, form: TableFormat = PLAIN
+) -> tuple[pl.DataFrame, Predicted]:
     """The keys of the rows that have a prediction, and what is predicted for them."""
     needed = (
-        {_PROBABILITY: tables.as_number} if binary else dict.fromkeys([_STARTS, _HAZARDS], tables.as_numbers)
+        {PROBABILITY: tables.as_number} if binary else dict.fromkeys([_STARTS, _HAZARDS], tables.as_numbers)
     )
     parsers = {"subject_id": tables.as_id, "prediction_time": tables.as_time, **needed}
     optional = {_COMPETING: tables.as_numbers, REASON: tables.as_text}
-    table = tables.read_table(path, list(parsers), parsers | optional, _REMEDY)
+    table = tables.read_table(path, list(parsers), parsers | optional, _REMEDY, form)
     if REASON in table:
         table = table.filter(pl.col(REASON).fill_null("") == "").drop(REASON)
     if table.is_empty():
@@ -118,9 +131,9 @@ def read_predictions(path: tables.Source, binary: bool = False) -> tuple[pl.Data
         )
     if not binary:
         return table.select(KEYS), _curves(path, table)
-    if bad := (~table[_PROBABILITY].is_between(0, 1)).sum():
-        raise MotorError(f"{path}: {bad:,} rows have a {_PROBABILITY} that is not between 0 and 1.")
-    return table.select(KEYS), BinaryPredictions(table[_PROBABILITY].to_numpy())
+    if bad := (~table[PROBABILITY].is_between(0, 1)).sum():
+        raise MotorError(f"{path}: {bad:,} rows have a {PROBABILITY} that is not between 0 and 1.")
+    return table.select(KEYS), BinaryPredictions(table[PROBABILITY].to_numpy())
 
 
 def _curves(path: tables.Source, table: pl.DataFrame) -> Curves:

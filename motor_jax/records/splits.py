@@ -37,8 +37,11 @@ def read_splits(data: Path, subject_ids: np.ndarray) -> np.ndarray:
     path = data / SPLITS_FILE
     if not path.exists():
         return np.array([hash_split(subject) for subject in subject_ids.tolist()], np.int8)
+    return splits_in(path, subject_ids, "Correct it, or remove it to split by a hash of each id.")
+
+
+def splits_in(path: tables.Source, subject_ids: np.ndarray, remedy: str) -> np.ndarray:
     parsers = {"subject_id": tables.as_id, "split": tables.as_text}
-    remedy = "Correct it, or remove it to split by a hash of each id."
     table = tables.read_table(path, list(parsers), parsers, remedy).drop_nulls().unique()
     if len(others := table.filter(~pl.col("split").is_in(SPLITS))):
         names = ", ".join(others["split"].unique().sort()[:5])

@@ -1,6 +1,5 @@
 """The state of a subject at a prediction time, from the events at or before it and nothing else."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ from flax import nnx
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides
 from motor_jax.corpus.carrying import history_seen
-from motor_jax.corpus.tokenizer import Timelines, Tokenizer
+from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.io import tables
 from motor_jax.io.outputs import PathLike, optional_file
 from motor_jax.io.tables import TableLike
@@ -94,22 +93,11 @@ def states_at(run: Run, dataset: Dataset, labels: Labels) -> np.ndarray:
     """[labels, width]"""
     states = np.empty((len(labels), state_width(run.config.model)), np.float32)
     tokens = np.empty(len(labels), np.int64)
-    for rows, timelines, subject in timelines_of(run, dataset, labels):
+    for rows, timelines, subject in run.timelines_of(dataset, labels):
         states[rows] = encode(run, timelines, subject, labels.times[rows])
         tokens[rows] = timelines.last_token_at(subject, labels.times[rows])
     log.info(history_seen(tokens, run.config.model))
     return states
-
-
-def timelines_of(
-    run: Run, dataset: Dataset, labels: Labels
-) -> Iterator[tuple[np.ndarray, Timelines, np.ndarray]]:
-    """For each shard: the places of its labels, its timelines, and each of those labels' subject among them."""
-    subjects = dataset.find(labels.subject_ids, labels.path)
-    tokenizer = Tokenizer(run.vocabulary, dataset.ontology)
-    for shard in dataset.shards(subjects, "Embedding"):
-        rows, subject = shard.holds(subjects)
-        yield rows, tokenizer.timelines(shard, run.config.corpus.drop_repeats), subject
 
 
 def encode(run: Run, timelines: Timelines, subject: np.ndarray, time: np.ndarray) -> np.ndarray:

@@ -11,8 +11,9 @@ import pyarrow as pa
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides
 from motor_jax.io.outputs import PathLike, optional_file, remedy_for
-from motor_jax.io.tables import TableLike
+from motor_jax.io.tables import TableLike, as_arrow
 from motor_jax.io.tables.form import TableFormat
+from motor_jax.io.tables.write import write_parts
 from motor_jax.labels.file import read_labels
 from motor_jax.labels.splits import rows_to_predict
 from motor_jax.messages import MotorError, log, nearest, reading
@@ -20,7 +21,8 @@ from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.file import checked_horizons
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.ontology import Ontology
-from motor_jax.runs.forecaster import LEAST_SUBJECTS, Forecaster, is_learnt, is_listed
+from motor_jax.runs.forecaster import LEAST_SUBJECTS, Forecaster, death_task, is_learnt, is_listed
+from motor_jax.runs.many_forecasts import forecast_parts
 from motor_jax.runs.run import TASK_SCORES, Run, as_run
 
 
@@ -31,14 +33,15 @@ def forecast(
     labels: TableLike,
     predictions: PathLike | None = None,
     *,
-    code: str,
+    code: str | Sequence[str] = (),
+    all_codes: bool = False,
     split: str | None = None,
     horizons: float | Sequence[float] = (),
     overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
     overwrite: bool = False,
-) -> pa.Table:
-    """Predicts the next occurrence of one of the run's own tasks, a first one or a repeat, with no labels.
+) -> pa.Table | None:
+    """Predicts the next occurrence of the run's own tasks, a first one or a repeat, with no labels.
 
     Parameters
     ----------
@@ -51,7 +54,9 @@ def forecast(
     predictions
         The file to write: Parquet, or CSV for the risks alone.
     code
-        The task.
+        The task, or several.
+    all_codes
+        Whether to forecast every task that enough subjects had.
     split
         `held_out`, `tuning`, `train` or `all`. By default `held_out` if the labels have outcomes, and else
         `all`.
@@ -67,30 +72,45 @@ def forecast(
     Returns
     -------
     pyarrow.Table
-        What `predict` gives.
+        What `predict` gives. With several codes, a row for each prediction time and `code`, with its risks; or None
+        if they were written to `predictions`, which is done a part at a time.
 
     Examples
     --------
     >>> motor_jax.forecast("run", "DATA", "today.csv", code="ICD10CM/I21", horizons=[365])
     """
     horizons = checked_horizons(predictions, horizons)
+    codes = [code] if isinstance(code, str) else list(dict.fromkeys(code))
+    if bool(codes) == all_codes:
+        raise MotorError("Give either --code, once or more, or --all-codes.")
+    if len(codes) != 1 and not horizons:
+        raise MotorError("A forecast of several codes holds only risks by a day, so it needs --horizons.")
     with (
         optional_file(predictions, overwrite, [run, data, labels]) as scratch,
         working_on(data, predictions, None, "forecast", [labels]) as work,
     ):
         run = as_run(run, overrides)
-        head = TaskHead.of(run, code)
+        require_forecasts(run)
+        heads = [TaskHead.of(run, own) for own in codes]
         rows = read_labels(labels, need_outcomes=False, form=table_format)
         dataset = run.open_data(data, work)
         asked = rows_to_predict(dataset, rows, split, run.predictor(dataset))
-        log.info(f"This is the time to the next {code}, whether or not the subject has had it before.")
+        log.info("This is the time to the next occurrence, whether or not the subject has had one before.")
         settings = {name: run.config.as_json()[name] for name in ("corpus", "model", "train")}
         facts = {
             "method": "forecast",
-            "next": code,
+            "next": codes[0] if len(codes) == 1 else codes,
             "settings": settings,
             "unfinished_run": not run.is_finished,
         }
+        if len(codes) != 1:
+            tasks = [own.task for own in heads] or np.flatnonzero(is_learnt(run) & is_listed(run)).tolist()
+            parts = forecast_parts(run, dataset, asked, tasks, horizons)
+            if scratch is None:
+                return as_arrow(pl.concat(parts), facts | asked.facts)
+            write_parts(parts, scratch, facts | asked.facts)
+            return None
+        (head,) = heads
         return asked.write(
             head.curves(head.forecaster(dataset).of_labels(asked.labels)), horizons, scratch, facts
         )
@@ -126,10 +146,6 @@ class TaskHead:
     def curves(self, hazards: np.ndarray) -> Curves:
         """From what its forecaster gave."""
         return Curves(self.run.catalogue.piece_starts_days, *hazards.swapaxes(0, 1))
-
-
-def death_task(run: Run, other_than: int = -1) -> list[int]:
-    return [task for task in (run.catalogue.tasks["kind"] == "death").arg_true() if task != other_than]
 
 
 def require_forecasts(run: Run) -> None:

@@ -1,8 +1,10 @@
 """From a record to the hazards of a run's own tasks."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from motor_jax.corpus.onsets import ONSET, OnsetFinder, onset_task_of
+from motor_jax.corpus.onsets import ONSET, OnsetFinder, Onsets, onset_task_of
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.labels.file import Labels
 from motor_jax.ragged import Ragged
@@ -24,6 +26,10 @@ def is_listed(run: Run) -> np.ndarray:
     return (run.catalogue.tasks["kind"] != ONSET).to_numpy()
 
 
+def death_task(run: Run, other_than: int = -1) -> list[int]:
+    return [task for task in (run.catalogue.tasks["kind"] == "death").arg_true() if task != other_than]
+
+
 class Forecaster:
     """For a subject who has not yet had a task's code, the next occurrence is the first, which has its own task."""
 
@@ -39,12 +45,21 @@ class Forecaster:
 
     def __call__(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """Hazards a day, as [rows, tasks, pieces]."""
+        ((_, hazards),) = self.in_parts(shard, subject, time, len(subject))
+        return hazards
+
+    def in_parts(
+        self, shard: Shard, subject: np.ndarray, time: np.ndarray, rows: int
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """The same for so many rows at a time."""
         run = self._run
         states = encode(run, self._tokenizer.timelines(shard, run.config.corpus.drop_repeats), subject, time)
-        has_had = self._has_had(shard, subject, time)[..., None]
-        return np.where(
-            has_had, run.hazards_per_day(states, self._tasks), run.hazards_per_day(states, self._onsets)
-        )
+        onsets = self._finder(shard)
+        for first in range(0, len(subject), rows):
+            some = slice(first, first + rows)
+            has_had = self._has_had(onsets, len(shard), subject[some], time[some])[..., None]
+            repeats, firsts = (run.hazards_per_day(states[some], own) for own in (self._tasks, self._onsets))
+            yield some, np.where(has_had, repeats, firsts)
 
     def of_labels(self, labels: Labels) -> np.ndarray:
         subjects = self._dataset.find(labels.subject_ids, labels.path)
@@ -54,13 +69,12 @@ class Forecaster:
             hazards[rows] = self(shard, subject, labels.times[rows])
         return hazards
 
-    def _has_had(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+    def _has_had(self, onsets: Onsets, subjects: int, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         column = np.full(len(self._run.tasks), -1)
         has_onset = self._onsets != self._tasks
         column[self._onsets[has_onset]] = np.flatnonzero(has_onset)
-        onsets = self._finder(shard)
         wanted = np.flatnonzero(column[onsets.task] >= 0)
-        of_row = Ragged.from_owners(onsets.subject[wanted], len(shard), wanted).take(subject)
+        of_row = Ragged.from_owners(onsets.subject[wanted], subjects, wanted).take(subject)
         has_had = np.zeros((len(subject), len(self._tasks)), bool)
         has_had[of_row.owners, column[onsets.task[of_row.items]]] = (
             onsets.time[of_row.items] <= time[of_row.owners]

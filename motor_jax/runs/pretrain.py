@@ -10,7 +10,7 @@ import numpy as np
 
 from motor_jax.config.arguments import public
 from motor_jax.config.origin import Origin
-from motor_jax.config.schema import Config, Overrides
+from motor_jax.config.schema import Config, Overrides, stored_config
 from motor_jax.corpus.folder import Corpus, content_hash
 from motor_jax.corpus.manifest import RunManifest, Stage
 from motor_jax.corpus.packs import Packs
@@ -18,17 +18,24 @@ from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, local_path, new_folder, read_manifest, write_manifest
 from motor_jax.kernels.check import Part, Shape
 from motor_jax.kernels.compute import device_of
-from motor_jax.messages import MotorError, log
+from motor_jax.messages import Diverged, MotorError, Stopped, log
 from motor_jax.objectives import objective_named
 from motor_jax.objectives.network import pretraining_criterion
 from motor_jax.records.guard import Guard
 from motor_jax.runs.kernel_choice import KernelChoice
-from motor_jax.runs.run import Run, load_run, new_model
-from motor_jax.runs.settings import run_settings
+from motor_jax.runs.run import TASK_SCORES, Run, load_run, new_model
+from motor_jax.runs.settings import MAY_RISE_ON_RESUME, run_settings
 from motor_jax.runs.task_scores import write_task_scores
+from motor_jax.runs.watcher import Watcher
 from motor_jax.training import checkpoints
 from motor_jax.training.loop import OnStep, train
-from motor_jax.training.mesh import data_mesh, in_batches, on_first_process, place_batch, sole_trainer
+from motor_jax.training.mesh import (
+    data_mesh,
+    in_batches,
+    on_first_process,
+    place_batch,
+    sole_trainer,
+)
 from motor_jax.training.step import Parameters, Stepper
 from motor_jax.training.watch import require_tensorboard
 
@@ -54,7 +61,7 @@ def pretrain(
     corpus
         The folder that `prepare` wrote.
     run
-        The folder to write. If it exists, training resumes.
+        The folder to write. If it exists, training resumes, also with more `train.steps` or `train.patience`.
     start
         A run to take the first weights from, if the corpus was prepared for that.
     config
@@ -128,19 +135,35 @@ def pretrain(
     )
     with sole_trainer(path / "run.json"):
         kernels.record(path)
-        train(
-            stepper,
-            batch,
-            score,
-            path,
-            trivial_loss=trivial_loss,
-            peak_flops=device.peak_flops,
-            profile=profile,
-            on_step=on_step,
-        )
+        if resuming:
+            on_first_process(partial(_record_extension, path, settings, origin))
+        watcher = Watcher(path, settings, source, stepper, trivial_loss, on_step)
+        try:
+            train(
+                stepper,
+                batch,
+                partial(watcher.score, score),
+                path,
+                trivial_loss=trivial_loss,
+                peak_flops=device.peak_flops,
+                profile=profile,
+                on_step=watcher.after_step,
+            )
+        except (Stopped, Diverged) as error:
+            watcher.end("Stopped" if isinstance(error, Stopped) else "Failed")
+            raise
         best = load_run(path)
         if best.gives_curves:
             on_first_process(partial(write_task_scores, best, source.tuning))
+        on_first_process(partial(watcher.end, "Finished", best))
+
+
+def _record_extension(path: Path, config: Config, origin: Origin) -> None:
+    """A run that is to train for longer is unfinished again, so its tasks' scores go first."""
+    manifest = read_manifest(path, "run")
+    if config.differences(stored_config(manifest["config"], path), "train").keys() & MAY_RISE_ON_RESUME:
+        (path / TASK_SCORES).unlink(missing_ok=True)
+        write_manifest(path, "run", manifest | {"config": config.as_json(), "origin": asdict(origin)})
 
 
 def _event_rates_alone(stepper: Stepper) -> Parameters:

@@ -15,10 +15,10 @@ from motor_jax.labels.file import one_moment
 from motor_jax.labels.splits import rows_to_predict
 from motor_jax.messages import MotorError, quietly
 from motor_jax.parallel.journal import temporary
-from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.file import checked_horizons
-from motor_jax.runs.forecast import death_task, require_forecasts
+from motor_jax.runs.forecast import require_forecasts
 from motor_jax.runs.forecaster import Forecaster, is_learnt, is_listed
+from motor_jax.runs.many_forecasts import risks_of
 from motor_jax.runs.run import Run, as_run
 
 
@@ -74,17 +74,12 @@ def rank_risks(
             asked = rows_to_predict(dataset, moment, "all", run.predictor(dataset))
         asked.require_all()
         own = Forecaster(run, dataset, np.arange(len(run.tasks))).of_labels(asked.labels)[0]
-    risk, usual = (_risks(run, hazards, horizon) for hazards in (own, np.exp(run.catalogue.log_rates.T)))
+    risk, usual = risks_of(
+        run, np.stack([own, np.exp(run.catalogue.log_rates.T)]), np.arange(len(own)), horizon
+    )
     table = run.catalogue.tasks.select("code", "description", risk=risk, usual_risk=usual, ratio=risk / usual)
     return (
         table.filter(is_learnt(run) & is_listed(run))
         .sort(pl.col(by), descending=True, maintain_order=True)
         .to_arrow()
     )
-
-
-def _risks(run: Run, hazards: np.ndarray, days: float) -> np.ndarray:
-    competing = np.zeros_like(hazards)
-    for death in death_task(run):
-        competing[np.arange(len(hazards)) != death] = hazards[death]
-    return Curves(run.catalogue.piece_starts_days, hazards, competing).absolute_risk(days)

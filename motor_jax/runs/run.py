@@ -1,6 +1,7 @@
 """A run on disk, and loading its best checkpoint."""
 
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
@@ -15,18 +16,22 @@ from motor_jax.config.schema import Config, Overrides, at_site, stored_config
 from motor_jax.corpus.carrying import Carrier
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.manifest import RunManifest, Stage
-from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.corpus.tokenizer import Timelines, Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.io.outputs import PathLike, read_manifest, remedy_for, write_manifest
 from motor_jax.io.tables import TableLike
+from motor_jax.kernels.compute import Compute
+from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.screening import TrainingCoverage
-from motor_jax.labels.splits import Predictor
+from motor_jax.labels.splits import Predictor, rows_to_predict
 from motor_jax.messages import MotorError, log, reading
 from motor_jax.objectives.network import Motor
-from motor_jax.parallel.journal import Work
+from motor_jax.parallel.journal import Work, temporary
 from motor_jax.records.cutoff import as_date
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.guard import Guard
+from motor_jax.runs.label_packs import LabelPack, LabelPacks, ShardTimelines, needed_timelines
+from motor_jax.runs.queries import QueryPacks
 from motor_jax.training import checkpoints
 from motor_jax.training.ledger import best_parameters, has_failed, last_position
 from motor_jax.training.step import Parameters, abstract_model, parameters_of, with_parameters
@@ -53,6 +58,8 @@ class Run:
         Its settings, such as `run.config.model.width`.
     parameters : dict of str to jax.Array
         The weights, by dotted name.
+    network : flax.nnx.Module
+        The network with those weights: an `encoder` under the pretraining `head`.
     tasks : list of str
         The codes that it was pretrained to predict, in the order of the head's weights.
     is_finished : bool
@@ -100,6 +107,92 @@ class Run:
     @property
     def carrier(self) -> Carrier:
         return self.catalogue.carrier(self.config.model)
+
+    def packs(self, data: TableLike, labels: TableLike, split: str) -> LabelPacks:
+        """Tokenises the records behind some labels, for `apply`.
+
+        Parameters
+        ----------
+        data
+            A MEDS folder, or a table of events.
+        labels
+            A file or table with `subject_id` and `prediction_time`.
+        split
+            `train`, `tuning`, `held_out` or `all`.
+
+        Returns
+        -------
+        Sequence
+            Packs of one shape, and as `.labels` the table of that split's labels. For each row of a pack, `label` is
+            its place in that table, and `is_label` is false if it is padding.
+
+        Examples
+        --------
+        >>> run.packs("DATA", "labels.parquet", "train")[0].is_label
+        """
+        with temporary(None) as work:
+            dataset = self.open_data(data, work)
+            given = read_labels(labels, need_outcomes=False)
+            asked = rows_to_predict(dataset, given, split, self.predictor(dataset))
+            rows = asked.labels[asked.reason.is_null().to_numpy()]
+            if not len(rows):
+                asked.require_all()
+            timelines, subject = self.needed_timelines(dataset, rows)
+        sizes = (self.config.train.pack_tokens, self.network.encoder.reach)
+        queries = QueryPacks(timelines, subject, rows.times, *sizes, self.carrier, self.config.fit.seed)
+        return LabelPacks(queries, rows.table.to_arrow())
+
+    def apply(
+        self,
+        parameters: Parameters,
+        pack: LabelPack,
+        *,
+        layer: int | None = None,
+        dropout_key: jax.Array | None = None,
+    ) -> jax.Array:
+        """The state at each row of a pack. It is a pure function, for `jit`, `grad` and `vmap`.
+
+        Parameters
+        ----------
+        parameters
+            `run.parameters`, or weights in place of some of them.
+        pack
+            One of `packs`.
+        layer
+            For the output of that block at each row's last token instead. Layer 0 is the embedding.
+        dropout_key
+            With one, dropout is as in pretraining.
+
+        Returns
+        -------
+        jax.Array
+            `[rows, width]`. With `run.parameters`, these are the states that `embed` gives.
+
+        Examples
+        --------
+        >>> jax.jit(run.apply)(run.parameters, pack)
+        """
+        if unknown := sorted(parameters.keys() - self.parameters.keys()):
+            raise MotorError(f"{self.path}: has no parameter {unknown[0]}. `run.parameters` has their names.")
+        encoder = with_parameters(self.network, self.parameters | parameters).encoder
+        tokens, rows = jax.tree.map(jax.numpy.asarray, (pack.tokens, pack.rows))
+        compute = Compute(jax.default_backend())
+        if layer is None:
+            return encoder(tokens, rows, compute, dropout_key)
+        if not 0 <= layer <= self.config.model.layers:
+            raise MotorError(f"layer must be from 0 to {self.config.model.layers}, not {layer}.")
+        return encoder.layers(tokens, compute, dropout_key)[layer][rows.position]
+
+    def timelines_of(self, dataset: Dataset, labels: Labels) -> Iterator[ShardTimelines]:
+        subjects = dataset.find(labels.subject_ids, labels.path)
+        tokenizer = Tokenizer(self.vocabulary, dataset.ontology)
+        for shard in dataset.shards(subjects, "Embedding"):
+            rows, subject = shard.holds(subjects)
+            yield rows, tokenizer.timelines(shard, self.config.corpus.drop_repeats), subject
+
+    def needed_timelines(self, dataset: Dataset, labels: Labels) -> tuple[Timelines, np.ndarray]:
+        reach = None if self.config.model.carries_history else self.network.encoder.reach
+        return needed_timelines(self.timelines_of(dataset, labels), labels.times, reach)
 
     def hazards_per_day(self, states: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         """[rows, tasks, pieces], for a run that gives curves."""

@@ -31,6 +31,7 @@ _FREE_ON_RESUME = {
         "tensorboard",
     )
 }
+MAY_RISE_ON_RESUME = {"train.steps", "train.patience"}
 
 
 def run_settings(
@@ -71,14 +72,20 @@ def run_settings(
         log.warning(f"{corpus} keeps what it was prepared with: {_spell(fixed)}.")
         settings = settings.updated({name: values[0] for name, values in fixed.items()})
     changed = {
-        k: v for k, v in default.differences(settings, "model", "train").items() if k not in _FREE_ON_RESUME
+        name: (was, now)
+        for name, (was, now) in default.differences(settings, "model", "train").items()
+        if resumed is not None and name not in _FREE_ON_RESUME and not _is_longer(name, was, now, overrides)
     }
-    if resumed is not None and changed:
+    if changed:
         raise MotorError(
             f"{resumed}: was started with {_spell(changed)}. Resume it with its own settings, or pass "
-            "--overwrite to start anew."
+            "--overwrite to start anew. Only train.steps and train.patience can be raised, with --set."
         )
     return settings, origin
+
+
+def _is_longer(name: str, was: Any, now: Any, overrides: Overrides) -> bool:
+    return name in MAY_RISE_ON_RESUME and name in overrides and now > was
 
 
 def _shared_equally(settings: Config) -> Config:

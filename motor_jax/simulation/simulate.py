@@ -11,7 +11,8 @@ from motor_jax.config.schema import Config
 from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, new_folder
 from motor_jax.io.tables import write_table
-from motor_jax.labels.label import label_dataset, read_task
+from motor_jax.labels.scan import one_outcome, scan
+from motor_jax.labels.task import read_task
 from motor_jax.messages import MotorError, log
 from motor_jax.predictions.curves import KEYS
 from motor_jax.predictions.file import predictions_table
@@ -97,7 +98,9 @@ def _write_truth(data: Path, subjects: int, seed: int) -> None:
         folder = data / TRUTH_FOLDER / task
         folder.mkdir(parents=True)
         covered = pl.Series([f"ICD10CM/{code}" for code in outcome.codes])
-        table, facts = label_dataset(dataset, *read_task(task, Config()), covered)
+        of_code = one_outcome(dataset.ontology.codes.is_in(covered.implode()).to_numpy())
+        table, facts = scan(dataset, *read_task(task, Config()), of_code).labels()
+        table = table.drop("split")
         write_table(table, folder / "labels.parquet", facts)
         parts = []
         for cohort, _ in _cohorts(subjects, seed):

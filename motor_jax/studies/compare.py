@@ -1,54 +1,47 @@
 """Every method on every task, in one report."""
 
-import json
-import time
-import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
-from motor_jax import __version__
 from motor_jax.config.arguments import public
-from motor_jax.config.loading import load_config
-from motor_jax.config.schema import Config, Overrides
-from motor_jax.evaluation.evaluate import checked_reference
-from motor_jax.evaluation.groups import groups_of
+from motor_jax.config.schema import Overrides
+from motor_jax.evaluation.at_horizon import DEFAULT_THRESHOLDS
+from motor_jax.evaluation.evaluate import checked_decisions, checked_reference, named_sources
+from motor_jax.evaluation.over_tasks import MEAN
 from motor_jax.evaluation.report import Report
-from motor_jax.evaluation.scoring import score_task
+from motor_jax.evaluation.score_table import Resampling
 from motor_jax.io import layouts
-from motor_jax.io.outputs import PathLike, as_file_name, local_path, new_file, new_folder, optional_folder
+from motor_jax.io.outputs import PathLike, as_file_name, local_path, optional_folder
+from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
+from motor_jax.labels.each import LIST_FILE
 from motor_jax.labels.file import Labels, read_labels
-from motor_jax.labels.splits import rows_in
-from motor_jax.messages import Interrupted, MotorError, log, quietly
-from motor_jax.methods import METHODS, method_named, methods_for
-from motor_jax.methods.features.cache import Features
-from motor_jax.methods.fit import fit_method, make_problem, require_run, with_settings_of
-from motor_jax.methods.fitted import Model
-from motor_jax.methods.folder import load_model, save_model
-from motor_jax.methods.predict import predict_rows
-from motor_jax.parallel.journal import identity, resumable, source_checksum
-from motor_jax.records import meds
-from motor_jax.records.dataset import Dataset, working_on
-from motor_jax.runs.run import Run, as_run
-
-_STAMP = "inputs.json"
+from motor_jax.messages import MotorError
+from motor_jax.methods import METHODS, methods_for
+from motor_jax.methods.fit import require_run
+from motor_jax.records.dataset import working_on
+from motor_jax.studies import sweeps
+from motor_jax.studies.comparison import Comparison, entrants_of
+from motor_jax.studies.folds import MOST_FOLDS
 
 
 @public
 def compare(
-    data: PathLike,
-    labels: PathLike | Sequence[PathLike],
+    data: TableLike,
+    labels: TableLike | Sequence[TableLike] | Mapping[str, TableLike],
     out: PathLike | None = None,
     *,
-    run: Run | PathLike | None = None,
+    run: sweeps.Runs | None = None,
     methods: Sequence[str] | None = None,
+    scores: TableLike | Sequence[TableLike] | Mapping[str, TableLike] = (),
+    folds: int | None = None,
     fits: PathLike | None = None,
     split: str = "held_out",
+    horizons: float | Sequence[float] = (),
+    thresholds: float | Sequence[float] = DEFAULT_THRESHOLDS,
     bootstraps: int = 1_000,
     reference: str | None = None,
     by: Sequence[str] = (),
@@ -66,19 +59,28 @@ def compare(
     Parameters
     ----------
     data
-        A MEDS folder.
+        A MEDS folder, or a table of events.
     labels
-        One labels file for each outcome.
+        A file or table for each outcome, or the folder that `label` wrote with `each`. A mapping names them.
     out
         The report's folder. Without one, `fits` must be given.
     run
-        The pretrained run, for the methods that adapt one.
+        The pretrained run, for the methods that adapt one. With several, each such method is fitted on each, and
+        named like `probe (run)`.
     methods
         By default all that suit the labels.
+    scores
+        Predictions from elsewhere, to score on the same rows, as `evaluate` takes them.
+    folds
+        Cross-validates over all subjects in place of the splits. With no `run`, each fold pretrains its own.
     fits
         Where models and predictions are kept. By default beside `out`, with -fits after its name.
     split
         Whose labels to score: `held_out`, or `tuning` while choosing settings.
+    horizons
+        Days by which to score risks too.
+    thresholds
+        Risks from which a prediction counts as positive.
     bootstraps
         Resamples of subjects for the intervals.
     reference
@@ -105,56 +107,70 @@ def compare(
     --------
     >>> motor_jax.compare("DATA", "labels.parquet", "report", run="run", methods=["cox", "probe"])
     """
-    paths = [Path(path) for path in ([labels] if isinstance(labels, str | Path) else labels)]
     by = [by] if isinstance(by, str) else by
-    methods = [methods] if isinstance(methods, str) else methods
-    tasks = _told_apart([read_labels(path, form=table_format, groups=by) for path in paths])
-    suited = [name for name in METHODS if any(name in methods_for(task.is_binary) for task in tasks)]
-    methods = suited if methods is None else list(dict.fromkeys(methods))
-    for method in methods:
+    tasks = _told_apart(_read_tasks(labels, table_format, by))
+    if folds is not None and (not 2 <= folds <= MOST_FOLDS or split != "held_out"):
+        raise MotorError(
+            f"--folds must be from 2 to {MOST_FOLDS}. It scores every subject, so it takes no --split."
+        )
+    runs = sweeps.named_runs(run)
+    entrants = entrants_of(_checked_methods(methods, tasks, runs or folds or None), list(runs))
+    outside = named_sources(scores)
+    if twice := entrants.keys() & outside.keys():
+        raise MotorError(f"The scores named {min(twice)} have the name of a method. Give their file another.")
+    reference = checked_reference([*entrants, *outside], reference, bootstraps)
+    how = Resampling(bootstraps, checked_decisions(horizons, thresholds))
+    inputs = [data, *(task.path for task in tasks), *runs.values(), *outside.values()]
+    with (
+        optional_folder(out, overwrite, layouts.REPORT, inputs) as folder,
+        working_on(data, None, scheduler, None) as work,
+    ):
+        comparison = Comparison(
+            data=data,
+            tasks=tasks,
+            entrants=entrants,
+            runs=runs,
+            outside=outside,
+            folds=folds,
+            kept=_fits_folder(fits, out),
+            split=split,
+            by=by,
+            config=config,
+            overrides=overrides or {},
+            form=table_format,
+            overwrite=overwrite,
+            work=work,
+        )
+        scored = comparison.scored(reference, how, describes=folder is not None)
+        if not scored:
+            raise MotorError(f"Nothing could be compared. {comparison.failures[0]}")
+        return Report(
+            scored, bootstraps, failures=comparison.failures, runs=sweeps.differences(runs)
+        ).publish(folder)
+
+
+def _read_tasks(labels: TableLike, form: TableFormat | None, by: Sequence[str]) -> list[Labels]:
+    if isinstance(labels, Mapping):
+        tasks = {str(name): read_labels(own, form=form, groups=by) for name, own in labels.items()}
+        return [replace(task, facts=task.facts | {"task": name}) for name, task in tasks.items()]
+    sources = []
+    for own in labels if isinstance(labels, list | tuple) else [labels]:
+        has_each = isinstance(own, str | Path) and (Path(own) / LIST_FILE).is_file()
+        sources += sorted(Path(own).glob("*.parquet")) if has_each else [own]
+    return [read_labels(own, form=form, groups=by) for own in sources]
+
+
+def _checked_methods(methods: Sequence[str] | None, tasks: Sequence[Labels], run: object) -> list[str]:
+    kinds = {task.is_binary for task in tasks}
+    suited = [name for name in METHODS if any(name in methods_for(kind) for kind in kinds)]
+    chosen = (
+        suited if methods is None else list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
+    )
+    for method in chosen:
         require_run(method, run)
         if method not in suited:
             raise MotorError(f"{method} cannot fit this kind of labels. Choose from {', '.join(suited)}.")
-    reference = checked_reference(methods, reference, bootstraps)
-    run = None if run is None else as_run(run)
-    settings = load_config(config, overrides, None if run is None else run.fitting_defaults())
-    if run is not None:
-        run, settings = with_settings_of(run, settings, overrides or {})
-    kept = _fits_folder(fits, out)
-
-    with (
-        optional_folder(out, overwrite, layouts.REPORT, [data, *paths, run and run.path]) as folder,
-        working_on(data, None, scheduler, None) as work,
-    ):
-        dataset = Dataset(data, settings.records, work=work, follows_up=False)
-        # As in `fit`, a baseline reads the data by its own ontology alone.
-        of_run = dataset if run is None else dataset.knowing(run.vocabulary.learnt)
-        fitter = _Fitter(Features(dataset), Features(of_run), settings, run, split, table_format, overwrite)
-        for task in tasks:  # a mistake should not cost the fits
-            with quietly():
-                list(groups_of(rows_in(dataset, task, split), by, dataset))
-        scored = []
-        failures = list[str]()
-        for task in tasks:
-            wanted = [method for method in methods if method in methods_for(task.is_binary)]
-            if made := fitter.predictions(task, wanted, kept / as_file_name(task.task), failures):
-                try:
-                    scored.append(
-                        score_task(
-                            task,
-                            made,
-                            reference if reference in made else next(iter(made)),
-                            bootstraps,
-                            by,
-                            dataset,
-                            split,
-                        )
-                    )
-                except MotorError as error:
-                    _record(failures, f"{task.task} could not be scored", error)
-        if not scored:
-            raise MotorError(f"Nothing could be compared. {failures[0]}")
-        return Report(scored, bootstraps, failures=failures).publish(folder)
+    return chosen
 
 
 def _fits_folder(fits: PathLike | None, out: PathLike | None) -> Path:
@@ -170,100 +186,7 @@ def _fits_folder(fits: PathLike | None, out: PathLike | None) -> Path:
 def _told_apart(tasks: list[Labels]) -> list[Labels]:
     """Tasks of one name, such as one outcome at two prediction times, take their files' names."""
     for named in (tasks, [replace(task, facts=task.facts | {"task": task.path.stem}) for task in tasks]):
-        if 0 < len(tasks) == len({as_file_name(task.task).lower() for task in named}):
+        names = {as_file_name(task.task).lower() for task in named}
+        if 0 < len(tasks) == len(names) and (len(tasks) == 1 or MEAN not in names):
             return named
-    raise MotorError("Give labels files with different names, as these name the tasks.")
-
-
-@dataclass(frozen=True)
-class _Fitter:
-    counts: Features
-    states: Features
-    config: Config
-    run: Run | None
-    split: str
-    form: TableFormat | None
-    overwrite: bool
-
-    def predictions(
-        self, task: Labels, methods: Sequence[str], folder: Path, failures: list[str]
-    ) -> dict[str, Path]:
-        made = {}
-        for method in methods:
-            stamp = self._stamp(task, method)
-            path = folder / method
-            stored = (path / _STAMP).read_text("utf-8") if (path / _STAMP).exists() else None
-            if stored not in (None, stamp) and not self.overwrite:
-                raise MotorError(
-                    f"{path}: was fitted with other data, labels or settings, or another run or version of "
-                    "motor-jax. Pass --overwrite to fit it anew."
-                )
-            try:
-                started = time.monotonic()
-                made[method] = self._predict(
-                    task, path, None if stored == stamp else self._fit(task, method, path, stamp)
-                )
-                outcome = (
-                    "already fitted" if stored == stamp else f"fitted in {time.monotonic() - started:,.0f} s"
-                )
-                log.info(f"{task.task}, {method}: {outcome}")
-            except Exception as error:
-                _record(failures, f"{method} failed on {task.task}", error)
-        self.counts.end_task()
-        return made
-
-    def _fit(self, task: Labels, method: str, path: Path, stamp: str) -> Model:
-        with (
-            quietly(),
-            new_folder(path, True, layouts.COMPARED_MODEL) as folder,
-            resumable(path, None, stamp, []) as work,
-        ):
-            features = self._features(method)
-            run = self._run(method)
-            problem = make_problem(features.dataset, task, self.config, run)
-            model = fit_method(method, features, problem, work.scratch())
-            save_model(model, folder)
-            (folder / _STAMP).write_text(stamp, "utf-8")
-        return model
-
-    def _predict(self, task: Labels, folder: Path, model: Model | None) -> Path:
-        path = folder / f"predictions-{self.split}.parquet"
-        if not path.exists():
-            with quietly(), new_file(path, False) as scratch:
-                model = model or load_model(folder)
-                predict_rows(model, self._features(model.method), task, self.split, (), scratch)
-        return path
-
-    def _run(self, method: str) -> Run | None:
-        return self.run if method_named(method).needs_run else None
-
-    def _features(self, method: str) -> Features:
-        return self.counts if self._run(method) is None else self.states
-
-    @cached_property
-    def _weights_checksum(self) -> int:
-        assert self.run is not None
-        return zlib.crc32(
-            repr([zlib.crc32(np.asarray(own).tobytes()) for own in self.run.parameters.values()]).encode()
-        )
-
-    def _stamp(self, task: Labels, name: str) -> str:
-        method = method_named(name)
-        settings = self.config.as_json()
-        sections = ("records", "corpus", "fit", *method.sections, *(["train"] if method.adapt else []))
-        files = [*meds.parts_of(self.counts.dataset.path), Path(str(task.path))]
-        run = self.run and self._run(name) and (self.run.manifest, self._weights_checksum)
-        facts = {
-            "motor_jax_version": __version__,
-            "code": source_checksum(),
-            "inputs": identity((run, self.form), files),
-        }
-        return json.dumps(facts | {section: settings[section] for section in sections}, indent=2)
-
-
-def _record(failures: list[str], what: str, error: Exception) -> None:
-    """The cause can name a path or a subject, so it stays off the page."""
-    if isinstance(error, Interrupted | OSError):
-        raise error
-    log.warning(f"{what}: {error if isinstance(error, MotorError) else repr(error)}")
-    failures.append(f"{what}, and is left out. The log gives the cause.")
+    raise MotorError("Give labels files with different names, as these name the tasks, and none named mean.")

@@ -3,13 +3,16 @@
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from motor_jax.config.arguments import public
 from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Overrides
 from motor_jax.corpus.prepare import prepare
+from motor_jax.evaluation.pairing import pair
 from motor_jax.evaluation.report import REPORT_PAGE, Report
+from motor_jax.evaluation.score_table import Resampling
 from motor_jax.evaluation.scoring import ScoredTask, score_task
 from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, new_folder
@@ -18,7 +21,7 @@ from motor_jax.labels.file import read_labels
 from motor_jax.messages import log, quietly
 from motor_jax.methods.fit import fit
 from motor_jax.methods.predict import predict
-from motor_jax.records.splits import SPLITS, read_splits
+from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
 from motor_jax.runs.pretrain import pretrain
 from motor_jax.runs.run import Run, load_run
 from motor_jax.simulation.simulate import TRUTH_FOLDER, simulate
@@ -82,7 +85,9 @@ def demo(
         pretrain(folder / "corpus", folder / "run", on_step=on_step)
         log.info("\n[4/4] Fitting a probe and Cox to each outcome")
         run = load_run(folder / "run")
-        tasks = [_fit_and_score(data, run, folder / "tasks" / task) for task in OUTCOMES]
+        splits = pl.read_parquet(data / SPLITS_FILE)
+        held_out = splits.filter(split="held_out")["subject_id"].sort().to_numpy()
+        tasks = [_fit_and_score(data, run, folder / "tasks" / task, held_out) for task in OUTCOMES]
         log.info("")
         (folder / "report").mkdir()
         scores = Report(tasks, _BOOTSTRAPS, note).publish(folder / "report")
@@ -90,7 +95,7 @@ def demo(
     return scores
 
 
-def _fit_and_score(data: Path, run: Run, folder: Path) -> ScoredTask:
+def _fit_and_score(data: Path, run: Run, folder: Path, held_out_ids: np.ndarray) -> ScoredTask:
     truth = data / TRUTH_FOLDER / folder.name
     labels = folder / "labels.parquet"
     log.info(folder.name)
@@ -105,9 +110,6 @@ def _fit_and_score(data: Path, run: Run, folder: Path) -> ScoredTask:
         for path in predictions:
             fit(path.stem, data, labels, folder / path.stem, run=run)
             predict(folder / path.stem, data, labels, path)
-    return score_task(
-        read_labels(labels),
-        {path.stem: path for path in [*predictions, truth / "true_hazard.parquet"]},
-        "cox",
-        _BOOTSTRAPS,
-    )
+    sources = {path.stem: path for path in [*predictions, truth / "true_hazard.parquet"]}
+    how = Resampling(_BOOTSTRAPS, subject_ids=held_out_ids)
+    return score_task(pair(read_labels(labels), sources, None), "cox", how)

@@ -50,7 +50,11 @@ def train(
     state, position = ledger.resume(stepper)
     if position.is_finished(config):
         _require_success(position, trivial_loss, config, run, rate_setting)
-        log.info(f"{run}: already finished, at step {position.step:,}. Pass --overwrite to train it anew.")
+        log.info(
+            f"{run}: already finished, at step {position.step:,}, "
+            + ("its last" if position.step >= config.steps else "when its patience ran out")
+            + ". Pass --overwrite to train it anew."
+        )
         return position
     if resumed := position.step:
         log.info(f"Resuming from step {resumed:,}")

@@ -98,3 +98,9 @@ def on_first_process(action: Callable[[], object]) -> None:
         all_done = multihost_utils.broadcast_one_to_all(np.int32(done))
     if not all_done:
         raise MotorError("The first process could not write the run. Its log gives the cause.")
+
+
+def local_copy(arrays: Any, mesh: Mesh) -> Any:
+    """Whole, on this process's first device. Every process must ask."""
+    whole = jax.device_put(arrays, NamedSharding(mesh, PartitionSpec()))
+    return jax.tree.map(lambda array: array.addressable_data(0), whole)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ METRICS_FILE = "metrics.jsonl"
 
 
 class MetricsLog:
-    """One line per step. Lines after `resumed_step` describe steps that were lost, and are removed."""
+    """One line per step, with its Unix `time`. Lines after `resumed_step` are of lost steps, and are removed."""
 
     def __init__(self, run: Path, resumed_step: int, tensorboard: bool) -> None:
         self._path = run / METRICS_FILE
@@ -28,7 +29,7 @@ class MetricsLog:
     def write(self, record: dict[str, Any]) -> None:
         numbers = {name: value if math.isfinite(value) else None for name, value in record.items()}
         with self._path.open("a", encoding="utf-8") as file:
-            file.write(json.dumps(numbers) + "\n")
+            file.write(json.dumps(numbers | {"time": round(time.time(), 3)}) + "\n")
         if self._board is not None:
             for name in record.keys() - {"step"}:
                 self._board.add_scalar(name, record[name], record["step"])

@@ -151,3 +151,48 @@ def test_ids_as_r_writes_them_are_read_and_units_are_kept(tmp_path):
         tmp_path, "subject_id,time,code,value,Units\n1e+05,NA,A,1,mg\n1.2e+07,2020-01-01,A,NA,NA\n"
     )
     assert events.drop("time", "code").rows() == [(100_000, 1, None, "mg"), (12_000_000, None, None, None)]
+
+
+def test_wide_tables_with_days_an_age_and_a_status_give_their_events(tmp_path):
+    people = pl.DataFrame(
+        {"ID": [1, 2], "Age": [50.0, 0.5], "sex": ["F", None], "time": [10, 20], "dead": [1, 0]}
+    )
+    (tmp_path / "labs.csv").write_text("id,day,HbA1c,smoker\n1,-1.5,6.5,NA\n2,3,,yes\n")
+    options = {"subject": "id", "days": "day", "wide": ["HbA1c", "smoker"], "age": "age", "sex": "sex"}
+    motor_jax.convert_table(
+        [people, tmp_path / "labs.csv"], tmp_path / "d", follow_up="time", status="dead", **options
+    )
+    days = (pl.col("time") - pl.datetime(2000, 1, 1)) / pl.duration(days=1)
+    events = pl.read_parquet(tmp_path / "d/data/*").select(
+        "subject_id", days, "code", "numeric_value", "text_value"
+    )
+    assert set(events.rows()) == {
+        (1, None, "SEX/F", None, None),
+        (1, -18_445, "MEDS_BIRTH", None, None),
+        (1, -1.5, "HbA1c", 6.5, None),
+        (1, 0, "OBSERVATION_START", None, None),
+        (1, 10, "OBSERVATION_END", None, None),
+        (1, 10, "MEDS_DEATH", None, None),
+        (2, -182, "MEDS_BIRTH", None, None),
+        (2, 0, "OBSERVATION_START", None, None),
+        (2, 3, "smoker", None, "yes"),
+        (2, 20, "OBSERVATION_END", None, None),
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"wide": ["bmi"]}, "does not say when bmi was known"),
+        ({"days": "day", "wide": ["bim"]}, "has no column bim"),
+        ({"days": "dya", "wide": ["bmi"], "code": "test"}, "has no column dya"),
+        ({"days": "day", "age": "bmi"}, "not an age in years"),
+        ({"days": "day", "follow_up": "day2", "status": "status"}, "status"),
+    ],
+)
+def test_a_wide_table_that_could_be_misread_is_refused(tmp_path, options, message):
+    table = pl.DataFrame(
+        {"subject_id": [1], "day": [0], "day2": [5], "bmi": [300], "status": [2], "test": ["a"]}
+    )
+    with pytest.raises(motor_jax.MotorError, match=message):
+        motor_jax.convert_table(table, tmp_path / "d", **options)

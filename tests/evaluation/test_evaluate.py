@@ -4,7 +4,6 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.evaluation.result_tables import overview_grids
 from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.file import predictions_table
 from tests.builders import at
@@ -104,18 +103,5 @@ def test_a_methods_name_stays_text_everywhere(tmp_path):
 
 def test_calibrations_interval_holds_its_estimate_and_excludes_0_only_when_it_should(tmp_path):
     truth, noise = evaluate(*write(tmp_path)).filter(metric="nd_calibration").rows(named=True)
-    assert 0 == truth["low"] < truth["value"] <= truth["high"]
+    assert 0 == truth["low"] < truth["value"] < truth["high"]
     assert 0 < noise["low"] < noise["value"] < noise["high"]
-
-
-def test_a_task_with_few_events_is_left_out_of_the_mean_and_has_no_best():
-    rows = [("a", "x", 0.7, 50), ("a", "y", 0.6, 50), ("b", "x", 0.9, 20), ("b", "y", 0.6, 20)]
-    rows += [("rare", "x", 0.0, 1), ("rare", "y", 1.0, 1)]
-    scores = pl.DataFrame(rows, ["task", "method", "value", "events"], orient="row")
-    ((heading, x, y),) = overview_grids(scores.with_columns(metric=pl.lit("time_dependent_c")))
-    assert [row[-1].text for row in (heading, x, y)] == [
-        "mean of the 2 with 10 events or more",
-        "0.800",
-        "0.600",
-    ]
-    assert (x[-1].bold, y[-2].bold) == (True, False)

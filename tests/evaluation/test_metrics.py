@@ -9,7 +9,7 @@ from sksurv.util import Surv
 
 import motor_jax
 from motor_jax.evaluation.binary import BinaryOutcomes
-from motor_jax.evaluation.metrics import BINARY_METRICS, METRICS
+from motor_jax.evaluation.metrics import OF_CHANCES, OF_CURVES
 from motor_jax.evaluation.outcomes import Outcomes, Sample
 from motor_jax.predictions.curves import BinaryPredictions, Curves
 from motor_jax.predictions.likelihood import piece_of
@@ -33,8 +33,8 @@ def case(seed, rows=203):
 def fast(days, observed, curves, weight=None):
     outcomes = Outcomes(days, observed, np.ones(len(days)) if weight is None else weight)
     return {
-        name: np.ravel(m.scorer(outcomes, curves[outcomes.order])(Sample(outcomes, outcomes.weight)))[0]
-        for name, m in METRICS.items()
+        name: np.ravel(m.prepare(outcomes, curves[outcomes.order])(Sample(outcomes, outcomes.weight)))[0]
+        for name, m in OF_CURVES.items()
     }
 
 
@@ -95,9 +95,9 @@ def test_a_resample_scores_as_the_rows_it_drew():
     for name in ("early_days", "median_days", "tau_days"):
         setattr(redrawn, name, getattr(outcomes, name))
     sample = Sample(outcomes, np.bincount(drawn, minlength=len(days))[outcomes.order].astype(float))
-    for metric in METRICS.values():
-        expected = metric.scorer(redrawn, curves[drawn][redrawn.order])(Sample(redrawn, redrawn.weight))
-        actual = metric.scorer(outcomes, curves[outcomes.order])(sample)
+    for metric in OF_CURVES.values():
+        expected = metric.prepare(redrawn, curves[drawn][redrawn.order])(Sample(redrawn, redrawn.weight))
+        actual = metric.prepare(outcomes, curves[outcomes.order])(sample)
         assert np.ravel(actual)[0] == pytest.approx(np.ravel(expected)[0], abs=1e-10)
 
 
@@ -105,7 +105,7 @@ def test_a_resample_scores_as_the_rows_it_drew():
 def test_a_horizons_c_averages_the_aucs_of_its_own_event_times(seed):
     days, observed, curves = case(seed)
     outcomes = Outcomes(days, observed, np.ones(len(days)))
-    scores = METRICS["time_dependent_c"].scorer(outcomes, curves[outcomes.order])(
+    scores = OF_CURVES["time_dependent_c"].prepare(outcomes, curves[outcomes.order])(
         outcomes.sample(outcomes.weight)
     )
     times, aucs, weights = aucs_by_time(days, observed, curves)
@@ -126,7 +126,7 @@ def test_yes_no_metrics_equal_scikit_learns(seed):
         ("auprc", average_precision_score),
         ("brier", brier_score_loss),
     ]:
-        ours = BINARY_METRICS[name].scorer(outcomes, BinaryPredictions(chance))(outcomes.sample(weight))
+        ours = OF_CHANCES[name].prepare(outcomes, BinaryPredictions(chance))(outcomes.sample(weight))
         assert ours == pytest.approx(theirs(outcomes.observed, chance, sample_weight=weight))
 
 

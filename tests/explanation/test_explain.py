@@ -48,7 +48,11 @@ def test_a_time_before_any_event_has_a_page_too(causal, tmp_path):
         causal.run, causal.data, tmp_path / "why.html", subject=0, time="2010-01-01", code="OUTCOME"
     )
     assert table["time"].to_pylist() == [None]
-    assert "The risk of the next OUTCOME" in (tmp_path / "why.html").read_text()
+    page = (tmp_path / "why.html").read_text()
+    assert "The risk of the next The outcome itself (OUTCOME)" in page
+    (task,) = motor_jax.list_tasks(causal.run, "OUTCOME").to_pylist()
+    assert f"A C-index of {task['tuning_c']:.2f}" in page
+    assert "The usual risk" in page
 
 
 def test_a_run_needs_a_code_and_a_subject_must_exist(causal):

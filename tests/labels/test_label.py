@@ -5,7 +5,7 @@ import pytest
 import motor_jax
 from motor_jax import MotorError
 from motor_jax.labels.file import read_labels
-from motor_jax.labels.label import TASKS
+from motor_jax.labels.task import TASKS
 from tests.builders import at, night, write_meds
 
 
@@ -85,7 +85,7 @@ def test_labels_keep_a_constant_hazard(tmp_path, at_):
 def test_the_six_tasks_find_their_codes_in_either_spelling(tmp_path):
     codes = {"celiac_disease": "K90.0", "heart_attack": "I21.4", "lupus": "M32.9", "nafld": "K76.0"}
     codes |= {"pancreatic_cancer": "C25.1", "stroke": "I63.9"}
-    assert {path.stem for path in TASKS.iterdir() if "finding_" not in path.stem} == set(codes)
+    assert {path.stem for path in TASKS.iterdir() if "finding_" not in path.stem} == {*codes, "readmission"}
     spellings = [
         (task, spelt)
         for task, c in codes.items()

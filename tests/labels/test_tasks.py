@@ -5,7 +5,7 @@ import pytest
 
 import motor_jax
 from motor_jax.config.loading import load_config
-from motor_jax.labels.label import read_task
+from motor_jax.labels.task import read_task
 from motor_jax.records.icd import spelt_parent
 from tests.builders import at, write_meds
 

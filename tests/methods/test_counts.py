@@ -4,10 +4,13 @@ import numpy as np
 import polars as pl
 
 from motor_jax.config.loading import load_config
-from motor_jax.labels.file import Labels
+from motor_jax.config.schema import Config
+from motor_jax.labels.file import Labels, read_labels
 from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.columns import SUMMARIES, Columns
 from motor_jax.methods.features.counts import count_vocabulary
+from motor_jax.methods.fit import make_problem
+from motor_jax.records.dataset import Dataset
 from tests.builders import at, only_shard, write_meds
 
 
@@ -75,3 +78,18 @@ def test_windows_summaries_and_recency_are_those_of_a_loop_over_each_rows_past(t
         matrix.values.toarray()[:, len(vocabulary) :], [plain(*row) for row in asked], atol=1e-6
     )
     assert matrix.counts == len(vocabulary) + 3 + 6
+
+
+def test_every_column_has_its_own_name(data, labels):
+    features = Features(Dataset(data, Config().records))
+    problem = make_problem(features, read_labels(labels), load_config("tiny"), None)
+    columns = Columns.for_baseline(features, problem)
+    values = columns.read(features, problem.labels).values.toarray()
+    named = dict(zip((name for _, name in columns.names()), values.T, strict=True))
+    code = columns.vocabulary.table.drop_nulls("at_least")["code"][0]
+    has = named[f"{code}, count"] > 0
+    assert has.any()
+    assert ((named[f"{code}, how lately"] > 0) == has).all()
+    assert (named[f"{code}, lowest value"] <= named[f"{code}, mean value"] + 1e-9).all()
+    assert (named["Number of events"] >= named["Number of moments"] - 1).all()
+    assert 2 < named["Age"].mean() < 9

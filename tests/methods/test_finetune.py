@@ -86,7 +86,7 @@ def test_a_weight_acts_as_copies_of_a_row_in_the_loss(data, labels, run):
     for given in (table, pl.concat([table, extra]).drop("weight"), table.drop("weight")):
         loaded = motor_jax.load_run(run)
         features = Features(loaded.open_data(data))
-        problem = make_problem(features.dataset, read_labels(given), loaded.config, loaded)
+        problem = make_problem(features, read_labels(given), loaded.config, loaded)
         examples = _Examples(features, problem, loaded, np.array([0.0, 500]))
         model = TaskModel(loaded.config, loaded.catalogue, 2)
         totals.append(

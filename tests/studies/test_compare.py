@@ -116,7 +116,7 @@ def test_a_fit_is_not_used_again_after_the_weights_or_the_code_have_changed(
     with pytest.raises(MotorError, match="or another run or version"):
         motor_jax.compare(data, labels, run=other, **options)
     assert motor_jax.compare(data, labels, run=other, overwrite=True, **options)["value"] != first["value"]
-    monkeypatch.setattr("motor_jax.studies.compare.source_checksum", lambda: "other code")
+    monkeypatch.setattr("motor_jax.studies.fits.source_checksum", lambda: "other code")
     with pytest.raises(MotorError, match="or another run or version"):
         motor_jax.compare(data, labels, run=other, **options)
 

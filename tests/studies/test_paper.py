@@ -37,7 +37,8 @@ def experiment(tmp_path_factory):
     motor_jax.simulate(data := out / "data", subjects=1_500, more_held_out=1_500, seed=1)
     motor_jax.simulate(out / "site", subjects=1_500, seed=2, other_site=True)
     assert study(data, out, "--other-site", out / "site") == 0
-    return Experiment(data, out, TASKS, "tiny", QUICKER, methods=METHODS, bootstraps=20, quick=True)
+    settings = QUICKER | {"counts.features": "plain", "probe.prior": "plain"}
+    return Experiment(data, out, TASKS, "tiny", settings, methods=METHODS, bootstraps=20, quick=True)
 
 
 def test_one_command_does_every_study_and_its_results_hold_no_rows(experiment):

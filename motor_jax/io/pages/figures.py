@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Any, ParamSpec
 
 import matplotlib as mpl
@@ -12,6 +13,7 @@ P = ParamSpec("P")
 
 _STYLE: Any = {
     "text.parse_math": False,  # a name is text, dollar signs and all
+    "pdf.fonttype": 42,  # journals refuse Type 3
     "svg.hashsalt": "motor-jax",
     "font.size": 9,
     "axes.titlesize": 9,
@@ -23,6 +25,14 @@ _STYLE: Any = {
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 GREY = "#bbbbbb"
+LINES: Any = [
+    "-",
+    "--",
+    "-.",
+    ":",
+    (0, (5, 1, 1, 1, 1, 1)),
+]  # so that print without colour tells them apart too
+FOR_PRINT = {"pdf": {"CreationDate": None, "Creator": None}, "png": {"Software": None}}  # with their metadata
 
 
 def as_svg(draw: Callable[P, Figure | None]) -> Callable[P, str]:
@@ -37,6 +47,19 @@ def as_svg(draw: Callable[P, Figure | None]) -> Callable[P, str]:
         return svg.getvalue()
 
     return drawn
+
+
+def published(draw: Callable[[], Figure | None], stem: Path) -> str:
+    """Writes the figure as SVG, PDF and PNG at 300 dpi. Returns the SVG, or an empty text if there is no figure."""
+    with mpl.rc_context(_STYLE):
+        if (figure := draw()) is None:
+            return ""
+        svg = as_svg(lambda: figure)()
+        Path(f"{stem}.svg").write_text(svg, "utf-8")
+        figure.set_layout_engine("none")  # it is laid out now, which is most of the work
+        for kind, metadata in FOR_PRINT.items():
+            figure.savefig(f"{stem}.{kind}", dpi=300, metadata=metadata)
+    return svg
 
 
 def percent(share: float, _: object) -> str:

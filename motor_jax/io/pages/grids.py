@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tabulate import tabulate
 
+_ROWS_ON_A_PAGE = 24
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -14,6 +15,7 @@ _LATEX = {
     "|": r"\textbar{}",
     "[": "{[}",
     "*": "{*}",
+    "†": r"\dag{}",
 } | {character: "\\" + character for character in "&%$#_{}"}
 
 
@@ -44,7 +46,10 @@ def as_markdown(grid: Grid) -> str:
     def spell(cell: Cell) -> str:
         text = escaped_markdown(cell.text)
         return str(
-            Cell((f"**{text}**" if cell.bold else text) + (r"\*" if cell.marked else ""), cell.interval)
+            Cell(
+                (f"**{text}**" if cell.bold else text) + (r"\*" if cell.marked else ""),
+                escaped_markdown(cell.interval),
+            )
         )
 
     heading, *rows = (list(map(spell, row)) for row in grid)
@@ -52,14 +57,21 @@ def as_markdown(grid: Grid) -> str:
 
 
 def as_latex(grid: Grid) -> str:
-    """A tabular for the booktabs package."""
+    """A tabular for the booktabs package, or if it would not fit on a page, a longtable."""
 
     def spell(cell: Cell) -> str:
-        text = "".join(_LATEX.get(character, character) for character in " ".join(cell.text.split()))
-        return str(cell._replace(text=rf"\textbf{{{text}}}" if cell.bold else text))
+        text, interval = (
+            "".join(_LATEX.get(character, character) for character in " ".join(own.split()))
+            for own in cell[:2]
+        )
+        return str(cell._replace(text=rf"\textbf{{{text}}}" if cell.bold else text, interval=interval))
 
     heading, *rows = (" & ".join(map(spell, row)) + r" \\" for row in grid)
-    begin = rf"\begin{{tabular}}{{l{'c' * (len(grid[0]) - 1)}}}"
-    return (
-        "\n".join([begin, r"\toprule", heading, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]) + "\n"
-    )
+    kind, repeat = ("longtable", [r"\endhead"]) if is_long(grid) else ("tabular", [])
+    begin = rf"\begin{{{kind}}}{{l{'c' * (len(grid[0]) - 1)}}}"
+    lines = [begin, r"\toprule", heading, r"\midrule", *repeat, *rows, r"\bottomrule", rf"\end{{{kind}}}"]
+    return "\n".join(lines) + "\n"
+
+
+def is_long(grid: Grid) -> bool:
+    return len(grid) > _ROWS_ON_A_PAGE

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from motor_jax import __version__
-from motor_jax.io.pages.grids import escaped_markdown
+from motor_jax.io.pages.grids import escaped_markdown, is_long
 
 
 def filled(template: str, **values: Any) -> str:
@@ -21,6 +21,7 @@ def filled(template: str, **values: Any) -> str:
     pages.filters["thousands"] = lambda count: count if isinstance(count, str) else f"{count:,}"
     pages.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
     pages.filters["text"] = escaped_markdown
+    pages.tests["long"] = is_long
     return pages.get_template(template).render(version=__version__, **values)
 
 

@@ -21,6 +21,7 @@ from motor_jax.io.tables.write import FACTS_KEY, is_excel_name, is_parquet_name,
 from motor_jax.messages import MotorError, reading
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_WHOLE = "It must be a whole Parquet file, or CSV or Excel with a name that says so."
 _HOLDS_NO_ROWS = re.compile(
     r"(?i)^(\.|~\$|_[a-z_]+(\d*)$|readme|licen[cs]e|sha\d+sums|thumbs\.db|desktop\.ini)|\.(md|log|crc|ya?ml|json|lock|done)$"
 )
@@ -83,6 +84,13 @@ def read_batches(
             before += max(map(len, columns), default=0)
 
 
+def column_names(path: Source, required: Sequence[str], remedy: str, form: TableFormat = PLAIN) -> list[str]:
+    """As `plain_name` spells them. Of a folder, those of its first shard."""
+    file = table_files(path, remedy)[0]
+    with reading(file, _WHOLE):
+        return [column.name for column in next(_batches(file, required, [], form), [])]
+
+
 def table_files(path: Source, remedy: str) -> Sequence[Source]:
     if isinstance(path, InMemory):
         return [path]
@@ -136,23 +144,23 @@ def _columns(
         *(name for name in wanted if name not in form.columns),
         *(own for own in ours if ours[own] in wanted),
     ]
-    if isinstance(file, InMemory):
-        batches: Iterator[list[pl.Series]] = iter(
-            [[column.alias(plain_name(column.name)) for column in file.table]]
-        )
-    elif is_text_name(file):
-        batches = cells.csv_cells(file, required, form)
-    elif is_excel_name(file):
-        batches = cells.excel_cells(file, required, form)
-    else:
-        batches = _parquet_columns(file, wanted)
-    with reading(file, "It must be a whole Parquet file, or CSV or Excel with a name that says so."):
-        for columns in batches:
+    with reading(file, _WHOLE):
+        for columns in _batches(file, required, wanted, form):
             names = [column.name for column in columns]
             require_columns(file, names, required, remedy)
             if twice := [name for name in wanted if names.count(name) > 1]:
                 raise MotorError(f"{file}: has two columns named {twice[0]}. Remove one.")
             yield [own.alias(ours.get(own.name, own.name)) for own in columns if own.name in wanted]
+
+
+def _batches(
+    file: Source, required: Sequence[str], wanted: Sequence[str], form: TableFormat
+) -> Iterator[list[pl.Series]]:
+    if isinstance(file, InMemory):
+        return iter([[column.alias(plain_name(column.name)) for column in file.table]])
+    if is_text_name(file):
+        return cells.csv_cells(file, required, form)
+    return cells.excel_cells(file, required, form) if is_excel_name(file) else _parquet_columns(file, wanted)
 
 
 def _parquet_columns(path: Path, wanted: Sequence[str]) -> Iterator[list[pl.Series]]:

@@ -1,12 +1,14 @@
 """The kind of table that a name stands for, and writing tables."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from motor_jax.messages import MotorError
 
@@ -28,15 +30,30 @@ def is_parquet_name(path: Path) -> bool:
     return not is_text_name(path) and not is_excel_name(path)
 
 
-def write_csv(table: pl.DataFrame, path: Path) -> None:
+def write_csv(table: pl.DataFrame, path: Path, appending: bool = False) -> None:
     """Writes CSV in which a spreadsheet takes no text for a formula."""
     safe = pl.col(pl.String).str.replace(r"^([=+\-@\t\r])", "'${1}")
-    table.with_columns(safe).write_csv(
-        path,
-        separator="\t" if ".tsv" in path.name.lower() else ",",
-        datetime_format="%Y-%m-%d %H:%M:%S%.f",
-        compression="gzip" if path.suffix == ".gz" else "uncompressed",
-    )
+    with path.open("ab" if appending else "wb") as file:
+        table.with_columns(safe).write_csv(
+            file,
+            include_header=not appending,
+            separator="\t" if ".tsv" in path.name.lower() else ",",
+            datetime_format="%Y-%m-%d %H:%M:%S%.f",
+            compression="gzip" if path.suffix == ".gz" else "uncompressed",
+        )
+
+
+def write_parts(parts: Iterator[pl.DataFrame], path: Path, facts: Mapping[str, Any]) -> None:
+    """`write_table` for a table that is never in memory whole."""
+    first = next(parts)
+    if not is_parquet_name(path):
+        write_table(first, path)
+        for part in parts:
+            write_csv(part, path, appending=True)
+        return
+    with pq.ParquetWriter(path, as_arrow(first, facts).schema, compression="zstd") as writer:
+        for part in chain([first], parts):
+            writer.write_table(as_arrow(part, facts))
 
 
 def write_table(table: pl.DataFrame, path: Path, facts: Mapping[str, Any] | None = None) -> None:

@@ -16,7 +16,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from motor_jax.config.schema import Config
 from motor_jax.corpus.catalogue import Catalogue
-from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.kernels.check import Shape
 from motor_jax.kernels.compute import Compute, device_of
 from motor_jax.messages import Diverged, log, quietly, show_progress
@@ -29,7 +28,7 @@ from motor_jax.model.demographics import state_width
 from motor_jax.model.flops import encoder_work
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.objectives.time_to_event import likelihood_term
-from motor_jax.runs.embed import encode, timelines_of
+from motor_jax.runs.embed import encode
 from motor_jax.runs.kernel_choice import KernelChoice
 from motor_jax.runs.queries import QueryPacks
 from motor_jax.runs.run import Run, new_model
@@ -207,23 +206,8 @@ class _Examples:
     def __init__(self, features: Features, problem: Problem, run: Run, starts: np.ndarray) -> None:
         labels = problem.labels
         reach = run.network.encoder.reach
-        self._subject = np.empty(len(labels), np.int64)
         self._times = labels.times
-        parts = list[Timelines]()
-        for rows, timelines, subject in timelines_of(run, features.dataset, labels):
-            token = timelines.last_token_at(subject, self._times[rows])
-            size = len(timelines.subjects)
-            first = np.full(size, token.max())
-            last = np.zeros(size, np.int64)
-            np.minimum.at(first, subject, token)
-            np.maximum.at(last, subject, token)
-            self._subject[rows] = subject + sum(len(part.subjects) for part in parts)
-            # One token more than the reach, for the gap before the first that counts.
-            start = (
-                np.zeros_like(first) if run.config.model.carries_history else np.maximum(first - reach - 1, 0)
-            )
-            parts.append(timelines.between(np.arange(size), start, last + 1))
-        self._timelines = Timelines.joined(parts)
+        self._timelines, self._subject = run.needed_timelines(features.dataset, labels)
         self.binary = labels.is_binary
         self._rows = [np.flatnonzero(mask) for mask in (problem.is_train, ~problem.is_train)]
         tokens = problem.config.train.pack_tokens

@@ -15,6 +15,7 @@ from motor_jax.methods.baselines.ridge import PathPoint, ridge_path
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.counts import Matrix
 from motor_jax.methods.method import Method
+from motor_jax.methods.predictors import Importance, deviations
 from motor_jax.methods.problem import Problem, Search
 from motor_jax.predictions.curves import Curves
 
@@ -111,4 +112,9 @@ def _path(
         yield PathPoint(penalty, coefficients, handicap)
 
 
-COX = Method(Columns.for_baseline, fit_cox, ProportionalHazards, ("counts", "cox"))
+def _effects(head: ProportionalHazards, train: Matrix) -> np.ndarray:
+    return head.coefficients * deviations(train.logged() if head.log_counts else train.values)
+
+
+_IMPORTANCE = Importance("Log hazard ratio for one standard deviation", "+.3f", _effects)
+COX = Method(Columns.for_baseline, fit_cox, ProportionalHazards, ("counts", "cox"), importance=_IMPORTANCE)

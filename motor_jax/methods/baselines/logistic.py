@@ -13,6 +13,7 @@ from motor_jax.methods.baselines.ridge import ridge_path
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.counts import Matrix
 from motor_jax.methods.method import Method
+from motor_jax.methods.predictors import Importance, deviations
 from motor_jax.methods.problem import Problem, Search
 from motor_jax.predictions.curves import BinaryPredictions
 
@@ -60,4 +61,17 @@ def _loss_and_slope(labels: Labels, score: np.ndarray) -> tuple[float, np.ndarra
     )
 
 
-LOGISTIC = Method(Columns.for_baseline, fit_logistic, Logistic, ("counts", "cox"), times=False, yes_no=True)
+def _effects(head: Logistic, train: Matrix) -> np.ndarray:
+    return head.coefficients * deviations(train.logged())
+
+
+_IMPORTANCE = Importance("Log odds ratio for one standard deviation", "+.3f", _effects)
+LOGISTIC = Method(
+    Columns.for_baseline,
+    fit_logistic,
+    Logistic,
+    ("counts", "cox"),
+    times=False,
+    yes_no=True,
+    importance=_IMPORTANCE,
+)

@@ -6,7 +6,7 @@ hazard as its exposure. The baseline hazard is then estimated anew, as for Cox.
 
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,6 +18,7 @@ from motor_jax.methods.baselines.grids import breslow, proportional
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.counts import Matrix
 from motor_jax.methods.method import Method
+from motor_jax.methods.predictors import Importance
 from motor_jax.methods.problem import Problem, Search
 from motor_jax.predictions.curves import BinaryPredictions, Predicted
 
@@ -28,9 +29,8 @@ _MEAN_LEAD = 3.0  # in log likelihood: of the mean of the fits over any one, whi
 @dataclass(frozen=True)
 class BoostedTrees:
     columns: np.ndarray
-    model_text: (
-        np.ndarray
-    )  # LightGBM's own format, in UTF-8. Several, whose scores are averaged, have NUL between
+    # LightGBM's own format, in UTF-8. Several, whose scores are averaged, have NUL between.
+    model_text: np.ndarray
     piece_starts_days: np.ndarray = field(default_factory=lambda: np.zeros(0))  # yes/no labels have none
     baseline_per_day: np.ndarray = field(default_factory=lambda: np.zeros(0))
 
@@ -40,13 +40,29 @@ class BoostedTrees:
         return proportional(self.score(matrix), self.piece_starts_days, self.baseline_per_day)
 
     def score(self, matrix: Matrix) -> np.ndarray:
+        values = sparse.csr_matrix(matrix.values[:, self.columns])
+        return np.mean(
+            [np.asarray(booster.predict(values, raw_score=True)) for booster in self._boosters], axis=0
+        )
+
+    def gains(self, matrix: Matrix) -> np.ndarray:
+        """Each column's share of the fall in the training loss."""
+        gains = np.zeros(matrix.values.shape[1])
+        gains[self.columns] = np.sum(
+            [booster.feature_importance("gain") for booster in self._boosters], axis=0
+        )
+        return gains / (gains.sum() or 1)
+
+    @property
+    def _boosters(self) -> list[Any]:
         import lightgbm
 
-        values = sparse.csr_matrix(matrix.values[:, self.columns])
-        boosters = [
-            lightgbm.Booster(model_str=text) for text in self.model_text.tobytes().decode().split("\0")
-        ]
-        return np.mean([np.asarray(booster.predict(values, raw_score=True)) for booster in boosters], axis=0)
+        return [lightgbm.Booster(model_str=text) for text in self.model_text.tobytes().decode().split("\0")]
+
+
+class _Fit(NamedTuple):
+    text: str
+    score: np.ndarray  # of each label
 
 
 def fit_trees(matrix: Matrix, problem: Problem) -> Search:
@@ -57,14 +73,18 @@ def fit_trees(matrix: Matrix, problem: Problem) -> Search:
     known = matrix[problem.is_train]
     unknown = matrix[~problem.is_train]
 
-    def add(tried: dict[str, Any], columns: np.ndarray, texts: list[str], handicap: float) -> None:
-        head = BoostedTrees(columns, np.frombuffer("\0".join(texts).encode(), np.uint8))
+    def add(tried: dict[str, Any], columns: np.ndarray, fits: list[_Fit], handicap: float) -> None:
+        head = BoostedTrees(columns, np.frombuffer("\0".join(fit.text for fit in fits).encode(), np.uint8))
+        score = np.mean([fit.score for fit in fits], axis=0)
+        unknown_score = score[~problem.is_train]
         if problem.labels.is_binary:
-            search.add(tried, head, head(unknown), handicap)
-        else:
-            baselines = breslow(CoxProblem(*problem.train.outcomes), head.score(known), problem.edges)
-            grids = {size: BoostedTrees(columns, head.model_text, *own) for size, own in baselines.items()}
-            search.try_grids(tried, grids, unknown, handicap)
+            search.add(tried, head, BinaryPredictions(expit(unknown_score)), handicap)
+            return
+        baselines = breslow(CoxProblem(*problem.train.outcomes), score[problem.is_train], problem.edges)
+        curves = {size: proportional(unknown_score, *own) for size, own in baselines.items()}
+        size = min(curves, key=lambda size: problem.tuning.loss(curves[size]))
+        head = BoostedTrees(columns, head.model_text, *baselines[size])
+        search.add(tried | {"quantiles": size}, head, curves[size], handicap)
 
     for least in config.counts.min_subjects:
         columns = np.flatnonzero(known.common(problem.train.subject_ids, least))
@@ -77,15 +97,16 @@ def fit_trees(matrix: Matrix, problem: Problem) -> Search:
             )
             for own, labels in [(known, problem.train), (unknown, problem.tuning)]
         )
-        texts = []
+        values = sparse.csr_matrix(matrix.values[:, columns])
+        fits = []
         for leaves, randomised in product(config.trees.leaves, config.trees.random_splits):
             settings = _settings(problem, leaves, randomised)
             booster = lightgbm.train(settings, train, config.trees.rounds, valid_sets=[tuning])
-            texts.append(booster.model_to_string())
+            fits.append(_Fit(booster.model_to_string(), np.asarray(booster.predict(values, raw_score=True))))
             tried = {"leaves": leaves, "random_splits": randomised, "rounds": booster.best_iteration}
-            add({"min_subjects": least, **tried}, columns, texts[-1:], _MEAN_LEAD)
-        if len(texts) > 1:
-            add({"min_subjects": least, "mean_of": len(texts)}, columns, texts, 0)
+            add({"min_subjects": least, **tried}, columns, fits[-1:], _MEAN_LEAD)
+        if len(fits) > 1:
+            add({"min_subjects": least, "mean_of": len(fits)}, columns, fits, 0)
     return search
 
 
@@ -119,4 +140,7 @@ def _settings(problem: Problem, leaves: int, random_splits: bool) -> dict[str, A
     }
 
 
-TREES = Method(Columns.for_baseline, fit_trees, BoostedTrees, ("counts", "trees"), yes_no=True)
+_IMPORTANCE = Importance("Share of the gain", ".1%", BoostedTrees.gains)
+TREES = Method(
+    Columns.for_baseline, fit_trees, BoostedTrees, ("counts", "trees"), yes_no=True, importance=_IMPORTANCE
+)

@@ -1,16 +1,19 @@
 """The features of labels in one data set. Each is computed once, however many methods ask."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
+from motor_jax.labels.file import Labels
+from motor_jax.labels.screening import Screener
 from motor_jax.records.dataset import Dataset
 
 T = TypeVar("T")
 
 
 class Features:
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset, tasks: Sequence[Labels] = ()) -> None:
         self.dataset = dataset
+        self.screen = Screener(dataset, tasks)
         self.across_tasks: dict[Hashable, Any] = {}
         self._of_task: dict[Hashable, Any] = {}
 

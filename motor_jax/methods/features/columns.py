@@ -1,5 +1,6 @@
 """What each column of a baseline's matrix means. A model stores this, and its features are computed from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -11,6 +12,7 @@ from scipy import sparse
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.labels.file import Labels
+from motor_jax.messages import spell_days
 from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.counts import (
     Matrix,
@@ -30,11 +32,16 @@ from motor_jax.records.shard import Shard
 
 AGE_KNOTS_YEARS = (0, 10, 20, 30, 40, 50, 60, 70, 80)
 SUMMARIES = ("first", "last", "min", "max", "mean", "deviation")
-_WINDOW_SHARES = (
-    1 / 2,
-    1 / 4,
-    1 / 12,
-)  # of the median history, so they suit hours of intensive care and years alike
+_IN_WORDS = {
+    "first": "first value",
+    "last": "latest value",
+    "min": "lowest value",
+    "max": "highest value",
+    "mean": "mean value",
+    "deviation": "spread of values",
+}
+# Of the median history, so they suit hours of intensive care and years alike.
+_WINDOW_SHARES = (1 / 2, 1 / 4, 1 / 12)
 _VALUE_WINDOW_SHARE = 1 / 4
 
 
@@ -87,6 +94,33 @@ class Columns:
         windows = len(self.windows_days)
         totals = 3 * (1 + windows) if windows else 0
         return len(self.vocabulary) + windows * int(self.vocabulary.is_code.sum()) + totals
+
+    def names(self) -> list[tuple[str | None, str]]:
+        """Each column's code, if it has one, and what it is in words. A text stays out, as it could name someone."""
+        vocabulary = self.vocabulary
+        table = vocabulary.table
+        tokens = vocabulary.names.zip_with(table["text"].is_null(), table["code"] + ": one of its texts")
+        codes = table["code"].filter(vocabulary.is_code).to_list()
+        valued = table.drop_nulls("at_least")["code"].unique(maintain_order=True).to_list()
+
+        def within(windows: Sequence[float]) -> list[str]:
+            return ["", *(f" in the last {spell_days(days)} days" for days in windows)]
+
+        names = [(code, f"{token}, count") for code, token in zip(table["code"], tokens, strict=True)]
+        spans = within(self.windows_days) if self.windows_days else []
+        names += [(code, f"{code}, count{span}") for span in spans[1:] for code in codes]
+        names += [
+            (None, f"Number of {what}{span}") for what in ("events", "codes", "moments") for span in spans
+        ]
+        names += [(None, f"Age past {years:g}" if years else "Age") for years in self.age_knots_years]
+        names.append((None, "Age unknown"))
+        names += [
+            (code, f"{code}, {_IN_WORDS[summary]}{span}")
+            for span in within(self.value_windows_days)
+            for code in valued
+            for summary in self.summaries
+        ]
+        return names + [(code, f"{code}, how lately") for code in (codes if self.windows_days else [])]
 
     def read(self, features: Features, labels: Labels) -> Matrix:
         def count() -> Matrix:

@@ -39,7 +39,11 @@ class States:
     def read(self, features: Features, labels: Labels) -> np.ndarray:
         """Tasks share most of their prediction times, so a pretrained run's states are kept by row."""
         if self.run.is_adapted:
-            return states_at(self.run, features.dataset, labels)
+            key = (self, labels.subject_ids.tobytes(), labels.times.tobytes())
+            return features.once(key, lambda: states_at(self.run, features.dataset, labels))
+        shared = features.screen.shared
+        if self not in features.across_tasks and shared is not None and shared is not labels:
+            self.read(features, shared)
         asked = pl.DataFrame(dict(zip(KEYS, [labels.subject_ids, labels.times], strict=True)))
         no_states = np.zeros((0, state_width(self.run.config.model)), np.float32)
         keys, states = features.across_tasks.get(self, (asked.clear(), no_states))

@@ -2,12 +2,10 @@
 
 import shutil
 
-import numpy as np
-
 import motor_jax
 from motor_jax.studies.paper.experiment import Experiment
 from motor_jax.studies.paper.results import Claim, Result, by_task
-from motor_jax.studies.paper.scores import Scores, best, gain_over
+from motor_jax.studies.paper.scores import best, best_of_each, gain_over
 
 
 def study(experiment: Experiment) -> Result:
@@ -33,24 +31,23 @@ def study(experiment: Experiment) -> Result:
         shutil.rmtree(made.parent, ignore_errors=True)
         made.mkdir(parents=True)
 
-    def best_of_each(methods: list[str]) -> Scores:
-        values = np.stack([scores[method].values for method in methods], axis=1)
-        return Scores(values[np.arange(len(values)), np.nan_to_num(values[:, :, 0, 0]).argmax(axis=1)])
-
-    lead = {
-        " or ".join(experiment.adapted): best_of_each(experiment.adapted) - best_of_each(experiment.baselines)
-    }
+    lead = best_of_each(scores, experiment.adapted) - best_of_each(scores, experiment.baselines)
     return Result(
         [
             Claim(
                 f"{method} over the best baseline",
                 "+4.6%",
-                gain_over(scores, method, baseline),
+                gain_over(scores, method, experiment.baselines),
             )
             for method in experiment.adapted
         ],
         [
             by_task(experiment.metric, list(labels), scores),
-            by_task("Minus each task's best baseline", list(labels), lead, "+.3f"),
+            by_task(
+                "Minus each task's best baseline",
+                list(labels),
+                {" or ".join(experiment.adapted): lead},
+                "+.3f",
+            ),
         ],
     )

@@ -47,7 +47,7 @@ def study(experiment: Experiment) -> Result:
         Claim(
             f"After {until}: the probe over the best baseline",
             "+10.2%",
-            gain_over(late, "probe", baseline),
+            gain_over(late, "probe", experiment.baselines),
         ),
         *(
             Claim(f"The change in the C of {method}", "least for MOTOR", str(difference(change[method].mean)))

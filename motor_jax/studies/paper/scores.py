@@ -14,7 +14,7 @@ import numpy as np
 
 from motor_jax.evaluation.binary import BinaryOutcomes
 from motor_jax.evaluation.bootstrap import bootstrap, estimate, poisson_times_drawn
-from motor_jax.evaluation.metrics import AnyOutcomes, metrics_of
+from motor_jax.evaluation.metrics import AnyOutcomes, scorers_of
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import LEAST_EVENTS
 from motor_jax.io.arrays import read_array
@@ -67,17 +67,19 @@ def gain(own: Scores, over: Scores) -> Cell:
     return cell(own.mean / over.mean - 1, "+.1%")
 
 
-def gain_over(scores: Mapping[str, Scores], method: str, baseline: str) -> str:
-    found = gain(scores[method], scores[baseline])
-    return (
-        f"{found} over {baseline}"
-        if np.isfinite(scores[method].mean[0] + scores[baseline].mean[0])
-        else str(found)
-    )
+def gain_over(scores: Mapping[str, Scores], method: str, baselines: Sequence[str]) -> str:
+    """Over the best of them on each task."""
+    return str(gain(scores[method], best_of_each(scores, baselines)))
 
 
 def best(scores: Mapping[str, Scores], among: Sequence[str]) -> str:
     return max(among, key=lambda name: np.nan_to_num(scores[name].mean[0]))
+
+
+def best_of_each(scores: Mapping[str, Scores], among: Sequence[str]) -> Scores:
+    """For each task, the scores of the method that is best on it."""
+    values = np.stack([scores[name].values for name in among])
+    return Scores(values[np.nan_to_num(values[:, :, 0, 0]).argmax(axis=0), np.arange(values.shape[1])])
 
 
 def resampled(
@@ -118,7 +120,7 @@ def _score(labels: Path, predictions: Path, resamples: int, weigh: Weigher | Non
         if rows.is_binary
         else Outcomes(rows.days, rows.observed, weight)
     )
-    scorer = next(iter(metrics_of(outcomes).values())).scorer(outcomes, predicted[inside[outcomes.order]])
+    scorer = next(iter(scorers_of(outcomes).values())).prepare(outcomes, predicted[inside[outcomes.order]])
 
     def score(copies: np.ndarray) -> np.ndarray:
         return np.atleast_1d(scorer(outcomes.sample(outcomes.weight * copies)))

@@ -104,7 +104,7 @@ def study_paper(
         out=local_path(out),
         tasks=list(map(str, tasks or SIX_TASKS)),
         config=str(config or ("tiny" if quick else "small")),
-        overrides={"counts.features": "plain", **(overrides or {})},  # the paper's
+        overrides={"counts.features": "plain", "probe.prior": "plain", **(overrides or {})},  # the paper's
         methods=methods,
         split=split,
         bootstraps=bootstraps,

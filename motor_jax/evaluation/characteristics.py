@@ -1,0 +1,142 @@
+"""A paper's Table 1: who is in the cohort, at each subject's first prediction time."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from motor_jax.evaluation.groups import SEX_CODES
+from motor_jax.io.disclosure import FEW, is_few
+from motor_jax.io.pages.grids import Cell, Grid
+from motor_jax.labels.eligibility import completed_years
+from motor_jax.labels.file import Labels
+from motor_jax.parallel.journal import Parts
+from motor_jax.ragged import firsts, lasts
+from motor_jax.records import meds
+from motor_jax.records.clock import ALWAYS, DAY, NEVER
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.shard import Shard
+from motor_jax.records.splits import SPLITS
+
+_CODES_SHOWN = 8  # with values, and as many without
+_LEAST_FOR_QUARTILES = 20  # subjects. No code that fewer have is named either
+
+
+def characteristics(dataset: Dataset, labels: Labels, by_split: bool = True) -> Grid:
+    """A column for each split, or else for those with the outcome and those without."""
+    labels = labels.on_clock_of(dataset)
+    labels = labels[np.lexsort((labels.times, labels.subject_ids))]
+    labels = labels[firsts(labels.subject_ids)]
+    subjects = dataset.find(labels.subject_ids, labels.path)
+    codes = dataset.ontology.codes
+    counted = dataset.map_rows("Describing", partial(_count, len(codes)), subjects, labels.times)
+    had, measured = np.sum([parts["counts"] for _, parts in counted], axis=0)
+    is_sex = codes.str.contains(SEX_CODES).to_numpy()
+    has_values = measured > had / 2
+    common = np.argsort(-had, kind="stable")[: np.count_nonzero(had >= _LEAST_FOR_QUARTILES)]
+    sexes, present, values = (
+        common[kind[common]][:_CODES_SHOWN].tolist()
+        for kind in (is_sex, ~is_sex & ~has_values, ~is_sex & has_values)
+    )
+    job = partial(_describe, [*sexes, *present], values)
+    places, parts = zip(*dataset.map_rows("Describing", job, subjects, labels.times), strict=True)
+    table = pl.concat(own["rows"] for own in parts)[np.argsort(np.concatenate(places))].fill_nan(None)
+    table = table.with_columns(outcome=labels.observed, split=dataset.split[subjects])
+    if not labels.is_binary:
+        table = table.with_columns(
+            days=labels.days, died=labels.competing if labels.competing is not None else None
+        )
+    columns = {name: table.filter(split=number) for number, name in enumerate(SPLITS)}
+    if not by_split:
+        columns = {"with the outcome": table.filter("outcome"), "without": table.filter(~pl.col("outcome"))}
+    descriptions = dict(meds.read_descriptions(dataset.path).rows())
+    names = {
+        code: Cell(codes[code], descriptions.get(codes[code], "")) for code in (*sexes, *present, *values)
+    }
+    return _grid(
+        {name: own for name, own in columns.items() if len(own)}, table, names, sexes, present, values
+    )
+
+
+def _grid(
+    columns: Mapping[str, pl.DataFrame],
+    whole: pl.DataFrame,
+    names: Mapping[int, Cell],
+    sexes: list[int],
+    present: list[int],
+    values: list[int],
+) -> Grid:
+    grid = [[Cell("Number (%), or median (quartiles)"), *map(Cell, columns)]]
+
+    def add_count(name: Cell, which: pl.Expr) -> None:
+        grid.append([name, *(_share(len(own.filter(which)), len(own)) for own in columns.values())])
+
+    def add_number(name: Cell, column: str) -> None:
+        if whole[column].count():
+            grid.append([name, *(_quartiles(own[column]) for own in columns.values())])
+        if whole[column].has_nulls():
+            add_count(Cell(f"{name.text}, missing"), pl.col(column).is_null())
+
+    grid.append(
+        [Cell("Subjects"), *(Cell(FEW if is_few(len(own)) else f"{len(own):,}") for own in columns.values())]
+    )
+    add_number(Cell("Age in years"), "age")
+    for code in sexes:
+        add_count(names[code], pl.col(str(code)))
+    if len(whole.filter(lacks_sex := ~pl.any_horizontal(False, *map(str, sexes)))):
+        add_count(Cell("Sex, missing"), lacks_sex)
+    add_number(Cell("Days of history"), "history")
+    add_number(Cell("Events in the record"), "events")
+    for code in present:
+        add_count(names[code], pl.col(str(code)))
+    for code in values:
+        add_number(names[code], str(code))
+    if "days" in whole:
+        add_number(Cell("Days of follow-up"), "days")
+    add_count(Cell("The outcome"), pl.col("outcome"))
+    if "died" in whole and whole["died"].cast(pl.Boolean).any():
+        add_count(Cell("Death before it"), pl.col("died"))
+    return grid
+
+
+def _share(count: int, among: int) -> Cell:
+    if is_few(count) or is_few(among - count) or is_few(among):
+        return Cell(FEW if is_few(count) or is_few(among) else "nearly all")
+    return Cell(f"{count:,} ({count / among:.1%})")
+
+
+def _quartiles(values: pl.Series) -> Cell:
+    if values.count() < _LEAST_FOR_QUARTILES:
+        return Cell("too few")
+    median, low, high = (
+        f"{own:,.0f}" if abs(own) >= 100 else f"{own:.3g}"
+        for own in np.quantile(values.drop_nulls().to_numpy(), [0.5, 0.25, 0.75])
+    )
+    return Cell(f"{median} ({low} to {high})")
+
+
+def _count(codes: int, shard: Shard, _: np.ndarray, time: np.ndarray) -> Parts:
+    """How many subjects have had each code, and how many with a number. Each subject of the shard has one row."""
+    events = shard.history.where(shard.history.time <= time[shard.history.subject])
+    pairs = events.subject.astype(np.int64) * codes + events.code
+    kinds = (pairs, pairs[~np.isnan(events.number)])
+    return {"counts": np.array([np.bincount(np.unique(own) % codes, minlength=codes) for own in kinds])}
+
+
+def _describe(present: list[int], values: list[int], shard: Shard, _: np.ndarray, time: np.ndarray) -> Parts:
+    events = shard.history.where(shard.history.time <= time[shard.history.subject])
+    began = events.where(events.time != ALWAYS).first_time(len(shard))
+    rows = {
+        "age": np.where(shard.birth == NEVER, np.nan, completed_years(np.minimum(shard.birth, time), time)),
+        "history": (time - np.minimum(began, time)) // DAY,
+        "events": np.bincount(events.subject, minlength=len(shard)),
+    }
+    for code in present:
+        rows[str(code)] = np.bincount(events.subject[events.code == code], minlength=len(shard)) > 0
+    for code in values:
+        own = events.where((events.code == code) & ~np.isnan(events.number))
+        latest = lasts(own.subject)
+        rows[str(code)] = np.full(len(shard), np.nan)
+        rows[str(code)][own.subject[latest]] = own.number[latest]
+    return {"rows": pl.DataFrame(rows)}

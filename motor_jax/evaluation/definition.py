@@ -1,0 +1,93 @@
+"""The outcome and the cohort in words, from the facts that `label` stored."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from motor_jax.config.schema import LabelsConfig, stored_config
+
+_AT = {
+    "random_visit": "The end of one visit of each subject, drawn at random",
+    "first_visit": "The end of each subject's first eligible visit",
+    "every_visit": "The end of every eligible visit",
+    "date": "The end of {date}",
+    "code": "Each subject's first {codes}",
+    "every_code": "Every {codes}",
+    "discharge": "Every discharge alive",
+}
+_MOST_CODES = 12
+
+
+def outcome_name(facts: Mapping[str, Any]) -> str | None:
+    """What the data calls it, if it is one code, or one with those under it."""
+    covered = facts.get("covered") or {}
+    if facts.get("values") or len(facts.get("codes", [])) != 1:
+        return None
+    return facts.get("description") or covered.get(facts["codes"][0].rstrip("*"))
+
+
+def definition_of(facts: Mapping[str, Any]) -> dict[str, str]:
+    """Empty for labels from elsewhere."""
+    if "codes" not in facts:
+        return {}
+    config = stored_config(facts["config"], "the labels").labels
+    at = _AT[config.at].format(date=config.at_date, codes=" or ".join(config.at_codes))
+    words = {
+        "Outcome": _outcome(facts),
+        "Its codes": _codes(facts),
+        "Prediction time": "The index dates that were given." if facts.get("own_index") else f"{at}.",
+        "Eligible": "; ".join(_eligibility(facts, config)) + ".",
+        "Time at risk": _time_at_risk(facts, config),
+        "Predictors": "What the record held at the prediction time, and nothing later.",
+    }
+    return {name: text for name, text in words.items() if text}
+
+
+def _outcome(facts: Mapping[str, Any]) -> str:
+    what = " or ".join([*facts["codes"], *facts["values"]])
+    text = f"The {'next' if facts.get('recurs') else 'first'} {what}"
+    text += f" ({name})" if (name := outcome_name(facts)) else ""
+    if facts["codes"]:
+        text += ", or any code under " + ("those" if len(facts["codes"]) > 1 else "it")
+    text += ", or any that they map to" * facts["mapped"]
+    if days := facts.get("confirm_within_days"):
+        text += f". It takes two on different days, at most {days:,g} days apart, and is dated at the second"
+    return text + "."
+
+
+def _codes(facts: Mapping[str, Any]) -> str:
+    listed = list(facts.get("covered", {}).items())[:_MOST_CODES]
+    more = facts.get("covers", 0) - len(listed)
+    names = [code if description is None else f"{code} ({description})" for code, description in listed]
+    return "; ".join(names) + (f"; and {more:,} more" if more > 0 else "")
+
+
+def _eligibility(facts: Mapping[str, Any], config: LabelsConfig) -> list[str]:
+    days = max(config.min_history_days, config.washout_days)
+    rules = {
+        "Under observation at the prediction time": True,
+        f"with {days:,} days of history": days,
+        f"aged {config.min_age_years} or more": config.min_age_years is not None,
+        f"aged {config.max_age_years} or less": config.max_age_years is not None,
+        **{f"with {own}": True for own in facts.get("requires", [])},
+        **{f"without {own}": True for own in facts.get("excludes", [])},
+        "without the outcome by then": not facts.get("recurs"),
+        f"without the outcome in the {config.washout_days:,} days before": facts.get("recurs")
+        and config.washout_days,
+        f"after {config.after_date}": config.after_date,
+    }
+    return [rule for rule, applies in rules.items() if applies]
+
+
+def _time_at_risk(facts: Mapping[str, Any], config: LabelsConfig) -> str:
+    start = (
+        f"{config.gap_days:,g} days after the prediction time" if config.gap_days else "the prediction time"
+    )
+    text = f"From {start} to the outcome or the end of follow-up"
+    text += f", or day {config.horizon_days:,g} at the latest." if config.horizon_days else "."
+    text += f" Nothing after {facts['until']} is seen." if facts.get("until") else ""
+    if config.yes_no:
+        return (
+            text
+            + " The label is yes or no. Those who left sooner have none, and the others are weighted for them."
+        )
+    return text + ("" if facts.get("includes_death") else " A death before the outcome competes with it.")

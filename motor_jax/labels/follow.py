@@ -1,0 +1,91 @@
+"""What happens after each prediction time: the outcome, a death before it, or the end of follow-up."""
+
+import numpy as np
+import polars as pl
+
+from motor_jax.config.schema import LabelsConfig
+from motor_jax.labels.file import BOOLEAN
+from motor_jax.predictions.curves import KEYS
+from motor_jax.ragged import Ragged, keyed_uniform
+from motor_jax.records.clock import DAY, NEVER
+
+
+def follow(
+    moments: pl.DataFrame, occurrences: pl.DataFrame, config: LabelsConfig, recurs: bool
+) -> tuple[pl.DataFrame, dict[str, int]]:
+    """The labels, and how many prediction times each rule removed.
+
+    `moments` has `subject_id`, `time`, `weight`, `split`, and the `end` of observation and time of `death`. Both tables
+    are in the order of subject and time.
+    """
+    ids, time, end, death = (moments[name].to_numpy() for name in ("subject_id", "time", "end", "death"))
+    subject_ids, subject = np.unique(ids, return_inverse=True)
+    occurrences = occurrences.filter(pl.col("subject_id").is_in(pl.Series(subject_ids).implode()))
+    owner = np.searchsorted(subject_ids, occurrences["subject_id"].to_numpy())
+    times = Ragged.from_owners(owner, len(subject_ids), np.append(occurrences["time"].to_numpy(), NEVER))
+    so_far = times.count_until(subject, time)
+    following = np.where(so_far < times.lengths[subject], times.items[times.offsets[subject] + so_far], NEVER)
+    if config.horizon_days is not None:
+        end = np.minimum(end, time + round(config.horizon_days * DAY))
+
+    removed = {}
+    if not recurs:
+        removed["prediction times at or after the outcome"] = so_far > 0
+    elif config.washout_days:
+        recent = so_far > times.count_until(subject, time - config.washout_days * DAY)
+        removed[f"prediction times with the outcome in the {config.washout_days:,} days before"] = recent
+    if config.gap_days:
+        starts = time + round(config.gap_days * DAY)
+        gap = f"in the gap of {config.gap_days:,g} days"
+        removed[f"prediction times with the outcome {gap}"] = following <= np.minimum(starts, end)
+        removed[f"prediction times whose follow-up ends {gap}"] = end <= starts
+    kept = np.ones(len(time), bool)
+    attrition = {"prediction times": len(time)}
+    for reason, fails in removed.items():
+        attrition[reason] = int((kept & fails).sum())
+        kept &= ~fails
+
+    table = moments.select(
+        "subject_id",
+        prediction_time=pl.col("time").cast(pl.Datetime("us")),
+        days=(np.minimum(following, end) - time) / DAY,
+        observed=following <= end,
+        competing=(following > end) & (death == end),
+        weight="weight",
+        split="split",
+    ).filter(kept)
+    before = len(table)
+    if config.drop_censored:
+        table = _thinned(table, config)
+        attrition["censored labels dropped at random"] = before - len(table)
+    if config.yes_no and before:
+        table = pl.concat(_yes_no(own, config) for own in table.partition_by("split")).sort(KEYS)
+        attrition["prediction times not followed to the horizon"] = before - len(table)
+    is_weighted = config.at == "random_visit" or config.drop_censored or len(table) < before
+    if not (config.weighted and is_weighted):
+        table = table.drop("weight")
+    return table, attrition | {"labels": len(table)}
+
+
+def _thinned(table: pl.DataFrame, config: LabelsConfig) -> pl.DataFrame:
+    keys = (table[name].to_physical().to_numpy() for name in KEYS)
+    kept = table["observed"] | pl.Series(keyed_uniform(config.seed, *keys) >= config.drop_censored)
+    weight = pl.col("weight")
+    return table.filter(kept).with_columns(
+        pl.when("observed").then(weight).otherwise(weight / (1 - config.drop_censored))
+    )
+
+
+def _yes_no(table: pl.DataFrame, config: LabelsConfig) -> pl.DataFrame:
+    """A death first is a no. Those who left early have no answer, so others weigh 1 over their chance of staying."""
+    assert config.horizon_days is not None
+    days, weight = table["days"].to_numpy(), table["weight"].to_numpy()
+    has_ended = (table["observed"] | table["competing"]).to_numpy()
+    has_left = ~has_ended & (days < round(config.horizon_days * DAY) / DAY)
+    _, place = np.unique(days, return_inverse=True)
+    at_risk = np.cumsum(np.bincount(place, weight)[::-1])[::-1] - np.bincount(place, weight * has_ended)
+    leaving = np.bincount(place, weight * has_left)
+    share = np.divide(leaving, at_risk, out=np.zeros(len(leaving)), where=leaving > 0)
+    stays_until = np.cumprod(np.append(1, 1 - share))[place]
+    answers = table.select(*KEYS, pl.col("observed").alias(BOOLEAN), "weight", "split")
+    return answers.filter(~has_left).with_columns(weight=weight[~has_left] / stays_until[~has_left])

@@ -1,0 +1,149 @@
+"""One pass over the records, which finds a cohort's prediction times and every outcome's occurrences."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from motor_jax.config.schema import Config
+from motor_jax.io.migrations import format_version
+from motor_jax.labels.eligibility import CriterionFinder
+from motor_jax.labels.follow import follow
+from motor_jax.labels.outcomes import Outcomes
+from motor_jax.labels.task import Task
+from motor_jax.labels.times import Cohort
+from motor_jax.messages import MotorError, log
+from motor_jax.parallel.journal import Parts
+from motor_jax.ragged import Ragged
+from motor_jax.records.corrections import is_death
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.numbers import odd_texts, require_few_odd
+from motor_jax.records.patterns import in_one_unit
+from motor_jax.records.shard import Shard
+from motor_jax.records.values import RuleFinder, ValueRule, count_numbers, settle
+
+
+@dataclass(frozen=True)
+class Scan:
+    task: Task
+    config: Config
+    moments: pl.DataFrame
+    occurrences: pl.DataFrame  # by outcome, subject and time
+    of_death: set[int]  # the outcomes that a death counts for
+    attrition: dict[str, int]
+    follow_up: dict[str, int]
+    has_index: bool
+
+    def labels(self, outcome: int = 0) -> tuple[pl.DataFrame, dict[str, Any]]:
+        """With each row's `split` as a number, and the facts to store with them."""
+        first, stop = self.occurrences["outcome"].search_sorted(
+            pl.Series([outcome, outcome + 1], dtype=pl.Int32)
+        )
+        table, attrition = follow(
+            self.moments, self.occurrences[first:stop], self.config.labels, self.task.recurs
+        )
+        return table, {
+            "format_version": format_version("labels"),
+            **self.task.facts(),
+            "includes_death": outcome in self.of_death,
+            "own_index": self.has_index,
+            "attrition": self.attrition | attrition,
+            "follow_up": self.follow_up,
+            "config": {section: self.config.as_json()[section] for section in ("records", "labels")},
+        }
+
+
+def scan(
+    dataset: Dataset, task: Task, config: Config, of_code: Ragged, index: pl.DataFrame | None = None
+) -> Scan:
+    """`of_code` has the outcomes that each code counts for."""
+    of_death = set(of_code.take(np.flatnonzero(is_death(dataset.ontology, dataset.config))).items.tolist())
+    if dataset.corrector.follow_up.leaving.late_deaths and of_death:
+        raise MotorError(
+            f"{dataset.name}: many deaths come long after the last visit, and the data does not say how long the "
+            "living were followed. Set records.follow_up_days_after_last_event to how long deaths are known, such as "
+            "365 for MIMIC-IV. If all are known up to a date, set it to 36500, and records.follow_up_end_date."
+        )
+
+    def marked(patterns: Sequence[str]) -> np.ndarray:
+        return dataset.matching(patterns, task.mapped) if patterns else np.zeros(len(dataset.ontology), bool)
+
+    criteria = [
+        CriterionFinder(own, marked(own.codes), RuleFinder(own.values, dataset.ontology))
+        for own in task.criteria
+    ]
+    at_codes = config.records.discharge_codes if config.labels.at == "discharge" else config.labels.at_codes
+    cohort = Cohort(config.labels, dataset.corrector.stays, marked(at_codes), criteria, index)
+    outcomes = Outcomes(
+        of_code, RuleFinder(task.values, dataset.ontology), task.recurs, task.confirm_within_days
+    )
+    shards = list(dataset.map("Labelling", partial(_scan_shard, cohort, outcomes)))
+    attrition = Counter({"subjects in the data": len(dataset.subject_ids)})
+    follow_up: Counter[str] = Counter()
+    for parts in shards:
+        attrition.update(parts["attrition"])
+        follow_up.update(parts["follow_up"])
+    if undecided := sum(parts["undecided"] for parts in shards):
+        log.warning(
+            f"{undecided:,} values are bounds, such as <0.04, that leave a rule undecided. They do not meet it."
+        )
+    moments = pl.concat(parts["moments"] for parts in shards).sort("subject_id", "time")
+    split = dataset.split[dataset.find(moments["subject_id"].to_numpy(), dataset.name)]
+    occurrences = pl.concat(parts["occurrences"] for parts in shards).sort(pl.all())
+    return Scan(
+        task,
+        config,
+        moments.with_columns(split=split),
+        occurrences,
+        of_death,
+        dict(attrition),
+        follow_up,
+        index is not None,
+    )
+
+
+def _scan_shard(cohort: Cohort, outcomes: Outcomes, shard: Shard) -> Parts:
+    moments, attrition = cohort(shard)
+    rules = [outcomes.rules, *(own.rules for own in cohort.criteria)]
+    return {
+        "moments": moments,
+        "occurrences": outcomes(shard).join(moments, "subject_id", "semi"),
+        "attrition": attrition,
+        "follow_up": shard.follow_up_counts,
+        "undecided": sum(own.undecided(shard.history) for own in rules),
+    }
+
+
+def one_outcome(covered: np.ndarray) -> Ragged:
+    """From marks on the codes."""
+    return Ragged.from_owners(np.flatnonzero(covered), len(covered), np.zeros(covered.sum(), np.int32))
+
+
+def with_settled_rules(dataset: Dataset, task: Task) -> Task:
+    criteria = [own._replace(values=_settled(dataset, own.values)) for own in task.criteria]
+    return task._replace(values=_settled(dataset, task.values), criteria=criteria)
+
+
+def _settled(dataset: Dataset, rules: Sequence[ValueRule]) -> list[ValueRule]:
+    """Percentiles are those of the training subjects' values."""
+    if not rules:
+        return []
+    rules, covered = zip(*(in_one_unit(dataset, rule) for rule in rules), strict=True)
+    job = partial(_count_numbers, np.any(covered, axis=0))
+    shards = list(dataset.map("Counting values", job, dataset.subjects_in("train")))
+    numbers, odd = (pl.concat(parts[name] for parts in shards) for name in ("numbers", "odd"))
+    odd = odd.with_columns(code=dataset.ontology.codes.gather(odd["code"]))
+    require_few_odd(dataset.name, odd, int(numbers["count"].sum()))
+    return settle(rules, numbers, covered)
+
+
+def _count_numbers(codes: np.ndarray, shard: Shard) -> Parts:
+    events = shard.history.where(codes[shard.history.code])
+    return {
+        "numbers": count_numbers(events.where(~np.isnan(events.number))),
+        "odd": odd_texts(events, shard.texts),
+    }

@@ -1,0 +1,105 @@
+"""A task file: the outcome, and the cohort in which it is predicted."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from motor_jax.config.loading import SHIPPED, read_named_yaml
+from motor_jax.config.schema import Config, flatten
+from motor_jax.io.outputs import PathLike
+from motor_jax.messages import MotorError
+from motor_jax.records.values import ValueRule
+
+TASKS = SHIPPED / "tasks"
+
+_KEYS = ("codes", "values", "mapped", "recurs", "confirm_within_days", "requires", "excludes", "labels")
+_CRITERION_KEYS = ("codes", "values", "within_days")
+
+
+class Criterion(NamedTuple):
+    """Any of the codes, or any value that meets a rule, by the prediction time."""
+
+    codes: list[str]
+    values: Sequence[ValueRule]
+    within_days: float | None
+    is_required: bool  # or else it excludes
+
+    def __str__(self) -> str:
+        when = "by then" if self.within_days is None else f"in the {self.within_days:,g} days up to then"
+        return f"{' or '.join([*self.codes, *map(str, self.values)])} {when}"
+
+
+class Task(NamedTuple):
+    name: str
+    codes: list[str]
+    mapped: bool = False
+    values: Sequence[ValueRule] = ()
+    recurs: bool = False
+    confirm_within_days: float | None = None
+    criteria: Sequence[Criterion] = ()
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "task": self.name,
+            "codes": self.codes,
+            "values": list(map(str, self.values)),
+            "mapped": self.mapped,
+            "recurs": self.recurs,
+            "confirm_within_days": self.confirm_within_days,
+            "requires": [str(own) for own in self.criteria if own.is_required],
+            "excludes": [str(own) for own in self.criteria if not own.is_required],
+        }
+
+
+def read_task(task: PathLike, settings: Config, needs_outcome: bool = True) -> tuple[Task, Config]:
+    """The task, and `settings` with the task's own laid over them."""
+    path, content = read_named_yaml(task, TASKS, "task")
+    codes, rules = _codes_and_rules(path, content, needs_outcome)
+    _require_known(path, content, _KEYS)
+    for key in ("mapped", "recurs"):
+        if not isinstance(content.setdefault(key, False), bool):
+            raise MotorError(f"{path}: {key} must be true or false, not {content[key]!r}.")
+    criteria = [own for key in ("requires", "excludes") for own in _criteria(path, key, content.get(key, []))]
+    confirmation = _days(path, content, "confirm_within_days", 1)
+    own = Task(path.stem, codes, content["mapped"], rules, content["recurs"], confirmation, criteria)
+    return own, settings.updated(flatten({"labels": content.get("labels")}), path)
+
+
+def _criteria(path: Path, key: str, listed: object) -> list[Criterion]:
+    """A pattern alone stands for that code at any earlier time."""
+    criteria = []
+    for own in listed if isinstance(listed, list) else [listed]:
+        content = own if isinstance(own, dict) else {"codes": own}
+        _require_known(f"{path}, in {key}", content, _CRITERION_KEYS)
+        codes, rules = _codes_and_rules(f"{path}, in {key}", content, True)
+        criteria.append(Criterion(codes, rules, _days(path, content, "within_days", 0), key == "requires"))
+    return criteria
+
+
+def _codes_and_rules(
+    source: object, content: dict[str, Any], needed: bool
+) -> tuple[list[str], list[ValueRule]]:
+    codes, values = (
+        [own] if isinstance(own := content.get(key, []), str) else own for key in ("codes", "values")
+    )
+    are_texts = all(
+        isinstance(own, list) and all(isinstance(text, str) for text in own) for own in (codes, values)
+    )
+    if not are_texts or (needed and not codes + values):
+        raise MotorError(
+            f"{source}: needs `codes`, a list of code patterns, or `values`, a list of rules. "
+            "Quote any that look like numbers."
+        )
+    return codes, [ValueRule.parse(text) for text in values]
+
+
+def _require_known(source: object, content: dict[str, Any], keys: Sequence[str]) -> None:
+    if others := sorted(map(str, set(content) - set(keys))):
+        raise MotorError(f"{source}: unknown key {others[0]}. The keys are {', '.join(keys)}.")
+
+
+def _days(path: Path, content: dict[str, Any], key: str, least: int) -> float | None:
+    days = content.get(key)
+    if days is not None and (type(days) not in (int, float) or not least <= days <= 36_500):
+        raise MotorError(f"{path}: {key} must be a number of days from {least} to 36500, not {days!r}.")
+    return days

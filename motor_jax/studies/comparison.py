@@ -1,0 +1,230 @@
+"""The work of `compare`: each entrant's predictions for each task, in one split or in folds, and their scores."""
+
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from motor_jax.config.loading import load_config
+from motor_jax.config.schema import Config, Overrides
+from motor_jax.evaluation.characteristics import characteristics
+from motor_jax.evaluation.groups import groups_of
+from motor_jax.evaluation.pairing import pair, require_covered
+from motor_jax.evaluation.report import CROSS_VALIDATED, MOST_SECTIONS
+from motor_jax.evaluation.score_table import Resampling
+from motor_jax.evaluation.scoring import FOLD, ScoredTask, score_task
+from motor_jax.io import tables
+from motor_jax.io.outputs import PathLike, as_file_name, new_file
+from motor_jax.io.tables.form import TableFormat
+from motor_jax.labels.file import Labels, group_column
+from motor_jax.labels.splits import rows_in
+from motor_jax.messages import Interrupted, MotorError, log, quietly
+from motor_jax.methods import method_named, methods_for
+from motor_jax.methods.features.cache import Features
+from motor_jax.methods.fit import with_settings_of
+from motor_jax.parallel.journal import Work
+from motor_jax.predictions.file import SPLIT
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.splits import SPLITS
+from motor_jax.runs.run import Run
+from motor_jax.studies import folds
+from motor_jax.studies.fits import Fitter, source_identity
+from motor_jax.studies.sweeps import was_pretraining_task
+
+_OWN_RUN = ""  # the name of the run that a fold pretrains
+
+
+class Entrant(NamedTuple):
+    method: str
+    run: str | None  # its name, if the method needs one
+
+
+def entrants_of(methods: Sequence[str], runs: Sequence[str]) -> dict[str, Entrant]:
+    """By the names that the report gives them."""
+    entrants = {}
+    for method in methods:
+        if not method_named(method).needs_run:
+            entrants[method] = Entrant(method, None)
+            continue
+        for run in runs or [_OWN_RUN]:
+            entrants[f"{method} ({run})" if len(runs) > 1 else method] = Entrant(method, run)
+    return entrants
+
+
+def _folder_name(entrant: str) -> str:
+    return as_file_name(entrant.replace(" (", "-").removesuffix(")"))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    data: tables.TableLike
+    tasks: Sequence[Labels]
+    entrants: Mapping[str, Entrant]
+    runs: Mapping[str, Run]
+    outside: Mapping[str, tables.Source]
+    folds: int | None
+    kept: Path
+    split: str
+    by: Sequence[str]
+    config: PathLike | None
+    overrides: Overrides
+    form: TableFormat | None
+    overwrite: bool
+    work: Work
+    failures: list[str] = field(default_factory=list)
+    _pretraining_tasks: set[str] = field(default_factory=set)
+
+    def scored(self, reference: str, how: Resampling, describes: bool) -> list[ScoredTask]:
+        scored_rows = [self._checked(task) for task in self.tasks]  # a mistake should not cost the fits
+        if len(self.tasks) > 1:
+            how = replace(how, subject_ids=np.unique(np.concatenate(scored_rows)))
+        has_sections = len(self.tasks) <= MOST_SECTIONS
+        how = replace(how, first_alone=not has_sections)
+        scored = []
+        for task, made in zip(self.tasks, self._predictions(), strict=True):
+            if not made:
+                continue
+            with self._recording(f"{task.task} could not be scored"):
+                own = self._score(task, {**made, **self.outside}, reference, how)
+                if not has_sections:
+                    own = replace(own, predicted={})
+                elif describes:
+                    own = replace(own, characteristics=characteristics(self._dataset, task, not self.folds))
+                scored.append(own)
+        return scored
+
+    def _checked(self, task: Labels) -> np.ndarray:
+        """The subjects to score."""
+        rows = task if self.folds else rows_in(self._dataset, task, self.split)
+        with quietly():
+            list(groups_of(rows, self.by, self._dataset))
+        for source in self.outside.values():
+            require_covered(task, rows, source, self.form)
+        return np.unique(rows.subject_ids)
+
+    def _score(
+        self, task: Labels, sources: Mapping[str, tables.Source], reference: str, how: Resampling
+    ) -> ScoredTask:
+        by = self.by
+        if self.folds:
+            held_out = np.argmax(np.array(self._splits) == SPLITS.index("held_out"), axis=0)
+            fold = pl.Series(
+                group_column(FOLD), 1 + held_out[self._dataset.find(task.subject_ids, task.path)]
+            )
+            task = replace(task, table=task.table.drop(SPLIT, strict=False).with_columns(fold))
+            by = [*by, FOLD]
+        paired = pair(task, sources, self.split, self.form)
+        paired = paired._replace(split=CROSS_VALIDATED) if self.folds else paired
+        own = score_task(
+            paired, reference if reference in sources else next(iter(sources)), how, by, self._dataset
+        )
+        return replace(own, was_pretraining_task=task.task in self._pretraining_tasks)
+
+    def _predictions(self) -> Iterator[dict[str, Path]]:
+        """For each task, a file for each entrant that did not fail, named after it."""
+        if not self.folds:
+            for task, made in zip(
+                self.tasks, self._fitted(self._dataset, self.tasks, self.kept), strict=True
+            ):
+                for name, path in made.items():
+                    with new_file(self._named_file(task, name), True) as scratch:
+                        shutil.copyfile(path, scratch)
+                yield made
+            return
+        for run in self.runs.values():
+            folds.require_unseen(run, self._dataset.knowing(run.vocabulary.learnt), self.tasks)
+        tasks = [replace(task, table=task.table.drop(SPLIT, strict=False)) for task in self.tasks]
+        by_fold = [
+            list(self._fitted(self._dataset.with_splits(split), tasks, self.kept / f"fold-{number}"))
+            for number, split in enumerate(self._splits, 1)
+        ]
+        for task, *of_folds in zip(tasks, *by_fold, strict=True):
+            whole = [name for name in self.entrants if all(name in own for own in of_folds)]
+            for name in whole:
+                folds.write_pooled([own[name] for own in of_folds], self._named_file(task, name))
+            yield {name: self._named_file(task, name) for name in whole}
+
+    def _named_file(self, task: Labels, entrant: str) -> Path:
+        kind = f"-{self.folds}-folds" if self.folds else "" if self.split == "held_out" else f"-{self.split}"
+        return self.kept / as_file_name(task.task) / f"{_folder_name(entrant)}{kind}.parquet"
+
+    def _fitted(self, dataset: Dataset, tasks: Sequence[Labels], kept: Path) -> Iterator[dict[str, Path]]:
+        fitters = {
+            name: self._fitter(dataset, name, kept) for name in {own.run for own in self.entrants.values()}
+        }
+        for task in tasks:
+            made = {}
+            for name, (method, run) in self.entrants.items():
+                if method in methods_for(task.is_binary):
+                    folder = kept / as_file_name(task.task) / _folder_name(name)
+                    fitters[run].require_free(task, method, folder)
+                    with self._recording(f"{name} failed on {task.task}"):
+                        made[name] = fitters[run].predictions(task, method, folder)
+            for fitter in fitters.values():
+                fitter.features.end_task()
+                if fitter.run is not None and was_pretraining_task(task, fitter.run, fitter.features.dataset):
+                    self._pretraining_tasks.add(task.task)
+            yield made
+
+    def _fitter(self, dataset: Dataset, name: str | None, kept: Path) -> Fitter:
+        """As in `fit`, a baseline reads the data by its own ontology alone."""
+        run, settings = None, self._settings
+        if name is not None:
+            run = self.runs.get(name) or folds.pretrained(
+                dataset,
+                self._data_identity,
+                self.tasks,
+                kept / "pretraining",
+                self.config,
+                self.overrides,
+                self.overwrite,
+            )
+            run, settings = self._with_settings(run)
+            if settings.records != dataset.config:
+                dataset = Dataset(
+                    dataset.path, settings.records, work=self.work, follows_up=False
+                ).with_splits(dataset.split)
+            dataset = dataset.knowing(run.vocabulary.learnt)
+        features = Features(dataset, self.tasks if len(self.tasks) > MOST_SECTIONS else ())
+        return Fitter(features, settings, run, self._data_identity, self.split, self.form, self.overwrite)
+
+    def _with_settings(self, run: Run) -> tuple[Run, Config]:
+        return with_settings_of(
+            run, load_config(self.config, self.overrides, run.fitting_defaults()), self.overrides
+        )
+
+    @cached_property
+    def _settings(self) -> Config:
+        """Of the baselines, which follow the first run."""
+        first = next(iter(self.runs.values()), None)
+        return load_config(self.config, self.overrides) if first is None else self._with_settings(first)[1]
+
+    @cached_property
+    def _dataset(self) -> Dataset:
+        return Dataset(self.data, self._settings.records, work=self.work, follows_up=False)
+
+    @cached_property
+    def _data_identity(self) -> str:
+        return source_identity(tables.source_of(self.data, "events"))
+
+    @cached_property
+    def _splits(self) -> list[np.ndarray]:
+        return folds.fold_splits(self._dataset, self.tasks, self.folds or 1, self._settings.fit.seed)
+
+    @contextmanager
+    def _recording(self, what: str) -> Iterator[None]:
+        """The cause of a failure can name a path or a subject, so it stays off the page."""
+        try:
+            yield
+        except (Interrupted, OSError):
+            raise
+        except Exception as error:
+            log.warning(f"{what}: {error if isinstance(error, MotorError) else repr(error)}")
+            if (failure := f"{what}, and is left out. The log gives the cause.") not in self.failures:
+                self.failures.append(failure)
