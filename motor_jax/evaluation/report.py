@@ -60,6 +60,11 @@ class Report:
                     f"The subjects scored: {split}. The methods were fitted or chosen on them, so expect less "
                     "on others."
                 )
+        if len(self.tasks) > 1 and any(task.was_pretraining_task for task in self.tasks):
+            notes.append(
+                "† A code of this outcome was a pretraining task, so the run has learnt from it in the training "
+                "subjects."
+            )
         made = [(method, facts) for task in self.tasks for method, facts in task.provenance.items()]
         if unfinished := dict.fromkeys(method for method, facts in made if facts.get("unfinished_run")):
             notes.append(

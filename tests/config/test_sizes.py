@@ -18,9 +18,9 @@ AUTO = dict.fromkeys(["corpus.vocabulary_size", "corpus.tasks", "train.steps", "
 @pytest.mark.parametrize(
     ("subjects", "tokens", "expected"),
     [
-        (70, 4_000, (8_192, 64, 104)),
-        (14_000, 800_000, (16_384, 256, 1_384)),
-        (140_000, 10**8, (65_536, 1_024, 48_832)),
+        (70, 4_000, (8_192, 64, 72)),
+        (14_000, 800_000, (16_384, 256, 984)),
+        (140_000, 10**8, (65_536, 1_024, 24_416)),
     ],
 )
 def test_small_follows_the_size_of_the_data(subjects, tokens, expected):

@@ -23,7 +23,8 @@ def test_useful_flops_leave_out_padding_and_what_attention_cannot_see():
     pack.targets.follow_up_minutes[50:] = 0
     pairs = sum(min(place + 1, 16) for length in (128, 72) for place in range(length))
     per_layer = 200 * (16 * (3 * 16 + 32) + (16 + 32) * 16) + pairs * 2 * 16
-    products = 2 * per_layer + 50 * ((16 + 16) * 4 * 8 + 4 * 8 * 32)
+    counts_and_readout = 16 * 16 + 2 * 16 * 16
+    products = 2 * per_layer + 50 * (counts_and_readout + (16 + 16) * 4 * 8 + 4 * 8 * 32)
     assert {k: float(v) for k, v in pack_work(pack, config, 4, 32).items()} == {
         "tokens": 200,
         "token_room": 256,

@@ -18,6 +18,7 @@ from tests.builders import logged, loss_of_event_rates
 def test_step_0_has_the_loss_of_the_event_rates(corpus, run):
     first = json.loads((run / "metrics.jsonl").read_text().splitlines()[0])
     expected = loss_of_event_rates(Corpus.open(corpus), motor_jax.load_run(run).config)
+    assert first.pop("time") == pytest.approx((run / "run.json").stat().st_mtime, abs=3_600)
     assert first == {"step": 0, "event_rates_loss": pytest.approx(expected, rel=1e-4)}
     assert min(logged(run, "tuning_loss")) < expected
 

@@ -91,6 +91,7 @@ def test_a_run_holds_no_subject_id_and_no_pickle(run):
             "run.json",
             "kernels.json",
             "metrics.jsonl",
+            "progress.html",
             "checkpoints",
             ".lock",
             "subjects_seen.npy",

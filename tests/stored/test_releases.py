@@ -83,7 +83,13 @@ def test_labels_and_predictions_give_their_scores(stored, labels, methods):
 
 
 def test_labels_and_a_run_fit_the_same_probe(stored):
-    probe = motor_jax.fit("probe", stored / "data", stored / "labels.parquet", run=stored / "run")
+    probe = motor_jax.fit(
+        "probe",
+        stored / "data",
+        stored / "labels.parquet",
+        run=stored / "run",
+        overrides={"probe.prior": "plain"},
+    )
     assert probe.chosen == pytest.approx(motor_jax.load_model(stored / "models/labels_probe").chosen, 1e-4)
 
 

@@ -35,6 +35,7 @@ def test_all_methods_reach_one_report_and_reload(data, labels, run, tmp_path):
         "deephit",
         "dsm",
         "trees",
+        "age_sex",
     ]
     assert (
         scores.filter(subgroup="all", metric="harrell_c").drop_nulls("value")["method"].to_list() == methods
@@ -100,9 +101,9 @@ def test_tasks_share_embeddings_and_methods_share_counts(data, run, tmp_path, mo
     motor_jax.compare(data, tasks, tmp_path / "report", run=run, methods=["probe", "cox", "rsf"], **QUICK)
     assert not pl.concat(call.args[2].keys for call in spies["states_at"].mock_calls).is_duplicated().any()
     assert spies["count_features"].call_count == 4  # to fit and to predict, for each task
-    assert "| Time-dependent C | stroke | nafld | mean |" in squeezed(
-        (tmp_path / "report/metrics.md").read_text()
-    )
+    tables = squeezed((tmp_path / "report/metrics.md").read_text())
+    assert "| Time-dependent C | stroke † | nafld | mean |" in tables
+    assert "† A code of this outcome was a pretraining task" in tables
 
 
 def test_a_fit_is_not_used_again_after_the_weights_or_the_code_have_changed(

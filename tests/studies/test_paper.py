@@ -57,7 +57,8 @@ def test_one_command_does_every_study_and_its_results_hold_no_rows(experiment):
 def test_figures_are_those_of_the_report(experiment):
     report = pl.read_csv(experiment.results / "report/metrics.csv").filter(metric="time_dependent_c")
     for method, scores in experiment.scores(METHODS).items():
-        assert_allclose(scores.by_task[:, 0], report.filter(method=method)["value"], atol=1e-6)
+        expected = [*scores.by_task[:, 0], scores.mean[0]]
+        assert_allclose(expected, report.filter(method=method)["value"], atol=1e-6)
         assert str(cell(scores.mean)) in (experiment.results / "methods.md").read_text()
 
 
