@@ -18,6 +18,7 @@ DATA/withheld.yaml names them, with what stands in for them, for `motor prepare 
 """
 
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 import yaml
@@ -30,34 +31,60 @@ from motor_jax.messages import reading
 from motor_jax.records import meds
 from motor_jax.records.splits import hash_splits
 
-PANELS = range(15, 20)
-YEARS = range(2010, 2016)
 VISITS = {"OB": "office", "OP": "outpatient", "ER": "emergency", "IP": "inpatient", "HH": "home_health"}
 CATEGORIES = {"DRSPLTY": "SPECIALTY", "MEDPTYPE": "PROVIDER", "VSTCTGRY": "CARE", "RSNINHOS": "REASON"}
 SERVICES = ["LABTEST", "SONOGRAM", "XRAYS", "MAMMOG", "MRI", "EKG", "RCVVAC", "SURGPROC", "MEDPRESC"]
 SERVICES += ["EMERROOM", "ANYOPER"]
 AMOUNTS = {"NUMNIGHX": "NIGHTS", "HHDAYS": "DAYS"}
-DIAGNOSES = {
-    "diabetes": [250],
-    "heart_disease": [410, 413, 414, 428],
-    "depression": [296, 311],
-    "lung_disease": [491, 492, 493, 496],
-}
-OUTCOMES = {name: [f"ICD9CM/{code}" for code in codes] for name, codes in DIAGNOSES.items()}
+
+
+class Era(NamedTuple):
+    """The panels whose diagnoses are in one edition of ICD."""
+
+    panels: range
+    system: str
+    column: str
+    names_file: str
+    diagnoses: dict[str, str]  # each outcome's categories
+
+    @property
+    def years(self) -> range:
+        return range(1995 + self.panels.start, 1996 + self.panels.stop)
+
+    @property
+    def outcomes(self) -> dict[str, list[str]]:
+        return {
+            name: [f"{self.system}/{code}" for code in codes.split()]
+            for name, codes in self.diagnoses.items()
+        }
+
+
+ICD9 = Era(
+    range(15, 20),
+    "ICD9CM",
+    "ICD9CODX",
+    "meps_cond_icd9_labels.csv",
+    {
+        "diabetes": "250",
+        "heart_disease": "410 413 414 428",
+        "depression": "296 311",
+        "lung_disease": "491 492 493 496",
+    },
+)
 RECURRING = {"admission": [meds.ADMISSION], "emergency_visit": ["VISIT/emergency"]}
 STAND_INS = [meds.ADMISSION, meds.DISCHARGE, "*/inpatient", "*/emergency", "*/inpatient/*", "*/emergency/*"]
 FIRST_YEAR = 1995 + pl.col("subject_id") // 10**8  # by the panel
 REMEDY = "`python -m data_prep.meps --help` says where to get the files."
 
 
-def read(source: Path, table: str, year: int) -> pl.DataFrame:
+def read(source: Path, era: Era, table: str, year: int) -> pl.DataFrame:
     path = source / table / f"{year}.parquet"
     with reading(path, REMEDY):
-        rows = pl.read_parquet(path)
+        rows = pl.read_parquet(path).rename(lambda name: name.removesuffix("_M18"))
     tables.require_columns(path, rows.columns, ["PANEL", "DUPERSID"], REMEDY)
     panel = pl.col("PANEL").cast(pl.Int64)
     person = pl.col("DUPERSID").str.tail(8).cast(pl.Int64)
-    return rows.filter(panel.is_in(PANELS)).with_columns(subject_id=panel * 10**8 + person)
+    return rows.filter(panel.is_in(era.panels)).with_columns(subject_id=panel * 10**8 + person)
 
 
 def date_of(rows: pl.DataFrame, prefix: str, year: int) -> pl.Expr:
@@ -73,8 +100,8 @@ def date_of(rows: pl.DataFrame, prefix: str, year: int) -> pl.Expr:
     return pl.when(day > 0).then(exact).otherwise(last).cast(pl.Datetime("us"))
 
 
-def events_of(source: Path, table: str, year: int, diagnoses: pl.DataFrame) -> pl.DataFrame:
-    rows, kind = read(source, table, year), VISITS[table]
+def events_of(source: Path, era: Era, table: str, year: int, diagnoses: pl.DataFrame) -> pl.DataFrame:
+    rows, kind = read(source, era, table, year), VISITS[table]
     start = date_of(rows, "IPBEG" if table == "IP" else f"{table}DATE", year)
     end = pl.max_horizontal(start, date_of(rows, "IPEND", year)) if table == "IP" else start
     rows = rows.with_columns(start=start, end=end).drop_nulls("start")
@@ -107,17 +134,21 @@ def events_of(source: Path, table: str, year: int, diagnoses: pl.DataFrame) -> p
     return pl.concat(parts, how="diagonal")
 
 
-def diagnoses_of(source: Path, year: int) -> pl.DataFrame:
-    conditions = read(source, "Conditions", year).filter(~pl.col("ICD9CODX").str.starts_with("-"))
-    linked = read(source, "CLNK", year).join(conditions, ["subject_id", "CONDIDX"])
-    return linked.select("subject_id", "EVNTIDX", code="ICD9CM/" + pl.col("ICD9CODX")).unique()
+def diagnoses_of(source: Path, era: Era, year: int) -> pl.DataFrame:
+    conditions = read(source, era, "Conditions", year).filter(~pl.col(era.column).str.starts_with("-"))
+    linked = read(source, era, "CLNK", year).join(conditions, ["subject_id", "CONDIDX"])
+    return linked.select("subject_id", "EVNTIDX", code=f"{era.system}/" + pl.col(era.column)).unique()
 
 
-def describe(source: Path, events: pl.DataFrame) -> pl.DataFrame:
-    path = source / "meps_cond_icd9_labels.csv"
+def describe(source: Path, era: Era, events: pl.DataFrame) -> pl.DataFrame:
+    path = source / era.names_file
     with reading(path, REMEDY):
         names = pl.read_csv(path).to_series().str.splitn(" ", 2).struct.rename_fields(["code", "description"])
-    named = names.struct.unnest().with_columns(code="ICD9CM/" + pl.col("code")).unique("code", keep="first")
+    named = (
+        names.struct.unnest()
+        .with_columns(code=f"{era.system}/" + pl.col("code"))
+        .unique("code", keep="first")
+    )
     return meds.bare_codes(events).drop("description").join(named, "code", "left", maintain_order="left")
 
 
@@ -144,11 +175,11 @@ def labels_of(events: pl.DataFrame, codes: list[str], recurs: bool) -> pl.DataFr
     )
 
 
-def convert(source: Path, data: Path, overwrite: bool = False) -> None:
+def convert(source: Path, data: Path, overwrite: bool = False, era: Era = ICD9) -> None:
     parts = []
-    for year in YEARS:
-        diagnoses = diagnoses_of(source, year)
-        parts += [events_of(source, table, year, diagnoses) for table in VISITS]
+    for year in era.years:
+        diagnoses = diagnoses_of(source, era, year)
+        parts += [events_of(source, era, table, year, diagnoses) for table in VISITS]
     visits = pl.concat(parts).filter(pl.col("time").dt.year() <= FIRST_YEAR + 1)
     people = visits.filter(pl.col("time").dt.year() == FIRST_YEAR).select(
         pl.col("subject_id").unique().sort()
@@ -161,15 +192,15 @@ def convert(source: Path, data: Path, overwrite: bool = False) -> None:
     events = pl.concat([visits.join(people, "subject_id", "semi"), *marked], how="diagonal")
     splits = people.with_columns(hash_splits(people["subject_id"] // 1_000)["split"])
 
-    names = "|".join(OUTCOMES | RECURRING)
+    names = "|".join(era.outcomes | RECURRING)
     layout = Layout(meds.MARKER, "motor-jax", rf"{MEDS_FILES}|withheld\.yaml|labels/({names})\.parquet")
     with new_folder(data, overwrite, layout, [source]) as folder:
         meds.write_events(folder, 0, events.sort("subject_id", "time", "code", "numeric_value"))
-        meds.write_metadata(folder, "MEPS", describe(source, events), splits)
-        withheld = [*(code for codes in OUTCOMES.values() for code in codes), *STAND_INS]
+        meds.write_metadata(folder, "MEPS", describe(source, era, events), splits)
+        withheld = [*(code for codes in era.outcomes.values() for code in codes), *STAND_INS]
         (folder / "withheld.yaml").write_text(yaml.safe_dump({"codes": withheld}), "utf-8")
         (folder / "labels").mkdir()
-        for name, codes in (RECURRING | OUTCOMES).items():
+        for name, codes in (RECURRING | era.outcomes).items():
             labels_of(events, codes, name in RECURRING).write_parquet(folder / f"labels/{name}.parquet")
     print(f"Wrote {len(events):,} events of {len(people):,} people to {data}")
 

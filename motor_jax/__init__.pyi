@@ -8,10 +8,13 @@ from motor_jax.explanation.explain import explain as explain
 from motor_jax.inspection.inspect import inspect as inspect
 from motor_jax.io.tables.form import TableFormat as TableFormat
 from motor_jax.labels.label import label as label
+from motor_jax.mapping.propose import map as map
 from motor_jax.messages import MotorError as MotorError
 from motor_jax.methods.fit import fit as fit
 from motor_jax.methods.folder import load_model as load_model
 from motor_jax.methods.predict import predict as predict
+from motor_jax.methods.recalibrate import recalibrate as recalibrate
+from motor_jax.methods.score import score as score
 from motor_jax.notes.evaluate import notes_evaluate as notes_evaluate
 from motor_jax.notes.findings import notes_findings as notes_findings
 from motor_jax.notes.fit import notes_fit as notes_fit

@@ -7,6 +7,7 @@ import typer
 
 import motor_jax
 from motor_jax.cli.options import (
+    CodeMap,
     Data,
     Dates,
     Decimal,
@@ -37,6 +38,9 @@ def convert_omop(
     ],
     data: NewData,
     vocabulary: _Vocabulary = None,
+    source_codes: Annotated[
+        bool, typer.Option("--source-codes", help="Keep the source's own codes beside the standard ones.")
+    ] = False,
     schema: Annotated[
         str | None, typer.Option(metavar="NAME", help="If several have a person table.")
     ] = None,
@@ -50,6 +54,7 @@ def convert_omop(
         source,
         data,
         vocabulary=vocabulary,
+        source_codes=source_codes,
         schema=schema,
         config=config,
         overrides=overrides(settings),
@@ -199,6 +204,10 @@ def prepare(
     ] = None,
     until: Until = None,
     start: Start = None,
+    add_codes: Annotated[
+        bool, typer.Option("--add-codes", help="With --start: give this data's own common codes tokens too.")
+    ] = False,
+    code_map: CodeMap = None,
     config: Preset = None,
     settings: Settings = None,
     overwrite: Overwrite = False,
@@ -214,7 +223,9 @@ def prepare(
         splits=splits,
         until=until,
         start=start,
+        add_codes=add_codes,
         config=config,
+        code_map=code_map,
         overrides=overrides(settings),
         overwrite=overwrite,
         scheduler=scheduler,

@@ -7,6 +7,7 @@ import typer
 
 import motor_jax
 from motor_jax.cli.options import (
+    CodeMap,
     Data,
     Dates,
     Decimal,
@@ -54,6 +55,7 @@ def forecast(
     all_codes: Annotated[bool, typer.Option("--all-codes", help="Every task, with a row for each.")] = False,
     split: Split = None,
     horizons: Horizons = None,
+    code_map: CodeMap = None,
     settings: SiteSettings = None,
     encoding: Encoding = "utf-8",
     dates: Dates = None,
@@ -72,6 +74,7 @@ def forecast(
         all_codes=all_codes,
         split=split,
         horizons=days(horizons),
+        code_map=code_map,
         overrides=overrides(settings),
         table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
         overwrite=overwrite,
@@ -88,11 +91,12 @@ def rank_risks(
         Literal["risk", "ratio"], typer.Option(help="The highest first, or the most raised.")
     ] = "risk",
     top: Annotated[int, typer.Option(min=1, help="How many to show.")] = 20,
+    code_map: CodeMap = None,
     settings: SiteSettings = None,
 ) -> None:
     """Rank one subject's risks of every pretraining task."""
     ranked = motor_jax.rank_risks(
-        run, data, subject, time, horizon=horizon, by=by, overrides=overrides(settings)
+        run, data, subject, time, horizon=horizon, by=by, code_map=code_map, overrides=overrides(settings)
     )
     typer.echo(f"   risk   usual  ratio  task, within {horizon:,g} days")
     for task in ranked.to_pylist()[:top]:
@@ -110,6 +114,7 @@ def explain(
     horizon: Annotated[
         float | None, typer.Option(metavar="DAYS", help="Of the risk. By default 365.")
     ] = None,
+    code_map: CodeMap = None,
     settings: SiteSettings = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -122,6 +127,7 @@ def explain(
         time=time,
         code=code,
         horizon=horizon,
+        code_map=code_map,
         overrides=overrides(settings),
         overwrite=overwrite,
     )

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from motor_jax import __version__
-from motor_jax.cli import data, forecasts, machine, notes, reports, runs, studies, tasks
+from motor_jax.cli import data, forecasts, machine, notes, reports, runs, sites, studies, tasks
 from motor_jax.cli.process import keep_compiled_programs, tidy_up_on_sigterm
 from motor_jax.cli.progress import clear_progress, show_messages
 from motor_jax.messages import MotorError, SaveFailed, Stopped
@@ -57,13 +57,16 @@ _COMMANDS: list[Callable[..., None]] = [
     reports.evaluate,
     reports.compare,
     forecasts.export,
+    sites.map_codes,
+    sites.recalibrate,
+    sites.score,
     machine.doctor,
     runs.bench,
     runs.plan,
     machine.launcher,
 ]
 for command in _COMMANDS:
-    app.command()(command)
+    app.command("map" if command is sites.map_codes else None)(command)
 
 
 def _show_version(asked: bool) -> None:

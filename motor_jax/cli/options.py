@@ -34,6 +34,10 @@ SiteSettings = Annotated[
         "--set", metavar="records.KEY=VALUE", help="Read another site's records otherwise. Repeatable."
     ),
 ]
+CodeMap = Annotated[
+    Path | None,
+    typer.Option("--map", metavar="MAP.csv", help="Read the data's codes as `motor map` proposed."),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster to do the work on.")]
 RunOption = Annotated[

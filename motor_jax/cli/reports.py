@@ -7,6 +7,7 @@ import typer
 
 import motor_jax
 from motor_jax.cli.options import (
+    CodeMap,
     Data,
     Dates,
     Decimal,
@@ -124,6 +125,7 @@ def compare(
     bootstraps: Bootstraps = 1_000,
     reference: Reference = None,
     by: _By = None,
+    code_map: CodeMap = None,
     config: Preset = None,
     settings: Settings = None,
     encoding: Encoding = "utf-8",
@@ -151,6 +153,7 @@ def compare(
         reference=reference,
         by=by or (),
         config=config,
+        code_map=code_map,
         overrides=overrides(settings),
         table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, decimal=decimal, sheet=sheet),
         overwrite=overwrite,

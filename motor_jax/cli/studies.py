@@ -38,6 +38,10 @@ def paper(
     bootstraps: Bootstraps = 1_000,
     until: Annotated[str | None, typer.Option(metavar="DATE", help="Where out_of_time cuts.")] = None,
     other_site: Annotated[Path | None, typer.Option(metavar="DATA", help="For other_site.")] = None,
+    code_map: Annotated[
+        Path | None,
+        typer.Option("--map", metavar="MAP.csv", help="Of that site's codes. By default one is proposed."),
+    ] = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="A few points of each study, to check that it runs.")
     ] = False,
@@ -56,6 +60,7 @@ def paper(
         bootstraps=bootstraps,
         until=until,
         other_site=other_site,
+        code_map=code_map,
         quick=quick,
         config=config,
         overrides=overrides(settings),

@@ -32,6 +32,7 @@ def convert_omop(
     data: PathLike,
     *,
     vocabulary: PathLike | None = None,
+    source_codes: bool = False,
     schema: str | None = None,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
@@ -48,6 +49,8 @@ def convert_omop(
         The MEDS folder to write.
     vocabulary
         A download from Athena, which names codes and gives their ancestors.
+    source_codes
+        Whether each event is also kept under the source's own code, such as the ICD code that was billed.
     schema
         Of a database that has several.
     config
@@ -80,10 +83,16 @@ def convert_omop(
         )
         inputs = [path for own in sources for path in own.inputs]
         folder = stack.enter_context(new_folder(data, overwrite, layouts.CONVERTED, inputs))
-        facts = [(own.name, own.state) for own in sources], schema, longest_stay_days, export.time_zone
+        facts = (
+            [(own.name, own.state) for own in sources],
+            schema,
+            longest_stay_days,
+            export.time_zone,
+            source_codes,
+        )
         work = stack.enter_context(resumable(data, scheduler, facts, inputs))
 
-        copies, account = _copy_tables(export, work)
+        copies, account = _copy_tables(export, work, source_codes)
         notes = copies.pop("note", None)
         concepts = Vocabulary(sources, work)
         names = work.once("Naming concepts", partial(_name_concepts, concepts, copies, work.scratch()))[
@@ -94,7 +103,7 @@ def convert_omop(
             export.name,
             copies,
             "person",
-            partial(make_events, names, tuple(stays), longest_stay_days),
+            partial(make_events, names, tuple(stays), longest_stay_days, source_codes),
             work,
             folder,
         )
@@ -122,7 +131,9 @@ def convert_omop(
         log.info("There is no observation period, so the end of follow-up will be inferred from visits.")
 
 
-def _copy_tables(source: Source, work: Work) -> tuple[dict[str, list[SortedFile]], Account]:
+def _copy_tables(
+    source: Source, work: Work, source_codes: bool
+) -> tuple[dict[str, list[SortedFile]], Account]:
     """The copies of the tables that have rows. An era is used only if the table that it sums up has none."""
     copies: dict[str, list[SortedFile]] = {}
     account: Account = {}
@@ -139,7 +150,7 @@ def _copy_tables(source: Source, work: Work) -> tuple[dict[str, list[SortedFile]
             else:
                 account[table] = Counter({"rows": rows, f"dropped: {reason}": rows})
             continue
-        parts = work.once(f"Reading {table}", partial(copy_table, source, scratch, table))
+        parts = work.once(f"Reading {table}", partial(copy_table, source, scratch, table, source_codes))
         account[table] = Counter(parts["account"])
         dropped = sum(count for fate, count in account[table].items() if fate.startswith("dropped"))
         if table == "person" or account[table]["rows"] > dropped:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from motor_jax.convert import cdm
+from motor_jax.convert.athena import UNKNOWN
 from motor_jax.convert.shards import Account, Range
 from motor_jax.parallel import sql
 from motor_jax.parallel.sql import Database
@@ -15,7 +16,8 @@ _EVERY_COLUMN = (
     "SELECT NULL::BIGINT AS concept, NULL::BIGINT AS source_concept, NULL::BIGINT AS value_concept, "
     "NULL::BIGINT AS visit, NULL::TIMESTAMP AS until, NULL::FLOAT AS number, NULL::VARCHAR AS text, "
     "NULL::VARCHAR AS own_code, NULL::TIMESTAMP AS time, NULL::BIGINT AS subject_id, NULL::TINYINT AS origin, "
-    "NULL::BOOLEAN AS billed, NULL::BIGINT AS unit_concept, NULL::VARCHAR AS own_unit WHERE false"
+    "NULL::BOOLEAN AS billed, NULL::BIGINT AS unit_concept, NULL::VARCHAR AS own_unit, "
+    "NULL::VARCHAR AS source_code WHERE false"
 )
 
 _EVENTS = """
@@ -38,6 +40,9 @@ CREATE TABLE judged AS
         coalesce(own.code, own_code) AS code, coalesce(text, answer.code) AS text,
         coalesce(regexp_replace(measure.code, '^UCUM/', ''), own_unit) AS unit,
         CASE WHEN given.is_compound AND concept != source_concept THEN '{mapped_from}' || given.code END AS compound,
+        CASE WHEN {source_codes} AND concept IS NOT NULL AND origin NOT IN {of_visits} THEN nullif(coalesce(
+            CASE WHEN NOT starts_with(given.code, '{unknown}') AND source_concept != 0 THEN given.code END, source_code
+        ), own.code) END AS source_code,
         people.subject_id IS NOT NULL AS is_known,
         coalesce(billed OR own.billed_as OR given.billed_as, false) AS billed,
         concept IS NULL AND origin NOT IN {uncoded} AS is_unmapped
@@ -45,12 +50,12 @@ CREATE TABLE judged AS
     LEFT JOIN names own ON own.id = concept
     LEFT JOIN names answer ON answer.id = value_concept
     LEFT JOIN names measure ON measure.id = unit_concept
-    LEFT JOIN (FROM names WHERE billed_as OR is_compound) given ON given.id = source_concept;
+    LEFT JOIN (FROM names WHERE billed_as OR is_compound OR {source_codes}) given ON given.id = source_concept;
 CREATE VIEW kept AS FROM judged WHERE is_known AND time IS NOT NULL AND code IS NOT NULL;
 
 -- A billing code goes to the end of its own visit, or else of the stay that it falls in.
 CREATE TABLE billing AS
-    SELECT origin, k.subject_id, k.time, code, number, text, unit, compound,
+    SELECT origin, k.subject_id, k.time, code, number, text, unit, compound, source_code,
         CASE WHEN coalesce(own.ends, stay.ends) > known_by(k.time)
         THEN coalesce(own.ends, stay.ends) ELSE k.time END AS known
     FROM (FROM kept WHERE billed) k
@@ -58,8 +63,8 @@ CREATE TABLE billing AS
     ASOF LEFT JOIN stay ON stay.subject_id = k.subject_id AND stay.time <= known_by(k.time);
 
 CREATE VIEW coded AS
-    SELECT subject_id, time, code, number, text, unit, compound FROM kept WHERE NOT billed
-    UNION ALL SELECT subject_id, known, code, number, text, unit, compound FROM billing;
+    SELECT subject_id, time, code, number, text, unit, compound, source_code FROM kept WHERE NOT billed
+    UNION ALL SELECT subject_id, known, code, number, text, unit, compound, source_code FROM billing;
 CREATE VIEW bare(subject_id, time, code) AS
     SELECT DISTINCT subject_id, time, compound FROM coded WHERE compound IS NOT NULL
     UNION ALL SELECT subject_id, until, '{exit}' FROM kept WHERE origin = {periods} AND until IS NOT NULL
@@ -71,6 +76,7 @@ CREATE VIEW bare(subject_id, time, code) AS
         LEFT JOIN names ON id = concept WHERE coalesce(code, own_code) IS NOT NULL;
 CREATE VIEW events AS
     SELECT subject_id, time, code, number AS numeric_value, text AS text_value, unit FROM coded
+    UNION ALL SELECT subject_id, time, source_code, number, text, unit FROM coded WHERE source_code IS NOT NULL
     UNION ALL BY NAME FROM bare;
 """
 
@@ -89,7 +95,12 @@ UNION ALL SELECT origin, count(*), '(under their source value, for want of a con
 
 
 def make_events(
-    names: str, stays: tuple[int, ...], longest_stay_days: int, database: Database, part: Range
+    names: str,
+    stays: tuple[int, ...],
+    longest_stay_days: int,
+    source_codes: bool,
+    database: Database,
+    part: Range,
 ) -> Account:
     order = list(cdm.EVENT_TABLES)
     rows = [
@@ -110,6 +121,9 @@ def make_events(
                 f"SELECT subject_id, {a} AS concept, {b} AS own_code FROM people" for a, b in facts
             ),
             inpatient=stays,
+            source_codes=source_codes,
+            unknown=UNKNOWN,
+            of_visits=(order.index("visit_occurrence"), order.index("visit_detail")),
             uncoded=tuple(place for place, table in enumerate(cdm.EVENT_TABLES.values()) if table.code),
             longest_days=longest_stay_days,
             visits=order.index("visit_occurrence"),

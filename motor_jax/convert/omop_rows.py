@@ -24,10 +24,10 @@ NOTE_ROW_GROUP = ", ROW_GROUP_SIZE 4096"
 Reading = tuple[str, dict[str, Kind], list[list[str]]]
 
 
-def copy_table(source: Source, scratch: Path, table: str) -> Parts:
+def copy_table(source: Source, scratch: Path, table: str, keeps_source: bool) -> Parts:
     """The files of the copy, and the account of the rows that belong to nobody."""
     selected, kinds, required = (
-        _person() if table == "person" else _note() if table == "note" else _events(table)
+        _person() if table == "person" else _note() if table == "note" else _events(table, keeps_source)
     )
     with (
         sql.connect(scratch) as database,
@@ -132,7 +132,7 @@ def _note() -> Reading:
     )
 
 
-def _events(name: str) -> Reading:
+def _events(name: str, keeps_source: bool) -> Reading:
     """Columns that a table has no use for are left out: `omop_events` takes them as null."""
     table = cdm.EVENT_TABLES[name]
     time, kinds = _time(table.when)
@@ -147,6 +147,10 @@ def _events(name: str) -> Reading:
             f"{table.what}_source_concept_id AS source_concept",
             "visit_occurrence_id AS visit",
         ]
+        if keeps_source and not table.what.startswith("visit"):
+            selected.append(
+                f"'{table.what.upper()}/' || nullif(trim({table.what}_source_value), '') AS source_code"
+            )
         kinds |= own_kinds | {"visit_occurrence_id": "BIGINT"}
         required.append(list(own_kinds))
     if table.until:

@@ -25,8 +25,6 @@ from motor_jax.records import meds
 from motor_jax.records.blocks import UNIT
 from motor_jax.records.zones import zone_of_moments
 
-IDS_FILE = "metadata/subject_ids.parquet"
-
 
 @public
 def convert_table(
@@ -138,8 +136,8 @@ def convert_table(
         accounts = {name: Counter(own) for name, own in read["accounts"].items()}
         finish(folder, ", ".join(accounts), written, codes, accounts, time_zone=read["time_zone"])
         if len(ordered["ids"]):
-            ordered["ids"].write_parquet(folder / IDS_FILE)
-            log.info(f"{len(ordered['ids']):>14,}  text ids, with their numbers in {IDS_FILE}")
+            ordered["ids"].write_parquet(folder / meds.SOURCE_IDS_FILE)
+            log.info(f"{len(ordered['ids']):>14,}  text ids, with their numbers in {meds.SOURCE_IDS_FILE}")
     if not any(own["(with a number)"] + own["(with a text)"] for own in accounts.values()):
         log.info("No event has a value. If a column holds values, name it with --value.")
     if not meds.marks(written.codes, meds.BIRTHS).any():

@@ -23,6 +23,11 @@ def onset_tasks(code_tasks: pl.DataFrame) -> pl.DataFrame:
     return code_tasks.with_columns(code=_PREFIX + pl.col("code"), kind=pl.lit(ONSET))
 
 
+def coded_as(tasks: pl.DataFrame) -> pl.Series:
+    """Each task's code. One on a first occurrence has that of its next occurrence."""
+    return tasks["code"].zip_with(tasks["kind"] != ONSET, tasks["code"].str.strip_prefix(_PREFIX))
+
+
 def onset_task_of(tasks: pl.DataFrame) -> np.ndarray:
     """For each task, the place of the task on its first occurrence, or -1."""
     onsets = tasks.with_row_index().filter(kind=ONSET)
@@ -40,7 +45,7 @@ class Onsets(NamedTuple):
 
 class OnsetFinder:
     def __init__(self, tasks: pl.DataFrame, ontology: Ontology, withheld: np.ndarray) -> None:
-        codes = ontology.index(tasks["code"].str.strip_prefix(_PREFIX))
+        codes = ontology.index(coded_as(tasks))
         self._tasks_of_code = ontology.lineage_among(np.where(tasks["kind"] == ONSET, codes, -1))
         self._counts = (self._tasks_of_code.lengths > 0) & ~withheld
 

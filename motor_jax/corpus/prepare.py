@@ -21,6 +21,7 @@ from motor_jax.config.origin import Origin
 from motor_jax.config.schema import CorpusConfig, Overrides
 from motor_jax.corpus.carrying import history_seen
 from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.corpus.extension import extended, recorded
 from motor_jax.corpus.extra_tasks import TaskFinder, choose_extra_tasks, dying
 from motor_jax.corpus.folder import STORED_SPLITS, content_hash, store_checksums
 from motor_jax.corpus.inheritance import Inheritance
@@ -46,8 +47,9 @@ from motor_jax.ragged import Ragged
 from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS
 from motor_jax.records.cutoff import DateLike, as_date
-from motor_jax.records.dataset import Dataset, working_on
+from motor_jax.records.dataset import CodeFacts, Dataset, working_on
 from motor_jax.records.guard import Guard
+from motor_jax.records.maps import overlaid, read_map
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, UNASSIGNED
@@ -67,6 +69,8 @@ def prepare(
     splits: TableLike | None = None,
     until: DateLike | None = None,
     start: PathLike | None = None,
+    add_codes: bool = False,
+    code_map: TableLike | None = None,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
     overwrite: bool = False,
@@ -94,7 +98,12 @@ def prepare(
     until
         Nothing after this day is seen.
     start
-        A run whose pretraining is to be continued. Its vocabulary, tasks and pieces are kept.
+        A run whose pretraining is to be continued. Its vocabulary and pieces are kept, and those of its tasks that
+        this data records.
+    add_codes
+        With `start`, whether this data's own common codes get tokens too, mapped or not.
+    code_map
+        A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     config
         A preset's name, or a YAML file of settings.
     overrides
@@ -112,19 +121,22 @@ def prepare(
     withhold_tasks = [withhold_tasks] if isinstance(withhold_tasks, str | Path) else withhold_tasks
     of_tasks = patterns_of(withhold_tasks)
     date = as_date(until)
-    earlier = None if start is None else Inheritance.of(Path(start))
+    if add_codes and start is None:
+        raise MotorError("--add-codes adds to the vocabulary of an earlier run. Give one with --start.")
+    mapped = read_map(code_map)
+    earlier = None if start is None else Inheritance.of(Path(start), mapped)
     settings = load_config(config, overrides, None if earlier is None else earlier.config)
     origin = (Origin() if earlier is None else earlier.origin).then(config, overrides, settings)
     if earlier is not None:
         settings, withhold = earlier.constrain(settings, overrides or {}, withhold, of_tasks)
         of_tasks = {}
-    inputs = (settings.records, settings.corpus, withhold, of_tasks, date)
-    more = [own for own in (start, leave_out, splits) if own is not None]
+    inputs = (settings.records, settings.corpus, withhold, of_tasks, date, add_codes)
+    more = [start, leave_out, splits, code_map]
     with (
         new_folder(corpus, overwrite, layouts.CORPUS, [data, config, *withhold_tasks, *more]) as folder,
         working_on(data, corpus, scheduler, inputs, more) as work,
     ):
-        learnt = None if earlier is None else earlier.catalogue.vocabulary.learnt
+        learnt = CodeFacts(code_map=overlaid(mapped)) if earlier is None else earlier.learnt(add_codes)
         dataset = resplit(Dataset(data, settings.records, learnt, work), splits, leave_out).until(date)
         withheld = withheld_codes(dataset, withhold, of_tasks, required=earlier is None)
         counted = _count(dataset, withheld, settings.corpus, date)
@@ -133,8 +145,7 @@ def prepare(
         if earlier is None:
             vocabulary, tasks = _choose(dataset, counted, withheld, settings.corpus)
         else:
-            vocabulary = earlier.catalogue.vocabulary
-            tasks = earlier.catalogue.tasks
+            vocabulary, tasks = _inherit(earlier.catalogue, dataset, counted, settings.corpus, add_codes)
         writer = _StoreWriter(
             Tokenizer(vocabulary, dataset.ontology),
             TaskFinder(tasks, dataset.ontology, withheld),
@@ -153,10 +164,10 @@ def prepare(
             else:
                 starts = earlier.catalogue.piece_starts_minutes
         known = pl.concat([vocabulary.table["code"], vocabulary.links["code"], vocabulary.links["parent"]])
-        described = (
-            meds.read_descriptions(dataset.path).filter(pl.col("code").is_in(known.implode())).sort("code")
-        )
-        catalogue = Catalogue(vocabulary, tasks.with_columns(subjects=subjects), starts, described)
+        described = [meds.read_descriptions(dataset.path).filter(pl.col("code").is_in(known.implode()))]
+        described += [] if earlier is None else [earlier.catalogue.descriptions]
+        descriptions = pl.concat(described).unique("code", keep="last").sort("code")
+        catalogue = Catalogue(vocabulary, tasks.with_columns(subjects=subjects), starts, descriptions)
         catalogue.save(folder)
         train = Store.open(folder / "train")
         so_far = train.rows.items["token"][:: -(-len(train.rows.items) // _MOST_ROWS_MEASURED)]
@@ -181,6 +192,9 @@ def prepare(
         "(of these, tasks that no training subject has)": int((subjects == 0).sum()),
         "codes withheld": withheld.sum(),
     }
+    if earlier is not None:
+        chosen["(of the tokens, new here)"] = len(vocabulary) - len(earlier.catalogue.vocabulary)
+        chosen["tasks left out, as this data never records them"] = len(earlier.catalogue.tasks) - len(tasks)
     log_counts("Chosen from the train split" if earlier is None else f"Taken from {start}", chosen)
     days = ", ".join(map(spell_days, catalogue.piece_starts_days))
     log.info(f"{len(starts):>14}  pieces, starting at days {days}")
@@ -238,6 +252,21 @@ def _choose(
     tasks = tasks.with_columns(description=described)
     if config.first_occurrences:
         tasks = pl.concat([tasks, onset_tasks(tasks.filter(kind="code"))])
+    return vocabulary, tasks
+
+
+def _inherit(
+    earlier: Catalogue, dataset: Dataset, counted: _Counted, config: CorpusConfig, add_codes: bool
+) -> tuple[Vocabulary, pl.DataFrame]:
+    vocabulary = earlier.vocabulary
+    if add_codes:
+        vocabulary = extended(vocabulary, Vocabulary.choose(counted.codes, config, dataset, for_sharing=True))
+    measured = counted.codes.subjects_with_number
+    tasks = recorded(earlier.tasks, dataset.ontology, counted.tasks.subjects, measured, counted.deaths)
+    if tasks.is_empty():
+        raise MotorError(
+            f"{dataset.name}: records none of the run's tasks. `motor map` proposes a map for --map."
+        )
     return vocabulary, tasks
 
 

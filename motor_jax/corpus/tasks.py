@@ -33,12 +33,12 @@ class TaskCounts:
     def __init__(self, ontology: Ontology) -> None:
         self._ontology = ontology
         self.everyone = 0  # who has a dated record
-        self._subjects = np.zeros(len(ontology), np.int64)
+        self.subjects = np.zeros(len(ontology), np.int64)
         self._own_events = np.zeros(len(ontology), np.int64)
 
     def add(self, parts: Parts) -> None:
         self.everyone += parts["everyone"]
-        self._subjects += parts["target_subjects"]
+        self.subjects += parts["target_subjects"]
         self._own_events += parts["target_events"]
 
     def choose(self, config: CorpusConfig) -> pl.DataFrame:
@@ -48,7 +48,7 @@ class TaskCounts:
         would be the same task twice, and is left out.
         """
         ontology = self._ontology
-        subjects = self._subjects
+        subjects = self.subjects
         with_parents = np.full(len(ontology), self.everyone)
         np.minimum.at(with_parents, ontology.child, subjects[ontology.parent])
         share = subjects / np.maximum(with_parents, 1)

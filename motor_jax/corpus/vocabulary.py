@@ -1,6 +1,6 @@
 """The tokens that a model knows: codes, codes with a bin of their number, and codes with a text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -12,16 +12,20 @@ from motor_jax.config.schema import CorpusConfig, ModelConfig
 from motor_jax.corpus.bins import quantile_bins, ranges_of, shared_by_many
 from motor_jax.corpus.kinds import kinds_of, required_codes
 from motor_jax.corpus.statistics import CodeCounts
-from motor_jax.messages import MotorError
+from motor_jax.messages import MotorError, log, nearest
 from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN, TokenComposition
 from motor_jax.ragged import Ragged, spans
 from motor_jax.records.dataset import CodeFacts, Dataset
+from motor_jax.records.icd import CHAPTER, chapters_of, with_spelt_parents
+from motor_jax.records.maps import NO_MAP, overlaid
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.units import NO_UNITS
 
 RESERVED_TOKENS = START_TOKEN + 1
 _TIMED = "timed_codes.parquet"  # there is none if no code is timed
 _UNITS = "units.parquet"  # nor this, if none states a unit
+_MAP = "map.parquet"  # nor this, without a map
+_MOST_LOST_SHARE = 0.05  # of the diagnoses
 _EDGES = ["at_least", "below"]
 _COLUMNS = ["code", *_EDGES, "text", "subjects"]
 
@@ -34,6 +38,7 @@ class Vocabulary:
     links: pl.DataFrame  # the ontology, as code and parent
     timed_codes: pl.Series  # those for which midnight is a real time
     units: pl.DataFrame  # code, and the unit of its values
+    code_map: pl.DataFrame = field(default_factory=NO_MAP.clear)  # that records are read through
 
     def __len__(self) -> int:
         return len(self.table)
@@ -44,7 +49,7 @@ class Vocabulary:
     ) -> Self:
         """The codes and texts that the most subjects have. A code comes with all its bins or not at all.
 
-        With `for_sharing`, each bin has `min_subjects` too.
+        With `for_sharing`, as for a run, each bin has `min_subjects` too, and rare diagnoses may get their chapters.
         """
         min_subjects = config.min_subjects
         ontology = counts.ontology
@@ -68,17 +73,36 @@ class Vocabulary:
         )
         ranked = _within_size(ranked, ontology, required, config)
         chosen = ranked.with_columns(ontology.codes.gather(ranked["code"])).select(_COLUMNS)
+        if for_sharing:
+            room = config.vocabulary_size - RESERVED_TOKENS - len(chosen)
+            chosen = pl.concat(
+                [chosen, _chapters(counts, chosen, min_subjects).head(room)], how="diagonal_relaxed"
+            )
         links = ontology.links.filter(
             counts.subjects[ontology.child] >= min_subjects
         )  # a rare code can name someone
         shared = ontology.codes.filter(counts.subjects >= min_subjects).implode()
         timed_codes = dataset.timed_codes.filter(dataset.timed_codes.is_in(shared))
         units = dataset.units.usual.filter(pl.col("code").is_in(shared))
-        return cls(pl.concat([chosen.clear(RESERVED_TOKENS), chosen]), links, timed_codes, units)
+        table = pl.concat([chosen.clear(RESERVED_TOKENS), chosen])
+        return cls(table, links, timed_codes, units, dataset.learnt.code_map)
 
     @property
     def learnt(self) -> CodeFacts:
-        return CodeFacts(self.links, self.timed_codes, self.units)
+        return CodeFacts(self.links, self.timed_codes, self.units, self.code_map)
+
+    def through(self, code_map: pl.DataFrame) -> Self:
+        """With that map laid over its own."""
+        return replace(self, code_map=overlaid(code_map, self.code_map)) if len(code_map) else self
+
+    def warn_of_unknown_targets(self, code_map: pl.DataFrame) -> None:
+        targets = code_map["to_code"].drop_nulls().unique(maintain_order=True)
+        ontology = Ontology(targets, with_spelt_parents(targets, self.links))
+        if len(lost := targets.filter(self.lineage(ontology).lengths[ontology.index(targets)] == 0)):
+            log.warning(
+                f"{len(lost):,} of the map's {len(targets):,} to_codes are unknown too (first: {lost[0]}; the nearest "
+                f"known: {nearest(lost[0], self.table['code'].drop_nulls().unique())})."
+            )
 
     @cached_property
     def is_code(self) -> np.ndarray:
@@ -107,8 +131,19 @@ class Vocabulary:
         return self.table["code"].rank("dense").fill_null(0).to_numpy()
 
     def lineage(self, ontology: Ontology) -> Ragged:
-        """For each code of `ontology`, the tokens of itself and its ancestors, most specific first."""
-        return ontology.lineage_among(np.where(self.is_code, ontology.index(self.table["code"]), -1))
+        """For each code of `ontology`, the tokens of itself and its ancestors, nearest first, or else its chapter's."""
+        lineage = ontology.lineage_among(np.where(self.is_code, ontology.index(self.table["code"]), -1))
+        chapters = self.table.with_row_index("token").filter(pl.col("code").str.contains(CHAPTER))
+        if chapters.is_empty():
+            return lineage
+        lost = np.flatnonzero(lineage.lengths == 0)
+        token = chapters_of(ontology.codes.gather(lost)).replace_strict(
+            *chapters["code", "token"], default=None
+        )
+        owners = np.append(lineage.owners, lost[token.is_not_null().to_numpy()])
+        order = np.argsort(owners, kind="stable")
+        items = np.append(lineage.items, token.drop_nulls().cast(pl.Int32).to_numpy())
+        return Ragged.from_owners(owners[order], len(ontology), items[order])
 
     @cached_property
     def relatives(self) -> Ragged:
@@ -152,6 +187,8 @@ class Vocabulary:
             self.timed_codes.to_frame("code").write_parquet(folder / _TIMED)
         if len(self.units):
             self.units.write_parquet(folder / _UNITS)
+        if len(self.code_map):
+            self.code_map.write_parquet(folder / _MAP)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -160,7 +197,29 @@ class Vocabulary:
         )
         timed = pl.read_parquet(folder / _TIMED, glob=False) if (folder / _TIMED).exists() else table.clear()
         units = pl.read_parquet(folder / _UNITS, glob=False) if (folder / _UNITS).exists() else NO_UNITS
-        return cls(table, links, timed["code"], units)
+        code_map = pl.read_parquet(folder / _MAP, glob=False) if (folder / _MAP).exists() else NO_MAP
+        return cls(table, links, timed["code"], units, code_map)
+
+
+def _chapters(counts: CodeCounts, chosen: pl.DataFrame, min_subjects: int) -> pl.DataFrame:
+    """Rows for ICD's chapters, if many diagnoses would have no token, as in a small hospital.
+
+    `subjects` is an upper bound: someone with two such codes counts twice.
+    """
+    ontology = counts.ontology
+    is_lost = ontology.lineage_among(ontology.index(chosen["code"].unique())).lengths == 0
+    diagnoses = pl.DataFrame(
+        {
+            "code": chapters_of(ontology.codes),
+            "subjects": counts.subjects,
+            "events": counts.events,
+            "is_lost": is_lost,
+        }
+    ).filter(pl.col("code").is_not_null(), pl.col("events") > 0)
+    lost = diagnoses.filter("is_lost")
+    is_needed = lost["events"].sum() > _MOST_LOST_SHARE * float(diagnoses["events"].sum())
+    chapters = lost.group_by("code").agg(pl.col("subjects").sum().clip(upper_bound=counts.subjects.max()))
+    return chapters.filter(is_needed, pl.col("subjects") >= min_subjects).sort(-pl.col("subjects"), "code")
 
 
 def _within_size(

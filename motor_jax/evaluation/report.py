@@ -81,7 +81,7 @@ class Report:
         has_many = len(self.tasks) > overview.MOST_COLUMNS
         tallies = [overview.tally_grid(own) for own in measures] if has_many else []
         sections = [
-            Section(task, scores.filter(task=task.labels.task), len(self.tasks) > 1)
+            Section(task, scores.filter(task=task.labels.task), len(self.tasks) > 1, self.bootstraps)
             for task in (self.tasks if len(self.tasks) <= MOST_SECTIONS else [])
         ]
         shown = list(map(as_text, tallies or overviews))
@@ -90,7 +90,7 @@ class Report:
             shown = [
                 first.summary,
                 as_text(*first.main),
-                *map(as_text, first.at_horizons + first.folds + first.subgroups),
+                *map(as_text, first.at_horizons + first.external + first.folds + first.subgroups),
             ]
         log.info("\n\n".join([*shown, *([as_text(list(self.runs))] if self.runs else []), *self.notes]))
         if folder is not None:

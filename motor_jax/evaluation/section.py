@@ -9,6 +9,7 @@ import polars as pl
 from motor_jax.evaluation import result_tables
 from motor_jax.evaluation.at_horizon import OF_RISKS
 from motor_jax.evaluation.definition import definition_of
+from motor_jax.evaluation.external import external_grids
 from motor_jax.evaluation.observed import shows_incidence
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import ALL, FOLD, ScoredTask
@@ -22,7 +23,7 @@ _FEW_EVENTS = 30
 class Section:
     """`scores` are the task's rows of metrics.csv."""
 
-    def __init__(self, task: ScoredTask, scores: pl.DataFrame, among_many: bool) -> None:
+    def __init__(self, task: ScoredTask, scores: pl.DataFrame, among_many: bool, resamples: int) -> None:
         self.task = task
         self.labels = task.labels
         whole = scores.filter(subgroup=ALL)
@@ -41,6 +42,7 @@ class Section:
         self.folds = result_tables.fold_grids(folds) if len(folds := scores.filter(is_fold)) else []
         groups = scores.filter(~is_fold)
         self.subgroups = result_tables.subgroup_grids(groups, among_many) if len(groups) > len(whole) else []
+        self.external = external_grids(task, resamples)
         self.definition = definition_of(task.labels.facts)
         self.reference = whole["reference"][0]
         self.tau_days = spell_days(task.outcomes.tau_days) if isinstance(task.outcomes, Outcomes) else None
@@ -57,7 +59,14 @@ class Section:
 
     @property
     def grids(self) -> list[Grid]:
-        every = [self.task.characteristics, *self.main, *self.at_horizons, *self.folds, *self.subgroups]
+        every = [
+            self.task.characteristics,
+            *self.main,
+            *self.at_horizons,
+            *self.external,
+            *self.folds,
+            *self.subgroups,
+        ]
         return [grid for grid in (*every, *self.predictors) if grid]
 
     @property

@@ -28,6 +28,7 @@ from motor_jax.predictions.curves import BinaryPredictions, Predicted
 from motor_jax.predictions.file import checked_horizons
 from motor_jax.records.clock import ALWAYS
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.maps import read_map
 from motor_jax.records.shard import Shard
 from motor_jax.runs.forecast import TaskHead
 from motor_jax.runs.run import Run, as_run
@@ -56,6 +57,7 @@ def explain(
     time: datetime.date | str,
     code: str | None = None,
     horizon: float | None = None,
+    code_map: TableLike | None = None,
     overrides: Overrides | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
@@ -77,6 +79,8 @@ def explain(
         One of the run's tasks.
     horizon
         In days. By default 365.
+    code_map
+        A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     overrides
         Records settings for another site's export.
     overwrite
@@ -95,8 +99,10 @@ def explain(
     moment = one_moment(subject, time)
     days = _DEFAULT_HORIZON_DAYS if horizon is None else horizon
     checked_horizons(None, [days])
-    with optional_file(out, overwrite, [model, data]) as page, temporary(None) as work:
-        context, dataset, predict, predictor = _open(model, data, code, days, overrides, work)
+    with optional_file(out, overwrite, [model, data, code_map]) as page, temporary(None) as work:
+        context, dataset, predict, predictor = _open(
+            model, data, code, days, overrides, read_map(code_map), work
+        )
         with quietly():
             asked = rows_to_predict(dataset, moment, "all", predictor)
         asked.require_all()
@@ -154,6 +160,7 @@ def _open(
     code: str | None,
     days: float,
     overrides: Overrides | None,
+    code_map: pl.DataFrame,
     work: Work,
 ) -> _Explained:
     is_run = isinstance(model, Run) or (not isinstance(model, Model) and (Path(model) / "run.json").exists())
@@ -161,7 +168,7 @@ def _open(
         raise MotorError("Give either a fitted model, or a run with the --code of one of its tasks.")
     given: Any = model
     if code is not None:
-        run = as_run(given, overrides)
+        run = as_run(given, overrides, code_map)
         head = TaskHead.of(run, code)
         dataset = run.open_data(data, work)
         read = head.forecaster(dataset)
@@ -171,7 +178,7 @@ def _open(
             lambda *rows: head.curves(read(*rows)),
             run.predictor(dataset),
         )
-    fitted = as_model(given, overrides)
+    fitted = as_model(given, overrides, code_map)
     dataset = fitted.open_data(data, work)
     readers = [reader.shard_reader(dataset) for reader in fitted.readers]
 

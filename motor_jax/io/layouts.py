@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 
 
 _VERSION = '"motor_jax_version"'
-_VOCABULARY = r"(vocabulary|ontology|timed_codes|units)\.parquet|subjects_seen\.npy"
+_VOCABULARY = r"(vocabulary|ontology|timed_codes|units|map)\.parquet|subjects_seen\.npy"
 _CATALOGUE = rf"{_VOCABULARY}|(tasks|pieces|descriptions)\.parquet"
 _TRAINING = r"\.lock|metrics\.jsonl|checkpoints/(best|latest)/.*|tensorboard/events\..*|profile/plugins/.*"
 _BERT = rf"{_TRAINING}|(tokenizer_)?config\.json|vocab\.txt|model\.safetensors|subjects_seen\.npy"

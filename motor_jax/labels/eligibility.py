@@ -14,6 +14,8 @@ from motor_jax.records.cutoff import next_midnight
 from motor_jax.records.shard import Events, Shard
 from motor_jax.records.values import RuleFinder
 
+NO_FOLLOW_UP = "with no follow-up after it"
+
 
 def completed_years(birth: np.ndarray, time: np.ndarray) -> np.ndarray:
     """Age as people give it: it rises on the birthday."""
@@ -55,6 +57,22 @@ def eligibility_rules(
         "with no prediction time after entry": time >= shard.entry[subject],
         f"without {history} by then": time - days * DAY >= known_since[subject],
     }
+    rules |= inclusion_rules(shard, subject, time, config, criteria)
+    rules[NO_FOLLOW_UP] = shard.observed_until(subject, time) != ALWAYS
+    if config.after_date is not None:
+        rules[f"with no prediction time after {config.after_date}"] = time >= next_midnight(config.after_date)
+    return rules
+
+
+def inclusion_rules(
+    shard: Shard,
+    subject: np.ndarray,
+    time: np.ndarray,
+    config: LabelsConfig,
+    criteria: Sequence[CriterionFinder],
+) -> dict[str, np.ndarray]:
+    """Those of them that say what kind of patient the cohort has."""
+    rules = {}
     if config.min_age_years is not None or config.max_age_years is not None:
         birth = shard.birth[subject]
         years = completed_years(np.minimum(birth, time), time)
@@ -66,7 +84,4 @@ def eligibility_rules(
     for finder in criteria:
         words = f"{'without' if finder.criterion.is_required else 'with'} {finder.criterion}"
         rules[words] = finder.is_met(shard, subject, time) == finder.criterion.is_required
-    rules["with no follow-up after it"] = shard.observed_until(subject, time) != ALWAYS
-    if config.after_date is not None:
-        rules[f"with no prediction time after {config.after_date}"] = time >= next_midnight(config.after_date)
     return rules

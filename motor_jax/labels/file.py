@@ -29,7 +29,7 @@ BOOLEAN = "boolean_value"
 _MADE_WITH = "made_with"
 _DEFINING = (
     *("codes", "values", "mapped", "description", "covered", "includes_death"),
-    *("recurs", "confirm_within_days", "requires", "excludes"),
+    *("recurs", "confirm_within_days", "requires", "excludes", "criteria"),
 )
 _OUTCOME = ["days", "observed"]
 _PARSERS: dict[str, tables.Parser] = {

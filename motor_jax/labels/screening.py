@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from motor_jax.labels.case_mix import known_by, latest_numbers, traits
 from motor_jax.labels.file import Labels, require_same_corrections
 from motor_jax.messages import MotorError
 from motor_jax.parallel.journal import Parts
 from motor_jax.predictions.curves import KEYS
-from motor_jax.ragged import Ragged, lasts
+from motor_jax.ragged import Ragged
 from motor_jax.records.clock import DAY, NEVER
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.guard import Guard, Marker, confirmed
@@ -33,14 +34,29 @@ class TrainingCoverage(NamedTuple):
     known_share: float | None  # of events, by its vocabulary
     unknown_age_share: float | None
 
+    @property
+    def needs_age(self) -> bool:
+        return self.unknown_age_share is not None and self.unknown_age_share < _LEAST_UNKNOWN_AGE_SHARE
+
+    def require_known(self, share: float | None, predictor: object, data: str) -> None:
+        """`share` is that of the events which are to be predicted from."""
+        usual = self.known_share
+        if share is not None and (share == 0 if usual is None else share < usual / 2):
+            then = "" if usual is None else f", against {usual:.0%} of those that it learnt from"
+            raise MotorError(
+                f"{predictor}: knows the codes of {share:.0%} of these subjects' events{then}, so its risks would "
+                f"mean little. Map the codes of {data} with `motor map` and pass --map, or fit a model on this data."
+            )
+
 
 @dataclass(frozen=True)
 class Screened:
     labels: Labels  # on the data's clock
-    rows: pl.DataFrame  # for each: reason, has_birth, and the split that it was `seen` in
+    rows: pl.DataFrame  # for each: reason, has_birth, its traits, and the split that it was `seen` in
     subjects: pl.DataFrame  # for each, what the guard found
     events: np.ndarray  # of each code, by each subject's last prediction time
     marks: Guard  # of these subjects, if they were asked for
+    numbers: pl.DataFrame | None  # then also the counts of their latest values
 
     def known_share(self, known_codes: np.ndarray) -> float | None:
         return float(self.events[known_codes].sum() / self.events.sum()) if self.events.any() else None
@@ -52,8 +68,7 @@ class Screened:
 
     def reasons(self, familiar: TrainingCoverage) -> pl.Series:
         """Why each row gets no prediction, or null."""
-        share = familiar.unknown_age_share
-        lacks_age = ~pl.col("has_birth") & pl.lit(share is not None and share < _LEAST_UNKNOWN_AGE_SHARE)
+        lacks_age = ~pl.col("has_birth") & pl.lit(familiar.needs_age)
         return self.rows.select(pl.coalesce("reason", pl.when(lacks_age).then(pl.lit(NO_BIRTH)))).to_series()
 
     def require_possible(self) -> None:
@@ -67,7 +82,7 @@ class Screened:
 
 
 def screen(dataset: Dataset, labels: Labels, guard: Guard | None = None, marking: bool = False) -> Screened:
-    """One pass over the rows' subjects. `marking` also finds their marks, for the guard of a new model."""
+    """One pass over the rows' subjects. `marking` also finds what a new model keeps: their marks and values."""
     require_same_corrections(labels, dataset.config)
     labels = labels.on_clock_of(dataset)
     subjects = dataset.find(labels.subject_ids, labels.path)
@@ -81,7 +96,8 @@ def screen(dataset: Dataset, labels: Labels, guard: Guard | None = None, marking
     seen = matches["split"].gather(np.searchsorted(matches["subject"].to_numpy(), subjects))
     events = np.sum([own["events"] for own in parts], axis=0)
     marks = Guard.of(own["marks"] for own in parts if marking)
-    return Screened(labels, rows.with_columns(seen=seen), matches, events, marks)
+    numbers = pl.concat(own["numbers"] for own in parts) if marking else None
+    return Screened(labels, rows.with_columns(seen=seen), matches, events, marks, numbers)
 
 
 class Screener:
@@ -149,14 +165,16 @@ def _screen(
         has_birth=birth != NEVER,
         has_events_that_day=times.count_until(subject, time) > times.count_until(subject, midnight),
     )
-    latest = time[lasts(subject)]  # every subject of the shard has rows, in the order of time
+    known, _ = known_by(shard, subject, time)
     clues = None if marker is None or not len(guard.marks) else marker.clues(shard)
     parts = {
-        "rows": rows,
-        "events": np.bincount(history.code[history.time <= latest[history.subject]], minlength=codes),
+        "rows": rows.hstack(traits(shard, subject, time)),
+        "events": np.bincount(known.code, minlength=codes),
         "matches": guard.matches(clues, len(shard)).with_columns(subject=shard.subjects),
     }
-    return parts if marker is None or split is None else parts | {"marks": marker.marks(shard, split, None)}
+    if marker is None or split is None:
+        return parts
+    return parts | {"marks": marker.marks(shard, split, None), "numbers": latest_numbers(known)}
 
 
 def _require_settled_dates(labels: Labels, has_events_that_day: np.ndarray, dataset: Dataset) -> None:

@@ -9,7 +9,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from motor_jax.labels.case_mix import case_mix
 from motor_jax.labels.file import BOOLEAN, Labels
+from motor_jax.labels.membership import outside_cohort
 from motor_jax.labels.screening import Screener, TrainingCoverage
 from motor_jax.messages import MotorError, log
 from motor_jax.predictions.curves import BinaryPredictions, Predicted
@@ -50,6 +52,7 @@ class Predictor(NamedTuple):
     guard: Guard
     familiar: TrainingCoverage
     known_codes: np.ndarray  # of the data set's
+    definition: Mapping[str, Any] | None = None  # of the outcome and the cohort, if it knows them
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class PredictionRows:
     split: pl.Series  # of each row. A subject that was learnt from is never held_out
     reason: pl.Series  # why a row gets no prediction, or null
     facts: dict[str, Any]
+    seen: np.ndarray  # the split in which its subject was learnt from, or UNSEEN
 
     def write(
         self, predicted: Predicted, horizons: Sequence[float], path: Path | None, facts: Mapping[str, Any]
@@ -91,21 +95,25 @@ def rows_to_predict(
     if split == "held_out":
         refuse_seen(screened.subjects["split"].to_numpy(), predictor.name, dataset.name)
     share = screened.known_share(predictor.known_codes)
-    usual = predictor.familiar.known_share
-    if share is not None and (share == 0 if usual is None else share < usual / 2):
-        then = "" if usual is None else f", against {usual:.0%} of those that it learnt from"
-        raise MotorError(
-            f"{predictor.name}: knows the codes of {share:.0%} of these subjects' events{then}, so its risks would "
-            f"mean little. Spell the codes of {dataset.name} as its own data did, or fit a model on this data."
-        )
+    predictor.familiar.require_known(share, predictor.name, dataset.name)
     seen = screened.rows["seen"].to_numpy()
     own = dataset.split[dataset.find(rows.subject_ids, rows.path)]
     names = pl.Series("split", [*SPLITS, "none"]).gather(np.where(seen != UNSEEN, seen, own).astype(int))
-    reason = screened.reasons(predictor.familiar)
+    outside = outside_cohort(dataset, screened.labels, predictor.definition or {})
+    reason = screened.reasons(predictor.familiar).fill_null(outside)
     log.info(f"Predicting {len(rows):,} rows ({split})")
     for why, count in reason.drop_nulls().value_counts(sort=True).rows():
         log.warning(f"{count:,} rows get no prediction: {why}.")
-    facts = {"split": split, "known_share": share, "known_share_in_fitting": usual}
+    facts = {
+        "split": split,
+        "known_share": share,
+        "known_share_in_fitting": predictor.familiar.known_share,
+        "case_mix": case_mix(screened.rows),
+    }
     return PredictionRows(
-        screened.labels, names if split == "all" else names.clear(len(rows)).fill_null(split), reason, facts
+        screened.labels,
+        names if split == "all" else names.clear(len(rows)).fill_null(split),
+        reason,
+        facts,
+        seen,
     )

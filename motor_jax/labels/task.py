@@ -1,8 +1,8 @@
 """A task file: the outcome, and the cohort in which it is predicted."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from motor_jax.config.loading import SHIPPED, read_named_yaml
 from motor_jax.config.schema import Config, flatten
@@ -48,7 +48,23 @@ class Task(NamedTuple):
             "confirm_within_days": self.confirm_within_days,
             "requires": [str(own) for own in self.criteria if own.is_required],
             "excludes": [str(own) for own in self.criteria if not own.is_required],
+            "criteria": [own._asdict() | {"values": list(map(str, own.values))} for own in self.criteria],
         }
+
+    @classmethod
+    def of_facts(cls, facts: Mapping[str, Any]) -> Self:
+        def rules(own: Mapping[str, Any]) -> list[ValueRule]:
+            return [ValueRule.named(name) for name in own.get("values", [])]
+
+        return cls(
+            facts.get("task", ""),
+            facts["codes"],
+            facts.get("mapped", False),
+            rules(facts),
+            facts.get("recurs", False),
+            facts.get("confirm_within_days"),
+            [Criterion(**own | {"values": rules(own)}) for own in facts.get("criteria", [])],
+        )
 
 
 def read_task(task: PathLike, settings: Config, needs_outcome: bool = True) -> tuple[Task, Config]:

@@ -47,7 +47,7 @@ class Cohort:
         A moment's `weight` is how many of the subject's eligible ones it stands for.
         """
         config = self.config
-        subject, time, what = self._candidates(shard)
+        subject, time, what = self.candidates(shard)
         rules = eligibility_rules(shard, subject, time, config, self.criteria)
         by_moment = self.index is not None or config.at in ("every_code", "discharge")
         if config.at == "discharge":
@@ -80,7 +80,7 @@ class Cohort:
         }
         return pl.DataFrame(moments), attrition
 
-    def _candidates(self, shard: Shard) -> tuple[np.ndarray, np.ndarray, str]:
+    def candidates(self, shard: Shard) -> tuple[np.ndarray, np.ndarray, str]:
         """The subject and time of each moment that `labels.at` names, and the word for one."""
         config = self.config
         if self.index is not None:

@@ -19,6 +19,7 @@ from motor_jax.labels.screening import Screened
 from motor_jax.labels.splits import in_split
 from motor_jax.messages import MotorError, log, spell_settings
 from motor_jax.methods import method_named, methods_for
+from motor_jax.methods.drift import profile_of
 from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.reader import Reader
@@ -27,8 +28,9 @@ from motor_jax.methods.folder import save_model
 from motor_jax.methods.method import Combination
 from motor_jax.methods.on_tuning import on_tuning
 from motor_jax.methods.problem import Problem
-from motor_jax.records.dataset import Dataset, working_on
+from motor_jax.records.dataset import CodeFacts, Dataset, working_on
 from motor_jax.records.guard import refuse_seen
+from motor_jax.records.maps import overlaid, read_map
 from motor_jax.records.splits import SPLITS
 from motor_jax.runs.run import Run, as_run
 
@@ -41,6 +43,7 @@ def fit(
     model: PathLike | None = None,
     *,
     run: Run | PathLike | None = None,
+    code_map: TableLike | None = None,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
@@ -63,6 +66,8 @@ def fit(
         The folder to write. With one, a fit that was stopped resumes.
     run
         The pretrained run, for a method that adapts one.
+    code_map
+        A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     config
         A preset's name, or a YAML file of settings.
     overrides
@@ -84,10 +89,11 @@ def fit(
     >>> motor_jax.fit("probe", "DATA", "labels.parquet", run="run").chosen
     """
     require_run(method, run)
-    inputs = [labels] + ([] if run is None else [run.path if isinstance(run, Run) else run])
+    inputs = [labels, code_map] + ([] if run is None else [run.path if isinstance(run, Run) else run])
     rows = read_labels(labels, form=table_format)
     require_suited(method, rows)
-    run = None if run is None else as_run(run)
+    mapped = read_map(code_map, table_format)
+    run = None if run is None else as_run(run, code_map=mapped)
     settings = load_config(config, overrides, None if run is None else run.fitting_defaults())
     run = run if method_named(method).needs_run else None
     if run is not None:
@@ -97,9 +103,8 @@ def fit(
         working_on(data, model, scheduler, (method, settings, table_format), inputs) as work,
     ):
         scratch = work.scratch()
-        dataset = (
-            run.open_data(data, work) if run else Dataset(data, settings.records, work=work, follows_up=False)
-        )
+        learnt = run.vocabulary.learnt if run else CodeFacts(code_map=overlaid(mapped))
+        dataset = Dataset(data, settings.records, learnt, work, follows_up=False)
         features = Features(dataset)
         fitted = fit_method(method, features, make_problem(features, rows, settings, run), scratch)
         if folder is not None:
@@ -193,13 +198,21 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
         familiar=problem.screened.familiar(known_codes),
         predictors=_predictors(name, outcome, features, problem),
         on_tuning=None,
+        profile=None,
+        recalibration=None,
     )
     of_competing = death.members if death else []
     model = Model(
         name, problem.config, outcome.readers, outcome.members, of_competing, facts, problem.screened.marks
     )
     inputs = [reader.read(features, problem.labels)[~problem.is_train] for reader in model.readers]
-    return replace(model, facts=facts | {"on_tuning": on_tuning(problem.tuning, model.predict_from(inputs))})
+    predicted = model.predict_from(inputs)
+    profile = profile_of(
+        problem.screened, known_codes, features.dataset.ontology.codes, problem.tuning, predicted
+    )
+    return replace(
+        model, facts=facts | {"on_tuning": on_tuning(problem.tuning, predicted), "profile": profile}
+    )
 
 
 def _predictors(

@@ -1,7 +1,7 @@
 """A fitted model: readers of features, under heads that can be combined."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypedDict
 
 from motor_jax.config.schema import Config
@@ -10,6 +10,7 @@ from motor_jax.io.tables import TableLike
 from motor_jax.labels.file import Labels
 from motor_jax.labels.screening import TrainingCoverage
 from motor_jax.labels.splits import Predictor
+from motor_jax.messages import MotorError
 from motor_jax.methods import method_named
 from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.reader import Reader
@@ -17,6 +18,7 @@ from motor_jax.methods.features.states import States
 from motor_jax.methods.problem import Head
 from motor_jax.parallel.journal import Work
 from motor_jax.predictions.curves import Curves, Predicted, combined
+from motor_jax.predictions.recalibration import corrected
 from motor_jax.records.dataset import CodeFacts, Dataset
 from motor_jax.records.guard import Guard
 from motor_jax.runs.run import Run
@@ -57,6 +59,8 @@ class ModelFacts(Choice):
     predictors: dict[str, Any] | None  # what a baseline leans on most
     on_tuning: dict[str, Any] | None  # how well it ranks there, and its mean prediction
     familiar: dict[str, Any]  # of labels.screening.TrainingCoverage
+    profile: dict[str, Any] | None  # of its subjects, to measure drift from
+    recalibration: dict[str, Any] | None  # the corrections, and the number and profile of their labels
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -104,16 +108,35 @@ class Model:
     def run(self) -> Run | None:
         return next((reader.run for reader in self.readers if isinstance(reader, States)), None)
 
+    @property
+    def profile(self) -> dict[str, Any]:
+        """Of the subjects that its risks were last made right for."""
+        return (self.facts["recalibration"] or self.facts)["profile"] or {}
+
+    def require_horizons_apply(self, horizons: Sequence[float]) -> None:
+        if self.facts["yes_no"] and horizons:
+            raise MotorError(
+                "The model was fitted to yes/no labels, which have no horizon. Leave out --horizons."
+            )
+
     def open_data(self, data: TableLike, work: Work) -> Dataset:
         learnt = CodeFacts.merged([reader.vocabulary.learnt for reader in self.readers])
         return Dataset(data, self.config.records, learnt, work, follows_up=False)
 
     def predictor(self, dataset: Dataset) -> Predictor:
         guard = self.guard.or_by_fingerprint(self.facts["fingerprint"])
+        if self.facts["profile"] is None:  # it is older than marks, so any that it has are from recalibration
+            guard = replace(guard, stages=[(self.facts["fingerprint"], None)])
         if self.run is not None:
             guard |= self.run.guard
         known_codes = Tokenizer(self.readers[0].vocabulary, dataset.ontology).known_codes
-        return Predictor("The model", guard, TrainingCoverage(**self.facts["familiar"]), known_codes)
+        return Predictor(
+            "The model",
+            guard,
+            TrainingCoverage(**self.facts["familiar"]),
+            known_codes,
+            self.facts["definition"],
+        )
 
     def predict(self, features: Features, labels: Labels) -> Predicted:
         return self.predict_from([reader.read(features, labels) for reader in self.readers])
@@ -125,20 +148,21 @@ class Model:
             predictions = [member.head(inputs[member.reader]) for member in members]
             return combined(predictions, [member.weight for member in members])
 
-        if not self.death:
-            return of(self.outcome)
-        outcome = of(self.outcome)
-        death = of(self.death)
-        assert isinstance(outcome, Curves)
-        assert isinstance(death, Curves)
-        return outcome.with_competing(death)
+        predicted = of(self.outcome)
+        if self.death:
+            death = of(self.death)
+            assert isinstance(predicted, Curves)
+            assert isinstance(death, Curves)
+            predicted = predicted.with_competing(death)
+        return corrected(predicted, (self.facts["recalibration"] or {}).get("corrections", {}))
 
-    def provenance(self) -> dict[str, Any]:
+    def provenance(self, dataset: Dataset) -> dict[str, Any]:
         """What a predictions file says of how it was made."""
         method = method_named(self.method)
         own = self.config.as_json()
         settings = {name: own[name] for name in ("fit", *method.sections)}
         is_unfinished = False
+        recalibration = self.facts["recalibration"]
         if self.run is not None:
             pretraining = self.run.config.as_json()
             settings |= {name: pretraining[name] for name in ("corpus", "model")}
@@ -155,4 +179,9 @@ class Model:
             "predictors": self.facts["predictors"],
             "includes_death": self.facts["definition"].get("includes_death", False),
             "unfinished_run": is_unfinished,
+            "is_other_data": dataset.fingerprint["data"] != self.facts["fingerprint"]["data"],
+            "mapped_codes": int(dataset.learnt.code_map["code"].is_in(dataset.codes_in_use.implode()).sum()),
+            "case_mix_in_fitting": (self.facts["profile"] or {}).get("case_mix"),
+            "recalibration": recalibration
+            and {key: recalibration[key] for key in ("corrections", "rows", "events")},
         }

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import polars as pl
 
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides, at_site, stored_config
@@ -17,6 +18,7 @@ from motor_jax.methods.features.reader import Reader
 from motor_jax.methods.features.states import States
 from motor_jax.methods.fitted import Member, Model, ModelFacts
 from motor_jax.records.guard import Guard
+from motor_jax.records.maps import NO_MAP
 
 _READERS: dict[str, type[Reader]] = {
     States.kind: States,
@@ -67,14 +69,20 @@ def load_model(model: PathLike) -> Model:
             readers=[_READERS[stored["kind"]].load(folder, stored) for stored in manifest["readers"]],
             outcome=[_load_member(folder, stored) for stored in manifest["outcome"]],
             death=[_load_member(folder, stored) for stored in manifest["death"]],
-            facts=cast(ModelFacts, {key: manifest[key] for key in ModelFacts.__annotations__}),
+            facts=cast(ModelFacts, {key: manifest.get(key) for key in ModelFacts.__annotations__}),
             guard=Guard.load(folder),
         )
 
 
-def as_model(model: Model | PathLike, overrides: Overrides | None = None) -> Model:
-    """`overrides` are the records settings of another site."""
+def as_model(
+    model: Model | PathLike, overrides: Overrides | None = None, code_map: pl.DataFrame = NO_MAP
+) -> Model:
+    """`overrides` are the records settings of another site, and `code_map` is of its codes."""
     model = model if isinstance(model, Model) else load_model(model)
+    if len(code_map):
+        if model.run is not None:  # a baseline lacks many of the codes that a map for a run has
+            model.run.vocabulary.warn_of_unknown_targets(code_map)
+        model = replace(model, readers=[reader.through(code_map) for reader in model.readers])
     return replace(model, config=at_site(model.config, overrides))
 
 

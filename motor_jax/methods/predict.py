@@ -12,12 +12,12 @@ from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.splits import rows_to_predict
-from motor_jax.messages import MotorError
 from motor_jax.methods.features.cache import Features
 from motor_jax.methods.fitted import Model
 from motor_jax.methods.folder import as_model
 from motor_jax.predictions.file import checked_horizons
 from motor_jax.records.dataset import working_on
+from motor_jax.records.maps import read_map
 
 
 @public
@@ -29,6 +29,7 @@ def predict(
     *,
     split: str | None = None,
     horizons: float | Sequence[float] = (),
+    code_map: TableLike | None = None,
     overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
     overwrite: bool = False,
@@ -51,6 +52,8 @@ def predict(
         `all`.
     horizons
         Days by which to add the risk as a column.
+    code_map
+        A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     overrides
         Records settings for another site's export.
     table_format
@@ -69,15 +72,14 @@ def predict(
     --------
     >>> motor_jax.predict("probe", "DATA", "today.csv", horizons=[30, 365])
     """
-    fitted = as_model(model, overrides)
+    fitted = as_model(model, overrides, read_map(code_map, table_format))
     horizons = checked_horizons(None if fitted.facts["yes_no"] else predictions, horizons)
-    if fitted.facts["yes_no"] and horizons:
-        raise MotorError(
-            "The model was fitted to yes/no labels, which have no horizon. Leave out --horizons."
-        )
+    fitted.require_horizons_apply(horizons)
     with (
-        optional_file(predictions, overwrite, [model, data, labels]) as scratch,
-        working_on(data, predictions, scheduler, (split, table_format, overrides), [model, labels]) as work,
+        optional_file(predictions, overwrite, [model, data, labels, code_map]) as scratch,
+        working_on(
+            data, predictions, scheduler, (split, table_format, overrides), [model, labels, code_map]
+        ) as work,
     ):
         rows = read_labels(labels, need_outcomes=False, form=table_format)
         dataset = fitted.open_data(data, work)
@@ -96,4 +98,4 @@ def predict_rows(
         features.dataset, labels, split, model.predictor(features.dataset), features.screen
     )
     predicted = model.predict(features, asked.labels)
-    return asked.write(predicted, horizons, path, model.provenance())
+    return asked.write(predicted, horizons, path, model.provenance(features.dataset))

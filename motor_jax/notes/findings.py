@@ -13,7 +13,7 @@ import polars as pl
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import RecordsConfig
 from motor_jax.convert.shards import finish, write_shards
-from motor_jax.convert.table import IDS_FILE, events_as_they_are, sort_with_ids
+from motor_jax.convert.table import events_as_they_are, sort_with_ids
 from motor_jax.io import layouts, tables
 from motor_jax.io.outputs import PathLike, new_folder, optional_file
 from motor_jax.io.tables.form import PLAIN, TableFormat
@@ -129,8 +129,8 @@ def notes_findings(
             codes = pl.concat([meds.read_codes(dataset.path), codes], how="vertical_relaxed")
         finish(folder, path.name, written, codes, read.account, time_zone=read.time_zone)
         if len(ordered["ids"]):
-            ordered["ids"].write_parquet(folder / IDS_FILE)
-        for name in (SPLITS_FILE, IDS_FILE):
+            ordered["ids"].write_parquet(folder / meds.SOURCE_IDS_FILE)
+        for name in (SPLITS_FILE, meds.SOURCE_IDS_FILE):
             if dataset is not None and (dataset.path / name).exists():
                 shutil.copyfile(dataset.path / name, folder / name)
 

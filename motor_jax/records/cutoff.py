@@ -14,11 +14,11 @@ HIDDEN = "hidden: not yet known at the cut-off"
 DateLike = datetime.date | str
 
 
-def as_date(until: DateLike | None) -> datetime.date | None:
+def as_date(until: DateLike | None, option: str = "--until") -> datetime.date | None:
     try:
         return None if until is None else datetime.date.fromisoformat(str(until))
     except ValueError as error:
-        raise MotorError(f"--until {until}: is not a date. Write it like 2020-12-31.") from error
+        raise MotorError(f"{option} {until}: is not a date. Write it like 2020-12-31.") from error
 
 
 def next_midnight(date: datetime.date) -> int:

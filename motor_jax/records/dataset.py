@@ -4,7 +4,7 @@ import copy
 import datetime
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import cached_property, partial
@@ -28,15 +28,17 @@ from motor_jax.records.guard import Marker
 from motor_jax.records.icd import with_spelt_parents
 from motor_jax.records.index import Index
 from motor_jax.records.leaving import Leaving, Visits
+from motor_jax.records.maps import NO_MAP, Renaming, overlaid, units_through
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.reader import Place, Reader
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
-from motor_jax.records.units import NO_UNITS, Units
+from motor_jax.records.units import MARK, NO_UNITS
 from motor_jax.records.zones import Zone
 
 _SUBJECTS_FOR_LEAVING = 4_096
 _NEIGHBOURS = 64
+_LEAST_PRESENCE = 0.1  # the chance of not having left. To miss a patient is worse than to score one too many
 _MOST_READS = 4  # of each event, on average, before it is cheaper to sort a copy
 
 
@@ -48,6 +50,7 @@ def working_on(
     inputs: Sequence[object] = (),
 ) -> AbstractContextManager[Work]:
     """Work from a MEDS folder and other `inputs` toward `output`. It can resume if all of them are files."""
+    inputs = [own for own in inputs if own is not None]
     files = [Path(own) for own in (data, *inputs) if isinstance(own, str | os.PathLike)]
     if output is None or len(files) <= len(inputs):
         return temporary(scheduler)
@@ -57,17 +60,19 @@ def working_on(
 class CodeFacts(NamedTuple):
     """What a run or model knows of codes from the data that it learnt on."""
 
-    links: pl.DataFrame  # the ontology, as code and parent
-    timed_codes: pl.Series  # those for which midnight is a real time
-    units: pl.DataFrame  # code, and the unit that its values were in
+    links: pl.DataFrame = pl.DataFrame(schema={"code": pl.String, "parent": pl.String})  # the ontology
+    timed_codes: pl.Series = pl.Series("code", [], pl.String)  # those for which midnight is a real time
+    units: pl.DataFrame = NO_UNITS  # code, and the unit that its values were in
+    code_map: pl.DataFrame = NO_MAP
 
     @staticmethod
     def merged(parts: Sequence["CodeFacts"]) -> "CodeFacts":
-        """Where they differ on a code's unit, the first counts."""
+        """Where they differ on a code's unit or its map, the first counts."""
         return CodeFacts(
             pl.concat(part.links for part in parts),
             pl.concat([part.timed_codes for part in parts]),
             pl.concat(part.units for part in parts),
+            overlaid(*(part.code_map for part in parts)),
         )
 
 
@@ -104,42 +109,42 @@ class Dataset:
         self.subject_ids = self._index.subject_ids
         self.event_counts = self._index.event_counts
         self.split = read_splits(self.path, self.subject_ids)
-        self._code_map: Mapping[str, str] = {}
-        self._know(learnt)
+        self._renames = True
+        self._present_from: float | None = None
+        self._know(learnt or CodeFacts())
 
-    def _know(self, learnt: CodeFacts | None) -> None:
-        self._learnt = learnt
-        codes = self._codes_in_use = self._index.codes.replace(self._code_map).unique(maintain_order=True)
-        unit_counts = self._index.units.group_by(pl.col("code").replace(self._code_map), "unit").sum()
-        self.units = Units.of(unit_counts, NO_UNITS if learnt is None else learnt.units)
-        bare = Ontology(codes, self.units.links.clear())
+    def _know(self, learnt: CodeFacts) -> None:
+        self.learnt = learnt
+        self.codes_in_use = self._index.codes
+        used = learnt.code_map.filter(pl.col("code").is_in(self.codes_in_use.implode()))
+        self.units, used = units_through(self._index.units, learnt.units, used)
+        codes = pl.concat([self.codes_in_use, used["to_code"].alias("code")])
+        bare = Ontology(self.codes_in_use, self.units.links.clear())
         deaths = bare.codes.filter(is_death(bare, self.config))
-        links = pl.concat(
+        in_other_units = used.filter(pl.col("to_code").str.contains(MARK, literal=True))["to_code"]
+        self._links = pl.concat(
             [
                 with_spelt_parents(codes, meds.read_links(self.path)),
                 self.units.links,
+                pl.DataFrame({"code": in_other_units, "parent": in_other_units.str.split(MARK).list.first()}),
                 deaths.to_frame("code").with_columns(parent=pl.lit(meds.DEATH)),
+                learnt.links,
             ]
         )
-        self._links = links if learnt is None else pl.concat([links, learnt.links])
         self.ontology = Ontology(pl.concat([codes, self.units.others["apart"].alias("code")]), self._links)
-        timed = self._index.timing.timed_codes(() if learnt is None else learnt.timed_codes)
-        # Where a dated code and a timed one become the same, its midnight must wait for the end of the day.
-        dated = self._index.codes.filter(~self._index.codes.is_in(timed.implode())).replace(self._code_map)
-        timed = timed.replace(self._code_map).unique(maintain_order=True)
-        self.timed_codes = timed.filter(~timed.is_in(dated.implode()))
+        self.renaming = Renaming.of(used, self.ontology)
+        self.timed_codes = self._index.timing.timed_codes(learnt.timed_codes)
 
-    def knowing(self, learnt: CodeFacts | None) -> Self:
+    def knowing(self, learnt: CodeFacts) -> Self:
         """The same data as another run or model reads it."""
         other = self._copy()
         other._know(learnt)
         return other
 
-    def through(self, code_map: Mapping[str, str]) -> Self:
-        """The same data with each code of the map replaced, before anything else is made of it."""
-        other = self._copy()
-        other._code_map = code_map
-        other._know(self._learnt)
+    def in_own_codes(self) -> Self:
+        """The same data, in shards that `renaming` has yet to be applied to."""
+        other = copy.copy(self)
+        other._renames = False
         return other
 
     def with_splits(self, split: np.ndarray) -> Self:
@@ -156,9 +161,25 @@ class Dataset:
         earlier._until = date
         return earlier
 
+    @property
+    def last_day(self) -> datetime.date:
+        """Where the data ends, stray events apart."""
+        data_end = FollowUp.of(self.config, self._index.timing, None).data_end
+        if data_end < np.datetime64("0001-01-01", "us").astype(int):
+            raise MotorError(f"{self.name}: has no dated event.")
+        return np.datetime64(data_end, "us").item().date()
+
+    def as_of(self, date: datetime.date) -> Self:
+        """As on that day, with follow-up that lasts to its end for whoever may well still be there."""
+        then = self.until(date)
+        then.config = replace(self.config, follow_up_end_date=min(date, self.last_day))
+        then._follows_up = True
+        then._present_from = _LEAST_PRESENCE
+        return then
+
     def _copy(self) -> Self:
         other = copy.copy(self)
-        for cached in ("corrector", "marker", "fingerprint", "_listed"):
+        for cached in ("corrector", "marker", "fingerprint", "listed"):
             vars(other).pop(cached, None)
         return other
 
@@ -166,17 +187,20 @@ class Dataset:
     def corrector(self) -> Corrector:
         is_timed, in_use = (
             self.ontology.codes.is_in(own.implode()).to_numpy()
-            for own in (self.timed_codes, self._codes_in_use)
+            for own in (self.timed_codes, self.codes_in_use)
         )
         follow_up = FollowUp.of(self.config, self._index.timing, self._until)
         corrector = Corrector(self.ontology, self.config, is_timed, in_use, follow_up, self._until)
         if self._follows_up and self.config.follow_up_days_after_last_event is None:
-            corrector.follow_up = replace(follow_up, leaving=self._leaving(corrector))
+            leaving = replace(self._leaving(corrector), present_from=self._present_from)
+            corrector.follow_up = replace(follow_up, leaving=leaving)
         return corrector
 
     @property
     def _reader(self) -> Reader:
-        return Reader(self.ontology, self.corrector, self.units, self._code_map)
+        return Reader(
+            self.ontology, self.corrector, self.units, self.renaming if self._renames else Renaming()
+        )
 
     def _leaving(self, corrector: Corrector) -> Leaving:
         """From subjects with no stated end, and never from held-out ones. Neighbours are read together."""
@@ -191,7 +215,7 @@ class Dataset:
         unmoved.is_billing = np.zeros_like(corrector.is_billing)
         job = partial(
             _apply,
-            Reader(self.ontology, unmoved, self.units, self._code_map),
+            Reader(self.ontology, unmoved, self.units, Renaming()),
             partial(_visits, corrector.follow_up.data_end),
         )
         found = self.work.map("Inferring follow-up", job, [(place, ()) for place in self._plan(subjects)])
@@ -221,39 +245,40 @@ class Dataset:
 
     def matching(self, patterns: Sequence[str], mapped: bool = False) -> np.ndarray:
         """Marks the codes that the patterns cover, with `mapped` in other terminologies too. There must be some."""
-        covered = self.ontology.matching(patterns)
-        if mapped:
-            covered = self._mapped(patterns)
-        return self._require_some(covered, patterns)
+        return self._require_some(self.covered_by(patterns, mapped), patterns)
+
+    def covered_by(self, patterns: Sequence[str], mapped: bool) -> np.ndarray:
+        """The same, where there may be none."""
+        return self._mapped(patterns) if mapped else self.ontology.matching(patterns)
 
     def related_to(self, patterns: Sequence[str], required: bool = True) -> np.ndarray:
         """Marks all that the patterns could stand for: more than `matching` does with `mapped`."""
-        listed = self._listed.with_equivalents(self._listed.matching(patterns))
+        listed = self.listed.with_equivalents(self.listed.matching(patterns))
         related = self._in_use(listed) | self._mapped_from(listed)
         return self._require_some(related, patterns) if required else related
 
     @cached_property
-    def _listed(self) -> Ontology:
+    def listed(self) -> Ontology:
         """With the codes that only the metadata has, such as the ICD codes that map to concepts in use."""
         return Ontology(pl.concat([self.ontology.codes, self._links["code"]]), self._links)
 
     def lists(self, pattern: str) -> bool:
         """Whether the pattern matches a code of the events or of the metadata."""
-        return bool(self._listed.named([pattern]).any())
+        return bool(self.listed.named([pattern]).any())
 
     def _mapped(self, patterns: Sequence[str]) -> np.ndarray:
-        named = self._listed.named(patterns)
-        return self._in_use(self._listed.with_mapped(named)) | self._mapped_from(
-            self._listed.with_descendants(named)
+        named = self.listed.named(patterns)
+        return self._in_use(self.listed.with_mapped(named)) | self._mapped_from(
+            self.listed.with_descendants(named)
         )
 
     def _mapped_from(self, listed: np.ndarray) -> np.ndarray:
         return self.ontology.codes.is_in(
-            (meds.MAPPED_FROM + self._listed.codes.filter(listed)).implode()
+            (meds.MAPPED_FROM + self.listed.codes.filter(listed)).implode()
         ).to_numpy()
 
     def _in_use(self, listed: np.ndarray) -> np.ndarray:
-        return listed[self._listed.index(self.ontology.codes)]
+        return listed[self.listed.index(self.ontology.codes)]
 
     def _require_some(self, covered: np.ndarray, patterns: Sequence[str]) -> np.ndarray:
         if covered.any():

@@ -60,6 +60,8 @@ class Leaving:
     scale_days: float = 1.0  # α
     # Where deaths are known after subjects have left: the least chance of still being there for a death to count.
     least_presence: float | None = None
+    # To ask who is there at the end of the data, and not for how long they were: the least chance that counts.
+    present_from: float | None = None
 
     @property
     def late_deaths(self) -> bool:
@@ -94,6 +96,8 @@ class Leaving:
         if not self.per_day:
             return visits.silent_days
         mean_days, presence = self._expected(visits)
+        if self.present_from is not None:
+            return np.where(presence >= self.present_from, visits.silent_days, mean_days)
         if self.least_presence is None:
             is_soon = self._quiet(visits, visits.silent_days) >= _UNLIKELY
         else:

@@ -23,6 +23,7 @@ EXIT = "OBSERVATION_END"
 ADMISSION = "HOSPITAL_ADMISSION"
 DISCHARGE = "HOSPITAL_DISCHARGE"
 MARKER = DATASET_FILE
+SOURCE_IDS_FILE = "metadata/subject_ids.parquet"  # if the source had texts for ids
 # As MEDS and FEMR have spelt them.
 BIRTHS = f"{BIRTH}|SNOMED/184099003|SNOMED/3950001|Birth/Birth"
 DEATHS = f"{DEATH}|SNOMED/419620001|(Condition|Death) Type/OMOP4822053|Death Type/OMOP generated"

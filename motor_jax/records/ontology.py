@@ -144,6 +144,12 @@ class Ontology:
         barred[self.parent[maps & rivals[self.child]]] = True
         return self.with_descendants(wanted, barred)
 
+    def sole_mappings(self) -> pl.DataFrame:
+        """The links by which a code of one terminology maps to a single concept of another."""
+        terminology, maps = self._mappings()
+        is_sole = np.bincount(self.child[maps], minlength=len(self)) == 1
+        return self.links.filter(maps & ((terminology != 0) & is_sole)[self.child])
+
     def _mappings(self) -> tuple[np.ndarray, np.ndarray]:
         """Each code's terminology as a number, 0 for none, and which links are mappings."""
         names = self.codes.str.extract(f"^({'|'.join(_TERMINOLOGIES)})/").cast(pl.Enum(_TERMINOLOGIES))

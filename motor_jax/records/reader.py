@@ -1,6 +1,5 @@
 """From blocks on disk to a shard."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from motor_jax.ragged import firsts
 from motor_jax.records.blocks import Batch, Block, read_block
 from motor_jax.records.clock import ALWAYS
 from motor_jax.records.corrections import Corrector
+from motor_jax.records.maps import Renaming
 from motor_jax.records.numbers import ODD, numbers_in, odd_texts
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import NO_TEXT, Events, Shard
@@ -31,7 +31,7 @@ class Reader:
     ontology: Ontology
     corrector: Corrector
     units: Units
-    code_map: Mapping[str, str]
+    renaming: Renaming
 
     def __call__(self, place: Place) -> Shard:
         parts = []
@@ -52,7 +52,7 @@ class Reader:
             shard.counts[KEPT_APART] = int(
                 np.isin(events.code, self.ontology.index(self.units.others["apart"])).sum()
             )
-        return shard
+        return self.renaming(shard)
 
     def _events(self, batch: Batch, subject_ids: np.ndarray, texts: list[str]) -> Events:
         """The batch's events of these subjects. Their texts are added to `texts`."""
@@ -60,8 +60,6 @@ class Reader:
         runs = np.flatnonzero(firsts(ids))
         subject = np.searchsorted(subject_ids, ids[runs]).astype(np.int32)
         subject[subject_ids.take(subject, mode="clip") != ids[runs]] = -1
-        if self.code_map:
-            batch = batch._replace(code=batch.code._replace(values=batch.code.values.replace(self.code_map)))
         code = self.units.codes_of(batch)
         events = Events(
             subject=np.repeat(subject, np.diff(runs, append=len(ids))),

@@ -25,6 +25,7 @@ from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.predictions.curves import list_column
 from motor_jax.predictions.file import with_reasons
 from motor_jax.records.dataset import Dataset, working_on
+from motor_jax.records.maps import read_map
 from motor_jax.runs.queries import QueryPacks
 from motor_jax.runs.run import Run, as_run
 
@@ -36,6 +37,7 @@ def embed(
     labels: TableLike,
     embeddings: PathLike | None = None,
     *,
+    code_map: TableLike | None = None,
     overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
     overwrite: bool = False,
@@ -52,6 +54,8 @@ def embed(
         A file or table with `subject_id` and `prediction_time`.
     embeddings
         The Parquet file to write.
+    code_map
+        A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     overrides
         Records settings for another site's export.
     table_format
@@ -71,11 +75,11 @@ def embed(
     if embeddings is not None:
         tables.require_parquet_name(embeddings, "embeddings are lists, which CSV cannot hold")
     with (
-        optional_file(embeddings, overwrite, [run, data, labels]) as scratch,
-        working_on(data, embeddings, None, "embed", [labels]) as work,
+        optional_file(embeddings, overwrite, [run, data, labels, code_map]) as scratch,
+        working_on(data, embeddings, None, "embed", [labels, code_map]) as work,
     ):
         rows = read_labels(labels, need_outcomes=False, form=table_format)
-        run = as_run(run, overrides)
+        run = as_run(run, overrides, read_map(code_map, table_format))
         dataset = run.open_data(data, work)
         screened = screen(dataset, rows)
         table = rows.keys.with_columns(list_column("embedding", states_at(run, dataset, screened.labels)))

@@ -13,6 +13,7 @@ from motor_jax.io.disclosure import without_few
 from motor_jax.io.outputs import PathLike, new_file, new_folder
 from motor_jax.io.pages.html import filled
 from motor_jax.messages import MotorError, log, spell_days
+from motor_jax.records.maps import NO_MAP
 from motor_jax.runs.forecast import list_tasks
 from motor_jax.runs.review import for_sharing, read_approved, words_of
 from motor_jax.runs.run import Run, as_run
@@ -48,6 +49,11 @@ def export(
     if run.is_adapted:
         raise MotorError(f"{run.path}: is a fine-tuned model's part. Share that model's whole folder.")
     catalogue = for_sharing(run.catalogue, read_approved(approved), run.config.corpus.min_subjects)
+    if len(catalogue.vocabulary.code_map):
+        log.info(
+            "The run's map of codes is left out, as a rare code can name someone. Give --map where it is needed."
+        )
+        catalogue = replace(catalogue, vocabulary=replace(catalogue.vocabulary, code_map=NO_MAP))
     words = words_of(catalogue)
     texts = words_of(run.catalogue).drop_nulls("text")
     counts = {title: without_few(block) for title, block in run.manifest["counts"].items()}

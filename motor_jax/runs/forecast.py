@@ -20,6 +20,7 @@ from motor_jax.messages import MotorError, log, nearest, reading
 from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.file import checked_horizons
 from motor_jax.records.dataset import Dataset, working_on
+from motor_jax.records.maps import read_map
 from motor_jax.records.ontology import Ontology
 from motor_jax.runs.forecaster import LEAST_SUBJECTS, Forecaster, death_task, is_learnt, is_listed
 from motor_jax.runs.many_forecasts import forecast_parts
@@ -37,6 +38,7 @@ def forecast(
     all_codes: bool = False,
     split: str | None = None,
     horizons: float | Sequence[float] = (),
+    code_map: TableLike | None = None,
     overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
     overwrite: bool = False,
@@ -62,6 +64,8 @@ def forecast(
         `all`.
     horizons
         Days by which to add the risk as a column.
+    code_map
+        A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     overrides
         Records settings for another site's export.
     table_format
@@ -86,10 +90,10 @@ def forecast(
     if len(codes) != 1 and not horizons:
         raise MotorError("A forecast of several codes holds only risks by a day, so it needs --horizons.")
     with (
-        optional_file(predictions, overwrite, [run, data, labels]) as scratch,
-        working_on(data, predictions, None, "forecast", [labels]) as work,
+        optional_file(predictions, overwrite, [run, data, labels, code_map]) as scratch,
+        working_on(data, predictions, None, "forecast", [labels, code_map]) as work,
     ):
-        run = as_run(run, overrides)
+        run = as_run(run, overrides, read_map(code_map, table_format))
         require_forecasts(run)
         heads = [TaskHead.of(run, own) for own in codes]
         rows = read_labels(labels, need_outcomes=False, form=table_format)

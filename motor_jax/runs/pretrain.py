@@ -11,7 +11,8 @@ import numpy as np
 from motor_jax.config.arguments import public
 from motor_jax.config.origin import Origin
 from motor_jax.config.schema import Config, Overrides, stored_config
-from motor_jax.corpus.folder import Corpus, content_hash
+from motor_jax.corpus.extension import continues
+from motor_jax.corpus.folder import Corpus
 from motor_jax.corpus.manifest import RunManifest, Stage
 from motor_jax.corpus.packs import Packs
 from motor_jax.io import layouts
@@ -97,7 +98,7 @@ def pretrain(
     kernels = KernelChoice.make(settings.train, device, shape, parts, resumed)
     compute = kernels.compute
     criterion = pretraining_criterion(settings, catalogue.piece_starts_minutes, len(catalogue.tasks), compute)
-    first = None if earlier is None else earlier.parameters
+    first = None if earlier is None else earlier.parameters_for(catalogue)
     stepper = Stepper(
         partial(new_model, settings, catalogue),
         criterion,
@@ -188,7 +189,7 @@ def _earlier_run(
             raise MotorError(f"{corpus}: was prepared to continue a run. Give that run with --start.")
         return None
     earlier = load_run(start)
-    if content_hash([], earlier.catalogue) != content_hash([], source.catalogue):
+    if not continues(source.catalogue, earlier.catalogue):
         raise MotorError(
             f"{corpus}: has other tokens, tasks or pieces than {start}. Prepare it with --start {start}."
         )

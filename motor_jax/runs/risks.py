@@ -16,6 +16,7 @@ from motor_jax.labels.splits import rows_to_predict
 from motor_jax.messages import MotorError, quietly
 from motor_jax.parallel.journal import temporary
 from motor_jax.predictions.file import checked_horizons
+from motor_jax.records.maps import read_map
 from motor_jax.runs.forecast import require_forecasts
 from motor_jax.runs.forecaster import Forecaster, is_learnt, is_listed
 from motor_jax.runs.many_forecasts import risks_of
@@ -31,6 +32,7 @@ def rank_risks(
     *,
     horizon: float = 365,
     by: Literal["risk", "ratio"] = "risk",
+    code_map: TableLike | None = None,
     overrides: Overrides | None = None,
 ) -> pa.Table:
     """Ranks one subject's risks of each task's next occurrence.
@@ -49,6 +51,8 @@ def rank_risks(
         In days.
     by
         `risk` for the highest first, or `ratio` for the most raised.
+    code_map
+        A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     overrides
         Records settings for another site's export.
 
@@ -65,7 +69,7 @@ def rank_risks(
     if by not in ("risk", "ratio"):
         raise MotorError(f"by must be risk or ratio, not {by!r}.")
     checked_horizons(None, [horizon])
-    run = as_run(run, overrides)
+    run = as_run(run, overrides, read_map(code_map))
     moment = one_moment(subject, time)
     require_forecasts(run)
     with temporary(None) as work:

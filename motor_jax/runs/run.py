@@ -8,6 +8,7 @@ from typing import cast
 
 import jax
 import numpy as np
+import polars as pl
 from flax import nnx
 
 from motor_jax.config.arguments import public
@@ -15,6 +16,7 @@ from motor_jax.config.origin import Origin
 from motor_jax.config.schema import Config, Overrides, at_site, stored_config
 from motor_jax.corpus.carrying import Carrier
 from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.corpus.extension import extended_table
 from motor_jax.corpus.manifest import RunManifest, Stage
 from motor_jax.corpus.tokenizer import Timelines, Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
@@ -30,6 +32,7 @@ from motor_jax.parallel.journal import Work, temporary
 from motor_jax.records.cutoff import as_date
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.guard import Guard
+from motor_jax.records.maps import NO_MAP, read_map
 from motor_jax.runs.label_packs import LabelPack, LabelPacks, ShardTimelines, needed_timelines
 from motor_jax.runs.queries import QueryPacks
 from motor_jax.training import checkpoints
@@ -37,6 +40,7 @@ from motor_jax.training.ledger import best_parameters, has_failed, last_position
 from motor_jax.training.step import Parameters, abstract_model, parameters_of, with_parameters
 
 TASK_SCORES = "task_scores.parquet"
+_EMBEDDINGS = "encoder.embedding.table"
 
 
 def new_model(config: Config, catalogue: Catalogue) -> Motor:
@@ -108,7 +112,9 @@ class Run:
     def carrier(self) -> Carrier:
         return self.catalogue.carrier(self.config.model)
 
-    def packs(self, data: TableLike, labels: TableLike, split: str) -> LabelPacks:
+    def packs(
+        self, data: TableLike, labels: TableLike, split: str, *, code_map: TableLike | None = None
+    ) -> LabelPacks:
         """Tokenises the records behind some labels, for `apply`.
 
         Parameters
@@ -119,6 +125,8 @@ class Run:
             A file or table with `subject_id` and `prediction_time`.
         split
             `train`, `tuning`, `held_out` or `all`.
+        code_map
+            A file or table of `code` and `to_code`, as `map` writes, to read the data through.
 
         Returns
         -------
@@ -131,7 +139,7 @@ class Run:
         >>> run.packs("DATA", "labels.parquet", "train")[0].is_label
         """
         with temporary(None) as work:
-            dataset = self.open_data(data, work)
+            dataset = as_run(self, code_map=read_map(code_map)).open_data(data, work)
             given = read_labels(labels, need_outcomes=False)
             asked = rows_to_predict(dataset, given, split, self.predictor(dataset))
             rows = asked.labels[asked.reason.is_null().to_numpy()]
@@ -202,6 +210,23 @@ class Run:
         """With these weights in place of its own."""
         network = with_parameters(self.network, self.parameters | parameters)
         return replace(self, network=network, manifest=self.manifest | {"adapted": True})
+
+    def parameters_for(self, later: Catalogue) -> Parameters:
+        """Its weights, for a catalogue that continues its own with more tokens or fewer tasks."""
+        wanted = parameters_of(abstract_model(lambda: new_model(self.config, later)))
+        kept = later.tasks["code"].replace_strict(self.tasks, range(len(self.tasks))).to_numpy()
+        parameters = self.parameters
+        for name, own in parameters.items():
+            if name == _EMBEDDINGS:
+                table = extended_table(np.asarray(own), self.vocabulary, later.vocabulary, self.config.model)
+                parameters[name] = jax.numpy.asarray(table)
+            elif len(shorter := np.flatnonzero(np.not_equal(own.shape, wanted[name].shape))):
+                parameters[name] = own.take(kept, axis=int(shorter[0]))
+        return parameters
+
+    def through(self, code_map: pl.DataFrame) -> "Run":
+        """Reading records through that map."""
+        return replace(self, catalogue=replace(self.catalogue, vocabulary=self.vocabulary.through(code_map)))
 
     def untrained(self, seed: int) -> "Run":
         """With random weights. Only its vocabulary, pieces and shape are left."""
@@ -284,7 +309,10 @@ def _why_unfinished(path: Path, score: float, trivial_loss: float | None, config
     return None if position and position.is_finished(config.train) else "its pretraining has not finished"
 
 
-def as_run(run: Run | PathLike, overrides: Overrides | None = None) -> Run:
-    """`overrides` are the records settings of another site."""
+def as_run(run: Run | PathLike, overrides: Overrides | None = None, code_map: pl.DataFrame = NO_MAP) -> Run:
+    """`overrides` are the records settings of another site, and `code_map` is of its codes."""
     run = run if isinstance(run, Run) else load_run(run)
+    if len(code_map):
+        run.vocabulary.warn_of_unknown_targets(code_map)
+        run = run.through(code_map)
     return replace(run, config=at_site(run.config, overrides)) if overrides else run

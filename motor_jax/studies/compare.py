@@ -23,6 +23,8 @@ from motor_jax.messages import MotorError
 from motor_jax.methods import METHODS, methods_for
 from motor_jax.methods.fit import require_run
 from motor_jax.records.dataset import working_on
+from motor_jax.records.maps import overlaid, read_map
+from motor_jax.runs.run import as_run
 from motor_jax.studies import sweeps
 from motor_jax.studies.comparison import Comparison, entrants_of
 from motor_jax.studies.folds import MOST_FOLDS
@@ -45,6 +47,7 @@ def compare(
     bootstraps: int = 1_000,
     reference: str | None = None,
     by: Sequence[str] = (),
+    code_map: TableLike | None = None,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
@@ -87,6 +90,8 @@ def compare(
         The method that differences are taken from. By default the first.
     by
         Subgroups: columns of the labels, `sex`, `age`, `visits`, or patterns of static codes.
+    code_map
+        A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     config
         A preset's name, or a YAML file of settings.
     overrides
@@ -113,14 +118,15 @@ def compare(
         raise MotorError(
             f"--folds must be from 2 to {MOST_FOLDS}. It scores every subject, so it takes no --split."
         )
-    runs = sweeps.named_runs(run)
+    mapped = read_map(code_map, table_format)
+    runs = {name: as_run(own, code_map=mapped) for name, own in sweeps.named_runs(run).items()}
     entrants = entrants_of(_checked_methods(methods, tasks, runs or folds or None), list(runs))
     outside = named_sources(scores)
     if twice := entrants.keys() & outside.keys():
         raise MotorError(f"The scores named {min(twice)} have the name of a method. Give their file another.")
     reference = checked_reference([*entrants, *outside], reference, bootstraps)
     how = Resampling(bootstraps, checked_decisions(horizons, thresholds))
-    inputs = [data, *(task.path for task in tasks), *runs.values(), *outside.values()]
+    inputs = [data, code_map, *(task.path for task in tasks), *runs.values(), *outside.values()]
     with (
         optional_folder(out, overwrite, layouts.REPORT, inputs) as folder,
         working_on(data, None, scheduler, None) as work,
@@ -131,6 +137,7 @@ def compare(
             entrants=entrants,
             runs=runs,
             outside=outside,
+            code_map=overlaid(mapped),
             folds=folds,
             kept=_fits_folder(fits, out),
             split=split,

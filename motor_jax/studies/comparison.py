@@ -30,7 +30,7 @@ from motor_jax.methods.features.cache import Features
 from motor_jax.methods.fit import with_settings_of
 from motor_jax.parallel.journal import Work
 from motor_jax.predictions.file import SPLIT
-from motor_jax.records.dataset import Dataset
+from motor_jax.records.dataset import CodeFacts, Dataset
 from motor_jax.records.splits import SPLITS
 from motor_jax.runs.run import Run
 from motor_jax.studies import folds
@@ -68,6 +68,7 @@ class Comparison:
     entrants: Mapping[str, Entrant]
     runs: Mapping[str, Run]
     outside: Mapping[str, tables.Source]
+    code_map: pl.DataFrame
     folds: int | None
     kept: Path
     split: str
@@ -175,6 +176,8 @@ class Comparison:
     def _fitter(self, dataset: Dataset, name: str | None, kept: Path) -> Fitter:
         """As in `fit`, a baseline reads the data by its own ontology alone."""
         run, settings = None, self._settings
+        if len(self.code_map):
+            dataset = dataset.knowing(CodeFacts(code_map=self.code_map))
         if name is not None:
             run = self.runs.get(name) or folds.pretrained(
                 dataset,

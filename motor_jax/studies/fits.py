@@ -96,7 +96,14 @@ class Fitter:
         method = method_named(name)
         settings = self.config.as_json()
         sections = ("records", "corpus", "fit", *method.sections, *(["train"] if method.adapt else []))
-        inputs = (self._run_identity, self.form, self.data_identity, self.features.dataset.fingerprint)
+        dataset = self.features.dataset
+        inputs = (
+            self._run_identity,
+            self.form,
+            self.data_identity,
+            dataset.fingerprint,
+            dataset.learnt.code_map.rows(),
+        )
         facts = {
             "motor_jax_version": __version__,
             "code": source_checksum(),

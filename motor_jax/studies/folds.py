@@ -90,7 +90,8 @@ def pretrained(
     until = min((task.until for task in tasks if task.until), default=None)
     settings = load_config(config, overrides).as_json()
     sections = [settings[name] for name in ("records", "corpus", "model", "train")]
-    now = json.dumps(identity((data_identity, dataset.fingerprint, until, sections), []))
+    code_map = dataset.learnt.code_map
+    now = json.dumps(identity((data_identity, dataset.fingerprint, until, sections, code_map.rows()), []))
     stamp, corpus, run = (folder / name for name in ("inputs.json", "corpus", "run"))
     is_other = stamp.exists() and stamp.read_text("utf-8") != now
     if is_other and not overwrite:
@@ -107,6 +108,7 @@ def pretrained(
                 corpus,
                 splits=splits,
                 until=until,
+                code_map=code_map if len(code_map) else None,
                 config=config,
                 overrides=overrides,
                 overwrite=True,

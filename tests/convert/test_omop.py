@@ -160,3 +160,17 @@ def test_the_public_sets_keep_every_person_and_account_for_every_row(tmp_path, s
             tmp_path / "data", tmp_path / "l.parquet", codes="SNOMED/74474003", overrides=first_drug
         )
         assert pl.DataFrame(labels)["observed"].sum() == 479  # the size of Eunomia's own outcome cohort
+
+
+def test_source_codes_are_kept_beside_the_standard_ones_and_wait_for_the_same_discharge(tmp_path):
+    unnamed = f"{BIG},10,2011-03-15,,,41071  ,999\n"
+    source = as_csv(
+        tmp_path / "export", TABLES | {"condition_occurrence": TABLES["condition_occurrence"] + unnamed}
+    )
+    plain, both = (converted(source, tmp_path / str(keeps), source_codes=keeps) for keeps in (False, True))
+    added = both.join(plain, ["subject_id", "time", "code"], "anti", nulls_equal=True)
+    assert added["time", "code"].rows() == [
+        (datetime(2010, 3, 20, 23, 59), "ICD10CM/I21.4"),
+        (datetime(2011, 3, 15), "CONDITION/41071"),
+    ]
+    assert len(both) == len(plain) + 2

@@ -75,7 +75,7 @@ def test_a_dense_day_has_few_targets_and_prepare_says_what_the_model_sees(hospit
 
 
 def test_a_cut_in_pretraining_keeps_the_summary_of_the_record(corpus, run):
-    """With blocks and counts that add nothing, a state is its own token's and the summary's, so no cut may change it."""
+    """With no blocks or counts, a state is its own token's and the summary's, so no cut may change it."""
     loaded = motor_jax.load_run(run)
     quiet = loaded.adapted(
         {

@@ -130,7 +130,7 @@ def test_meps_splits_by_household_dates_a_month_at_its_end_and_labels_the_second
         ids | {"EVNTIDX": list("abcde"), "year": [2013, 2014, 2013, 2014, 2014], "month": 2}
     )
     conditions = visits[[0, 3]].with_columns(CONDIDX="EVNTIDX", ICD9CODX=pl.lit("250"))
-    for year in meps.YEARS:
+    for year in meps.ICD9.years:
         for table in [*meps.VISITS, "CLNK", "Conditions"]:
             rows = (visits if table in meps.VISITS else conditions).filter(year=year)
             stems = ["IPBEG", "IPEND"] if table == "IP" else [f"{table}DATE"]

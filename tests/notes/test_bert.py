@@ -10,6 +10,7 @@ from motor_jax import MotorError
 from motor_jax.kernels.compute import Compute
 from motor_jax.notes.bert.folder import StoredBert
 from motor_jax.notes.bert.network import Classifier, Pretrainer, Text
+from motor_jax.notes.bert.sentences import encode_sentences
 from motor_jax.training.step import abstract_model, with_parameters
 from tests.notes.berts import WORDS, weights, write_bert
 
@@ -167,3 +168,13 @@ def test_tokens_follow_the_stored_case_and_a_spelt_separator_is_text(tmp_path):
     assert tokens("Coughing [SEP] rásh zzz") == expected
     (folder / "tokenizer_config.json").write_text('{"do_lower_case": false}')
     assert tokens("Rash rash") == ["[UNK]", "rash"]
+
+
+def test_a_sentence_is_the_mean_of_its_states_whatever_it_is_batched_with(model, tmp_path):
+    folder = write_bert(tmp_path / "bert", weights(0.5))
+    texts = ["cough", "w1 " * 20, "rash w2 coughing", "w3 " * 99]
+    words = StoredBert.open(folder).wordpiece
+    for text, vector in zip(texts[:3:2], encode_sentences(folder, texts)[:3:2], strict=True):
+        ids = np.array([[words.first, *words([text])[0], words.separator]])
+        mean = states_of(model, Text(ids, np.array([99]), np.array([ids.size])))[0].mean(axis=0)
+        np.testing.assert_allclose(vector, mean / np.linalg.norm(mean), atol=1e-5)

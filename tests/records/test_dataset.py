@@ -213,18 +213,6 @@ def test_an_ontology_past_the_limit_of_depth_is_refused():
         chain(20_000).matching(["0"])
 
 
-def test_a_data_set_through_a_map_is_the_one_with_those_codes_replaced(tmp_path):
-    code_map = {"C0": "ICD10CM/I21.4", "C1": "C2", "C3": "MEDS_DEATH"}
-    dataset, _ = only_shard(write_meds(tmp_path / "own", ROWS))
-    respelt = events_table(ROWS).with_columns(pl.col("code").replace(code_map))
-    theirs, expected = only_shard(write_meds(tmp_path / "respelt", respelt))
-    mapped = dataset.through(code_map)
-    (shard,) = mapped.shards()
-    assert mapped.ontology.codes.equals(theirs.ontology.codes)
-    np.testing.assert_equal((shard.history, shard.death), (expected.history, expected.death))
-    assert "C0" in dataset.ontology.codes
-
-
 def test_a_data_set_under_other_splits_has_their_subjects_and_their_fingerprint(tmp_path):
     dataset, _ = only_shard(write_meds(tmp_path, ROWS, splits={-5: "train", 3: "held_out"}))
     before = dataset.fingerprint

@@ -8,7 +8,7 @@ import pytest
 import motor_jax
 from motor_jax import MotorError
 from motor_jax.corpus.inheritance import Inheritance
-from motor_jax.training.ledger import best_parameters
+from motor_jax.records.maps import NO_MAP
 from tests.builders import export_with_texts, read_meds, rewrite_meds, write_meds
 
 
@@ -61,18 +61,16 @@ def test_pretraining_continues_at_a_site_that_lacks_some_codes(causal, exported,
         motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run")
     before = motor_jax.load_run(exported)
     one_step = {"train.steps": 1, "train.learning_rate": 1e-4}
-    with pytest.raises(
-        MotorError, match="no better than that of the event rates"
-    ):  # it still expects NOISE/1
-        motor_jax.pretrain(tmp_path / "corpus", tmp_path / "one", start=exported, overrides=one_step)
-    _, stepped = best_parameters(tmp_path / "one", before.parameters)
-    assert 0 < max(np.abs(stepped[name] - own).max() for name, own in before.parameters.items()) < 1e-3
+    motor_jax.pretrain(tmp_path / "corpus", tmp_path / "one", start=exported, overrides=one_step)
+    stepped = motor_jax.load_run(tmp_path / "one")
+    first = before.parameters_for(stepped.catalogue)
+    assert 0 < max(np.abs(stepped.parameters[name] - own).max() for name, own in first.items()) < 1e-3
 
     motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run", start=exported)
     (tmp_path / "wider.yaml").write_text("model: {width: 32}")
     motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run", start=exported, config=tmp_path / "wider.yaml")
     after = motor_jax.load_run(tmp_path / "run")
-    assert after.tasks == before.tasks
+    assert after.tasks == [task for task in before.tasks if task != "NOISE/1"] != before.tasks
     assert json.loads((tmp_path / "run/run.json").read_text())["earlier"][0]["step"] == before.step
 
     # It still knows the first site's split.
@@ -100,4 +98,4 @@ def test_the_first_sites_end_of_follow_up_is_not_inherited(exported, tmp_path):
         manifest.read_text().replace('"follow_up_end_date": null', '"follow_up_end_date": "2030-01-01"')
     )
     assert motor_jax.load_run(tmp_path / "run").config.records.follow_up_end_date.year == 2030
-    assert Inheritance.of(tmp_path / "run").config.records.follow_up_end_date is None
+    assert Inheritance.of(tmp_path / "run", NO_MAP).config.records.follow_up_end_date is None

@@ -133,6 +133,9 @@ class Columns:
         job = _RowMaker(self, dataset.ontology)
         return lambda shard, subject, time: Matrix(job(shard, subject, time), self.counts)
 
+    def through(self, code_map: pl.DataFrame) -> Self:
+        return replace(self, vocabulary=self.vocabulary.through(code_map))
+
     def save(self, folder: Path) -> dict[str, Any]:
         self.vocabulary.save(folder)
         return {field.name: getattr(self, field.name) for field in fields(self)[1:]}

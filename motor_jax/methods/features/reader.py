@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+import polars as pl
 
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.labels.file import Labels
@@ -29,6 +30,9 @@ class Reader(Protocol):
 
     def shard_reader(self, dataset: Dataset) -> ShardReader:
         """The same for records that are already in memory."""
+
+    def through(self, code_map: pl.DataFrame) -> Self:
+        """With that map in its vocabulary."""
 
     def save(self, folder: Path) -> dict[str, Any]:
         """Writes its files, and returns the rest for the manifest."""

@@ -64,6 +64,9 @@ class States:
 
         return read
 
+    def through(self, code_map: pl.DataFrame) -> Self:
+        return type(self)(self.run.through(code_map))
+
     def save(self, folder: Path) -> dict[str, Any]:
         self.run.save(folder / "run")
         self.run.guard.save(folder / "run")

@@ -147,7 +147,7 @@ def _download(name: PathLike) -> Path:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0][:120]
         raise MotorError(
             f"{name}: is no folder, and could not be downloaded ({cause}). Check the name. With no internet, "
-            "download the model elsewhere and give its folder with --start."
+            "download the model elsewhere and give its folder in place of the name."
         ) from error
     return folder
 

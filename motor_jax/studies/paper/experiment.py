@@ -42,6 +42,7 @@ class Experiment:
     bootstraps: int = 1_000
     until: datetime.date | None = None  # for the study out of time
     other_site: Path | None = None
+    code_map: Path | None = None  # of that site's codes
     quick: bool = False
 
     @cached_property

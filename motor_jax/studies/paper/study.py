@@ -53,6 +53,7 @@ def study_paper(
     bootstraps: int = 1_000,
     until: DateLike | None = None,
     other_site: PathLike | None = None,
+    code_map: PathLike | None = None,
     quick: bool = False,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
@@ -79,6 +80,8 @@ def study_paper(
         Where the study `out_of_time` cuts.
     other_site
         A second MEDS folder, for the study of that name.
+    code_map
+        A reviewed map of that site's codes. By default the one that `map` proposes.
     quick
         Whether to do only a few points of each study, with `tiny`.
     config
@@ -110,6 +113,7 @@ def study_paper(
         bootstraps=bootstraps,
         until=as_date(until),
         other_site=None if other_site is None else local_path(other_site),
+        code_map=None if code_map is None else local_path(code_map),
         quick=quick,
     )
     failures = _reproduce(

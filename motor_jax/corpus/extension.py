@@ -1,0 +1,110 @@
+"""An earlier run's vocabulary and tasks, as another site continues them."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+from scipy.sparse.linalg import lsmr
+
+from motor_jax.config.schema import ModelConfig
+from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.corpus.onsets import ONSET, coded_as
+from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.model.tokens import PADDING_TOKEN
+from motor_jax.records.dataset import CodeFacts
+from motor_jax.records.maps import NO_MAP
+from motor_jax.records.ontology import Ontology
+from motor_jax.records.values import ValueRule, codes_of_rule
+
+
+def with_map_as_parents(earlier: Vocabulary) -> CodeFacts:
+    """So that a mapped code can have a token of its own, and still count as its target."""
+    links = earlier.code_map.filter(~pl.col("code").is_in(_settled_codes(earlier))).rename(
+        {"to_code": "parent"}
+    )
+    code_map = earlier.code_map.join(links, "code", "anti") if len(links) < len(earlier.code_map) else NO_MAP
+    return earlier.learnt._replace(links=pl.concat([earlier.links, links]), code_map=code_map)
+
+
+def extended(earlier: Vocabulary, here: Vocabulary) -> Vocabulary:
+    """The earlier tokens in their places and with their ancestors, and then the others of `here`."""
+    is_new = ~pl.col("code").is_in(_settled_codes(earlier))
+    added = here.table.drop_nulls("code").filter(is_new)
+    was_unknown = ~pl.col("code").is_in(earlier.units["code"].implode())
+    return replace(
+        earlier,
+        table=pl.concat([earlier.table, added]),
+        links=pl.concat([earlier.links, here.links.filter(is_new)]).unique(maintain_order=True),
+        timed_codes=pl.concat([earlier.timed_codes, here.timed_codes]).unique(maintain_order=True),
+        units=pl.concat([earlier.units, here.units.filter(was_unknown)]),
+        code_map=earlier.code_map.join(added, "code", "anti"),
+    )
+
+
+def _settled_codes(vocabulary: Vocabulary) -> pl.Series:
+    """Those that have tokens, and their ancestors. A new token among them would change what the others mean."""
+    return Ontology(vocabulary.table["code"].drop_nulls(), vocabulary.links).codes.implode()
+
+
+def recorded(
+    tasks: pl.DataFrame, ontology: Ontology, subjects: np.ndarray, measured: np.ndarray, deaths: int
+) -> pl.DataFrame:
+    """The tasks that the site records. For each code, `subjects` had it as a target, and `measured` with a number."""
+
+    def is_recorded(name: str, kind: str, code: int) -> bool:
+        if kind == "value":
+            return bool(measured[codes_of_rule(ontology, ValueRule.named(name).pattern)].any())
+        return bool(code >= 0 and subjects[code]) if kind in ("code", ONSET) else deaths > 0
+
+    codes = ontology.index(coded_as(tasks))
+    return tasks.filter(pl.Series(map(is_recorded, tasks["code"], tasks["kind"], codes), dtype=pl.Boolean))
+
+
+def continues(later: Catalogue, earlier: Catalogue) -> bool:
+    return (
+        later.vocabulary.table.head(len(earlier.vocabulary)).equals(earlier.vocabulary.table)
+        and later.tasks["code"].is_in(earlier.tasks["code"].implode()).all()
+        and np.array_equal(later.piece_starts_minutes, earlier.piece_starts_minutes)
+    )
+
+
+def extended_table(
+    table: np.ndarray, earlier: Vocabulary, later: Vocabulary, config: ModelConfig
+) -> np.ndarray:
+    """The embedding table, with rows under which each new token starts as its nearest earlier one."""
+    known = len(earlier)
+    if len(later) == known:
+        return table
+    rows, weights, _ = later.composition(config)
+    places = (np.repeat(np.arange(len(later)), rows.shape[1]), rows.ravel())
+    parts = sparse.csr_array((weights.ravel(), places), (len(later), len(later)))
+    so_far = parts[:, :known] @ table.astype(float)
+    lacking = so_far[_nearest_earlier(earlier, later)] - so_far[known:]
+    added = [
+        lsmr(parts[known:, known:], column, atol=1e-8, btol=1e-8, maxiter=1_000)[0] for column in lacking.T
+    ]
+    return np.vstack([table, np.transpose(added)]).astype(table.dtype)
+
+
+def _nearest_earlier(earlier: Vocabulary, later: Vocabulary) -> np.ndarray:
+    """For each new token: that of its nearest ancestor, or padding. A mapped code's bin gets its target's."""
+    added = later.table[len(earlier) :]
+    ontology = Ontology(added["code"], later.links)
+    lineage = earlier.lineage(ontology).take(ontology.index(added["code"]))
+    token = np.full(len(added), PADDING_TOKEN)
+    token[lineage.lengths > 0] = lineage.items[lineage.offsets[:-1][lineage.lengths > 0]]
+    low, high = pl.col("at_least"), pl.col("below")
+    within = (
+        pl.when(low.is_infinite()).then(high - high.abs() * 1e-6 - 1e-30).when(high.is_infinite()).then(low)
+    )
+    bins = (
+        added.with_row_index("new")
+        .with_columns(parent=earlier.table["code"].gather(token))
+        .join(later.links, ["code", "parent"], "semi")
+        .select("new", code="parent", number=within.otherwise((low + high) / 2))
+        .join(earlier.table.with_row_index("token"), "code")
+        .filter(pl.col("number").is_between(low, high, "left"))
+    )
+    token[bins["new"].to_numpy()] = bins["token"].to_numpy()
+    return token

@@ -1,0 +1,77 @@
+"""Codes that are the same but for their spelling."""
+
+import re
+
+import polars as pl
+
+from motor_jax.mapping.known import MATCHES, Known
+from motor_jax.records.icd import standard_spelling
+
+_SEXES = {"f": "f", "female": "f", "m": "m", "male": "m"}
+_OMOP_SEXES = {"OMOP/8532": "sex/f", "OMOP/8507": "sex/m"}
+_SEPARATORS = r"[/:|_ =]+"
+_NAMED_ICD = re.compile(r"(?i)(?:(?:DIAGNOSIS|DX)\W*_?)?ICD[-_ /]*(9|10)[-_ ]?(CM)?[/:|_ ]+([0-9A-Z.]+) *")
+_OF_DIAGNOSES = r"(?i)^(CONDITION|DIAGNOS[IE]S|DIAG|DX|ICD)[/:|_ ]+"
+_BARE = {
+    "ICD9CM": re.compile(r"(\d{3}|V\d\d)\.?\d{0,2}|E(0[0-2]\d|030|[89]\d\d)\.?\d?"),
+    # A transport accident, under V, has seven characters.
+    "ICD10CM": re.compile(r"(?!E9|V\d\d\.?\w{0,2}$)[A-Z]\d[0-9A-Z](\.?[0-9A-Z]{1,4})?"),
+}
+_LEAST_ICD_SHARE = 0.8  # of the diagnoses' codes, to take them for ICD
+_OF_BARE_CODE = 0.9  # confidence
+
+
+def plain_spelling(code: str) -> str:
+    if standard := _as_icd(code):
+        return standard
+    plain = _OMOP_SEXES.get(code) or re.sub(_SEPARATORS, "/", code.strip().casefold())
+    kind, _, rest = plain.partition("/")
+    return f"sex/{_SEXES[rest]}" if kind in ("sex", "gender") and rest in _SEXES else plain
+
+
+def _as_icd(code: str) -> str | None:
+    named = _NAMED_ICD.fullmatch(code)
+    return standard_spelling(code) or (named and standard_spelling(f"ICD{named[1]}CM/{named[3]}"))
+
+
+def icd_readings(codes: pl.Series) -> pl.DataFrame:
+    """Each ICD `code` as `icd` spells it, with a `confidence`. One that names no edition may have two readings.
+
+    Such codes are read as ICD only if most diagnoses have its shapes, and not all are numbers, as local ids would be.
+    """
+    rows = [(code, icd, 1.0) for code in codes if (icd := _as_icd(code))]
+    bare = {
+        code: re.sub(_OF_DIAGNOSES, "", code).strip().upper()
+        for code in codes.filter(codes.str.contains(_OF_DIAGNOSES))
+        if not _as_icd(code)
+    }
+    guesses = [
+        (code, icd, _OF_BARE_CODE)
+        for code, text in bare.items()
+        for system, shape in _BARE.items()
+        if shape.fullmatch(text) and (icd := standard_spelling(f"{system}/{text}"))
+    ]
+    shaped = {code for code, _, _ in guesses}
+    if len(shaped) >= _LEAST_ICD_SHARE * len(bare) and not all(bare[code].isdigit() for code in shaped):
+        rows += guesses
+    return pl.DataFrame(rows, {"code": pl.String, "icd": pl.String, "confidence": pl.Float64}, orient="row")
+
+
+def as_recorded(known: Known) -> pl.DataFrame:
+    """For each `plain` spelling, the known code that events had. Its standard spelling may be only its parent."""
+    plain = pl.Series("plain", list(map(plain_spelling, known.codes["code"])), pl.String)
+    table = known.codes.select(plain, to_code="code").sort(
+        pl.col("plain") == pl.col("to_code"), maintain_order=True
+    )
+    return table.unique("plain", keep="first")
+
+
+def by_spelling(codes: pl.Series, readings: pl.DataFrame, known: Known) -> pl.DataFrame:
+    plain = pl.DataFrame(
+        {"code": codes, "plain": pl.Series(list(map(plain_spelling, codes)), dtype=pl.String)}
+    )
+    spelt = pl.concat([plain.with_columns(confidence=1.0), readings.rename({"icd": "plain"})]).unique()
+    found = spelt.join(as_recorded(known), "plain")
+    return found.with_columns(pl.col("confidence") / pl.len().over("code"), method=pl.lit("spelling")).select(
+        MATCHES.names()
+    )

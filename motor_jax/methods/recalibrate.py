@@ -1,0 +1,196 @@
+"""`recalibrate`: a model's level and slope, from a few labels of another site."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import optimize
+from scipy.special import expit, logsumexp
+
+from motor_jax.config.arguments import public
+from motor_jax.config.schema import Overrides
+from motor_jax.io import layouts
+from motor_jax.io.outputs import PathLike, optional_folder
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import TableFormat
+from motor_jax.labels.file import Labels, read_labels
+from motor_jax.labels.splits import rows_in, rows_to_predict
+from motor_jax.messages import MotorError, log, quietly
+from motor_jax.methods.drift import profile_of
+from motor_jax.methods.features.cache import Features
+from motor_jax.methods.fitted import Model
+from motor_jax.methods.folder import as_model, save_model
+from motor_jax.methods.on_tuning import on_tuning
+from motor_jax.parallel.journal import temporary
+from motor_jax.predictions.curves import BinaryPredictions, Curves, Predicted
+from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term
+from motor_jax.predictions.recalibration import Correction, corrected, linear_predictor
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.maps import read_map
+from motor_jax.records.splits import SPLITS
+
+_LEAST_FOR_LEVEL = 5  # events
+_LEAST_FOR_SLOPE = 100  # as a validation needs (Vergouwe and others, Journal of Clinical Epidemiology 2005)
+_SLOPES = (0.05, 5.0)
+
+
+@public
+def recalibrate(
+    model: Model | PathLike,
+    data: TableLike,
+    labels: TableLike,
+    out: PathLike | None = None,
+    *,
+    split: str | None = None,
+    code_map: TableLike | None = None,
+    overrides: Overrides | None = None,
+    table_format: TableFormat | None = None,
+    overwrite: bool = False,
+) -> Model:
+    """Corrects a model's level to that of some local labels, and with 100 events or more its slope too.
+
+    Parameters
+    ----------
+    model
+        A fitted model, or its folder.
+    data
+        A MEDS folder, or a table of events.
+    labels
+        A labels file, or a table.
+    out
+        The new model's folder.
+    split
+        Whose labels to use: `train`, `tuning`, `held_out` or `all`. By default all but those of `held_out`.
+    code_map
+        A file or table of `code` and `to_code`, as `map` writes, to read the data through.
+    overrides
+        Records settings for another site's export.
+    table_format
+        How to read a CSV or Excel file that is ambiguous.
+    overwrite
+        Whether to replace an earlier output.
+
+    Returns
+    -------
+    Model
+        The corrected model. It keeps the map, and refuses to score these subjects as held out.
+
+    Examples
+    --------
+    >>> motor_jax.recalibrate("probe", "DATA", "local.parquet", "probe_here")
+    """
+    fitted = as_model(model, overrides, read_map(code_map, table_format))
+    fitted = replace(fitted, facts=fitted.facts | {"recalibration": None})
+    given = read_labels(labels, form=table_format)
+    if given.is_binary != fitted.facts["yes_no"]:
+        kind = "yes/no" if fitted.facts["yes_no"] else "time-to-event"
+        raise MotorError(f"{given.path}: the model was fitted to {kind} labels. Give that kind.")
+    with (
+        optional_folder(out, overwrite, layouts.MODEL, [model, data, labels, code_map]) as folder,
+        temporary(None) as work,
+    ):
+        dataset = fitted.open_data(data, work)
+        rows = _usable(fitted, dataset, given, split)
+        features = Features(dataset.with_splits(np.full_like(dataset.split, SPLITS.index("tuning"))))
+        predicted = fitted.predict(features, rows)
+        corrections = corrections_for(predicted, rows)
+        predicted = corrected(predicted, corrections)
+        screened = features.screen(rows, marking=True)
+        known_codes = fitted.predictor(dataset).known_codes
+        recalibration = {
+            "corrections": corrections,
+            "rows": len(rows),
+            "events": int(rows.observed.sum()),
+            "profile": profile_of(screened, known_codes, dataset.ontology.codes, rows, predicted),
+        }
+        facts = fitted.facts | {"recalibration": recalibration, "on_tuning": on_tuning(rows, predicted)}
+        result = replace(fitted, facts=facts, guard=fitted.guard | screened.marks)
+        if folder is not None:
+            save_model(result, folder)
+    return result
+
+
+def _usable(model: Model, dataset: Dataset, labels: Labels, split: str | None) -> Labels:
+    if split is None:
+        is_free = dataset.split[dataset.find(labels.subject_ids, labels.path)] != SPLITS.index("held_out")
+        if not is_free.any():
+            raise MotorError(
+                f"{labels.path}: all its subjects are held out in {dataset.name}. Pass --split held_out to use them. "
+                "The new model can then be scored only on others."
+            )
+        if not is_free.all():
+            log.info(f"{np.count_nonzero(~is_free):,} labels of held_out are left to score the result on.")
+        rows = labels[is_free]
+    else:
+        rows = rows_in(dataset, labels, split)
+    with quietly():
+        asked = rows_to_predict(dataset, rows, "all", model.predictor(dataset))
+    is_new = asked.seen != SPLITS.index("train")
+    if not is_new.all():
+        log.info(
+            f"{np.count_nonzero(~is_new):,} labels are left out, as the model was trained on their subjects."
+        )
+    usable = asked.labels[is_new & asked.reason.is_null().to_numpy()]
+    if (events := _events(usable)) < _LEAST_FOR_LEVEL:
+        raise MotorError(
+            f"{labels.path}: the {len(usable):,} labels that can be used have {events} events, and a level needs "
+            f"{_LEAST_FOR_LEVEL}. Label more subjects."
+        )
+    return usable
+
+
+def _events(labels: Labels) -> int:
+    """Of yes/no labels, the rarer answer counts."""
+    events = int(labels.observed.sum())
+    return min(events, len(labels) - events) if labels.is_binary else events
+
+
+def corrections_for(predicted: Predicted, labels: Labels) -> dict[str, dict[str, object]]:
+    of_events = {"outcome": labels}
+    if isinstance(predicted, Curves) and predicted.competing_hazards_per_day is not None:
+        if labels.competing is not None and labels.competing.sum() >= _LEAST_FOR_LEVEL:
+            of_events["death"] = labels.of_death()
+        else:
+            log.warning("The labels have too few deaths before the outcome, so that hazard stays as it was.")
+    return {event: _best_correction(predicted, own, event)._asdict() for event, own in of_events.items()}
+
+
+def _best_correction(predicted: Predicted, labels: Labels, event: str) -> Correction:
+    """By maximum likelihood. Either way, as many events are then expected of these labels as they have."""
+    z = linear_predictor(predicted, event)
+    weight = (labels.weight / labels.weight.sum())[:, None]
+    centres = logsumexp(z, axis=0, b=weight)
+    if isinstance(predicted, BinaryPredictions):
+        observed = labels.observed[:, None]
+    else:
+        observed = event_indicators(labels.days, labels.observed, predicted.piece_starts_days)
+        exposure = exposure_days(labels.days, predicted.piece_starts_days)
+
+    def terms(own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The loss, and the events expected."""
+        if labels.is_binary:
+            return np.logaddexp(0, own) - observed * own, expit(own)
+        return likelihood_term(np.minimum(own, 50), observed, exposure)
+
+    rate = np.sum(weight * observed)
+
+    def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+        each, expected = terms(Correction(point[0], point[1], centres)(z))
+        excess = weight * (expected - observed) / rate
+        return np.sum(weight * each) / rate, np.array([excess.sum(), np.sum(excess * (z - centres))])
+
+    events = _events(labels)
+    has_slope = events >= _LEAST_FOR_SLOPE
+    ratio = rate / np.sum(weight * terms(z)[1])
+    bounds = [(None, None), _SLOPES if has_slope else (1, 1)]
+    level, slope = optimize.minimize(loss, [np.log(ratio), 1], jac=True, bounds=bounds, tol=1e-12).x.tolist()
+    margin = np.exp(1.96 / events**0.5)
+    log.info(
+        f"The {event}: observed / expected was {ratio:.2f} (about {ratio / margin:.2f} to {ratio * margin:.2f}) in "
+        f"{len(labels):,} labels with {labels.observed.sum():,} events, and is now 1. "
+        + (
+            f"The slope was {slope:.2f}, and is now 1."
+            if has_slope
+            else f"A slope needs {_LEAST_FOR_SLOPE} events."
+        )
+    )
+    return Correction(level, slope, centres.tolist())
