@@ -18,8 +18,6 @@ model:
   latest_values: true
   whole_history: true
   demographics: true
-  count_windows_days: [30]
-  readout: 1
 train:
   steps: 60
   pack_tokens: 512

@@ -27,6 +27,7 @@ _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "mot
 for name, value in {
     "jax_num_cpu_devices": 8,
     "jax_disable_most_optimizations": True,
+    "jax_traceback_in_locations_limit": 0,
     "jax_compilation_cache_dir": str(_CACHE),
     "jax_persistent_cache_min_compile_time_secs": 0.05,
 }.items():
@@ -34,6 +35,13 @@ for name, value in {
     os.environ[name.upper()] = str(value)
 reuse_freed_memory()
 gc.set_threshold(50_000, 20, 50)  # tracing makes many objects, and each full collection walks all of JAX's
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest folders come first, so that the workers end together."""
+    items.sort(
+        key=lambda item: item.path.parent.name not in ("studies", "training", "methods", "runs", "notes")
+    )
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -46,7 +46,7 @@ def test_a_list_where_one_value_is_wanted():
         lambda: motor_jax.fit(["cox", "probe"], "data", "labels"),
         lambda: motor_jax.label("data", "labels", task=["stroke", "lupus"]),
         lambda: motor_jax.forecast(["a", "b"], "data", "labels", code="A"),
-        lambda: motor_jax.prepare(["a", "b"], "corpus"),
+        lambda: motor_jax.prepare("data", ["a", "b"]),
     ]:
         with pytest.raises(MotorError, match="takes one value, not a list"):
             call()

@@ -75,15 +75,9 @@ def test_a_dense_day_has_few_targets_and_prepare_says_what_the_model_sees(hospit
 
 
 def test_a_cut_in_pretraining_keeps_the_summary_of_the_record(corpus, run):
-    """With no blocks or counts, a state is its own token's and the summary's, so no cut may change it."""
+    """With blocks that add nothing, a state is its own token's and the summary's, so no cut may change it."""
     loaded = motor_jax.load_run(run)
-    quiet = loaded.adapted(
-        {
-            name: 0 * p
-            for name, p in loaded.parameters.items()
-            if name.endswith("outward") or ".counts." in name
-        }
-    )
+    quiet = loaded.adapted({name: 0 * p for name, p in loaded.parameters.items() if name.endswith("outward")})
     store = Corpus.open(corpus).train
     store = store.take(np.argsort(store.tokens.lengths)[-1:])
     packs = Packs(store, 16, len(loaded.tasks), 0, loaded.carrier)

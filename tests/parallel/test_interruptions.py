@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 
 import pytest
 
@@ -39,7 +40,11 @@ def test_a_killed_command_leaves_no_patient_data_in_the_temporary_folder(tmp_pat
     pytest.fail("it is still there")
 
 
-def test_ctrl_c_during_a_query_is_an_ordinary_interruption(tmp_path):
+def test_ctrl_c_during_a_query_is_an_ordinary_interruption(tmp_path, request):
+    # A job that a shell put in the background ignores the signal.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
     timer = threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT])
     with pytest.raises(KeyboardInterrupt), sql.connect(tmp_path) as database:  # noqa: PT012
         timer.start()

@@ -15,9 +15,8 @@ from tests.builders import motor
 
 
 def test_useful_flops_leave_out_padding_and_what_attention_cannot_see():
-    config = load_config(
-        "tiny"
-    )  # width 16 and 16 of demographics, MLP 32, 2 layers, window 16; records of 128 tokens
+    # Width 16 and 16 of demographics, MLP 32, 2 layers, window 16; records of 128 tokens.
+    config = load_config("tiny", {"model.count_windows_days": [30], "model.readout": 1})
     pack = random_pack(config, 256, target_share=0.25)
     pack.tokens.token[200:] = 0
     pack.targets.follow_up_minutes[50:] = 0

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.training.step import with_parameters
+from motor_jax.runs.run import new_model
+from motor_jax.training.step import parameters_of, with_parameters
 from tests.builders import at, column, events_table, read_meds, rewrite_meds, write_meds
 
 
@@ -17,9 +18,13 @@ from tests.builders import at, column, events_table, read_meds, rewrite_meds, wr
 def loud(run):
     """The run with every path into a state on, and large random weights, so that anything that could leak does."""
     loaded = motor_jax.load_run(run)
+    config = loaded.config.updated({"model.count_windows_days": [30], "model.readout": 1})
+    network = new_model(config, loaded.catalogue)
     rng = np.random.default_rng(0)
-    weights = jax.tree.map(lambda p: p + 0.3 * rng.normal(size=p.shape).astype(p.dtype), loaded.parameters)
-    return dataclasses.replace(loaded, network=with_parameters(loaded.network, weights))
+    weights = jax.tree.map(
+        lambda p: p + 0.3 * rng.normal(size=p.shape).astype(p.dtype), parameters_of(network)
+    )
+    return dataclasses.replace(loaded, config=config, network=with_parameters(network, weights))
 
 
 @pytest.fixture

@@ -88,7 +88,7 @@ def test_labels_and_a_run_fit_the_same_probe(stored):
         stored / "data",
         stored / "labels.parquet",
         run=stored / "run",
-        overrides={"probe.prior": "plain"},
+        overrides={"probe.prior": "plain", "probe.penalties": 16},
     )
     assert probe.chosen == pytest.approx(motor_jax.load_model(stored / "models/labels_probe").chosen, 1e-4)
 
