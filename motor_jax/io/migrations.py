@@ -153,7 +153,7 @@ def _model_to_2(manifest: Manifest) -> None:
     manifest["outcome"] = [member | {"file": "weights.npz"}]
     manifest["death"] = [member | {"file": "competing_weights.npz"}] if "competing" in manifest else []
     manifest.setdefault("competing", None)
-    manifest |= {"definition": {}, "predictors": None, "on_tuning": None}
+    manifest |= {"definition": {}} | dict.fromkeys(["predictors", "on_tuning", "profile", "recalibration"])
 
 
 _STEPS: dict[Kind, list[Callable[[Manifest], None]]] = {

@@ -49,6 +49,8 @@ def connect(scratch: Path, threads: int | None = None) -> Iterator[Database]:
                 raise Interrupted(
                     f"{cause}. Put that right, and run the command again: it resumes."
                 ) from error
+            finally:
+                database.interrupt()  # or closing waits for a part of the query that another thread has taken
 
 
 def text(value: object) -> str:

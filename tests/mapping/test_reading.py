@@ -129,6 +129,9 @@ def test_new_codes_start_as_their_targets_and_tasks_never_recorded_are_left_out(
     assert_allclose(
         continued.parameters["head.biases"], earlier.parameters["head.biases"][:, kept], atol=1e-6
     )
+    assert_allclose(
+        continued.parameters["head.tasks"], np.asarray(earlier.parameters["head.tasks"])[kept], atol=1e-6
+    )
 
     def embeddings(own):
         vectors = np.asarray(own.network.encoder.embedding.look_up(np.arange(len(own.vocabulary))))

@@ -9,6 +9,7 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.evaluation.observed import aalen_johansen
 from motor_jax.labels.file import read_labels
+from motor_jax.parallel.journal import Work
 from tests.builders import at, column, events_table, read_meds, rewrite_meds, with_split
 
 each_method = pytest.mark.parametrize("method", ["probe", "cox"])
@@ -138,7 +139,8 @@ def test_another_sites_stays_can_be_named_for_a_run_and_for_a_model(data, run, m
 
 def test_predictions_record_the_runs_own_pretraining(data, labels, run):
     model = motor_jax.fit("probe", data, labels, run=run, overrides={"train.steps": 7})
-    assert model.provenance()["settings"]["train"]["steps"] == motor_jax.load_run(run).config.train.steps
+    facts = model.provenance(model.open_data(data, Work()))
+    assert facts["settings"]["train"]["steps"] == motor_jax.load_run(run).config.train.steps
 
 
 @pytest.mark.parametrize("yes_no", [False, True])

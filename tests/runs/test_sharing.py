@@ -7,8 +7,10 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
+from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.inheritance import Inheritance
 from motor_jax.records.maps import NO_MAP
+from motor_jax.training.ledger import best_parameters
 from tests.builders import export_with_texts, read_meds, rewrite_meds, write_meds
 
 
@@ -61,10 +63,11 @@ def test_pretraining_continues_at_a_site_that_lacks_some_codes(causal, exported,
         motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run")
     before = motor_jax.load_run(exported)
     one_step = {"train.steps": 1, "train.learning_rate": 1e-4}
-    motor_jax.pretrain(tmp_path / "corpus", tmp_path / "one", start=exported, overrides=one_step)
-    stepped = motor_jax.load_run(tmp_path / "one")
-    first = before.parameters_for(stepped.catalogue)
-    assert 0 < max(np.abs(stepped.parameters[name] - own).max() for name, own in first.items()) < 1e-3
+    with pytest.raises(MotorError, match="no better than that of the event"):  # it expects a third NOISE
+        motor_jax.pretrain(tmp_path / "corpus", tmp_path / "one", start=exported, overrides=one_step)
+    first = before.parameters_for(Catalogue.load(tmp_path / "corpus"))
+    _, stepped = best_parameters(tmp_path / "one", first)
+    assert 0 < max(np.abs(stepped[name] - own).max() for name, own in first.items()) < 1e-3
 
     motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run", start=exported)
     (tmp_path / "wider.yaml").write_text("model: {width: 32}")

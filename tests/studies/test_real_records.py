@@ -24,8 +24,8 @@ def test_the_mimic_demo_goes_from_meds_to_a_report_as_it_is(tmp_path):
     assert sum(np.count_nonzero(packs[i].tokens.token) for i in range(len(packs))) == len(store.tokens.items)
 
     motor_jax.prepare(data, tmp_path / "corpus")
-    # About half an epoch.
-    motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run", overrides={"train.steps": 56})
+    # Just over an epoch.
+    motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run", overrides={"train.steps": 125})
     run = motor_jax.load_run(tmp_path / "run")
     assert logged(tmp_path / "run", "tuning_loss")[-1] < loss_of_event_rates(
         Corpus.open(tmp_path / "corpus"), run.config
