@@ -2,10 +2,14 @@
 
 import glob
 import shutil
+import signal
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from types import FrameType
 
 import duckdb
 import loky
@@ -37,7 +41,7 @@ def connect(scratch: Path, threads: int | None = None) -> Iterator[Database]:
             database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             database.execute("SET enable_external_file_cache = false")
             try:
-                with reporting_a_full_disk(scratch):
+                with reporting_a_full_disk(scratch), _interruptible(database):
                     yield database
             except (RuntimeError, duckdb.InterruptException) as error:
                 if "interrupted" not in str(error).lower():
@@ -49,8 +53,28 @@ def connect(scratch: Path, threads: int | None = None) -> Iterator[Database]:
                 raise Interrupted(
                     f"{cause}. Put that right, and run the command again: it resumes."
                 ) from error
-            finally:
-                database.interrupt()  # or closing waits for a part of the query that another thread has taken
+
+
+@contextmanager
+def _interruptible(database: Database) -> Iterator[None]:
+    """After a signal, DuckDB waits for the parts of a query that other threads have taken, unless told to stop."""
+
+    def stop(
+        handler: Callable[[int, FrameType | None], object], number: int, frame: FrameType | None
+    ) -> None:
+        try:
+            handler(number, frame)
+        except BaseException:
+            database.interrupt()
+            raise
+
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if threading.current_thread() is threading.main_thread() and callable(
+                own := signal.getsignal(number)
+            ):
+                stack.callback(signal.signal, number, signal.signal(number, partial(stop, own)))
+        yield
 
 
 def text(value: object) -> str:

@@ -46,6 +46,6 @@ def test_ctrl_c_during_a_query_is_an_ordinary_interruption(tmp_path, request):
         partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
     )
     timer = threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT])
-    with pytest.raises(KeyboardInterrupt), sql.connect(tmp_path) as database:  # noqa: PT012
+    with pytest.raises(KeyboardInterrupt), sql.connect(tmp_path, threads=4) as database:  # noqa: PT012
         timer.start()
         database.execute("SELECT max(hash(range)) FROM range(10_000_000_000_000)")
