@@ -99,12 +99,14 @@ def score_cells(scores: pl.DataFrame, among_many: bool = False) -> list[Cell]:
     values = scores.filter(pl.col("events").fill_null(LEAST_EVENTS) >= LEAST_EVENTS)["value"].drop_nulls()
     has_best = len(values) > 1 and metric.higher_is_better is not None
     best = (values.max() if metric.higher_is_better else values.min()) if has_best else None
-    return [
+    cells = [
         estimate_cell(
             row, "value", f".{metric.decimals}f", best is not None and row["value"] == best, among_many
         )
         for row in scores.to_dicts()
     ]
+    # Beside a calibration, a star would be taken for a departure from the ideal.
+    return [cell._replace(marked=cell.marked and metric.higher_is_better is not None) for cell in cells]
 
 
 def difference_cells(scores: pl.DataFrame, among_many: bool) -> list[Cell]:

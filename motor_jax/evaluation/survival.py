@@ -51,7 +51,7 @@ def _hazards_below(
     outcomes: Outcomes, curves: Curves, piece: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray]:
     """For each event, the weight of the rows that it is compared with whose hazard is then lower, with ties half."""
-    hazards = curves.hazards_per_day
+    hazards = curves.order_by_hazard
     if len(piece) * len(hazards) <= _MOST_PAIRS:  # with few events, it is quickest to list the pairs
         order = (1 + np.sign(hazards[outcomes.events, piece, None] - hazards.T[piece], dtype=float)) / 2
         return (order * (np.arange(len(hazards)) < outcomes.compared_with[:, None])).dot

@@ -101,7 +101,11 @@ class Cohort:
         if config.at == "code":
             events = events.where(firsts(events.subject))
         events = events.where(firsts(events.subject, events.time) & (events.time != ALWAYS))
-        return events.subject, events.time, "discharge" if config.at == "discharge" else "such code"
+        return (
+            events.subject,
+            events.time,
+            "discharge" if config.at == "discharge" else " or ".join(config.at_codes),
+        )
 
     def _marked(self, events: Events) -> Events:
         return events.where(self.at_codes[events.code])

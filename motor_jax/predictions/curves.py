@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 from scipy.special import expit, logit
+from scipy.stats import rankdata
 
 from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term, piece_of
 
@@ -31,12 +32,27 @@ class Curves:
     piece_starts_days: np.ndarray  # [pieces]
     hazards_per_day: np.ndarray  # [rows, pieces]
     competing_hazards_per_day: np.ndarray | None = None  # the same, of a death before the outcome
+    fold: np.ndarray | None = None  # [rows], if they were pooled from several folds' models
 
     def __getitem__(self, rows: np.ndarray) -> "Curves":
-        competing = self.competing_hazards_per_day
-        return Curves(
-            self.piece_starts_days, self.hazards_per_day[rows], None if competing is None else competing[rows]
-        )
+        each = (self.hazards_per_day, self.competing_hazards_per_day, self.fold)
+        hazards, competing, fold = (None if own is None else own[rows] for own in each)
+        assert hazards is not None
+        return Curves(self.piece_starts_days, hazards, competing, fold)
+
+    @property
+    def order_by_hazard(self) -> np.ndarray:
+        """[rows, pieces]: the hazards, or if they are of several folds, each one's quantile within its own.
+
+        A fold with many events in some piece leaves few to train on, so its model's hazard there is low for everyone.
+        """
+        if self.fold is None:
+            return self.hazards_per_day
+        quantiles = np.empty(self.hazards_per_day.shape)
+        for fold in np.unique(self.fold):
+            rows = self.fold == fold
+            quantiles[rows] = (rankdata(self.hazards_per_day[rows], axis=0) - 0.5) / rows.sum()
+        return quantiles
 
     def with_competing(self, other: "Curves") -> "Curves":
         """These hazards beside the other's, on the pieces of both."""

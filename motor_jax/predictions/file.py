@@ -21,6 +21,7 @@ _HAZARDS = "hazards_per_day"
 _COMPETING = "competing_hazards_per_day"
 SPLIT = "split"
 REASON = "reason"
+FOLD = "fold"
 PROBABILITY = "predicted_boolean_probability"
 _REMEDY = "Give a Parquet file as `motor predict` writes."
 
@@ -116,7 +117,7 @@ def read_predictions(
         {PROBABILITY: tables.as_number} if binary else dict.fromkeys([_STARTS, _HAZARDS], tables.as_numbers)
     )
     parsers = {"subject_id": tables.as_id, "prediction_time": tables.as_time, **needed}
-    optional = {_COMPETING: tables.as_numbers, REASON: tables.as_text}
+    optional = {_COMPETING: tables.as_numbers, FOLD: tables.as_text, REASON: tables.as_text}
     table = tables.read_table(path, list(parsers), parsers | optional, _REMEDY, form)
     if REASON in table:
         table = table.filter(pl.col(REASON).fill_null("") == "").drop(REASON)
@@ -153,4 +154,6 @@ def _curves(path: tables.Source, table: pl.DataFrame) -> Curves:
             )
         return hazards
 
-    return Curves(starts, hazards_in(_HAZARDS), hazards_in(_COMPETING) if _COMPETING in table else None)
+    competing = hazards_in(_COMPETING) if _COMPETING in table else None
+    fold = table[FOLD].rank("dense").to_numpy() if FOLD in table else None
+    return Curves(starts, hazards_in(_HAZARDS), competing, fold)
