@@ -24,7 +24,9 @@ from motor_jax.records.maps import Renaming
 from motor_jax.records.shard import Shard
 from motor_jax.records.values import RuleFinder
 
-HAD_OUTCOME = "who have already had the outcome"
+DEAD = "who have died"
+UNOBSERVED = "not under observation"
+_HAD_OUTCOME = "who have already had the outcome"
 _AT_AN_EVENT = ("code", "every_code", "discharge")
 
 
@@ -85,8 +87,8 @@ class Membership:
         # An export may end every period at the hour that it was made, so the start of the day will do too.
         latest = np.minimum(time, end_of_date(observed_on))
         rules = {
-            "who have died": shard.death[subject] > night,
-            "not under observation": shard.is_observed(subject, latest)
+            DEAD: shard.death[subject] > night,
+            UNOBSERVED: shard.is_observed(subject, latest)
             | shard.is_observed(subject, latest // DAY * DAY + 1),
         }
         rules |= eligibility_rules(
@@ -101,7 +103,7 @@ class Membership:
         times = Ragged.from_owners(owner, len(shard), found["time"].to_numpy())
         so_far = times.count_until(subject, time)
         if not self.outcomes.recur:
-            return {HAD_OUTCOME: so_far == 0}
+            return {_HAD_OUTCOME: so_far == 0}
         if days := self.cohort.config.washout_days:
             return {
                 f"with the outcome in the last {days:,} days": so_far

@@ -16,7 +16,7 @@ from motor_jax.io.pages.grids import Cell, as_text
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.write import write_parts
 from motor_jax.labels.file import SOURCE_ID
-from motor_jax.labels.membership import Membership
+from motor_jax.labels.membership import DEAD, UNOBSERVED, Membership
 from motor_jax.labels.scan import with_settled_rules
 from motor_jax.labels.screening import TrainingCoverage
 from motor_jax.labels.task import read_task
@@ -35,6 +35,7 @@ from motor_jax.records.maps import read_map
 
 _USUAL_HORIZON_DAYS = 365
 _MOST_STALE_DAYS = 31
+_MOST_UNOBSERVED_SHARE = 0.9
 
 
 @public
@@ -105,6 +106,12 @@ def score(
             watch.known_share, "The model", dataset.name
         )
     log_counts(f"On {date}", scoring.counts)
+    living = scoring.counts["subjects in the data"] - scoring.counts[DEAD]
+    if scoring.counts[UNOBSERVED] > _MOST_UNOBSERVED_SHARE * living:
+        log.warning(
+            f"Nearly nobody is under observation on {date}. If the export ends each period at the subject's last "
+            "event, end those of current patients on the day of the export."
+        )
     if not scoring.counts["scored"]:
         log.warning("Nobody was scored.")
     checks = watch.checks()
