@@ -1,16 +1,16 @@
 """Causal attention within a segment, over each token and the `window - 1` before it."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
+from motor_jax.kernels.products import written_out
+
 Heads = Float[Array, "tokens heads width"]
 
 KEPT = "kept"  # names what is too costly to compute again for the gradient
-_SMALLEST_BLOCK = 32
+_BLOCK_STEP = 64  # blocks are multiples of this, as a matmul's own tiles are
 
 
 def plain_attention(
@@ -37,51 +37,54 @@ def blocked_attention(
     value: Heads,
     segment: Int[Array, " tokens"],
     window: int,
-    scores_at_once: int = 2**19,
+    scores_at_once: int = 2**17,
 ) -> Heads:
     """Each block of queries meets only the keys that it could see, so cost grows as tokens × window.
 
-    Blocks are visited a few at a time, and their scores are computed again for the gradient, not kept.
+    Heads are laid end to end, as further segments. Blocks are visited a few at a time, so that their scores stay in
+    the cache, and those are computed again for the gradient, not kept.
     """
     tokens, heads, width = query.shape
-    size = min(max(window // 4, _SMALLEST_BLOCK), window)
+    size = min(_BLOCK_STEP * -(-window // (4 * _BLOCK_STEP)), window)
     earlier = -(-(window - 1) // size)  # blocks
-    needed = -(-tokens // size)
-    chunks = -(-needed // max(1, scores_at_once // (heads * size * size * (earlier + 1))))
+    needed = -(-heads * tokens // size)
+    chunks = -(-needed // max(1, scores_at_once // (size * size * (earlier + 1))))
     blocks = chunks * -(-needed // chunks)
 
-    def by_head(x: Array, before: int) -> Array:
-        padded = jnp.pad(x, [(before * size, blocks * size - tokens), (0, 0), (0, 0)])
-        return padded.swapaxes(0, 1).reshape(heads, -1, size, width)
+    def in_blocks(x: Array, before: int) -> Array:
+        end_to_end = x.swapaxes(0, 1).reshape(-1, width)
+        padded = jnp.pad(end_to_end, [(before * size, blocks * size - heads * tokens), (0, 0)])
+        return written_out(padded.reshape(-1, size, width))
 
-    first = jnp.concatenate([first_visible(segment, window), jnp.arange(tokens, blocks * size)]).reshape(
-        -1, size
-    )
+    first = first_visible(segment, window) + tokens * jnp.arange(heads)[:, None]
+    first = jnp.append(first, jnp.arange(heads * tokens, blocks * size)).reshape(-1, size)
     first -= size * (jnp.arange(blocks)[:, None] - earlier)  # as a place among the block's own keys
-    queries = by_head(query * width**-0.5, 0).reshape(heads, chunks, -1, size, width).swapaxes(0, 1)
-    mixed = _attend(queries, by_head(key, earlier), by_head(value, earlier), first.reshape(chunks, -1, size))
-    return jnp.moveaxis(mixed, 1, 3).reshape(-1, heads, width)[:tokens]
+    queries = in_blocks(query * width**-0.5, 0).reshape(chunks, -1, size, width)
+    mixed = _attend(
+        queries, in_blocks(key, earlier), in_blocks(value, earlier), first.reshape(chunks, -1, size)
+    )
+    return mixed.reshape(-1, width)[: heads * tokens].reshape(heads, tokens, width).swapaxes(0, 1)
 
 
 @jax.custom_vjp
 def _attend(
-    query: Float[Array, "chunks heads blocks size width"],
-    key: Float[Array, "heads earlier_and_all_blocks size width"],
-    value: Float[Array, "heads earlier_and_all_blocks size width"],
+    query: Float[Array, "chunks blocks size width"],
+    key: Float[Array, "earlier_and_all_blocks size width"],
+    value: Float[Array, "earlier_and_all_blocks size width"],
     first: Int[Array, "chunks blocks size"],
-) -> Float[Array, "chunks heads blocks size width"]:
+) -> Float[Array, "chunks blocks size width"]:
     return _forward(query, key, value, first)[0]
 
 
 def _forward(query: Array, key: Array, value: Array, first: Array) -> tuple[Array, tuple[Array, ...]]:
     def visit(_: None, chunk: tuple[Array, ...]) -> tuple[None, tuple[Array, Array]]:
         queries, first, seen = chunk
-        scores = _product("hbqd,hbkd->hbqk", queries, _gather(key, seen))
+        scores = _product("bqd,bkd->bqk", queries, _gather(key, seen))
         scores = jnp.where(_visible(first, seen), scores, -jnp.inf)
         largest = scores.max(axis=-1, keepdims=True)
         weights = jnp.exp(scores - largest)
         total = weights.sum(axis=-1, keepdims=True)
-        mixed = _product("hbqk,hbkd->hbqd", weights.astype(value.dtype), _gather(value, seen)) / total
+        mixed = _product("bqk,bkd->bqd", weights.astype(value.dtype), _gather(value, seen)) / total
         return None, (mixed.astype(value.dtype), (largest + jnp.log(total))[..., 0])
 
     mixed, log_total = checkpoint_name(jax.lax.scan(visit, None, (query, first, _seen(key, first)))[1], KEPT)
@@ -93,49 +96,52 @@ def _backward(saved: tuple[Array, ...], by_mixed: Array) -> tuple[Array, Array, 
     shift = jnp.sum(by_mixed.astype(jnp.float32) * mixed, axis=-1)
 
     def visit(sums: tuple[Array, Array], chunk: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
-        # Keys come first in these scores, so that only one of the three gradients needs them transposed.
+        # Keys come first in these scores, so that no gradient needs them transposed.
         queries, first, seen, by_mixed, log_total, shift = chunk
         keys = _gather(key, seen)
-        scores = _product("hbkd,hbqd->hbkq", keys, queries) - log_total[:, :, None]
+        scores = _product("bkd,bqd->bkq", keys, queries) - log_total[:, None]
         weights = jnp.where(_visible(first, seen).mT, jnp.exp(scores), 0)
-        by_weights = _product("hbkd,hbqd->hbkq", _gather(value, seen), by_mixed)
-        by_scores = (weights * (by_weights - shift[:, :, None])).astype(query.dtype)
-        by_keys = _product("hbkq,hbqd->hbkd", by_scores, queries)
-        by_values = _product("hbkq,hbqd->hbkd", weights.astype(query.dtype), by_mixed)
-        by_queries = _product("hbkd,hbkq->hbdq", keys, by_scores).astype(query.dtype)
-        return (_add_back(sums[0], by_keys, seen), _add_back(sums[1], by_values, seen)), by_queries
+        by_weights = _product("bkd,bqd->bkq", _gather(value, seen), by_mixed)
+        by_scores = (weights * (by_weights - shift[:, None])).astype(query.dtype)
+        by_keys = _product("bkq,bqd->bkd", by_scores, queries)
+        by_values = _product("bkq,bqd->bkd", weights.astype(query.dtype), by_mixed)
+        by_queries = _product("bdk,bkq->bdq", written_out(keys.mT), by_scores).astype(query.dtype)
+        return (_add_back(sums[0], by_keys, seen), _add_back(sums[1], by_values, seen)), by_queries.mT
 
     zeros = jnp.zeros(key.shape, jnp.float32)
     chunks = (query, first, _seen(key, first), by_mixed, log_total, shift)
     (by_key, by_value), by_query = jax.lax.scan(visit, (zeros, zeros), chunks)
-    return by_query.mT, by_key.astype(key.dtype), by_value.astype(value.dtype), None
+    return by_query, by_key.astype(key.dtype), by_value.astype(value.dtype), None
 
 
 _attend.defvjp(_forward, _backward)
-_product = partial(jnp.einsum, preferred_element_type=jnp.float32)
+
+
+def _product(spec: str, left: Array, right: Array) -> Array:
+    return written_out(jnp.einsum(spec, left, right, preferred_element_type=jnp.float32))
 
 
 def _seen(key: Array, first: Array) -> Int[Array, "chunks blocks key_blocks"]:
     """The blocks of keys that each block of queries meets."""
     chunks, blocks, _ = first.shape
-    return jnp.arange(chunks * blocks).reshape(chunks, blocks, 1) + jnp.arange(
-        key.shape[1] - chunks * blocks + 1
-    )
+    return jnp.arange(chunks * blocks).reshape(chunks, blocks, 1) + jnp.arange(len(key) - chunks * blocks + 1)
 
 
-def _gather(x: Array, seen: Int[Array, "blocks key_blocks"]) -> Float[Array, "heads blocks keys width"]:
-    return x.at[:, seen].get(mode="promise_in_bounds").reshape(len(x), len(seen), -1, x.shape[-1])
+def _gather(x: Array, seen: Int[Array, "blocks key_blocks"]) -> Float[Array, "blocks keys width"]:
+    return x.at[seen].get(mode="promise_in_bounds").reshape(len(seen), -1, x.shape[-1])
 
 
 def _add_back(total: Array, part: Array, seen: Int[Array, "blocks key_blocks"]) -> Array:
     """The transpose of `_gather`. It is a sum of shifted copies, as a GPU's scatter adds in no fixed order."""
-    key_blocks = seen.shape[1]
+    blocks, key_blocks = seen.shape
+    parts = part.reshape(blocks, key_blocks, *total.shape[1:])
+    if blocks > key_blocks:  # the sum is the same either way, and has fewer terms this way
+        parts = parts.swapaxes(0, 1)
     shifted = sum(
-        jnp.pad(block, [(0, 0), (place, key_blocks - 1 - place), (0, 0), (0, 0)])
-        for place, block in enumerate(jnp.split(part, key_blocks, axis=2))
+        jnp.pad(own, [(place, len(parts) - 1 - place), (0, 0), (0, 0)]) for place, own in enumerate(parts)
     )
-    so_far = jax.lax.dynamic_slice_in_dim(total, seen[0, 0], len(seen) + key_blocks - 1, axis=1)
-    return jax.lax.dynamic_update_slice_in_dim(total, so_far + shifted, seen[0, 0], axis=1)
+    so_far = jax.lax.dynamic_slice_in_dim(total, seen[0, 0], blocks + key_blocks - 1)
+    return jax.lax.dynamic_update_slice_in_dim(total, so_far + shifted, seen[0, 0], axis=0)
 
 
 def _visible(first: Int[Array, "blocks size"], seen: Array) -> Bool[Array, "blocks size keys"]:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from motor_jax.config.schema import Config
 from motor_jax.kernels.cases import attention_case, likelihood_case, with_gradients
-from motor_jax.kernels.compute import Compute, Plain
+from motor_jax.kernels.compute import CUDNN, GPU_ATTENTIONS, Compute, Plain
 from motor_jax.kernels.timing import Timed, median_seconds, relative_error
 
 Part = Literal["likelihood", "attention", "next_code"]
@@ -57,14 +57,23 @@ def with_pallas(compute: Compute, part: Part, chosen: bool = True) -> Compute:
     return replace(compute, pallas_attention=chosen)
 
 
+def pallas_forms(xla: Compute, part: Part) -> list[Compute]:
+    """The kernels that could take XLA's place. A GPU has several for attention, cuDNN's among them."""
+    pallas = with_pallas(xla, part)
+    if part == "attention" and xla.platform == "gpu":
+        return [replace(pallas, gpu_attention=name) for name in GPU_ATTENTIONS]
+    return [pallas]
+
+
 @cache
 def check(part: Part, compute: Compute, twin: Plain, shape: Shape | None = None) -> Verdict:
     """Compares the part's value and gradients with its plain twin's. With a `shape`, also races XLA on that."""
+    is_rounded = compute.gpu_attention == CUDNN  # which has no float32
     try:
         with jax.default_matmul_precision("highest"):
-            exact = replace(compute, dtype=jnp.dtype("float32"))
+            exact = compute if is_rounded else replace(compute, dtype=jnp.dtype("float32"))
             error = relative_error(_program(part, exact, _SMALL)(), _program(part, twin, _SMALL)())
-        if not error <= _MOST_ERROR:
+        if not error <= (_MOST_ROUNDED_ERROR if is_rounded else _MOST_ERROR):
             return Verdict(f"is wrong: it differs from its plain twin by {error:.2g}", error)
         return Verdict(error=error) if shape is None else replace(_race(part, compute, shape), error=error)
     except (

@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from motor_jax.config.schema import TrainConfig
 from motor_jax.kernels.attention import blocked_attention, plain_attention
+from motor_jax.kernels.library_attention import library_attention
 from motor_jax.kernels.likelihood import Head, fused_likelihood
 from motor_jax.kernels.next_code import plain_next_code, tiled_next_code
 from motor_jax.kernels.targets import Targets
@@ -33,8 +34,13 @@ _PEAKS = {
     "TPU v5": 459,
     "TPU v6 lite": 918,
 }
-_TILE_ROWS = {"cpu": 128, "gpu": 1_024, "tpu": 256}
-_SCORES_AT_ONCE = {"cpu": 2**19, "gpu": 2**25, "tpu": 2**25}
+_TILE_ROWS = {"cpu": 128, "gpu": 2_048, "tpu": 256}
+_SCORES_AT_ONCE = {"cpu": 2**17, "gpu": 2**25, "tpu": 2**25}
+
+CUDNN = "cuDNN"
+# What a GPU's attention is chosen among: our kernel, by the block that a program owns and those that it visits.
+GPU_ATTENTION_BLOCKS = {"Pallas 64x64": (64, 64), "Pallas 128x32": (128, 32), "Pallas 128x64": (128, 64)}
+GPU_ATTENTIONS = (*GPU_ATTENTION_BLOCKS, CUDNN)
 
 
 @dataclass(frozen=True)
@@ -72,13 +78,16 @@ class Compute:
     pallas_attention: bool = False
     rematerialise: bool = False
     fuses_likelihood: bool = True  # if not, the objective takes its formula through autodiff
+    gpu_attention: str = GPU_ATTENTIONS[0]  # which kernel `pallas_attention` takes on a GPU
 
     def __str__(self) -> str:
         pallas = "Pallas (interpreted, so slow)" if self.platform == "cpu" else "Pallas"
         likelihood = pallas if self.pallas_likelihood else "tiled XLA"
         if not self.fuses_likelihood:
             likelihood = "plain autodiff"
-        attention = pallas if self.pallas_attention else "blocked XLA"
+        attention = self.gpu_attention if self.platform == "gpu" else pallas
+        if not self.pallas_attention:
+            attention = "blocked XLA"
         return f"{jnp.dtype(self.dtype).name}, likelihood in {likelihood}, attention in {attention}"
 
     # Pallas is imported only where it is used, as it takes a second and its back ends come and go.
@@ -90,14 +99,19 @@ class Compute:
             from motor_jax.kernels.tpu_attention import tpu_attention
 
             return tpu_attention(query, key, value, segment, window)
+        if self.gpu_attention == CUDNN:
+            return library_attention(query, key, value, segment, window, "cudnn")
         from motor_jax.kernels.gpu_attention import gpu_attention
 
-        return gpu_attention(query, key, value, segment, window, interpret=self.platform == "cpu")
+        blocks = GPU_ATTENTION_BLOCKS[self.gpu_attention]
+        return gpu_attention(
+            query, key, value, segment, window, blocks=blocks, interpret=self.platform == "cpu"
+        )
 
     def likelihood(self, head: Head, targets: Targets, piece_starts_minutes: Array) -> Array:
-        return fused_likelihood(
-            head, targets, piece_starts_minutes, _TILE_ROWS[self.platform], self._tile_kernel()
-        )
+        rows = _TILE_ROWS[self.platform]
+        fixed_loops = self.platform == "gpu"
+        return fused_likelihood(head, targets, piece_starts_minutes, rows, self._tile_kernel(), fixed_loops)
 
     def next_code(self, states: Array, weights: Array, biases: Array, targets: Targets) -> Array:
         return tiled_next_code(states, weights, biases, targets, _TILE_ROWS[self.platform])

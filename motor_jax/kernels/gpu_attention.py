@@ -1,12 +1,13 @@
 """Local attention on an A100 or H100: Pallas, through Triton.
 
 Scores live only in registers, under a running softmax. A block visits only the blocks that it can see,
-so short records cost less than a full window. Queries and keys get their gradients in separate kernels,
-so that no two programs write the same output.
+so short records cost less than a full window, and it masks only those that it sees in part. Queries and keys
+get their gradients in separate kernels, so that no two programs write the same output.
 """
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +19,13 @@ from jaxtyping import Array, Int
 from motor_jax.kernels.attention import KEPT, Heads, first_visible
 from motor_jax.kernels.products import padded_to, times, times_transpose
 
-_BLOCK = 64
 _HIDDEN = -1e30  # finite, as a query may see nothing in its first block
+
+
+class _Launch(NamedTuple):
+    own: int  # the tokens that one program writes
+    step: int  # the tokens that it visits at a time. It divides `own`
+    interpret: bool
 
 
 def gpu_attention(
@@ -28,45 +34,64 @@ def gpu_attention(
     value: Heads,
     segment: Int[Array, " tokens"],
     window: int,
+    blocks: tuple[int, int] = (64, 64),
     interpret: bool = False,
 ) -> Heads:
     tokens, _, width = query.shape
-    inputs = [
-        padded_to(x, _BLOCK, 1, max(16, pl.next_power_of_2(width))) for x in (query * width**-0.5, key, value)
-    ]
+    launch = _Launch(*blocks, interpret)
+    room = max(16, pl.next_power_of_2(width))
+    inputs = [padded_to(x, launch.own, 1, room) for x in (query * width**-0.5, key, value)]
     first = jnp.concatenate([first_visible(segment, window), jnp.arange(tokens, len(inputs[0]))])
-    return _attend(*inputs, first, interpret)[:tokens, :, :width]
+    return _attend(*inputs, first, launch)[:tokens, :, :width]
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(4,))
-def _attend(query: Heads, key: Heads, value: Heads, first: Array, interpret: bool) -> Heads:
-    return _forward(query, key, value, first, interpret)[0]
+def _attend(query: Heads, key: Heads, value: Heads, first: Array, launch: _Launch) -> Heads:
+    return _forward(query, key, value, first, launch)[0]
 
 
 def _forward(
-    query: Heads, key: Heads, value: Heads, first: Array, interpret: bool
+    query: Heads, key: Heads, value: Heads, first: Array, launch: _Launch
 ) -> tuple[Heads, tuple[Array, ...]]:
     per_query = jax.ShapeDtypeStruct(query.shape[1::-1], jnp.float32)
-    outputs = _launch(_forward_kernel, [query, key, value, first], [query, per_query], interpret)
-    mixed, log_total = checkpoint_name(outputs, KEPT)
+    inputs = [query, key, value, first, *_key_blocks_seen(first, launch)]
+    mixed, log_total = checkpoint_name(_run(_forward_kernel, inputs, [query, per_query], launch), KEPT)
     return mixed, (query, key, value, first, mixed, log_total)
 
 
-def _backward(interpret: bool, saved: tuple[Array, ...], by_mixed: Heads) -> tuple[Heads, Heads, Heads, None]:
+def _backward(launch: _Launch, saved: tuple[Array, ...], by_mixed: Heads) -> tuple[Heads, Heads, Heads, None]:
     query, key, value, first, mixed, log_total = saved
     shift = jnp.sum(by_mixed.astype(jnp.float32) * mixed, axis=-1).T
     inputs = [query, key, value, first, by_mixed, log_total, shift]
-    # For each block of keys, how many blocks of queries start before they have lost sight of it.
-    seen_until = jnp.sum(first[::_BLOCK] // _BLOCK <= jnp.arange(len(first) // _BLOCK)[:, None], axis=1)
-    (by_query,) = _launch(_query_kernel, inputs, [query], interpret)
-    by_key, by_value = _launch(_key_kernel, [*inputs, seen_until], [key, value], interpret)
+    (by_query,) = _run(_query_kernel, [*inputs, *_key_blocks_seen(first, launch)], [query], launch)
+    by_key, by_value = _run(
+        _key_kernel, [*inputs, *_query_blocks_seeing(first, launch)], [key, value], launch
+    )
     return by_query, by_key, by_value, None
 
 
 _attend.defvjp(_forward, _backward)
 
 
-def _launch(kernel: Any, inputs: list[Array], outputs: list[Any], interpret: bool) -> list[Array]:
+def _key_blocks_seen(first: Array, launch: _Launch) -> list[Array]:
+    """For each program, where its blocks of keys start, where those seen whole start and stop, and where all end."""
+    firsts = first.reshape(-1, launch.own)
+    diagonal = jnp.arange(len(firsts)) * (launch.own // launch.step)
+    whole_from = jnp.minimum(-(-firsts[:, -1] // launch.step), diagonal)
+    return [firsts[:, 0] // launch.step, whole_from, diagonal, diagonal + launch.own // launch.step]
+
+
+def _query_blocks_seeing(first: Array, launch: _Launch) -> list[Array]:
+    """The same for each program's keys, of the blocks of queries that see them."""
+    firsts = first.reshape(-1, launch.step)
+    start = jnp.arange(0, len(first), launch.own)
+    after = (start + launch.own) // launch.step
+    whole_until = jnp.sum(firsts[:, -1] <= start[:, None], axis=1)
+    seen_until = jnp.sum(firsts[:, 0] < (start + launch.own)[:, None], axis=1)
+    return [start // launch.step, after, jnp.maximum(whole_until, after), seen_until]
+
+
+def _run(kernel: Any, inputs: list[Array], outputs: list[Any], launch: _Launch) -> list[Array]:
     """One program per block and head. Each gets its head's whole arrays, and writes its own block."""
     tokens, heads, width = inputs[0].shape
     by_rank = {
@@ -75,85 +100,90 @@ def _launch(kernel: Any, inputs: list[Array], outputs: list[Any], interpret: boo
         1: pl.BlockSpec(),
     }
     return pl.pallas_call(
-        kernel,
-        grid=(tokens // _BLOCK, heads),
+        partial(kernel, launch),
+        grid=(tokens // launch.own, heads),
         in_specs=[by_rank[x.ndim] for x in inputs],
         out_specs=[by_rank[x.ndim] for x in outputs],
         out_shape=[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in outputs],
-        compiler_params=triton.CompilerParams(num_warps=4, num_stages=2),
-        interpret=interpret,
+        compiler_params=triton.CompilerParams(num_warps=launch.own // 16, num_stages=2),
+        interpret=launch.interpret,
         name=f"attention{kernel.__name__}",
     )(*inputs)
 
 
-def _at(block: Array) -> Any:
-    return pl.ds(block * _BLOCK, _BLOCK)
-
-
-def _places(block: Array) -> Array:
-    return block * _BLOCK + jnp.arange(_BLOCK)
-
-
-def _scores(queries: Array, keys: Array, first: Array, query_block: Array, key_block: Array) -> Array:
-    key_place = _places(key_block)[None, :]
-    visible = (key_place >= first[:, None]) & (key_place <= _places(query_block)[:, None])
-    return jnp.where(visible, times_transpose(queries, keys), _HIDDEN)
-
-
-def _forward_kernel(query: Any, key: Any, value: Any, first: Any, mixed: Any, log_total: Any) -> None:
+def _over_blocks(bounds: tuple[Any, ...], launch: _Launch, visit: Callable[..., Any], carry: Any) -> Any:
+    """Visits the blocks that are seen in part, those seen whole, and again those seen in part."""
     own = pl.program_id(0)
-    queries = query[_at(own), :]
-    firsts = first[_at(own)]
+    edges = [bound[own] for bound in bounds]
+    for start, stop, masks in zip(edges, edges[1:], (True, False, True), strict=False):
+        carry = jax.lax.fori_loop(
+            start, stop, lambda block, carry, masks=masks: visit(_at(block, launch.step), masks, carry), carry
+        )
+    return carry
 
-    def visit(block: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+
+def _at(block: Array, size: int) -> Any:
+    return pl.ds(block * size, size)
+
+
+def _scores(query: Any, key: Any, first: Any, here: Any, there: Any, masks: bool) -> Array:
+    scores = times_transpose(query[here, :], key[there, :])
+    if not masks:
+        return scores
+    query_place, key_place = (own.start + jnp.arange(own.size) for own in (here, there))
+    visible = (key_place[None, :] >= first[here][:, None]) & (key_place[None, :] <= query_place[:, None])
+    return jnp.where(visible, scores, _HIDDEN)
+
+
+def _forward_kernel(launch: _Launch, *refs: Any) -> None:
+    query, key, value, first, *bounds, mixed, log_total = refs
+    here = _at(pl.program_id(0), launch.own)
+
+    def visit(there: Any, masks: bool, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         largest, total, summed = carry
-        scores = _scores(queries, key[_at(block), :], firsts, own, block)
+        scores = _scores(query, key, first, here, there, masks)
         now_largest = jnp.maximum(largest, scores.max(axis=1))
         weights = jnp.exp(scores - now_largest[:, None])
         fade = jnp.exp(largest - now_largest)
-        summed = summed * fade[:, None] + times(weights.astype(value.dtype), value[_at(block), :])
+        summed = summed * fade[:, None] + times(weights.astype(value.dtype), value[there, :])
         return now_largest, total * fade + weights.sum(axis=1), summed
 
-    start = jnp.full(_BLOCK, _HIDDEN, jnp.float32), jnp.zeros(_BLOCK), jnp.zeros(queries.shape)
-    largest, total, summed = jax.lax.fori_loop(jax.lax.div(firsts.min(), _BLOCK), own + 1, visit, start)
-    mixed[_at(own), :] = (summed / total[:, None]).astype(mixed.dtype)
-    log_total[_at(own)] = largest + jnp.log(total)
+    zeros = jnp.zeros(launch.own)
+    start = zeros + _HIDDEN, zeros, jnp.zeros((launch.own, query.shape[1]))
+    largest, total, summed = _over_blocks(tuple(bounds), launch, visit, start)
+    mixed[here, :] = (summed / total[:, None]).astype(mixed.dtype)
+    log_total[here] = largest + jnp.log(total)
 
 
-def _weights_and_slopes(refs: tuple[Any, ...], query_block: Array, key_block: Array) -> tuple[Array, Array]:
+def _weights_and_slopes(refs: tuple[Any, ...], here: Any, there: Any, masks: bool) -> tuple[Array, Array]:
     """The softmax of one block of scores, and the gradient by those scores."""
     query, key, value, first, by_mixed, log_total, shift = refs[:7]
-    here = _at(query_block)
-    there = _at(key_block)
-    scores = _scores(query[here, :], key[there, :], first[here], query_block, key_block)
-    weights = jnp.exp(scores - log_total[here][:, None])
+    weights = jnp.exp(_scores(query, key, first, here, there, masks) - log_total[here][:, None])
     by_scores = weights * (times_transpose(by_mixed[here, :], value[there, :]) - shift[here][:, None])
     return weights.astype(query.dtype), by_scores.astype(query.dtype)
 
 
-def _query_kernel(*refs: Any) -> None:
-    _, key, _, first, *_, by_query = refs
-    own = pl.program_id(0)
+def _query_kernel(launch: _Launch, *refs: Any) -> None:
+    _, key, *_, by_query = refs
+    here = _at(pl.program_id(0), launch.own)
 
-    def visit(block: Array, total: Array) -> Array:
-        return total + times(_weights_and_slopes(refs, own, block)[1], key[_at(block), :])
+    def visit(there: Any, masks: bool, total: Array) -> Array:
+        return total + times(_weights_and_slopes(refs, here, there, masks)[1], key[there, :])
 
-    earliest = jax.lax.div(first[_at(own)].min(), _BLOCK)
-    total = jax.lax.fori_loop(earliest, own + 1, visit, jnp.zeros((_BLOCK, key.shape[1])))
-    by_query[_at(own), :] = total.astype(by_query.dtype)
+    total = _over_blocks(refs[7:11], launch, visit, jnp.zeros((launch.own, key.shape[1])))
+    by_query[here, :] = total.astype(by_query.dtype)
 
 
-def _key_kernel(*refs: Any) -> None:
-    query, _, _, _, by_mixed, _, _, seen_until, by_key, by_value = refs
-    own = pl.program_id(0)
+def _key_kernel(launch: _Launch, *refs: Any) -> None:
+    query, _, _, _, by_mixed, *_, by_key, by_value = refs
+    there = _at(pl.program_id(0), launch.own)
 
-    def visit(block: Array, totals: tuple[Array, Array]) -> tuple[Array, Array]:
-        weights, by_scores = _weights_and_slopes(refs, block, own)
-        return totals[0] + times(by_scores.T, query[_at(block), :]), totals[1] + times(
-            weights.T, by_mixed[_at(block), :]
-        )
+    def visit(here: Any, masks: bool, totals: tuple[Array, Array]) -> tuple[Array, Array]:
+        weights, by_scores = _weights_and_slopes(refs, here, there, masks)
+        by_keys, by_values = totals
+        return by_keys + times(by_scores.T, query[here, :]), by_values + times(weights.T, by_mixed[here, :])
 
-    zeros = jnp.zeros((_BLOCK, query.shape[1]))
-    by_keys, by_values = jax.lax.fori_loop(own, seen_until[own], visit, (zeros, zeros))
-    by_key[_at(own), :] = by_keys.astype(by_key.dtype)
-    by_value[_at(own), :] = by_values.astype(by_value.dtype)
+    zeros = jnp.zeros((launch.own, query.shape[1]))
+    by_keys, by_values = _over_blocks(refs[7:11], launch, visit, (zeros, zeros))
+    by_key[there, :] = by_keys.astype(by_key.dtype)
+    by_value[there, :] = by_values.astype(by_value.dtype)

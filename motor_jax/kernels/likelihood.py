@@ -35,31 +35,38 @@ class Head(NamedTuple):
     biases: Float[Array, "pieces tasks"]
 
 
+class _Tiling(NamedTuple):
+    rows: int
+    kernel: Callable[[Tile], TileSums]
+    fixed_loops: bool
+    dtype: DTypeLike
+
+
 def fused_likelihood(
     head: Head,
     targets: Targets,
     piece_starts_minutes: Int[Array, " pieces"],
     tile_rows: int = 128,
     kernel: Callable[[Tile], TileSums] = xla_tile,
+    fixed_loops: bool = False,
 ) -> Array:
-    """Equals the plain likelihood, holding one tile of rows at a time and skipping tiles of padding.
+    """Equals the plain likelihood, holding one tile of rows at a time.
 
-    Matmuls take their inputs in the type of `head.states`, and sum in float32.
+    Matmuls take their inputs in the type of `head.states`, and sum in float32. Tiles of padding are skipped, unless
+    with `fixed_loops`: a GPU has to report to the host at each turn of a loop whose count depends on the data.
     """
     as_float32 = head._replace(states=head.states.astype(jnp.float32))  # gradients are unscaled until the end
-    return _fused(as_float32, targets, piece_starts_minutes, tile_rows, kernel, head.states.dtype)
+    tiling = _Tiling(tile_rows, kernel, fixed_loops, head.states.dtype)
+    return _fused(as_float32, targets, piece_starts_minutes, tiling)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(3, 4, 5))
-def _fused(
-    head: Head, targets: Targets, starts: Array, tile_rows: int, kernel: Callable, dtype: DTypeLike
-) -> Array:
-    return _forward(head, targets, starts, tile_rows, kernel, dtype)[0]  # XLA drops the unused gradients
+@partial(jax.custom_vjp, nondiff_argnums=(3,))
+def _fused(head: Head, targets: Targets, starts: Array, tiling: _Tiling) -> Array:
+    return _forward(head, targets, starts, tiling)[0]  # XLA drops the unused gradients
 
 
-def _forward(
-    head: Head, targets: Targets, starts: Array, tile_rows: int, kernel: Callable, dtype: DTypeLike
-) -> tuple[Array, Head]:
+def _forward(head: Head, targets: Targets, starts: Array, tiling: _Tiling) -> tuple[Array, Head]:
+    tile_rows, kernel, fixed_loops, dtype = tiling
     rows, pieces, rank = head.states.shape
     tasks = len(head.weights)
     chex.assert_shape([head.weights, head.biases, starts], [(tasks, rank), (pieces, tasks), (pieces,)])
@@ -69,14 +76,15 @@ def _forward(
     states = jnp.pad(head.states.astype(dtype), ((0, padding), (0, 0), (0, 0)))
     weights = head.weights.astype(dtype)
     minute, follow_up, ends_segment = (jnp.pad(column, (0, padding)) for column in targets[:3])
-    tiles = -(-jnp.count_nonzero(follow_up) // tile_rows)
+    tiles = -(-(rows if fixed_loops else jnp.count_nonzero(follow_up)) // tile_rows)
     edges = jnp.minimum(jnp.arange(0, rows + padding + 1, tile_rows), rows)
     listed_from = jnp.searchsorted(targets.occurrence_row, edges)
 
     def sums_of(tile: Array, after: Array) -> tuple[Array, TileSums]:
         first = tile * tile_rows
         of_tile = partial(jax.lax.dynamic_slice_in_dim, start_index=first, slice_size=tile_rows)
-        listed = _list_tile(targets, first, (tile_rows, tasks), listed_from[tile], listed_from[tile + 1])
+        among = None if fixed_loops else (listed_from[tile], listed_from[tile + 1])
+        listed = _list_tile(targets, first, (tile_rows, tasks), among)
         next_minute = next_occurrence(listed, of_tile(ends_segment), after)
         delay = signed_delay(next_minute, of_tile(minute), of_tile(follow_up))
         return next_minute[0], kernel(
@@ -100,9 +108,7 @@ def _forward(
     return loss.sum(), Head(by_states[:rows], by_tasks[:rank].T, by_tasks[rank:])
 
 
-def _backward(
-    _rows: int, _kernel: Callable, _dtype: DTypeLike, grads: Head, cotangent: Array
-) -> tuple[Head, None, None]:
+def _backward(_: _Tiling, grads: Head, cotangent: Array) -> tuple[Head, None, None]:
     return jax.tree.map(lambda grad: grad * cotangent, grads), None, None
 
 
@@ -110,14 +116,23 @@ _fused.defvjp(_forward, _backward)
 
 
 def _list_tile(
-    targets: Targets, first_row: Array, shape: tuple[int, int], start: Array, stop: Array
+    targets: Targets, first_row: Array, shape: tuple[int, int], among: tuple[Array, Array] | None
 ) -> Int[Array, "tile_rows tasks"]:
-    """The minute of the occurrence listed at each row and task, from occurrences `start` to `stop`."""
-    size = min(_OCCURRENCES_PER_SCATTER * shape[0], len(targets.occurrence_row))
+    """The minute of the occurrence listed at each row and task, from a range of the occurrences or from all."""
 
-    def scatter(chunk: Array, listed: Array) -> Array:
-        # A chunk may reach into other tiles' occurrences, whose rows fall outside and are dropped.
-        row, task, minute = (jax.lax.dynamic_slice_in_dim(c, start + chunk * size, size) for c in targets[3:])
+    def scatter(listed: Array, row: Array, task: Array, minute: Array) -> Array:
+        # Other tiles' occurrences have rows that fall outside, and are dropped.
         return listed.at[row - first_row, task].min(minute, mode="drop", wrap_negative_indices=False)
 
-    return jax.lax.fori_loop(0, -(-(stop - start) // size), scatter, jnp.full(shape, NO_OCCURRENCE))
+    none = jnp.full(shape, NO_OCCURRENCE)
+    if among is None:
+        return scatter(none, *targets[3:])
+    start, stop = among
+    size = min(_OCCURRENCES_PER_SCATTER * shape[0], len(targets.occurrence_row))
+
+    def visit(chunk: Array, listed: Array) -> Array:
+        return scatter(
+            listed, *(jax.lax.dynamic_slice_in_dim(c, start + chunk * size, size) for c in targets[3:])
+        )
+
+    return jax.lax.fori_loop(0, -(-(stop - start) // size), visit, none)

@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
-from motor_jax.kernels.products import padded_to, times, times_transpose
+from motor_jax.kernels.products import padded_to, times, times_transpose, written_out
 from motor_jax.kernels.targets import event_and_exposure
 
 # About 15 events a minute. Above this the hazard grows linearly with its logit, so it cannot overflow,
@@ -74,7 +74,8 @@ def xla_tile(tile: Tile) -> TileSums:
     pieces, rows, rank = states.shape
     product = times_transpose(states.reshape(-1, rank), weights)
     targets = event_and_exposure(delay, starts[:, None, None], ends[:, None, None])
-    slope = slope_of(product.reshape(pieces, rows, -1) + biases[:, None], *targets).reshape(product.shape)
+    slope = slope_of(product.reshape(pieces, rows, -1) + biases[:, None], *targets)
+    slope = written_out(slope).reshape(product.shape)
     # Adding the pieces one by one keeps this in a single pass. A sum over that axis does not fuse on a CPU.
     terms = [
         loss_of(own_product + biases[p], event_and_exposure(delay, starts[p], ends[p])[0], own_slope)
@@ -91,7 +92,7 @@ def _through_matmul(loss: Array, slope: Float[Array, "pieces_by_rows tasks"], ti
     marks = jnp.broadcast_to(jnp.eye(pieces, dtype=slope.dtype)[:, None], (pieces, rows, pieces))
     marked = jnp.concatenate([tile.states, marks], axis=-1).reshape(pieces * rows, -1)
     by_states = times(slope, tile.weights).reshape(tile.states.shape)
-    return TileSums(loss, by_states, times(marked.T, slope))
+    return TileSums(loss, by_states, times(written_out(marked.T), slope))
 
 
 def padded(tile: Tile, rows: int, tasks: int, rank: int) -> Tile:

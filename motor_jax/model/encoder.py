@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from motor_jax.config.schema import ModelConfig
 from motor_jax.kernels.attention import KEPT
 from motor_jax.kernels.compute import Compute
+from motor_jax.kernels.products import project, written_out
 from motor_jax.model.demographics import demographics
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.model.latest import latest_sums, latest_sums_after
@@ -71,9 +72,11 @@ class Embedding(nnx.Module):
         return self.config.latest_scale * sums[:, :-1] * jax.lax.rsqrt(codes) - embedded[-len(tokens.token) :]
 
     def look_up(self, token: Int[Array, " n"]) -> Float[Array, "n width"]:
-        rows = self.part_rows[...][token]
-        weights = self.part_weights[...][token]
-        return (weights[..., None] * self.table[...][rows]).sum(axis=1)
+        rows = self.part_rows[...]
+        weights = self.part_weights[...]
+        if len(rows) < len(token):  # then it is less work to compose every token of the vocabulary
+            return written_out((weights[..., None] * self.table[...][rows]).sum(axis=1))[token]
+        return (weights[token][..., None] * self.table[...][rows[token]]).sum(axis=1)
 
 
 class Block(nnx.Module):
@@ -101,11 +104,17 @@ class Block(nnx.Module):
         width = self.config.width
         inward = self.inward[...].astype(compute.dtype)
         outward = self.outward[...].astype(compute.dtype)
-        projected = checkpoint_name(self.norm(x).astype(compute.dtype) @ inward, KEPT)
-        *heads, hidden = jnp.split(projected, [width, 2 * width, 3 * width], axis=-1)
+        normalised = self.norm(x).astype(compute.dtype)
+        # The weights are split, and not the far larger arrays that they give.
+        *heads, hidden = (
+            checkpoint_name(project(normalised, part), KEPT)
+            for part in jnp.split(inward, [width, 2 * width, 3 * width], axis=1)
+        )
         query, key, value = (part.reshape(len(x), self.config.heads, -1) for part in heads)
         mixed = compute.attend(rotate(query, angles), rotate(key, angles), value, segment, self.config.window)
-        return jnp.concatenate([mixed.reshape(x.shape), jax.nn.gelu(hidden)], axis=-1) @ outward
+        return project(mixed.reshape(x.shape), outward[:width]) + project(
+            jax.nn.gelu(hidden), outward[width:]
+        )
 
 
 class Wait(nnx.Module):
@@ -152,8 +161,8 @@ class Readout(nnx.Module):
         self.outward = normal_weights(rngs, (hidden, width), _BLOCK_OUTPUT_SCALE / hidden**0.5)
 
     def __call__(self, x: Float[Array, "rows width"], compute: Compute) -> Float[Array, "rows width"]:
-        hidden = self.norm(x).astype(compute.dtype) @ self.inward[...].astype(compute.dtype)
-        return jax.nn.gelu(hidden) @ self.outward[...].astype(compute.dtype)
+        hidden = project(self.norm(x).astype(compute.dtype), self.inward[...].astype(compute.dtype))
+        return project(jax.nn.gelu(hidden), self.outward[...].astype(compute.dtype))
 
 
 class Encoder(nnx.Module):

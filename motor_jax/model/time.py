@@ -5,6 +5,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from motor_jax.config.schema import ModelConfig
+from motor_jax.kernels.products import written_out
 from motor_jax.kernels.targets import MINUTES_PER_DAY
 
 
@@ -26,10 +27,11 @@ def rotary_angles(
 def rotate(
     x: Float[Array, "tokens heads width"], angles: Float[Array, "tokens pairs"]
 ) -> Float[Array, "tokens heads width"]:
-    cos = jnp.cos(angles)[:, None]
-    sin = jnp.sin(angles)[:, None]
-    real, imaginary = jnp.split(x, 2, axis=-1)
-    return jnp.concatenate([real * cos - imaginary * sin, real * sin + imaginary * cos], -1).astype(x.dtype)
+    """A head's first half holds the real parts, and its second the imaginary ones."""
+    cos, sin = written_out(jnp.stack([jnp.cos(angles), jnp.sin(angles)]))[:, :, None, None]
+    halves = x.reshape(*x.shape[:2], 2, -1)
+    turned = halves * cos + halves[:, :, ::-1] * (sin * np.array([[-1], [1]], np.float32))
+    return turned.astype(x.dtype).reshape(x.shape)
 
 
 def time_width(config: ModelConfig) -> int:

@@ -20,6 +20,7 @@ from motor_jax.config.schema import ModelConfig
 from motor_jax.kernels.check import Part
 from motor_jax.kernels.compute import Compute, Plain
 from motor_jax.kernels.likelihood import Head
+from motor_jax.kernels.products import project
 from motor_jax.kernels.targets import Targets, dense_targets
 from motor_jax.kernels.tile import MAX_LOG_HAZARD, computes_term
 from motor_jax.messages import MotorError
@@ -74,8 +75,9 @@ class TimeToEvent(Objective):
 
     def factors(self, states: Float[Array, "rows width"], dtype: DTypeLike) -> Head:
         """M_p, β and b."""
-        by_piece = jnp.einsum("rw,wpd->rpd", states.astype(dtype), self.maps.astype(dtype))
-        return Head(by_piece, self.tasks[...], self.biases[...])
+        maps = self.maps.astype(dtype)
+        by_piece = project(states.astype(dtype), maps.reshape(len(maps), -1))
+        return Head(by_piece.reshape(-1, *maps.shape[1:]), self.tasks[...], self.biases[...])
 
     def loss(
         self,

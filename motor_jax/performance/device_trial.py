@@ -12,7 +12,7 @@ import jax
 from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Config
 from motor_jax.config.sizes import for_typical_data
-from motor_jax.kernels.check import Part, Shape, check, with_pallas
+from motor_jax.kernels.check import Part, Shape, check, pallas_forms
 from motor_jax.kernels.compute import device_of, xla_compute
 from motor_jax.kernels.timing import bare_matmuls, median_seconds
 from motor_jax.messages import quietly, show_progress
@@ -50,20 +50,27 @@ def kernels() -> list[dict[str, Any]]:
     config = _settings()
     device = device_of(jax.local_devices()[0])
     xla = xla_compute(config.train, device)
+    cases = [
+        (part, kernel, own)
+        for part, kernel in _KERNELS
+        for own in ([xla] if kernel == "xla" else pallas_forms(xla, part))
+    ]
     rows = list[dict[str, Any]]()
-    for part, kernel in _KERNELS:
-        show_progress("Checking kernels", len(rows), len(_KERNELS))
-        row: dict[str, Any] = {"part": part, "kernel": kernel, "error": None, "seconds": None}
+    for part, kernel, compute in cases:
+        show_progress("Checking kernels", len(rows), len(cases))
+        has_forms = compute.pallas_attention and device.platform == "gpu"
+        name = compute.gpu_attention.lower() if has_forms else kernel
+        row: dict[str, Any] = {"part": part, "kernel": name, "error": None, "seconds": None}
         if kernel == "xla" or device.has_pallas:
-            verdict = check(part, xla if kernel == "xla" else with_pallas(xla, part), PLAIN, _shape(config))
+            verdict = check(part, compute, PLAIN, _shape(config))
         elif device.platform == "cpu":
-            verdict = check(part, with_pallas(xla, part), PLAIN)
+            verdict = check(part, compute, PLAIN)
         else:
             rows.append(row | {"problem": f"cannot run on {device.name}"})
             continue
         error = verdict.error if verdict.error is not None and math.isfinite(verdict.error) else None
         rows.append(row | {"error": error, "seconds": verdict.seconds, "problem": verdict.problem})
-    show_progress("Checking kernels", len(rows), len(_KERNELS))
+    show_progress("Checking kernels", len(rows), len(cases))
     return rows
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,11 +10,11 @@ import jax
 
 from motor_jax.config.schema import TrainConfig
 from motor_jax.io.outputs import new_file
-from motor_jax.kernels.check import Part, Shape, check, with_pallas
-from motor_jax.kernels.compute import Compute, Device, candidate_compute, xla_compute
+from motor_jax.kernels.check import Part, Shape, check, pallas_forms, with_pallas
+from motor_jax.kernels.compute import CUDNN, Compute, Device, candidate_compute, xla_compute
 from motor_jax.messages import MotorError, log, reading
 from motor_jax.objectives.time_to_event import PLAIN
-from motor_jax.training.mesh import true_on_all_processes
+from motor_jax.training.mesh import as_on_first_process, true_on_all_processes
 
 _FILE = "kernels.json"
 
@@ -23,7 +23,9 @@ _FILE = "kernels.json"
 class KernelChoice:
     compute: Compute
     machine: str  # what the choice holds for
-    parts: dict[str, dict[str, Any]]  # for each: the `setting`, whether it took `pallas`, and the `reason`
+    parts: dict[
+        str, dict[str, Any]
+    ]  # for each: the `setting`, whether it took `pallas`, its `form`, the `reason`
 
     @classmethod
     def make(
@@ -43,6 +45,7 @@ class KernelChoice:
         chosen: dict[str, dict[str, Any]] = {}
         for part in parts:
             setting = getattr(config, part)
+            form = xla.gpu_attention
             if not getattr(candidate, f"pallas_{part}"):
                 pallas = False
                 reason = "was not asked for" if setting != "auto" else f"cannot run on {device.name}"
@@ -50,8 +53,9 @@ class KernelChoice:
                 if earlier.get(part, {}).get("setting") == setting:
                     pallas = earlier[part]["pallas"]
                     reason = earlier[part]["reason"]
+                    form = earlier[part].get("form", form)
                 else:
-                    pallas, reason = _try_pallas(part, xla, shape, must_be_faster=setting == "auto")
+                    pallas, form, reason = _try_pallas(part, xla, shape, must_be_faster=setting == "auto")
                 if not true_on_all_processes(pallas) and pallas:
                     pallas = False
                     reason = "failed its check on another host"
@@ -60,6 +64,9 @@ class KernelChoice:
                 log.info(f"The Pallas {part} {reason}, so {'it' if pallas else 'XLA'} is used.")
             compute = with_pallas(compute, part, pallas)
             chosen[part] = {"setting": setting, "pallas": pallas, "reason": reason}
+            if part == "attention" and pallas and device.platform == "gpu":
+                compute = replace(compute, gpu_attention=form)
+                chosen[part]["form"] = form
         return cls(compute, machine, chosen)
 
     def record(self, run: Path) -> None:
@@ -68,20 +75,26 @@ class KernelChoice:
                 scratch.write_text(json.dumps(earlier | {self.machine: self.parts}, indent=2) + "\n", "utf-8")
 
 
-def _try_pallas(part: Part, xla: Compute, shape: Shape, must_be_faster: bool) -> tuple[bool, str]:
-    """Whether to take the kernel, and why. A CPU only interprets it, far too slowly for the real shape."""
-    verdict = check(
-        part, with_pallas(xla, part), PLAIN, shape if must_be_faster or xla.platform != "cpu" else None
+def _try_pallas(part: Part, xla: Compute, shape: Shape, must_be_faster: bool) -> tuple[bool, str, str]:
+    """Whether to take the kernel, in which form, and why. A CPU only interprets it, too slowly for the real shape."""
+    forms = [own for own in pallas_forms(xla, part) if must_be_faster or own.gpu_attention != CUDNN]
+    raced_on = shape if must_be_faster or xla.platform != "cpu" else None
+    verdicts = [check(part, own, PLAIN, raced_on) for own in forms]
+    fastest = min(
+        range(len(forms)), key=lambda own: (bool(verdicts[own].problem), verdicts[own].seconds or 0)
     )
+    fastest = as_on_first_process(fastest)  # all hosts must run one program
+    form = forms[fastest].gpu_attention
+    verdict = verdicts[fastest]
     if verdict.problem:
-        return False, verdict.problem
+        return False, form, verdict.problem
     if verdict.seconds is None or verdict.xla_seconds is None:
-        return True, "agrees with its plain twin"
+        return True, form, "agrees with its plain twin"
     speed = verdict.xla_seconds / verdict.seconds
-    return (
-        speed > 1 or not must_be_faster,
-        f"agrees with its plain twin and has {speed:.2f} times XLA's speed",
-    )
+    reason = f"agrees with its plain twin and has {speed:.2f} times XLA's speed"
+    if len(forms) > 1:
+        reason += f" as {form}, the fastest of {len(forms)} forms"
+    return speed > 1 or not must_be_faster, form, reason
 
 
 def _read(run: Path) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import math
 import signal
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -75,24 +76,40 @@ def train(
         if metrics is not None and trivial_loss is not None and not resumed:
             metrics.write({"step": 0, "event_rates_loss": trivial_loss})
         upcoming = loader.submit(batch, position.step)
+        sent: deque[dict[str, jax.Array]] = deque()  # the metrics of steps that the devices have been given
+        request = Request.GO_ON
+        started = time.perf_counter()
         while not position.is_finished(config):
             if profile and position.step - resumed == _PROFILED_STEPS.start:
                 tracing.enter_context(jax.profiler.trace(run / "profile"))
-            started = time.perf_counter()
-            examples = upcoming.result()
-            waited = time.perf_counter() - started
-            is_due = time.monotonic() - saved_at > 60 * config.checkpoint_minutes
-            own_request = (
-                Request.STOP if asked_to_stop.is_set() else Request.SAVE if is_due else Request.GO_ON
-            )
+            if not sent:
+                started = time.perf_counter()
             lacks_scale = stepper.criterion.scales_loss and not position.has_loss_scale
-            step = stepper.step_at_largest_scale if lacks_scale else stepper.step
-            state, outputs = step(state, examples, position.step, requests[own_request])
-            upcoming = loader.submit(batch, position.step + 1)
-            measured = {name: value.item() for name, value in jax.device_get(outputs).items()}
+            is_scored = (position.step + 1) % config.tune_every == 0 or position.step + 1 in (
+                config.steps,
+                *score_at,
+            )
+            is_round = (position.step + 1) % config.checkpoint_every == 0
+            # A step takes over the state's memory, so none is sent ahead of one whose state is wanted.
+            goes_ahead = runs_ahead(stepper) and not (lacks_scale or is_scored or is_round or request)
+            waited = 0.0
+            while len(sent) < 1 + goes_ahead:
+                asked_at = time.perf_counter()
+                examples = upcoming.result()
+                waited += time.perf_counter() - asked_at
+                is_due = time.monotonic() - saved_at > 60 * config.checkpoint_minutes
+                own_request = (
+                    Request.STOP if asked_to_stop.is_set() else Request.SAVE if is_due else Request.GO_ON
+                )
+                step = stepper.step_at_largest_scale if lacks_scale else stepper.step
+                state, outputs = step(state, examples, position.step + len(sent), requests[own_request])
+                sent.append(outputs)
+                upcoming = loader.submit(batch, position.step + len(sent))
+            measured = {name: value.item() for name, value in jax.device_get(sent.popleft()).items()}
             seconds = time.perf_counter() - started
-            request = Request(measured.pop("request"))
-            stop = request == Request.STOP
+            started += seconds
+            request = max(request, Request(measured.pop("request")))
+            stop = request == Request.STOP and not sent
             position = _after_step(position, measured.pop("finite"), measured, run, rate_setting)
             if position.step - resumed == _PROFILED_STEPS.stop:
                 tracing.close()
@@ -101,16 +118,16 @@ def train(
                 measured, seconds, peak_flops and peak_flops * stepper.mesh.size
             )
             record |= {"data_wait_seconds": waited, "skipped": position.skipped}
-            if position.step % config.tune_every == 0 or position.step in (config.steps, *score_at):
+            if is_scored:
                 record["tuning_loss"] = score(weights_to_use(state))
                 position = _after_score(position, record["tuning_loss"])
             if metrics is not None:
                 metrics.write(record)
             if position.best_step == position.step:
                 ledger.save_best(state, position)
-            is_round = position.step % config.checkpoint_every == 0
-            if request >= Request.SAVE or is_round or position.is_finished(config):
+            if (request >= Request.SAVE and not sent) or is_round or position.is_finished(config):
                 ledger.save_latest(state, position)
+                request = Request.GO_ON
                 saved_at = time.monotonic()
             if on_step is not None and first_process:
                 on_step(record | {"steps": config.steps, "last": stop or position.is_finished(config)})
@@ -131,6 +148,14 @@ def train(
         f"The best tuning loss is {position.best_score:.5g}, at step {position.best_step:,}."
     )
     return position
+
+
+def runs_ahead(stepper: Stepper) -> bool:
+    """Whether the next step is sent before this one's metrics are read, so that an accelerator never waits.
+
+    A CPU would gain nothing, and its long steps would make a request to stop wait.
+    """
+    return stepper.mesh.devices.flat[0].platform != "cpu"
 
 
 def _require_success(

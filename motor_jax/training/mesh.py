@@ -75,6 +75,10 @@ def true_on_all_processes(own: bool) -> bool:
     return own if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.int32(own)).all())
 
 
+def as_on_first_process(own: int) -> int:
+    return own if jax.process_count() == 1 else int(multihost_utils.broadcast_one_to_all(np.int32(own)))
+
+
 def sole_trainer(manifest: Path) -> AbstractContextManager:
     """Keeps other jobs from the folder of this manifest. The first process holds the lock for all."""
     if jax.process_index() or not manifest.exists():

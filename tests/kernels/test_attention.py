@@ -6,6 +6,7 @@ import pytest
 
 from motor_jax.kernels.attention import blocked_attention, plain_attention
 from motor_jax.kernels.cases import attention_case
+from motor_jax.kernels.library_attention import library_attention
 from tests.kernels.cases import assert_close, with_gradients
 
 
@@ -17,6 +18,13 @@ def test_blocked_attention_and_its_gradients_equal_the_plain_twins(tokens, windo
     case = attention_case(tokens, 3, 8)
     blocked = partial(blocked_attention, scores_at_once=scores_at_once)
     assert_close(with_gradients(blocked, *case, window), with_gradients(plain_attention, *case, window), 1e-5)
+
+
+@pytest.mark.parametrize(("tokens", "window"), [(333, 128), (50, 7), (300, 130)])
+def test_the_blocks_that_cudnn_is_given_equal_the_plain_twin(tokens, window):
+    case = attention_case(tokens, 2, 8)
+    library = partial(library_attention, implementation="xla")
+    assert_close(with_gradients(library, *case, window), with_gradients(plain_attention, *case, window), 1e-5)
 
 
 def test_memory_grows_with_tokens_and_not_with_their_square():

@@ -17,12 +17,18 @@ def loss_and_grads(likelihood, case):
 
 
 @pytest.mark.parametrize(
-    ("shape", "tile_rows"),
-    [((64, 4, 16, 8), 16), ((101, 3, 37, 5), 8), ((7, 1, 1, 1), 128), ((300, 8, 50, 16), 128)],
+    ("shape", "tile_rows", "fixed_loops"),
+    [
+        ((64, 4, 16, 8), 16, False),
+        ((101, 3, 37, 5), 8, False),
+        ((7, 1, 1, 1), 128, False),
+        ((300, 8, 50, 16), 128, False),
+        ((101, 3, 37, 5, 0, 60), 16, True),
+    ],
 )
-def test_fused_loss_and_gradients_equal_the_plain_twins(shape, tile_rows):
+def test_fused_loss_and_gradients_equal_the_plain_twins(shape, tile_rows, fixed_loops):
     case = likelihood_case(*shape)
-    fused = partial(fused_likelihood, tile_rows=tile_rows)
+    fused = partial(fused_likelihood, tile_rows=tile_rows, fixed_loops=fixed_loops)
     expected = loss_and_grads(plain_likelihood, case)
     assert_close(loss_and_grads(fused, case), expected, 1e-5)
     assert_close(0.5 * jax.jit(fused)(*case), expected[0], 1e-5)

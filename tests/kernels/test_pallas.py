@@ -10,7 +10,7 @@ from motor_jax import MotorError
 from motor_jax.config.schema import TrainConfig
 from motor_jax.kernels.attention import plain_attention
 from motor_jax.kernels.cases import attention_case, likelihood_case
-from motor_jax.kernels.compute import Device, candidate_compute
+from motor_jax.kernels.compute import GPU_ATTENTION_BLOCKS, Device, candidate_compute
 from motor_jax.kernels.gpu_attention import gpu_attention
 from motor_jax.kernels.gpu_tile import gpu_tile
 from motor_jax.kernels.likelihood import fused_likelihood
@@ -47,6 +47,14 @@ def test_an_attention_kernel_equals_the_plain_twin(kernel, tokens, width, window
     assert_close(actual, with_gradients(plain_attention, inputs, *rest, window), tolerance)
 
 
+@pytest.mark.parametrize("blocks", GPU_ATTENTION_BLOCKS.values())
+def test_each_form_of_gpu_attention_with_blocks_that_are_seen_whole(blocks):
+    inputs, _, cotangent = attention_case(700, 1, 16)
+    case = inputs, jnp.searchsorted(jnp.array([30, 560]), jnp.arange(700)), cotangent
+    kernel = partial(gpu_attention, blocks=blocks, interpret=True)
+    assert_close(with_gradients(kernel, *case, 300), with_gradients(plain_attention, *case, 300), 1e-5)
+
+
 V100 = Device("Tesla V100-SXM2-16GB", "gpu", 7.0)
 TPU = Device("TPU v5 lite", "tpu")
 WITH_XLA = "likelihood in tiled XLA, attention in blocked XLA"
@@ -58,8 +66,8 @@ WITH_PALLAS = "likelihood in Pallas, attention in Pallas"
     [
         (Device(), f"float32, {WITH_XLA}"),
         (V100, f"float16, {WITH_XLA}"),
-        (Device("NVIDIA A100-SXM4-80GB", "gpu", 8.0), f"bfloat16, {WITH_PALLAS}"),
-        (Device("NVIDIA H100 80GB HBM3", "gpu", 9.0), f"bfloat16, {WITH_PALLAS}"),
+        (Device("NVIDIA A100-SXM4-80GB", "gpu", 8.0), f"bfloat16, {WITH_PALLAS} 64x64"),
+        (Device("NVIDIA H100 80GB HBM3", "gpu", 9.0), f"bfloat16, {WITH_PALLAS} 64x64"),
         (TPU, f"bfloat16, {WITH_PALLAS}"),
         (Device("TPU v4", "tpu"), f"bfloat16, {WITH_XLA}"),
     ],

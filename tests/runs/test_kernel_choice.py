@@ -9,7 +9,7 @@ import pytest
 
 from motor_jax import MotorError
 from motor_jax.config.schema import TrainConfig
-from motor_jax.kernels import check, gpu_attention, gpu_tile
+from motor_jax.kernels import check, compute, gpu_attention, gpu_tile
 from motor_jax.kernels.attention import blocked_attention
 from motor_jax.kernels.check import Shape
 from motor_jax.kernels.compute import Device
@@ -37,7 +37,7 @@ def machine(monkeypatch):
     monkeypatch.setattr(check, "median_seconds", clock)
     monkeypatch.setattr(check, "_SMALL", SHAPE)
     monkeypatch.setattr(gpu_tile, "gpu_tile", lambda tile, interpret: xla_tile(tile))
-    monkeypatch.setattr(gpu_attention, "gpu_attention", lambda *given, interpret: blocked_attention(*given))
+    monkeypatch.setattr(gpu_attention, "gpu_attention", lambda *given, **_: blocked_attention(*given))
     check.check.cache_clear()
     yield own
     check.check.cache_clear()
@@ -84,7 +84,7 @@ def test_a_kernel_with_the_right_value_and_a_wrong_gradient(machine, monkeypatch
 
 
 def test_a_kernel_that_is_wrong_only_on_the_real_shape(machine, monkeypatch):
-    def wrong(query, *rest, interpret):
+    def wrong(query, *rest, **_):
         return blocked_attention(query, *rest).at[50:].set(0)
 
     monkeypatch.setattr(gpu_attention, "gpu_attention", wrong)
@@ -116,6 +116,29 @@ def test_a_resume_keeps_the_choice_on_the_same_kind_of_device_and_checks_another
     recorded = json.loads((tmp_path / "kernels.json").read_text())
     assert [own["attention"]["pallas"] for own in recorded.values()] == [True, False]
     assert not choose("attention", "xla", resumed=tmp_path)[0]
+
+
+@pytest.mark.parametrize(
+    ("cudnn_is_wrong", "setting", "form"),
+    [(False, "auto", "cuDNN"), (True, "auto", "Pallas 128x32"), (False, "pallas", "Pallas 128x32")],
+)
+def test_a_gpu_takes_the_fastest_sound_attention_and_keeps_it_on_a_resume(
+    machine, monkeypatch, tmp_path, cudnn_is_wrong, setting, form
+):
+    def clock(contenders, _):
+        seconds = {"cuDNN": 0.1, "128x32": 0.2, "64": 0.5, "XLA": 1}
+        return {name: next(s for end, s in seconds.items() if name.endswith(end)) for name in contenders}
+
+    monkeypatch.setattr(check, "median_seconds", clock)
+    monkeypatch.setattr(
+        compute, "library_attention", lambda *given: (1 + cudnn_is_wrong) * blocked_attention(*given[:-1])
+    )
+    card = Device("NVIDIA H100", "gpu", 9.0)
+    taken, choice = choose("attention", setting, card)
+    assert (taken, choice.compute.gpu_attention) == (True, form)
+    choice.record(tmp_path)
+    monkeypatch.delattr(kernel_choice, "check")
+    assert choose("attention", setting, card, resumed=tmp_path)[1].compute == choice.compute
 
 
 def test_a_run_records_its_kernels(run):

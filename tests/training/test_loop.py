@@ -1,5 +1,6 @@
 import signal
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import jax.numpy as jnp
@@ -110,3 +111,32 @@ def test_averaged_weights_ride_out_the_last_batches_and_resume_exactly(tmp_path)
     with pytest.raises(Stopped):
         fit_point(tmp_path, target, average=True, on_step=stop)
     assert fit_point(tmp_path, target, average=True).best_score == scores["averaged"]
+
+
+@pytest.mark.parametrize("scales_loss", [False, True])
+def test_sending_steps_ahead_changes_no_result_and_stops_and_resumes_exactly(
+    tmp_path, monkeypatch, scales_loss
+):
+    def target(step):
+        return np.nan if step == 20 else np.sin(step)
+
+    def stop(record):
+        lead.append(sent[-1] + 1 - record["step"])
+        if record["step"] == 40:
+            signal.raise_signal(signal.SIGTERM)
+
+    plain, ahead = tmp_path / "plain", tmp_path / "ahead"
+    plain.mkdir()
+    ahead.mkdir()
+    fit = partial(fit_point, target=target, scales_loss=scales_loss, score_at=[30])
+    expected = fit(plain)
+    sent, lead = [], []
+    moment = Stepper.moment
+    monkeypatch.setattr(Stepper, "moment", lambda self, number: sent.append(number) or moment(self, number))
+    monkeypatch.setattr(loop, "runs_ahead", lambda _: True)
+    with pytest.raises(Stopped, match="saved at step 43"):
+        fit(ahead, on_step=stop)
+    assert lead[27:32] == [1, 1, 0, 1, 1]
+    assert fit(ahead) == expected
+    for name in ("loss", "tuning_loss", "skipped"):
+        assert logged(ahead, name) == logged(plain, name)
