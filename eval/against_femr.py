@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import yaml
 
@@ -58,7 +59,7 @@ def for_femr(pack: Pack, composition: TokenComposition, tasks: int) -> dict[str,
     rows = targets.follow_up_minutes > 0
     listed = np.full((len(rows) + 1, tasks), NO_OCCURRENCE)
     np.minimum.at(listed, (targets.occurrence_row, targets.occurrence_task), targets.occurrence_minute)
-    following = next_occurrence(listed[:-1], targets.ends_segment, np.full(tasks, NO_OCCURRENCE))
+    following = next_occurrence(jnp.asarray(listed[:-1]), targets.ends_segment, jnp.full(tasks, NO_OCCURRENCE))
     delay = np.asarray(signed_delay(following, targets.minute, targets.follow_up_minutes))
     return {
         "parts": composition.rows[pack.tokens.token[tokens]],
@@ -102,7 +103,7 @@ def main(corpus: Path, scratch: Path, overrides: dict[str, Any]) -> None:
     command = [python, Path(__file__).with_name("femr_step.py"), scratch / "shape.json", *files]
     rounds = []
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as femr:
-        assert femr.stdin and femr.stdout
+        assert femr.stdout is not None
         for _ in range(1 + ROUNDS):  # the first compiles, and is left out
             print(file=femr.stdin, flush=True)
             femr_step, femr_targets = json.loads(femr.stdout.readline())

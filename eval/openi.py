@@ -1,6 +1,6 @@
 """`motor notes findings` against the MeSH terms that people gave the Indiana chest radiograph reports.
 
-    python -m eval.openi indiana_reports.csv [--half development]
+    python -m eval.openi indiana_reports.csv [--half development] [--uncertain keep]
 
 The reports are at openi.nlm.nih.gov (Demner-Fushman et al., JAMIA 2016; CC BY-NC-ND 4.0). A hash of the text splits
 them in two, so that identical reports stay together. The phrases were written on the development half.
@@ -41,6 +41,7 @@ TERMS = {
         "Stents",
     ],
 }
+CORE = ("Atelectasis", "Cardiomegaly", "Edema", "Fracture", "Pleural Effusion", "Pneumothorax")
 HALVES = ("development", "test")
 
 
@@ -58,14 +59,14 @@ def read_half(source: Path, half: str) -> pl.DataFrame:
     )
 
 
-def true_and_found(reports: pl.DataFrame) -> tuple[np.ndarray, np.ndarray, float]:
+def true_and_found(reports: pl.DataFrame, uncertain: str) -> tuple[np.ndarray, np.ndarray, float]:
     """Each [reports, findings], and the seconds from file to folder."""
     with TemporaryDirectory() as folder:
         notes = Path(folder, "notes.parquet")
         out = Path(folder, "out")
         reports.write_parquet(notes)
         started = time.perf_counter()
-        motor_jax.notes_findings(notes, out, uncertain="keep")
+        motor_jax.notes_findings(notes, out, uncertain=uncertain)
         seconds = time.perf_counter() - started
         events = read_events(out)
     true = [reports["MeSH"].str.contains(f"(^|;)({'|'.join(own)}) ?(/|;|$)") for own in TERMS.values()]
@@ -76,9 +77,9 @@ def true_and_found(reports: pl.DataFrame) -> tuple[np.ndarray, np.ndarray, float
     return np.transpose(true), np.transpose(found), seconds
 
 
-def study(source: Path, half: str) -> str:
+def study(source: Path, half: str, uncertain: str) -> str:
     reports = read_half(source, half)
-    true, found, _ = true_and_found(reports)
+    true, found, _ = true_and_found(reports, uncertain)
     copies = np.vstack(
         [
             np.ones(len(true)),
@@ -88,6 +89,7 @@ def study(source: Path, half: str) -> str:
     rows = [list(map(Cell, ["Finding", "Reports with it", "Precision", "Recall", "F1"]))]
     for name, columns in [
         *((name, [place]) for place, name in enumerate(TERMS)),
+        ("The six core findings (micro)", [list(TERMS).index(name) for name in CORE]),
         ("All (micro)", list(range(len(TERMS)))),
     ]:
         hits, cases, claims = (copies @ own[:, columns].sum(axis=1) for own in (true & found, true, found))
@@ -97,7 +99,7 @@ def study(source: Path, half: str) -> str:
             [Cell(name), Cell(f"{cases[0]:.0f}"), *shares, Cell(f"{value:.3f}", f"({low:.3f}, {high:.3f})")]
         )
     many = pl.concat([reports] * 20)
-    speed = len(many) / true_and_found(many)[2]
+    speed = len(many) / true_and_found(many, uncertain)[2]
     return f"{as_markdown(rows)}\n{len(reports):,} reports. On twenty copies, {speed:,.0f} reports a second."
 
 
@@ -107,4 +109,5 @@ if __name__ == "__main__":
     )
     parser.add_argument("source", type=Path)
     parser.add_argument("--half", choices=HALVES, default="test")
+    parser.add_argument("--uncertain", choices=["drop", "keep"], default="drop")
     print(study(**vars(parser.parse_args())))

@@ -7,11 +7,17 @@ from functools import cache
 from typing import NamedTuple
 
 from motor_jax.notes.outline import Outline
-from motor_jax.notes.phrases import VERDICTS, Cue, Phrases
+from motor_jax.notes.phrases import VERDICTS, Cue, Phrases, plain
 
 _JOINS_A_LIST = re.compile(r"\b(?:or|and|nor)\b")
 _ENDS_A_SUBJECT = re.compile(r",|\bwith\b")
 _ENDS_A_CLAUSE = re.compile(r":|\b(?:is|are|has|have|remains?|persists?)\b[^.]*\band\s+\w")
+_LIST_GOES_ON = re.compile(r"(?:(?!\b(?:with|and|is|are|no|not|may|likely|from|due)\b).){0,100}?\bn?or\b", re.DOTALL)
+# What may stand between a cue and the colon of a list that it bears on.
+_LEADS_TO_A_LIST = re.compile(
+    r"(?:\s+(?:radiographic|definite|convincing|acute|any|evidence|signs?|findings?|diagnosis|includes?|of|for|the"
+    r"|following|is|are|seen|present|identified)){0,10}\s*"
+)
 _WORD = re.compile(r"\w")
 _REACH = 200  # characters from a cue to a finding
 _SHOWN = 300  # characters of the sentence, on each side
@@ -32,7 +38,7 @@ class _Placed(NamedTuple):
 
 def mentions(report: str, phrases: Phrases) -> list[Mention]:
     """In the order of the text."""
-    text = report.replace("\u0130", "I").replace("\u2019", "'").lower()  # the first would grow in lower case
+    text = plain(report)
     others = {edge for match in phrases.other_meanings.finditer(text) for edge in match.span()}
     found = sorted(
         (*match.span(), finding)
@@ -59,6 +65,9 @@ def mentions(report: str, phrases: Phrases) -> list[Mention]:
         ]
         if value is not None:
             verdicts.append(_of_field(text[value.start : min(value.stop, end + _REACH)], finding, phrases))
+        verdicts += [own for own, answer in phrases.just_after.items() if answer.match(text, end)]
+        if (item := outline.list_item(start)) and not any(own.cue.stops for own in cues_in(item[0], end)):
+            verdicts.append(_of_list(text[item[1]], phrases))
         verdict = "asked" if outline.asks(start) else min(verdicts, key=VERDICTS.index)
         shown = report[max(first, start - _SHOWN) : min(last if value is None else value.stop, end + _SHOWN)]
         results.append(
@@ -73,10 +82,19 @@ def _cues(text: str, first: int, last: int, phrases: Phrases) -> list[_Placed]:
         _Placed(*match.span(), phrases.meanings[(match.lastindex or 0) - 1])
         for match in phrases.cue.finditer(text, first, last)
     ]
+    cues = [own for own in cues if not (own.cue.may_go_on_a_list and _LIST_GOES_ON.match(text, own.start, last))]
     if cues and not _WORD.search(text, cues[-1].end, last):
         cue = cues[-1].cue
         cues[-1] = cues[-1]._replace(cue=cue._replace(after=cue.after or cue.before))
     return cues
+
+
+def _of_list(lead_in: str, phrases: Phrases) -> str:
+    """`No evidence of:` bears on its items, and `Chest without lateral view:` does not."""
+    for _, end, cue in _cues(lead_in, 0, len(lead_in), phrases):
+        if (verdict := cue.before or cue.after) and _LEADS_TO_A_LIST.fullmatch(lead_in, end):
+            return verdict
+    return "positive"
 
 
 def _of_field(value: str, finding: str, phrases: Phrases) -> str:

@@ -1,4 +1,4 @@
-"""Where a report's sentences end, which of its sections only ask, and where a template's fields begin."""
+"""Where a report's sentences end, which of its sections only ask, and where its lists and a template's fields are."""
 
 import re
 from bisect import bisect_right
@@ -15,6 +15,14 @@ _REST_OF_LABEL = re.compile(
     r"(?:(?:,? (?:and|or|&) |, | ?/ ?)\w{1,20}(?: \w{1,20})?){0,3}(?:\(s\))? ?:(?P<gap>[\s*•-]{0,20})"
 )
 _NEXT_LABEL = re.compile(_LABEL)
+_MARK = r"[ \t]{0,20}(?:[-*•]|\d\d?[.)])[ \t]{0,20}"
+# After a colon, lines that are marked as items, or else short ones up to a blank line or a label.
+_LIST = re.compile(
+    rf":[ \t\r]{{0,20}}(?:(?:\n[ \t\r]{{0,20}})?(?:\n{_MARK}\w[^\n:]{{0,200}}(?=\n|$)){{1,50}}"
+    r"|(?:\n[ \t]{0,20}\w[^\n:.]{0,40}\.?[ \t\r]{0,20}(?=\n|$)){1,50})"
+)
+_ITEM = re.compile(rf"\n(?:{_MARK})?(?P<words>(?:[^\n.;]|\.\d){{1,200}})")
+_LEAD_IN = re.compile(r"[^\n.;:]{0,100}$")
 
 
 class Outline:
@@ -34,6 +42,20 @@ class Outline:
             if own["asking"]:
                 paragraph = _PARAGRAPH_END.search(text, own.end(), limit)
                 self._asking += [own.end(), paragraph.end() if paragraph else limit]
+        self._items: list[tuple[int, int, slice]] = []  # the span of each one's first sentence, and its lead-in
+        for own in _LIST.finditer(text):
+            lead_in = _LEAD_IN.search(text, max(0, own.start() - 100), own.start())
+            assert lead_in is not None
+            items = _ITEM.finditer(text, *own.span())
+            self._items += [(*item.span("words"), slice(*lead_in.span())) for item in items]
+
+    def list_item(self, place: int) -> tuple[int, slice] | None:
+        """If that is in an item of a list: where the item starts, and the words before the list's colon."""
+        number = bisect_right(self._items, place, key=lambda item: item[0])
+        if not number or place >= self._items[number - 1][1]:
+            return None
+        start, _, lead_in = self._items[number - 1]
+        return start, lead_in
 
     def sentence(self, place: int) -> tuple[int, int]:
         number = bisect_right(self._breaks, place)

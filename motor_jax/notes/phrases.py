@@ -10,7 +10,7 @@ from motor_jax.io.outputs import PathLike
 from motor_jax.messages import MotorError
 
 # Of several cues that bear on a mention, the first here decides.
-VERDICTS = ("asked", "hypothetical", "resolved", "negated", "uncertain", "positive")
+VERDICTS = ("asked", "hypothetical", "family", "resolved", "negated", "uncertain", "positive")
 
 _SPACE = r"[\s:-]{1,20}"
 _ENDING = r"\w{0,20}"
@@ -20,15 +20,18 @@ _GAP = rf"(?:[\w/]{{1,30}},?{_SPACE}){{0,6}}?"
 _HEADING = (
     r"(?P<line>^ {0,20})?\b(?:(?P<asking>ASKING)|ANSWERING)(?:\(s\))?(?: ?:|(?(line)(?=[ \t\r]{0,20}$)|(?!)))"
 )
-_LISTS = ("other_meanings", "other_subjects", "empty_fields", "false_cues", "stops")
-_MAPPINGS = ("findings", "headings", "before", "after")
-_KEYS = {"headings": ("asking", "answering"), "before": VERDICTS[:-1], "after": VERDICTS[:-1]}
+_LISTS = ("other_meanings", "other_subjects", "empty_fields", "false_cues", "stops", "stops_outside_lists")
+_MAPPINGS = ("findings", "headings", "before", "after", "just_after")
+_KEYS = {"headings": ("asking", "answering")} | dict.fromkeys(_MAPPINGS[2:], VERDICTS[:-1])
+_TO_AN_ANSWER = r"[ \t]{0,20}[-\u2013\u2014=,(]{0,3}[ \t]{0,20}"
+_END_OF_ANSWER = r"(?=[ \t\r]{0,20}(?:[).,;\n]|$))"
 
 
 class Cue(NamedTuple):
     before: str | None = None  # its verdict on the findings that it comes before
     after: str | None = None
     stops: bool = False
+    may_go_on_a_list: bool = False  # and then it does not stop
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,14 @@ class Phrases:
     headings: re.Pattern  # its group `asking` matches in those that ask
     cue: re.Pattern  # its group n matches the cue meanings[n - 1]
     meanings: Sequence[Cue]
+    just_after: Mapping[str, re.Pattern]  # by verdict
 
     @classmethod
     def load(cls, name: PathLike) -> Self:
         path, content = read_named_yaml(name, SHIPPED / "phrases", "phrase list")
         given = _checked(path, content)
         cues = dict.fromkeys(given["false_cues"], Cue()) | dict.fromkeys(given["stops"], Cue(stops=True))
+        cues |= dict.fromkeys(given["stops_outside_lists"], Cue(stops=True, may_go_on_a_list=True))
         for side in ("before", "after"):
             for verdict, phrases in given[side].items():
                 cues |= {phrase: cues.get(phrase, Cue())._replace(**{side: verdict}) for phrase in phrases}
@@ -59,6 +64,10 @@ class Phrases:
             re.compile(_HEADING.replace("ASKING", asking).replace("ANSWERING", answering), re.MULTILINE),
             _whole_words("|".join(f"({_pattern(phrase)})" for phrase in ordered) or _NOTHING),
             [cues[phrase] for phrase in ordered],
+            {
+                verdict: re.compile(f"{_TO_AN_ANSWER}(?:{_either(own)}){_END_OF_ANSWER}")
+                for verdict, own in given["just_after"].items()
+            },
         )
 
 
@@ -92,10 +101,19 @@ def _is_sound(phrase: str) -> bool:
     return bool(words) and has_gap_inside and all(own.strip("*") for word in words for own in word.split("|"))
 
 
+def plain(text: str) -> str:
+    """In lower case, with each character in its place. `isn't` becomes `is nt`, which a phrase's `not` matches."""
+    lower = text.replace("\u0130", "I").replace("\u2019", "'").lower()  # the first would grow in lower case
+    return re.sub(r"(?<!\bca)n't\b", " nt", lower)
+
+
 def _pattern(phrase: str) -> str:
     parts = []
-    for word in phrase.lower().split():
-        choices = (re.escape(own.removesuffix("*")) + _ENDING * own.endswith("*") for own in word.split("|"))
+    for word in phrase.split():
+        choices = (
+            "no?t" if own == "not" else re.escape(own.removesuffix("*")) + _ENDING * own.endswith("*")
+            for own in plain(word).split("|")
+        )
         parts.append(_GAP if word == "..." else f"(?:{'|'.join(choices)}){_SPACE}")
     return "".join(parts).removesuffix(_SPACE)
 

@@ -30,6 +30,7 @@ CHEST = Phrases.load("chest")
         ("Interval removal of the chest tube with new pneumothorax.", "resolved positive"),
         ("Opacity may be atelectasis vs. pneumonia.", "positive uncertain uncertain"),
         ("Pneumonia cannot be excluded. Can\u2019t rule out a fracture.", "uncertain uncertain"),
+        ("Probable effusion. Probably atelectasis or scar. Possible edema.", "positive uncertain uncertain"),
         ("No opacity to suggest pneumonia.", "negated negated"),
         ("If there is concern for fracture, obtain a rib series.", "hypothetical"),
         ("Evaluate for pneumonia. Effusion? R/O ptx", "asked asked asked"),
@@ -90,6 +91,49 @@ def test_each_mention_gets_its_verdict(report, verdicts):
     ],
 )
 def test_templates_lists_and_headings_are_read_as_a_person_would(report, verdicts):
+    assert [own.verdict for own in mentions(report, CHEST)] == verdicts.split()
+
+
+@pytest.mark.parametrize(
+    ("report", "verdicts"),
+    [
+        # Double negatives
+        ("Pneumonia is not ruled out. Edema has not been entirely ruled out.", "uncertain uncertain"),
+        ("This does not rule out a fracture. A mass could not be excluded.", "uncertain uncertain"),
+        ("No resolution of the effusion. The tube has not been removed.", "positive positive"),
+        ("Pneumonia is ruled out.", "negated"),
+        # Where a negation ends
+        ("No pneumothorax, large left effusion.", "negated positive"),
+        ("No pneumothorax, large effusion, or consolidation.", "negated negated negated"),
+        ("No pneumothorax, small effusion or edema.", "negated negated negated"),
+        ("No edema, left effusion with atelectasis or pneumonia.", "negated positive positive positive"),
+        ("No pneumothorax, effusion persists. No mass and the edema is worse.", "negated positive " * 2),
+        ("Negative for edema, positive for effusion.", "negated positive"),
+        # Lists
+        ("No evidence of:\n- effusion\n- pneumothorax", "negated negated"),
+        ("Negative for:\r\n1. Edema\r\n2. Fracture\r\n\r\nSmall effusion.", "negated negated positive"),
+        ("Not seen:\n* edema\n* mass\nCardiomegaly.", "negated negated positive"),
+        ("No signs of:\nEdema\nPneumonia\nIMPRESSION: effusion", "negated negated positive"),
+        ("Pertinent negatives:\n- edema. Small effusion.", "negated positive"),
+        ("No change in the following:\n- effusion\n- edema", "positive positive"),
+        ("Chest without lateral view:\n- effusion", "positive"),
+        ("IMPRESSION:\n1. No edema\n2. Effusion", "negated positive"),
+        # Contractions
+        ("There isn't a pneumothorax. The heart isn\u2019t enlarged. Edema wasn't seen.", "negated " * 3),
+        ("The effusion hasn't resolved. We couldn't exclude pneumonia.", "positive uncertain"),
+        # A verdict after the finding
+        ("Pneumothorax - none. Effusion \u2013 absent, edema (negative).", "negated negated negated"),
+        ("Left effusion - no pneumothorax.", "positive negated"),
+        ("Nodules, none larger than 4 mm.", "positive"),
+        # Someone else's, or past
+        ("Her father had a lung mass. Family history of pneumothorax. Mass in her sister.", "family " * 3),
+        ("Discussed the effusion with her father.", "positive"),
+        ("Pneumonia in 2015. Pneumothorax 3 years ago. She had edema.", "resolved " * 3),
+        ("The nodule is unchanged from 3 years ago. Old rib fracture.", "positive positive"),
+        ("Scar from prior pneumonia and a small effusion.", "positive"),
+    ],
+)
+def test_the_ways_in_which_a_finding_is_denied_or_is_not_the_subjects_now(report, verdicts):
     assert [own.verdict for own in mentions(report, CHEST)] == verdicts.split()
 
 
