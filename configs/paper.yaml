@@ -17,3 +17,5 @@ model:
 train:
   pack_tokens: 16384
   learning_rate: 1.0e-4
+notes_fit:
+  method: finetune

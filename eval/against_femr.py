@@ -59,7 +59,9 @@ def for_femr(pack: Pack, composition: TokenComposition, tasks: int) -> dict[str,
     rows = targets.follow_up_minutes > 0
     listed = np.full((len(rows) + 1, tasks), NO_OCCURRENCE)
     np.minimum.at(listed, (targets.occurrence_row, targets.occurrence_task), targets.occurrence_minute)
-    following = next_occurrence(jnp.asarray(listed[:-1]), targets.ends_segment, jnp.full(tasks, NO_OCCURRENCE))
+    following = next_occurrence(
+        jnp.asarray(listed[:-1]), targets.ends_segment, jnp.full(tasks, NO_OCCURRENCE)
+    )
     delay = np.asarray(signed_delay(following, targets.minute, targets.follow_up_minutes))
     return {
         "parts": composition.rows[pack.tokens.token[tokens]],

@@ -4,4 +4,5 @@ notes_pretrain:
   batch_size: 64
   learning_rate: 5.0e-4
 notes_fit:
+  method: finetune
   learning_rate: 3.0e-4

@@ -15,6 +15,7 @@ from motor_jax.cli.options import (
     Overwrite,
     Processes,
     ProcessId,
+    Scheduler,
     Settings,
     Sheet,
     SiteSettings,
@@ -184,8 +185,19 @@ def pretrain(
 def fit(
     labels: _Labels,
     model: Annotated[Path, argument("MODEL", "The folder to write.")],
-    start: _Start = None,
-    config: _File = None,
+    start: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FOLDER|OWNER/NAME", help="The BERT. By default MiniLM, or to fine-tune, BiomedBERT."
+        ),
+    ] = None,
+    descriptions: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A table of label and description, if labels are codes."),
+    ] = None,
+    config: Annotated[
+        str | None, typer.Option("--config", metavar="paper|FILE", help="The paper's recipe, or a YAML file.")
+    ] = None,
     settings: Settings = None,
     text: _Text = None,
     subject: _Subject = None,
@@ -195,7 +207,7 @@ def fit(
     sheet: Sheet = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Fine-tune a BERT on labelled notes. Run it again to resume."""
+    """Fit a classifier to labelled notes. Run it again to resume."""
     reuse_freed_memory()
     hide_background_tracebacks()
     with TrainingBar() as bar:
@@ -203,6 +215,7 @@ def fit(
             labels,
             model,
             start=start,
+            descriptions=descriptions,
             config=config,
             overrides=overrides(settings),
             table_format=motor_jax.TableFormat(
@@ -225,29 +238,51 @@ def predict(
             metavar="held_out|tuning|train|all", help="By default held_out, or all if NOTES has no labels."
         ),
     ] = None,
+    sentences: Annotated[
+        bool, typer.Option("--sentences", help="Quote the sentence behind each label that is given.")
+    ] = False,
+    add_to: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Add the labels to this data's events, in --out.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FOLDER", help="The MEDS folder to write.")] = None,
+    prefix: Annotated[str, typer.Option(metavar="TEXT", help="What a label's code starts with.")] = "NOTE/",
+    other_site: Annotated[
+        bool,
+        typer.Option("--other-site", help="MODEL is from another site, so equal ids are different people."),
+    ] = False,
     settings: Settings = None,
     text: _Text = None,
     subject: _Subject = None,
     note_id: _NoteId = None,
+    time: _Time = None,
     labels_column: _LabelsColumn = None,
     encoding: Encoding = "utf-8",
+    dates: Dates = None,
     sheet: Sheet = None,
     overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
 ) -> None:
-    """Give each note a probability of each label."""
+    """Give each note a probability of each label. Run it again to resume."""
     reuse_freed_memory()
     motor_jax.notes_predict(
         model,
         notes,
         predictions,
         split=split,
+        sentences=sentences,
+        add_to=add_to,
+        out=out,
+        prefix=prefix,
+        other_site=other_site,
         overrides=overrides(settings),
         table_format=motor_jax.TableFormat(
             encoding=encoding,
+            dates=dates,
             sheet=sheet,
-            columns=_named(text=text, subject_id=subject, note_id=note_id, labels=labels_column),
+            columns=_named(text=text, subject_id=subject, note_id=note_id, time=time, labels=labels_column),
         ),
         overwrite=overwrite,
+        scheduler=scheduler,
     )
 
 

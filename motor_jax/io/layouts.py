@@ -38,7 +38,7 @@ _VERSION = '"motor_jax_version"'
 _VOCABULARY = r"(vocabulary|ontology|timed_codes|units|map)\.parquet|subjects_seen\.npy"
 _CATALOGUE = rf"{_VOCABULARY}|(tasks|pieces|descriptions)\.parquet"
 _TRAINING = r"\.lock|metrics\.jsonl|checkpoints/(best|latest)/.*|tensorboard/events\..*|profile/plugins/.*"
-_BERT = rf"{_TRAINING}|(tokenizer_)?config\.json|vocab\.txt|model\.safetensors|subjects_seen\.npy"
+_BERT = rf"{_TRAINING}|(tokenizer_)?config\.json|vocab\.txt|model\.safetensors|subject(s_seen|_keys)\.npy"
 MEDS_FILES = r"data/\d+\.parquet|metadata/(dataset\.json|(codes|subject_splits|subject_ids)\.parquet)"
 
 CONVERTED = Layout("metadata/conversion.json", '"not_read"', MEDS_FILES, (('"note": {', "notes.parquet"),))
@@ -57,7 +57,7 @@ MODEL = Layout(
 )
 COMPARED_MODEL = Layout("inputs.json", _VERSION, rf"model\.json|{MODEL.files}|predictions-\w+\.parquet")
 BERT = Layout("bert.json", _VERSION, _BERT)
-CLASSIFIER = Layout("classifier.json", _VERSION, _BERT)
+CLASSIFIER = Layout("classifier.json", _VERSION, rf"{_BERT}|stack\.npz")
 REPORT = Layout(
     "settings.json",
     '"motor-jax"',

@@ -156,12 +156,17 @@ def _model_to_2(manifest: Manifest) -> None:
     manifest |= {"definition": {}} | dict.fromkeys(["predictors", "on_tuning", "profile", "recalibration"])
 
 
+def _classifier_to_2(manifest: Manifest) -> None:
+    manifest["config"]["notes_fit"]["method"] = "finetune"
+    manifest["thresholds"] = None
+
+
 _STEPS: dict[Kind, list[Callable[[Manifest], None]]] = {
     "corpus": [_pretraining_to_2],
     "run": [_run_to_2],
     "model": [_model_to_2],
     "bert": [],
-    "classifier": [],
+    "classifier": [_classifier_to_2],
     "labels": [_labels_to_2],
 }
 

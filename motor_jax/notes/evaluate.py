@@ -16,10 +16,11 @@ from motor_jax.io.outputs import PathLike, optional_folder
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError
+from motor_jax.notes import members
 from motor_jax.notes.precision import score_table
 from motor_jax.notes.report import Report
-from motor_jax.notes.table import Notes, read_notes, text_hash
-from motor_jax.notes.tfidf import tfidf_probabilities
+from motor_jax.notes.stacking import stacked
+from motor_jax.notes.table import Notes, read_notes, text_hash, train_and_tuning
 from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
 
 BASELINE = "tfidf"
@@ -30,7 +31,7 @@ _PARSERS = {
     "label": tables.as_text,
     "probability": tables.as_number,
 }
-_OPTIONAL = {"learnt_from": tables.as_boolean, "text_hash": tables.as_text}
+_OPTIONAL = {"predicted": tables.as_boolean, "learnt_from": tables.as_boolean, "text_hash": tables.as_text}
 
 
 @public
@@ -89,20 +90,33 @@ def notes_evaluate(
                 f"{notes.source}: none of its {len(scored):,} {split} notes has a label, so average precision is "
                 "undefined. Label more notes."
             )
-        predicted = {name: _probabilities(own, scored, split, table_format) for name, own in sources.items()}
+        found = {name: _rows_for(own, scored, split, table_format) for name, own in sources.items()}
+        predicted = {
+            name: own["probability"].to_numpy().reshape(answers.shape) for name, own in found.items()
+        }
+        verdicts = {
+            name: own["predicted"].to_numpy().reshape(answers.shape)
+            for name, own in found.items()
+            if "predicted" in own and not own["predicted"].has_nulls()
+        }
         made = {name: tables.stored_facts(own) for name, own in sources.items()}
-        predicted[BASELINE], inverse_penalty = tfidf_probabilities(notes, scored)
-        made[BASELINE] = {"C": inverse_penalty}
+        splits = members.Splits(*train_and_tuning(notes))
+        baseline, thresholds, facts = stacked(splits, {BASELINE: members.tfidf(splits)})
+        predicted[BASELINE] = baseline.probabilities(scored.texts)
+        verdicts[BASELINE] = predicted[BASELINE] >= thresholds
+        made[BASELINE] = {"C": facts["members"][BASELINE]["setting"]}
         subject_ids = scored.table["subject_id"].to_numpy()
-        scores = score_table(answers, subject_ids, notes.label_names, predicted, reference, bootstraps)
+        scores = score_table(
+            answers, subject_ids, notes.label_names, predicted, reference, bootstraps, verdicts
+        )
         task = Path(notes.source).stem if isinstance(notes.source, Path) else notes.source.stem
         scores = scores.select(pl.lit(task).alias("task"), pl.lit(ALL).alias("subgroup"), pl.all())
         Report(scores, split, len(np.unique(subject_ids)), bootstraps, made).publish(folder)
     return scores.to_arrow()
 
 
-def _probabilities(source: tables.Source, notes: Notes, split: str, form: TableFormat | None) -> np.ndarray:
-    """[notes, labels]"""
+def _rows_for(source: tables.Source, notes: Notes, split: str, form: TableFormat | None) -> pl.DataFrame:
+    """For each note and label in turn."""
     remedy = "Give what `motor notes predict` wrote."
     table = tables.read_table(
         source, list(_PARSERS), _PARSERS | _OPTIONAL, remedy, replace(form or PLAIN, columns={})
@@ -137,7 +151,7 @@ def _probabilities(source: tables.Source, notes: Notes, split: str, form: TableF
         raise MotorError(
             f"{source}: note {wrong['note_id'][0]} has the probability {wrong['probability'][0]}. {remedy}"
         )
-    return found["probability"].to_numpy().reshape(len(notes), -1)
+    return found
 
 
 def _naming(predictions: pl.DataFrame, notes: Notes, source: object) -> list[str]:

@@ -9,16 +9,18 @@ import numpy as np
 import polars as pl
 
 from motor_jax.io import tables
+from motor_jax.io.arrays import read_array
 from motor_jax.io.outputs import read_manifest
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import PLAIN, TableFormat
-from motor_jax.messages import log
+from motor_jax.messages import MotorError, log, reading
 from motor_jax.notes.rows import SUBJECT_COLUMNS, clean_texts, with_subject
 from motor_jax.notes.table import Notes, as_labels, as_split, fingerprint_of, text_keys
 from motor_jax.ragged import keyed_bits
-from motor_jax.records.guard import Clues, Guard, as_marks, confirmed, refuse_seen
+from motor_jax.records.guard import UNSEEN, Clues, Guard, as_marks, confirmed, refuse_seen
 from motor_jax.records.splits import hash_splits
 
+_SUBJECT_KEYS = "subject_keys.npy"
 _TELLING_CHARACTERS = 100  # a shorter note may be a template that another site has too
 _PARSERS = {"subject_id": tables.as_id, "split": as_split, "text": tables.as_text, "labels": as_labels}
 
@@ -91,7 +93,7 @@ def marks_of(notes: Notes) -> Guard:
 def seen_in(guard: Guard, notes: Notes) -> pl.Series:
     """For each note, the split in which its subject was learnt from, or UNSEEN."""
     ids, subject = np.unique(notes.table["subject_id"].to_numpy(), return_inverse=True)
-    is_long = (notes.table["text"].str.len_chars() >= _TELLING_CHARACTERS).to_numpy()
+    is_long = (notes.table["characters"] >= _TELLING_CHARACTERS).to_numpy()
     clues = Clues(subject, _keys(notes.table), np.where(is_long, 2, 0))
     return confirmed(guard.matches(clues, len(ids)))["split"].gather(subject)
 
@@ -104,6 +106,50 @@ def require_unseen(guard: Guard, notes: Notes, source: object) -> None:
 
 def _keys(rows: pl.DataFrame) -> np.ndarray:
     return keyed_bits(rows["subject_id"].to_numpy(), rows["same"].fill_null(0).to_numpy())
+
+
+def save_subject_keys(notes: Notes, start: Path | None, folder: Path) -> None:
+    """Hashes of the ids alone, which find a subject that was learnt from even where none of those notes is at hand."""
+    ids = notes.table.filter(pl.col("split") != "held_out")["subject_id"].to_numpy()
+    np.save(folder / _SUBJECT_KEYS, np.union1d(keyed_bits(ids), _subject_keys(start)))
+
+
+def _subject_keys(folder: Path | None) -> np.ndarray:
+    if folder is None or not (folder / _SUBJECT_KEYS).exists():
+        return np.zeros(0, np.uint64)
+    with reading(folder / _SUBJECT_KEYS, "Copy the folder again."):
+        return read_array(folder / _SUBJECT_KEYS)
+
+
+def require_none_held_out(
+    model: Path, notes: Notes, held_out: np.ndarray, data: object, other_site: bool
+) -> None:
+    """Refuses a classifier that learnt from subjects that `data` holds out: their labels would leak into its events."""
+    seen = notes.table.filter(seen_in(guard_of(model), notes) != UNSEEN)["subject_id"].to_numpy()
+    by_text = np.isin(held_out, seen)
+    by_id = np.isin(keyed_bits(held_out), _subject_keys(model)) & (not other_site)
+    if count := np.count_nonzero(by_text | by_id):
+        alike = (
+            ""
+            if by_text.any()
+            else " If it is from another site, whose ids only look alike, pass --other-site."
+        )
+        raise MotorError(
+            f"{model}: learnt from {count:,} of the subjects that {data} holds out. Give its labelled notes that "
+            f"data's splits, with `motor notes label --data`, and fit it again.{alike}"
+        )
+
+
+def base_model_of(name: str) -> str:
+    """The name of the BERT that every stage behind this one began from."""
+    folder = Path(name)
+    if (folder / "classifier.json").exists():
+        manifest = read_manifest(folder, "classifier")
+        return manifest.get("base_model") or manifest["start"]
+    if (folder / "bert.json").exists():
+        manifest = read_manifest(folder, "bert")
+        return manifest.get("base_model", manifest["start"])
+    return folder.resolve().name if folder.is_dir() else name
 
 
 def stages_of(bert: Path) -> list[dict[str, Any]]:

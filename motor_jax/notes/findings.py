@@ -1,10 +1,7 @@
 """From radiology reports to MEDS events."""
 
-import shutil
 from collections import Counter
 from contextlib import ExitStack
-from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,21 +9,17 @@ import polars as pl
 
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import RecordsConfig
-from motor_jax.convert.shards import finish, write_shards
-from motor_jax.convert.table import events_as_they_are, sort_with_ids
 from motor_jax.io import layouts, tables
 from motor_jax.io.outputs import PathLike, new_folder, optional_file
 from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError, show_progress
+from motor_jax.notes.events import write_events
 from motor_jax.notes.mentions import Mention
 from motor_jax.notes.mentions import mentions as mentions_in
 from motor_jax.notes.phrases import VERDICTS, Phrases
 from motor_jax.notes.rows import note_batches
 from motor_jax.parallel.journal import temporary
-from motor_jax.records import meds
-from motor_jax.records.blocks import blocks_of, read_block
 from motor_jax.records.dataset import Dataset
-from motor_jax.records.splits import SPLITS_FILE
 from motor_jax.records.zones import Zone, zone_of_moments
 
 PREFIX = "FINDING/"
@@ -35,7 +28,6 @@ REPORT = "RADIOLOGY_REPORT"  # else only a subject with a finding would seem to 
 _COUNTED = {"drop": ["positive"], "keep": ["positive", "uncertain"]}
 _PARSERS = {"text": tables.as_text, "time": tables.as_moment}
 _REMEDY = "Give a table with subject_id, time and text, or name its columns, as with --text."
-_SCHEMA = pl.Schema({"source_id": pl.String} | pl.Schema(meds.WITH_UNITS_SCHEMA))
 
 
 class _Read(NamedTuple):
@@ -113,26 +105,9 @@ def notes_findings(
                 f"{path}: no finding is left to write ({fates}). Check the columns, and --phrases."
             )
 
-        files = _copies(read.events, dataset, work.scratch())
-        ordered = work.once("Sorting by subject", partial(sort_with_ids, path, files, work.scratch()))
-        written = write_shards(
-            str(path), {"events": ordered["files"]}, None, events_as_they_are, work, folder
-        )
-        codes = read.events.select(
-            pl.col("code").unique().sort(),
-            description=pl.when(pl.col("code").unique().sort() == REPORT)
-            .then(pl.lit("A radiology report"))
-            .otherwise(pl.lit("Found in a radiology report")),
-            parent_codes=pl.lit([], pl.List(pl.String)),
-        )
-        if dataset is not None:
-            codes = pl.concat([meds.read_codes(dataset.path), codes], how="vertical_relaxed")
-        finish(folder, path.name, written, codes, read.account, time_zone=read.time_zone)
-        if len(ordered["ids"]):
-            ordered["ids"].write_parquet(folder / meds.SOURCE_IDS_FILE)
-        for name in (SPLITS_FILE, meds.SOURCE_IDS_FILE):
-            if dataset is not None and (dataset.path / name).exists():
-                shutil.copyfile(dataset.path / name, folder / name)
+        descriptions = {PREFIX + name: "Found in a radiology report" for name in lists.findings}
+        descriptions[REPORT] = "A radiology report"
+        write_events(path, read.events, descriptions, dataset, read.account, read.time_zone, work, folder)
 
 
 def _read(
@@ -200,20 +175,3 @@ def _read(
         {path.name: rows, "Mentions": verdicts, "Findings": totals},
         zone.name,
     )
-
-
-def _copies(findings: pl.DataFrame, dataset: Dataset | None, scratch: Path) -> list[str]:
-    """Files of one schema, with the findings and the data's own events."""
-    blocks = (
-        []
-        if dataset is None
-        else [block for file in meds.event_files(dataset.path) for block in blocks_of(file, dataset.zone)]
-    )
-    files = []
-    for number, table in enumerate(
-        chain([findings], (batch.table() for own in blocks for batch in read_block(own)))
-    ):
-        files.append(str(scratch / f"{number}.parquet"))
-        whole = pl.concat([pl.DataFrame(schema=_SCHEMA), table], how="diagonal_relaxed").cast(_SCHEMA)
-        whole.write_parquet(files[-1], compression="lz4")
-    return files

@@ -1,38 +1,45 @@
-"""Fine-tuning a BERT to give notes their labels."""
+"""Fitting a classifier that gives notes their labels."""
 
-import json
-import shutil
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from flax import nnx
-from scipy import special
+import polars as pl
 
 from motor_jax.config.arguments import public
-from motor_jax.config.schema import Config, Overrides
-from motor_jax.io import layouts
+from motor_jax.config.schema import Config, NotesFitConfig, Overrides
+from motor_jax.io import layouts, tables
 from motor_jax.io.outputs import PathLike, new_folder, write_manifest
 from motor_jax.io.tables import TableLike
-from motor_jax.io.tables.form import TableFormat
-from motor_jax.messages import log, quietly
+from motor_jax.io.tables.form import PLAIN, TableFormat
+from motor_jax.messages import MotorError, log
+from motor_jax.notes import members
 from motor_jax.notes.bert import steps
-from motor_jax.notes.bert.chunks import Chunks
-from motor_jax.notes.bert.folder import DEFAULT_START, StoredBert
-from motor_jax.notes.bert.network import Classifier
-from motor_jax.notes.exposure import guard_of, leaving_out, marks_of, may_have_read, require_unseen, stages_of
-from motor_jax.notes.precision import macro_average_precision
+from motor_jax.notes.bert.folder import DEFAULT_START, SENTENCE_ENCODER, StoredBert
+from motor_jax.notes.bert.sentences import FrozenBert
+from motor_jax.notes.exposure import (
+    base_model_of,
+    guard_of,
+    leaving_out,
+    marks_of,
+    may_have_read,
+    require_unseen,
+    save_subject_keys,
+    stages_of,
+)
+from motor_jax.notes.finetune import finetune
+from motor_jax.notes.frozen import frozen_members
+from motor_jax.notes.spans import row_lengths
+from motor_jax.notes.stacking import stacked
 from motor_jax.notes.table import Notes, read_notes, train_and_tuning
-from motor_jax.parallel.journal import resumable, temporary
-from motor_jax.training.ledger import best_parameters
-from motor_jax.training.loop import OnStep, train
-from motor_jax.training.step import Parameters, Stepper
-from motor_jax.training.watch import METRICS_FILE
+from motor_jax.parallel.journal import Work, resumable, temporary
+from motor_jax.records.guard import Guard
+from motor_jax.training.loop import OnStep
 
 _SECTION = "notes_fit"
-_WARMUP_SHARE = 0.1  # of the fewest epochs tried
+_STARTS = {"stack": SENTENCE_ENCODER, "network": SENTENCE_ENCODER, "finetune": DEFAULT_START}
+_RIDGE_VIEWS = ("pairs", "opening", "headings")
 
 
 @public
@@ -41,13 +48,16 @@ def notes_fit(
     model: PathLike,
     *,
     start: PathLike | None = None,
+    descriptions: TableLike | None = None,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
     overwrite: bool = False,
     on_step: OnStep | None = None,
 ) -> None:
-    """Trains a classifier on the train split's notes, for the number of epochs that does best on tuning.
+    """Trains a classifier on the train split's notes, and makes every choice on tuning.
+
+    The setting `notes_fit.method` says which kind.
 
     Parameters
     ----------
@@ -56,7 +66,9 @@ def notes_fit(
     model
         The folder to write. A call that was stopped resumes.
     start
-        A BERT's folder, or its name on the model hub. By default BiomedBERT.
+        A BERT's folder, or its name on the model hub. By default all-MiniLM-L6-v2, or to fine-tune, BiomedBERT.
+    descriptions
+        A table of `label` and `description`, in words. By default those that `notes_label` found, or else the names.
     config
         A preset's name, or a YAML file of settings.
     overrides
@@ -66,101 +78,120 @@ def notes_fit(
     overwrite
         Whether to replace an earlier output.
     on_step
-        Called with each line of metrics.jsonl, with the total as `steps` and whether it is the `last`.
+        In fine-tuning, called with each line of metrics.jsonl, with the total as `steps` and whether it is the `last`.
 
     Examples
     --------
-    >>> motor_jax.notes_fit("labelled.csv", "model", start="bert")
+    >>> motor_jax.notes_fit("labelled.csv", "model")
     """
     settings = steps.load_settings(_SECTION, config, overrides)
-    with new_folder(model, overwrite, layouts.CLASSIFIER, [labels, start]) as folder:
+    method = _method(settings.notes_fit, overrides or {})
+    settings = settings.updated({f"{_SECTION}.method": method})
+    if start is not None and method not in _STARTS:
+        raise MotorError(f"--start has no effect on the method {method}, which reads words alone.")
+    with new_folder(model, overwrite, layouts.CLASSIFIER, [labels, start, descriptions]) as folder:
         notes = read_notes(labels, table_format, labelled=True)
-        fitted, tuning = train_and_tuning(notes)
-        stored = StoredBert.open(start or DEFAULT_START)
-        stored.require_room(settings.notes.chunk_tokens)
-        require_unseen(guard := guard_of(stored.folder), notes, stored.name)
-        if exposed := may_have_read(stored.folder, notes):
-            log.warning(
-                f"{stored.name} was trained without --leave-out {notes.source}. If its notes came from the "
-                "same hospital, it may have read the held-out ones, and will score too well on them."
-            )
+        splits = members.Splits(*train_and_tuning(notes))
+        described = _descriptions(notes, descriptions, table_format or PLAIN)
+        stored = StoredBert.open(start or _STARTS[method]) if method in _STARTS else None
+        guard, facts = _inherited(stored, notes)
         used = steps.used_settings(settings, _SECTION)
         same = (used[_SECTION], settings.notes.chunk_tokens, settings.train.seed, table_format)
         with (
             resumable(model, None, same, [notes.source, stored.folder])
-            if isinstance(notes.source, Path)
+            if stored is not None and isinstance(notes.source, Path)
             else temporary(None)
         ) as work:
-            run = work.scratch()
-            best, facts = _train(fitted, tuning, stored, settings, run, on_step)
-            stored.export(best, folder, notes.label_names)
-            shutil.copyfile(run / METRICS_FILE, folder / METRICS_FILE)
-            if settings.train.tensorboard:
-                shutil.copytree(run / "tensorboard", folder / "tensorboard")
-        facts |= {"start": stored.name, "may_have_read_held_out": exposed, "fingerprint": notes.fingerprint}
-        facts["stages"] = [*stages_of(stored.folder), leaving_out(notes, [], None)[1]]
+            if stored is not None and method == "finetune":
+                stored.require_room(settings.notes.chunk_tokens)
+                facts |= finetune(splits.train, splits.tuning, stored, settings, work, folder, on_step)
+            else:
+                facts |= _fit_stack(splits, stored, described, settings, work, folder)
+        facts["stages"].append(leaving_out(notes, [], None)[1])
         (marks_of(notes) | guard).save(folder)
-        write_manifest(folder, "classifier", {"labels": notes.label_names, **facts, "config": used})
+        save_subject_keys(notes, None if stored is None else stored.folder, folder)
+        facts |= {"fingerprint": notes.fingerprint, "config": used}
+        write_manifest(folder, "classifier", {"labels": notes.label_names, **facts})
 
 
-def _train(
-    fitted: Notes, tuning: Notes, stored: StoredBert, settings: Config, run: Path, on_step: OnStep | None
-) -> tuple[Parameters, dict[str, Any]]:
-    """The rate stays level after warming up, so one run holds the shorter ones too."""
-    own = settings.notes_fit
-    seed = settings.train.seed
-    answers = fitted.answers.astype(np.float32)
-    chunks, tuning_chunks = (
-        Chunks(notes.texts, stored.wordpiece, settings.notes.chunk_tokens, own.chunks)
-        for notes in (fitted, tuning)
+def _method(own: NotesFitConfig, overrides: Overrides) -> str:
+    """Every other setting of the section is fine-tuning's, so to give one is to ask for that."""
+    is_tuned = replace(own, method="auto") != NotesFitConfig() or any(
+        name.startswith(f"{_SECTION}.") and name != f"{_SECTION}.method" for name in overrides
     )
-    chunks.log("train")
-    tuning_chunks.log("tuning")
-    layout = steps.Layout(own.batch_size, settings)
-    per_epoch = -(-len(chunks) // own.batch_size)
-    total = max(own.epochs) * per_epoch
-
-    def build() -> Classifier:
-        return Classifier(stored.shape, len(fitted.label_names), nnx.Rngs(seed))
-
-    prior = special.logit((chunks.per_note @ answers + 0.5) / (len(chunks) + 1)).astype(np.float32)
-    stepper = Stepper(
-        build,
-        steps.classifying_criterion(stored.shape, layout.compute),
-        layout.train_config(total, own.learning_rate, total),
-        layout.mesh,
-        stored.weights_for(build, new=["classifier"]) | {"classifier.bias": prior},
-        steps.recipe(_SECTION, int(_WARMUP_SHARE * min(own.epochs) * per_epoch), decays=False),
-    )
-    predict = steps.Predictor(build, settings)
-    order: Callable[[int], np.ndarray] = lru_cache(2)(
-        lambda epoch: np.random.default_rng([seed, epoch]).permutation(len(chunks))
-    )
-
-    def batch(step: int) -> Any:
-        epoch, place = divmod(step, per_epoch)
-        chosen = order(epoch)[place * own.batch_size : (place + 1) * own.batch_size].tolist()
-        return layout.batch(chosen, lambda chunk: (chunks.text(chunk), answers[chunks.note[chunk or 0]]))
-
-    def score(parameters: Parameters) -> float:
-        probabilities = predict(parameters, tuning_chunks)
-        is_finite = np.isfinite(probabilities).all()
-        return 1 - macro_average_precision(tuning.answers, probabilities) if is_finite else np.nan
-
-    log.info(f"{stored.name} on {layout}: {max(own.epochs)} epochs are {total:,} steps")
-    with quietly():
-        scored = [epochs * per_epoch for epochs in own.epochs]
-        train(
-            stepper, batch, score, run, score_at=scored, peak_flops=layout.device.peak_flops, on_step=on_step
+    if is_tuned and own.method not in ("auto", "finetune"):
+        raise MotorError(
+            f"The other settings of {_SECTION} have no effect on the method {own.method}. Leave them out."
         )
-    step, best = best_parameters(run, stepper.abstract_state.parameters)
-    lines = map(json.loads, (run / METRICS_FILE).read_text("utf-8").splitlines())
-    tried = {
-        line["step"] // per_epoch: 1 - line["tuning_loss"]
-        for line in lines
-        if line.get("tuning_loss") is not None
+    return own.method if own.method != "auto" else "finetune" if is_tuned else "stack"
+
+
+def _descriptions(notes: Notes, given: TableLike | None, form: TableFormat) -> list[str]:
+    known = tables.stored_facts(notes.source).get("descriptions", {})
+    if given is not None:
+        source = tables.source_of(given, "descriptions")
+        parsers = dict.fromkeys(["label", "description"], tables.as_text)
+        remedy = "Give a table of label and description."
+        table = tables.read_table(
+            source, list(parsers), parsers, remedy, replace(form, columns={}, sheet=None)
+        )
+        table = (
+            table.drop_nulls()
+            .select(pl.all().str.strip_chars())
+            .filter(pl.col("label").is_in(notes.label_names))
+        )
+        if table.is_empty():
+            raise MotorError(
+                f"{source}: describes none of the labels, such as {notes.label_names[0]}. {remedy}"
+            )
+        log.info(
+            f"{source} describes {table['label'].n_unique():,} of the {len(notes.label_names):,} labels."
+        )
+        joined = table.unique(maintain_order=True).group_by("label").agg(pl.col("description").str.join(", "))
+        known = known | dict(joined.rows())
+    return [known.get(label, label) for label in notes.label_names]
+
+
+def _inherited(stored: StoredBert | None, notes: Notes) -> tuple[Guard, dict[str, Any]]:
+    """What the BERT has already read, and the facts of the manifest that follow from it."""
+    if stored is None:
+        return Guard(), {"may_have_read_held_out": False, "stages": []}
+    require_unseen(guard := guard_of(stored.folder), notes, stored.name)
+    if exposed := may_have_read(stored.folder, notes):
+        log.warning(
+            f"{stored.name} was trained without --leave-out {notes.source}. If its notes came from the "
+            "same hospital, it may have read the held-out ones, and will score too well on them."
+        )
+    return guard, {
+        "start": stored.name,
+        "base_model": base_model_of(stored.name),
+        "may_have_read_held_out": exposed,
+        "stages": stages_of(stored.folder),
     }
-    spelt = ", ".join(f"{value:.3f} after {epochs}" for epochs, value in tried.items())
-    log.info(f"Macro average precision on tuning, by epochs: {spelt}. Keeping {step // per_epoch}.")
-    cut_short = {"train": chunks.cut_short, "tuning": tuning_chunks.cut_short}
-    return best, {"epochs": step // per_epoch, "tuning_by_epochs": tried, "cut_short": cut_short}
+
+
+def _fit_stack(
+    splits: members.Splits,
+    stored: StoredBert | None,
+    descriptions: Sequence[str],
+    settings: Config,
+    work: Work,
+    folder: Path,
+) -> dict[str, Any]:
+    method = settings.notes_fit.method
+    fitted = {}
+    if method != "network":
+        fitted["tfidf"] = members.tfidf(splits)
+    if method in ("stack", "words"):
+        fitted["keywords"] = members.keywords(splits)
+    if method == "words":
+        fitted["ridge"] = members.ridge(splits, _RIDGE_VIEWS)
+    if stored is not None:
+        bert = FrozenBert(stored, row_lengths(settings.notes.chunk_tokens))
+        fitted |= frozen_members(splits, bert, descriptions, _RIDGE_VIEWS if method == "stack" else (), work)
+        stored.export(bert.weights, folder)
+    stack, thresholds, facts = stacked(splits, fitted)
+    stack.save(folder)
+    each = ", ".join(f"{name} {own['tuning']:.3f}" for name, own in facts["members"].items())
+    log.info(f"Macro average precision on tuning: {facts['tuning']:.3f}. Each member alone: {each}.")
+    return facts | {"thresholds": thresholds.tolist()}

@@ -17,9 +17,13 @@ from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.notes.diagnoses import codes_of_visits
 from motor_jax.notes.table import label_names, read_rows, require_filled
+from motor_jax.notes.texts import PLACE, TextStore
 from motor_jax.parallel.journal import temporary
+from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import split_table
+
+_NOTES_AT_ONCE = 5_000
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,8 @@ def notes_label(
             else Dataset(data, at_site(Config(), overrides).records, work=work, follows_up=False)
         )
         splits = None if dataset is None else split_table(dataset.subject_ids, dataset.split)
-        table = read_rows(source, table_format, list(parsers) or ["labels"], parsers, splits)
+        store = TextStore()
+        table = read_rows(source, store, table_format, list(parsers) or ["labels"], parsers, splits)
         if dataset is not None and rule.codes:
             table = table.with_columns(dataset.zone.of_rows(source, table["time"]))
             table = _locatable(table, dataset, source)
@@ -117,9 +122,13 @@ def notes_label(
             )
         if not names:
             raise MotorError(f"{source}: no train note has a label. Check the notes' labels and splits.")
+        descriptions = {}
+        if dataset is not None and rule.codes:
+            described = meds.read_descriptions(dataset.path)
+            descriptions = dict(described.filter(pl.col("code").is_in(names)).rows())
         kept = pairs.filter(pl.col("label").is_in(names))
         listed = kept.group_by("note_id").agg(labels=pl.col("label").sort())
-        table = table.select("note_id", "subject_id", "split", "text").join(
+        table = table.select("note_id", "subject_id", "split", *PLACE).join(
             listed, "note_id", "left", maintain_order="left"
         )
         table = table.with_columns(pl.col("labels").fill_null([]), pl.col("split").cast(pl.String))
@@ -128,9 +137,9 @@ def notes_label(
         log_counts("Notes by label", {name: counts.get(name, 0) for name in names[:50]})
         if absent := [name for name in names if name not in counts]:
             log.warning(f"No note has these labels: {', '.join(absent)}")
-        if scratch is not None:
-            tables.write_table(table, scratch, {"labels": names})
-    return tables.as_arrow(table, {"labels": names})
+        columns = ["note_id", "subject_id", "split", "text", "labels"]
+        parts = (store.with_text(rows).select(columns) for rows in table.iter_slices(_NOTES_AT_ONCE))
+        return tables.write_and_map(parts, scratch, {"labels": names, "descriptions": descriptions})
 
 
 def _read_task(task: PathLike | None) -> _Task:

@@ -12,7 +12,9 @@ from motor_jax.notes.phrases import VERDICTS, Cue, Phrases, plain
 _JOINS_A_LIST = re.compile(r"\b(?:or|and|nor)\b")
 _ENDS_A_SUBJECT = re.compile(r",|\bwith\b")
 _ENDS_A_CLAUSE = re.compile(r":|\b(?:is|are|has|have|remains?|persists?)\b[^.]*\band\s+\w")
-_LIST_GOES_ON = re.compile(r"(?:(?!\b(?:with|and|is|are|no|not|may|likely|from|due)\b).){0,100}?\bn?or\b", re.DOTALL)
+_LIST_GOES_ON = re.compile(
+    r"(?:(?!\b(?:with|and|is|are|no|not|may|likely|from|due)\b).){0,100}?\bn?or\b", re.DOTALL
+)
 # What may stand between a cue and the colon of a list that it bears on.
 _LEADS_TO_A_LIST = re.compile(
     r"(?:\s+(?:radiographic|definite|convincing|acute|any|evidence|signs?|findings?|diagnosis|includes?|of|for|the"
@@ -82,7 +84,9 @@ def _cues(text: str, first: int, last: int, phrases: Phrases) -> list[_Placed]:
         _Placed(*match.span(), phrases.meanings[(match.lastindex or 0) - 1])
         for match in phrases.cue.finditer(text, first, last)
     ]
-    cues = [own for own in cues if not (own.cue.may_go_on_a_list and _LIST_GOES_ON.match(text, own.start, last))]
+    cues = [
+        own for own in cues if not (own.cue.may_go_on_a_list and _LIST_GOES_ON.match(text, own.start, last))
+    ]
     if cues and not _WORD.search(text, cues[-1].end, last):
         cue = cues[-1].cue
         cues[-1] = cues[-1]._replace(cue=cue._replace(after=cue.after or cue.before))

@@ -1,31 +1,37 @@
 """A classifier's probabilities for notes."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 import polars as pl
 import pyarrow as pa
-from flax import nnx
 
 from motor_jax.config.arguments import public
-from motor_jax.config.schema import Overrides, stored_config
-from motor_jax.io import tables
-from motor_jax.io.outputs import PathLike, optional_file, read_manifest
+from motor_jax.config.schema import Config, Overrides, RecordsConfig, stored_config
+from motor_jax.io import layouts, tables
+from motor_jax.io.outputs import PathLike, new_folder, optional_file, read_manifest
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError, log
-from motor_jax.notes.bert.chunks import Chunks
-from motor_jax.notes.bert.folder import StoredBert
-from motor_jax.notes.bert.network import Classifier
-from motor_jax.notes.bert.steps import Predictor
-from motor_jax.notes.exposure import guard_of, require_unseen, seen_in
-from motor_jax.notes.table import read_notes, text_hash
+from motor_jax.notes.classifier import FineTuned, Stacked
+from motor_jax.notes.exposure import guard_of, require_none_held_out, require_unseen, seen_in
+from motor_jax.notes.label_events import LabelEvents
+from motor_jax.notes.table import Notes, read_notes, text_hash
+from motor_jax.parallel.journal import Parts, Work, identity, resumable, temporary
+from motor_jax.records.dataset import Dataset
 from motor_jax.records.guard import UNSEEN
 from motor_jax.records.splits import SPLITS
 
 _FREE = ("notes.chunks_at_once", "train.precision")
+_SHARD_BYTES = 2**20  # of text
+_SHARD_NOTES = 2_000
+_FACTS = ("start", "base_model", "epochs", "may_have_read_held_out")
 
 
 @public
@@ -35,9 +41,15 @@ def notes_predict(
     predictions: PathLike | None = None,
     *,
     split: str | None = None,
+    sentences: bool = False,
+    add_to: PathLike | None = None,
+    out: PathLike | None = None,
+    prefix: str = "NOTE/",
+    other_site: bool = False,
     overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
     overwrite: bool = False,
+    scheduler: str | None = None,
 ) -> pa.Table:
     """Gives each note a probability of each label.
 
@@ -48,20 +60,32 @@ def notes_predict(
     notes
         A table of notes, or its file.
     predictions
-        The file to write.
+        The file to write. A call that was stopped resumes.
     split
-        By default `held_out` if the notes have labels, and else `all`.
+        By default `held_out` if the notes have labels, and else or with `add_to`, `all`.
+    sentences
+        Whether to quote the sentence behind each label that is given.
+    add_to
+        A MEDS folder, to whose events the labels are added. The notes then need a `time`.
+    out
+        The MEDS folder to write, with both.
+    prefix
+        What a label's code starts with.
+    other_site
+        Whether the classifier is from another site than `add_to`, so that equal ids are different people.
     overrides
         Single settings, such as `{"train.steps": 500}`.
     table_format
         How to read a CSV or Excel file that is ambiguous.
     overwrite
         Whether to replace an earlier output.
+    scheduler
+        The address of a Dask cluster to do the work on.
 
     Returns
     -------
     pyarrow.Table
-        A row for each note and label.
+        A row for each note and label, with its `probability` and whether it is `predicted`.
 
     Examples
     --------
@@ -72,51 +96,130 @@ def notes_predict(
     if others := [name for name in overrides or {} if name not in _FREE]:
         raise MotorError(f"--set {others[0]}: only {' and '.join(_FREE)} can change here.")
     manifest = read_manifest(Path(model), "classifier")
-    stored = StoredBert.open(Path(model))
     settings = stored_config(manifest["config"], model).updated(
         {"train.precision": "float32", **(overrides or {})}
     )
-    labels = manifest["labels"]
-
-    def build() -> Classifier:
-        return Classifier(stored.shape, len(labels), nnx.Rngs(0))
-
-    with optional_file(predictions, overwrite, [model, notes]) as scratch:
-        table = read_notes(notes, table_format, counted=False)
-        split = split or ("held_out" if "labels" in table.table else "all")
+    if sentences and settings.notes_fit.method == "finetune":
+        raise MotorError(
+            f"{model}: is fine-tuned, so it reads chunks and not sentences. Leave --sentences out."
+        )
+    _check_adding(add_to, out, split, manifest, model)
+    with ExitStack() as stack:
+        scratch = stack.enter_context(optional_file(predictions, overwrite, [model, notes, add_to]))
+        table = read_notes(notes, table_format, counted=False, timed=add_to is not None)
+        split = split or ("held_out" if "labels" in table.table and add_to is None else "all")
         guard = guard_of(Path(model))
         if split != "all":
             guard.require_same_split(table.fingerprint, model, table.source)
         if split == "held_out":
             require_unseen(guard, table, model)
         table = replace(table, table=table.table.with_columns(learnt_from=seen_in(guard, table) != UNSEEN))
-        rows = table.table if split == "all" else table.in_split(split).table
-        chunks = Chunks(
-            rows["text"].to_list(), stored.wordpiece, settings.notes.chunk_tokens, settings.notes_fit.chunks
-        )
-        chunks.log(split)
-        if empty := rows["same"].null_count():
+        table = table if split == "all" else table.in_split(split)
+        if empty := table.table["same"].null_count():
             log.warning(f"{empty:,} notes are empty, so their probabilities are left blank.")
-        probabilities = Predictor(build, settings)(jax.device_put(stored.weights_for(build)), chunks)
-        if not np.isfinite(probabilities[rows["same"].is_not_null().to_numpy()]).all():
-            raise MotorError(
-                f"{model}: gives probabilities that are not finite. Fit it again, at a lower rate."
+        events = None
+        if add_to is not None and out is not None:
+            folder = stack.enter_context(
+                new_folder(out, overwrite, layouts.CONVERTED, [model, notes, add_to])
             )
-        probabilities[rows["same"].is_null().to_numpy()] = np.nan
-        result = (
-            rows.select("note_id", "subject_id", "learnt_from", text_hash=text_hash())
-            .join(pl.DataFrame({"label": labels}), how="cross", maintain_order="left_right")
-            .with_columns(probability=pl.Series(probabilities.ravel(), nan_to_null=True))
-            .select("note_id", "subject_id", "label", "probability", "learnt_from", "text_hash")
+            adding = stack.enter_context(temporary(None))
+            dataset = Dataset(add_to, RecordsConfig(), work=adding)
+            held_out = dataset.subject_ids[dataset.split == SPLITS.index("held_out")]
+            require_none_held_out(Path(model), table, held_out, add_to, other_site)
+            events = LabelEvents(table, dataset, manifest["labels"], prefix)
+
+        same = (split, sentences, overrides, table_format, add_to is None)
+        work = stack.enter_context(
+            resumable(predictions, scheduler, same, [model, table.source])
+            if predictions is not None and isinstance(table.source, Path)
+            else temporary(scheduler)
         )
-        facts = {name: manifest[name] for name in ("start", "epochs", "may_have_read_held_out")}
-        facts |= {
-            "method": Path(model).resolve().name,
-            "cut_short": chunks.cut_short,
-            "settings": manifest["config"],
-        }
+        job = partial(_classify, Path(model).resolve(), identity(None, [model]), settings, sentences)
+        # An accelerator belongs to one process.
+        run = work.map if scheduler or jax.default_backend() == "cpu" else work.map_here
+        shards = _shards(table.table)
+        done = list(run("Classifying", job, _written(table, shards, work)))
+        facts = {name: manifest[name] for name in _FACTS if name in manifest}
+        facts |= {"method": Path(model).resolve().name, "settings": manifest["config"]}
+        if settings.notes_fit.method == "finetune":
+            facts["cut_short"] = sum(own["cut_short"] for own in done)
+            limit = (settings.notes.chunk_tokens - 2) * settings.notes_fit.chunks
+            log.info(
+                f"{split}: {len(table):,} notes. {facts['cut_short']:,} were cut short, after {limit:,} tokens."
+            )
         if not len(guard.marks):
             facts["fingerprint"] = manifest["fingerprint"]
-        if scratch is not None:
-            tables.write_table(result, scratch, facts)
-    return tables.as_arrow(result, facts)
+        parts: Iterator[pl.DataFrame] = (
+            _rows(rows, pl.read_parquet(own["file"], glob=False), manifest, model)
+            for rows, own in zip(shards, done, strict=True)
+        )
+        result = tables.write_and_map(parts if events is None else map(events.add, parts), scratch, facts)
+        if events is not None:
+            events.write(adding, folder)
+    return result
+
+
+def _check_adding(
+    add_to: PathLike | None,
+    out: PathLike | None,
+    split: str | None,
+    manifest: Mapping[str, Any],
+    model: PathLike,
+) -> None:
+    if (add_to is None) != (out is None):
+        raise MotorError("--add-to DATA and --out FOLDER go together: give both.")
+    if add_to is not None and split not in (None, "all"):
+        raise MotorError(
+            "With --add-to every note is read, or the splits would differ in their events. Drop --split."
+        )
+    if add_to is not None and manifest["thresholds"] is None:
+        raise MotorError(f"{model}: has no thresholds to give labels by. Fit it again with this version.")
+
+
+def _shards(rows: pl.DataFrame) -> list[pl.DataFrame]:
+    """In order, and small enough that a BERT's states of one fit in memory."""
+    size = pl.col("text_bytes") + _SHARD_BYTES // _SHARD_NOTES
+    return rows.with_columns(shard=size.cum_sum() // _SHARD_BYTES).partition_by("shard")
+
+
+def _written(notes: Notes, shards: list[pl.DataFrame], work: Work) -> list[Path]:
+    folder = work.scratch()
+    files = [folder / f"{number}.parquet" for number in range(len(shards))]
+    for file, rows in zip(files, shards, strict=True):
+        notes.store.with_text(rows).select("text").write_parquet(file)
+    return files
+
+
+@lru_cache(1)
+def _opened(model: Path, _files: str, settings: Config) -> Stacked | FineTuned:
+    """Once in each process."""
+    if settings.notes_fit.method == "finetune":
+        return FineTuned(model, settings, len(read_manifest(model, "classifier")["labels"]))
+    return Stacked(model, settings)
+
+
+def _classify(model: Path, files: str, settings: Config, with_sentences: bool, shard: Path) -> Parts:
+    texts = pl.read_parquet(shard, glob=False)["text"].to_list()
+    found = _opened(model, files, settings)(texts, with_sentences)
+    table = pl.DataFrame({"probability": found.probabilities.ravel()})
+    if found.sentences is not None:
+        table = table.with_columns(sentence=pl.Series(found.sentences))
+    table.write_parquet(result := shard.with_suffix(".found"))
+    return {"file": str(result), "cut_short": found.cut_short}
+
+
+def _rows(
+    notes: pl.DataFrame, found: pl.DataFrame, manifest: Mapping[str, Any], model: PathLike
+) -> pl.DataFrame:
+    labels = pl.DataFrame({"label": manifest["labels"], "threshold": manifest["thresholds"]})
+    rows = notes.select("note_id", "subject_id", "learnt_from", text_hash=text_hash())
+    rows = rows.join(labels, how="cross", maintain_order="left_right").hstack(found)
+    rows = rows.with_columns(probability=pl.when(pl.col("text_hash").is_not_null()).then("probability"))
+    if not np.isfinite(rows["probability"].drop_nulls().to_numpy()).all():
+        raise MotorError(f"{model}: gives probabilities that are not finite. Fit it again, at a lower rate.")
+    columns = ["note_id", "subject_id", "label", "probability", "learnt_from", "text_hash"]
+    if manifest["thresholds"] is None:
+        return rows.select(columns)
+    predicted = pl.col("probability") >= pl.col("threshold")
+    quoted = [pl.when(predicted).then("sentence").alias("sentence")] if "sentence" in rows else []
+    return rows.select(*columns, predicted.alias("predicted"), *quoted)

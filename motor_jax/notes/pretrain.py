@@ -21,7 +21,14 @@ from motor_jax.notes.bert import steps
 from motor_jax.notes.bert.folder import DEFAULT_START, WEIGHTS, StoredBert
 from motor_jax.notes.bert.network import Pretrainer
 from motor_jax.notes.bert.pairs import Masked, Pairs, Sentences, room_in
-from motor_jax.notes.exposure import guard_of, leaving_out, marks_of, stages_of
+from motor_jax.notes.exposure import (
+    base_model_of,
+    guard_of,
+    leaving_out,
+    marks_of,
+    save_subject_keys,
+    stages_of,
+)
 from motor_jax.notes.table import Notes, read_notes
 from motor_jax.training.ledger import best_parameters
 from motor_jax.training.loop import OnStep, train
@@ -84,6 +91,7 @@ def notes_pretrain(
     pairs, tuning = _pairs(table, stored, settings)
     facts = {
         "start": str(stored.folder.resolve()) if Path(stored.name).is_dir() else stored.name,
+        "base_model": base_model_of(stored.name),
         "tokens": len(pairs.sentences.tokens.items),
         "corpus_hash": [own.sentences.digest() for own in (pairs, tuning)],
         "stages": [*stages_of(stored.folder), stage],
@@ -127,6 +135,7 @@ def notes_pretrain(
             new_folder(path, overwrite, layouts.BERT, [notes, stored.folder, *lists]) as folder,
         ):
             (marks_of(table) | guard_of(stored.folder)).save(folder)
+            save_subject_keys(table, stored.folder, folder)
             write_manifest(folder, "bert", facts)
 
     if earlier is None:
@@ -157,7 +166,7 @@ def _pairs(notes: Notes, stored: StoredBert, settings: Config) -> tuple[Pairs, P
     made = []
     for split, most in (("train", asked), ("tuning", _TUNING_TOKENS)):
         texts = notes.in_split(split).texts
-        shuffled = [texts[at] for at in np.random.default_rng(0).permutation(len(texts))]
+        shuffled = texts.take(np.random.default_rng(0).permutation(len(texts)))
         sentences = Sentences.of(shuffled, stored.wordpiece, room_in(length), most)
         if not (found := len(sentences.tokens.items)):
             raise MotorError(f"{notes.source}: its {split} notes have no words. Check the column text.")

@@ -103,15 +103,24 @@ class Report:
     def _main(self) -> Grid:
         macro = self.scores.filter(metric=MACRO)
         reference = macro["reference"][0]
+        others = {
+            title: dict(zip(own["method"], value_cells(own), strict=True))
+            for title, metric in (("Macro AUROC", "macro_auroc"), ("Macro F1", "macro_f1"))
+            if len(own := self.scores.filter(metric=metric))
+        }
         rows = [
             [
                 Cell(row["method"]),
                 cell,
                 Cell("") if row["method"] == reference else estimate_cell(row, "difference", "+.3f", False),
+                *(cells.get(row["method"], Cell("")) for cells in others.values()),
             ]
             for row, cell in zip(macro.to_dicts(), value_cells(macro), strict=True)
         ]
-        return [list(map(Cell, [macro["task"][0], "Macro average precision", f"minus {reference}"])), *rows]
+        return [
+            list(map(Cell, [macro["task"][0], "Macro average precision", f"minus {reference}", *others])),
+            *rows,
+        ]
 
     def _by_label(self) -> Grid:
         each = self.scores.filter(metric=EACH)
@@ -146,10 +155,16 @@ def _plot(macro: pl.DataFrame) -> Figure:
 
 def _spelt(facts: Mapping[str, Any]) -> list[str]:
     names = {
+        "base_model": "base model:",
         "start": "started from",
         "epochs": "epochs chosen:",
         "cut_short": "notes cut short:",
         "C": "C chosen:",
     }
+    if facts.get("start") == facts.get("base_model"):
+        del names["start"]
     own = spell_settings({name: facts[key] for key, name in names.items() if key in facts})
-    return [own, *(f"{name}: {spell_settings(values)}" for name, values in facts.get("settings", {}).items())]
+    settings = facts.get("settings", {})
+    if (method := settings.get("notes_fit", {}).get("method", "finetune")) != "finetune":
+        settings = {"notes_fit": {"method": method}}  # the rest are fine-tuning's
+    return [own, *(f"{name}: {spell_settings(values)}" for name, values in settings.items())]

@@ -14,7 +14,10 @@ from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.notes.rows import note_batches
+from motor_jax.notes.texts import Texts, TextStore
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, as_split, hash_splits, read_splits, split_table
+
+_SUBJECTS_AT_ONCE = 1_000
 
 
 def as_labels(column: pl.Series, form: TableFormat) -> pl.Series:
@@ -36,10 +39,11 @@ _PARSERS = {
 
 @dataclass(frozen=True)
 class Notes:
-    """`table` has note_id, subject_id, text and split, which is null for a note that no split uses."""
+    """`table` is as `read_rows` gives it. Its split is null for a note that no split uses."""
 
     source: tables.Source
     table: pl.DataFrame
+    store: TextStore
     label_names: Sequence[str]
     fingerprint: dict[str, str]
     has_ids: bool = True  # if not, a note_id is only the number of its row
@@ -48,8 +52,8 @@ class Notes:
         return len(self.table)
 
     @property
-    def texts(self) -> list[str]:
-        return self.table["text"].to_list()
+    def texts(self) -> Texts:
+        return self.store.texts(self.table)
 
     @property
     def answers(self) -> np.ndarray:
@@ -65,24 +69,33 @@ class Notes:
                 "or assign subjects to it in a column named split."
             )
         order = ["subject_id", "text", *(["labels"] if "labels" in rows else [])]
-        return replace(self, table=rows.sort(order))
+        part = (pl.col("subject_id").rank("dense") // _SUBJECTS_AT_ONCE).alias("part")
+        parts = rows.sort("subject_id").group_by(part, maintain_order=True)
+        ordered = [
+            own[self.store.with_text(own).select(pl.arg_sort_by(order)).to_series()] for _, own in parts
+        ]
+        return replace(self, table=pl.concat(ordered))
 
 
 def read_rows(
     source: tables.Source,
+    store: TextStore,
     form: TableFormat | None,
     required: Sequence[str] = (),
     more: Mapping[str, tables.Parser] | None = None,
     splits: pl.DataFrame | None = None,
 ) -> pl.DataFrame:
-    """Every row, with a note_id and its subject's split: the table's own, else from `splits`, else by hash."""
+    """Every row, with a note_id and its subject's split: the table's own, else from `splits`, else by hash.
+
+    The texts go to `store`. In their place are their key, `same`, and their number of `characters`.
+    """
     required = ["text", *required]
     remedy = f"Give a table with {', '.join(required)}, or name its columns, as with --text."
     batches = note_batches(source, required, _PARSERS | dict(more or {}), remedy, form or PLAIN)
-    table = pl.concat(batches, how="diagonal").sort("row")
+    table = pl.concat((_stored(batch, store) for batch in batches), how="diagonal").sort("row")
     if table.is_empty():
         raise MotorError(f"{source}: has no rows. {remedy}")
-    table = table.with_columns(pl.col("text").fill_null(""), has_id=pl.lit("note_id" in table))
+    table = table.with_columns(has_id=pl.lit("note_id" in table))
     if "note_id" not in table:
         table = table.with_columns(note_id=pl.col("row").cast(pl.String))
     if "subject_id" in table:
@@ -94,7 +107,7 @@ def read_rows(
             f"{source}: has no subject_id, so each text counts as a subject. If a subject has several notes, name "
             "that column with --subject, or they may fall in different splits."
         )
-        table = table.with_columns(subject_id=text_keys(table["text"]).fill_null(0))
+        table = table.with_columns(subject_id=pl.col("same").fill_null(0))
     table = table.drop("row")
     require_filled(source, table, ["subject_id", "note_id"])
     if len(twice := table["note_id"].filter(table["note_id"].is_duplicated())):
@@ -117,6 +130,11 @@ def read_rows(
     return table
 
 
+def _stored(batch: pl.DataFrame, store: TextStore) -> pl.DataFrame:
+    text = batch["text"].fill_null("")
+    return store.without_text(batch.with_columns(text, same=text_keys(text), characters=text.str.len_chars()))
+
+
 def _one_spelling(source: tables.Source, labels: pl.Series) -> pl.Series:
     """Labels that differ only in case, spacing or Unicode form take their commonest spelling."""
     if "labels" in tables.stored_facts(source):  # `notes label` has settled them
@@ -130,9 +148,7 @@ def _one_spelling(source: tables.Source, labels: pl.Series) -> pl.Series:
 
 
 def _report_conflicts(source: object, table: pl.DataFrame) -> None:
-    keyed = table.select("note_id", pl.col("labels").list.join("\n"), text_keys(table["text"])).drop_nulls(
-        "text"
-    )
+    keyed = table.select("note_id", pl.col("labels").list.join("\n"), text="same").drop_nulls("text")
     if len(conflicting := keyed.filter(pl.col("labels").n_unique().over("text") > 1)):
         first = conflicting.filter(text=conflicting["text"][0])["note_id"][:3]
         log.warning(
@@ -150,13 +166,18 @@ def _splits_beside(source: tables.Source, subject_ids: pl.Series) -> pl.DataFram
 
 
 def read_notes(
-    given: TableLike, form: TableFormat | None = None, labelled: bool = False, counted: bool = True
+    given: TableLike,
+    form: TableFormat | None = None,
+    labelled: bool = False,
+    counted: bool = True,
+    timed: bool = False,
 ) -> Notes:
     """A text that is in several splits stays only in the last of train, tuning and held_out."""
     source = tables.source_of(given, "labels" if labelled else "notes")
-    table = read_rows(source, form, (["labels"] if labelled else []))
+    store = TextStore()
+    times = {"time": tables.as_moment} if timed else {}
+    table = read_rows(source, store, form, [*(["labels"] if labelled else []), *times], times)
     subjects = {"data": table["subject_id"], "held_out": table.filter(split="held_out")["subject_id"]}
-    table = table.with_columns(same=text_keys(table["text"]))
     rank = pl.col("split").to_physical()
     counts: dict[str, int] = {}
     for reason, rule in {
@@ -173,7 +194,7 @@ def read_notes(
         )
     names = label_names(source, table) if labelled else []
     fingerprint = {name: fingerprint_of(own) for name, own in subjects.items()}
-    return Notes(source, table.drop("has_id"), names, fingerprint, table["has_id"][0])
+    return Notes(source, table.drop("has_id"), store, names, fingerprint, table["has_id"][0])
 
 
 def label_names(source: tables.Source, table: pl.DataFrame) -> list[str]:

@@ -85,7 +85,14 @@ class Study:
         if not model.exists():
             start = self.bert(origin)
             log.info(f"\n== {task.name}, from {origin} ==")
-            motor_jax.notes_fit(task.labels, model, start=start, config=self.config, on_step=self.on_step)
+            motor_jax.notes_fit(
+                task.labels,
+                model,
+                start=start,
+                config=self.config,
+                overrides={"notes_fit.method": "finetune"},
+                on_step=self.on_step,
+            )
         if not path.exists():
             motor_jax.notes_predict(model, task.labels, path)
         return path

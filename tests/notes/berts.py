@@ -6,6 +6,8 @@ import numpy as np
 import polars as pl
 from safetensors.numpy import save_file
 
+from motor_jax.notes.table import read_notes
+
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 FILLER = [f"w{number}" for number in range(20)]
 WORDS = [*SPECIAL, ".", "[", "]", "sep", "cough", "##ing", "rash", *FILLER]
@@ -69,3 +71,9 @@ def made_up_notes(count=300, seed=0):
         text = " ".join(" ".join(words) + "." for words in sentences)
         rows.append((f"n{number}", 1_000 * seed + number // 2, text, ";".join(labels)))
     return pl.DataFrame(rows, ["note_id", "subject_id", "text", "labels"], orient="row")
+
+
+def as_read(*given, **options):
+    """The notes' rows with their splits, and their texts back in place."""
+    notes = read_notes(*given, **options)
+    return notes.store.with_text(notes.table).drop("same", "characters")

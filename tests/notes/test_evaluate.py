@@ -8,7 +8,7 @@ from motor_jax import MotorError
 from motor_jax.evaluation.bootstrap import times_drawn
 from motor_jax.notes.precision import EACH, MACRO, score_table
 from motor_jax.notes.table import read_notes
-from tests.notes.berts import made_up_notes
+from tests.notes.berts import as_read, made_up_notes
 
 NOTES = made_up_notes()
 
@@ -48,7 +48,7 @@ def test_the_report_has_tfidf_and_leaves_a_label_with_no_positive_out_of_the_mea
         notes, {"chance": guesses(["=<b>", "cough", "rash"])}, tmp_path / "r", bootstraps=50
     )
     scores = pl.read_csv(tmp_path / "r/metrics.csv")
-    assert scores.filter(label="'=<b>")["value", "note"].rows() == [(None, "no positive note")] * 2
+    assert scores.filter(label="'=<b>", metric=EACH)["value", "note"].rows() == [(None, "no positive note")] * 2
     chance, tfidf = scores.filter(metric=MACRO).to_dicts()
     assert chance["value"] == pytest.approx(scores.filter(metric=EACH, method="chance")["value"].mean())
     assert (tfidf["method"], tfidf["value"]) == ("tfidf", 1)
@@ -59,7 +59,7 @@ def test_the_report_has_tfidf_and_leaves_a_label_with_no_positive_out_of_the_mea
 
 
 def test_tfidf_learns_nothing_from_held_out_notes():
-    table = read_notes(NOTES).table.drop("same").drop_nulls("split")
+    table = as_read(NOTES).drop_nulls("split")
     is_held_out = pl.col("split") == "held_out"
     swapped = table.with_columns(
         text=pl.when(is_held_out)

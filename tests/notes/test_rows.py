@@ -6,6 +6,7 @@ import pytest
 import motor_jax
 from motor_jax import MotorError, TableFormat
 from motor_jax.notes.table import read_notes
+from tests.notes.berts import as_read
 from tests.builders import read_meds, run_here
 
 CLEAN = "FINDINGS:\nNo pneumothorax\n\nMild edema. Diffuse infiltrate and pleural effusion."
@@ -73,7 +74,7 @@ def test_without_subjects_equal_texts_share_a_split():
 def test_options_name_the_columns(tmp_path):
     (tmp_path / "n.csv").write_text("Case,Signed,Report,Dx,text\n7,2020-01-02 12:00,Mild edema.,x,Fracture\n")
     form = TableFormat(columns={"subject_id": "Case", "text": "Report", "labels": "dx"})
-    table = read_notes(tmp_path / "n.csv", form, labelled=True).table
+    table = as_read(tmp_path / "n.csv", form, labelled=True)
     assert table["subject_id", "text", "labels"].rows() == [(7, "Mild edema.", ["x"])]
     with pytest.raises(SystemExit, match="0"):
         run_here("notes", "findings", tmp_path / "n.csv", tmp_path / "out", "--text=Report", "--time=Signed")

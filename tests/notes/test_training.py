@@ -18,7 +18,7 @@ from motor_jax.notes.table import read_notes
 from motor_jax.records.splits import SPLITS
 from motor_jax.studies import transfer
 from tests.builders import logged, run_here, write_meds
-from tests.notes.berts import FIT, PRETRAIN, made_up_notes, write_bert
+from tests.notes.berts import FIT, PRETRAIN, as_read, made_up_notes, write_bert
 
 NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 
@@ -63,10 +63,10 @@ def test_pretraining_learns_the_words_and_its_rate_rises_for_a_tenth_and_then_fa
 
 
 def test_pretraining_resumes_exactly_and_never_reads_held_out_notes(made, tmp_path):
-    table = read_notes(made.notes).table
-    other = table.drop("same").with_columns(
-        text=pl.when(split="held_out").then(pl.lit("rash rash")).otherwise("text")
-    )[::-1]
+    table = as_read(made.notes)
+    other = table.with_columns(text=pl.when(split="held_out").then(pl.lit("rash rash")).otherwise("text"))[
+        ::-1
+    ]
     with pytest.raises(Stopped):
         motor_jax.notes_pretrain(
             other, tmp_path / "b", start=made.start, overrides=PRETRAIN, on_step=stop_at(4)
@@ -96,7 +96,7 @@ def test_a_tasks_held_out_subjects_and_texts_are_left_out_and_a_bert_that_was_no
         {
             "subject_id": [first["subject_id"], 9_000, 9_001],
             "split": ["held_out", "held_out", "train"],
-            "text": ["new", last["text"].upper(), notes.in_split("train").texts[5]],
+            "text": ["new", notes.in_split("train").texts[-1].upper(), notes.in_split("train").texts[5]],
         }
     )
     gone = notes.table.join(leaving_out(notes, [task], None)[0].table, "note_id", "anti")
@@ -121,7 +121,7 @@ def test_the_commands_learn_the_labels_and_keep_the_best_number_of_epochs(made, 
 
 
 def test_a_fit_resumes_exactly_and_never_reads_held_out_labels(made, tmp_path):
-    table = read_notes(made.notes).table.drop("same")
+    table = as_read(made.notes)
     table = table.with_columns(labels=pl.when(split="held_out").then(pl.lit(["rash"])).otherwise("labels"))
     table[::-1].write_parquet(labels := tmp_path / "labels.parquet")
     with pytest.raises(Stopped):

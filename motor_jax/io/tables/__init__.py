@@ -35,6 +35,7 @@ from motor_jax.io.tables.write import (
     is_parquet_name,
     is_text_name,
     require_parquet_name,
+    write_and_map,
     write_csv,
     write_table,
 )
@@ -70,6 +71,7 @@ __all__ = [
     "shards_in",
     "source_of",
     "stored_facts",
+    "write_and_map",
     "write_csv",
     "write_table",
 ]

@@ -21,6 +21,7 @@ from motor_jax.io.tables.write import FACTS_KEY, is_excel_name, is_parquet_name,
 from motor_jax.messages import MotorError, reading
 
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
+_PARQUET_BATCH_BYTES = 2**25
 _WHOLE = "It must be a whole Parquet file, or CSV or Excel with a name that says so."
 _HOLDS_NO_ROWS = re.compile(
     r"(?i)^(\.|~\$|_[a-z_]+(\d*)$|readme|licen[cs]e|sha\d+sums|thumbs\.db|desktop\.ini)|\.(md|log|crc|ya?ml|json|lock|done)$"
@@ -164,12 +165,13 @@ def _batches(
 
 
 def _parquet_columns(path: Path, wanted: Sequence[str]) -> Iterator[list[pl.Series]]:
-    with pq.ParquetFile(path) as file:
+    with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
         names = file.schema_arrow.names
         yield [pl.Series(plain_name(name), []) for name in names]
-        for batch in file.iter_batches(
-            cells.BATCH_ROWS, columns=[n for n in names if plain_name(n) in wanted]
-        ):
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        row_bytes = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+        rows = min(cells.BATCH_ROWS, 1 + _PARQUET_BATCH_BYTES // (1 + row_bytes))
+        for batch in file.iter_batches(rows, columns=[n for n in names if plain_name(n) in wanted]):
             yield [column.alias(plain_name(column.name)) for column in pl.DataFrame(batch)]
 
 

@@ -1,6 +1,9 @@
 """The kind of table that a name stands for, and writing tables."""
 
 import json
+import mmap
+import tempfile
+from collections import deque
 from collections.abc import Iterator, Mapping
 from itertools import chain
 from pathlib import Path
@@ -54,6 +57,26 @@ def write_parts(parts: Iterator[pl.DataFrame], path: Path, facts: Mapping[str, A
     with pq.ParquetWriter(path, as_arrow(first, facts).schema, compression="zstd") as writer:
         for part in chain([first], parts):
             writer.write_table(as_arrow(part, facts))
+
+
+def write_and_map(parts: Iterator[pl.DataFrame], path: Path | None, facts: Mapping[str, Any]) -> pa.Table:
+    """`write_parts` if there is a path, and the table too, which is read from disk only as it is used."""
+    first = next(parts)
+    with tempfile.TemporaryFile() as file:
+        with pa.ipc.new_stream(file, as_arrow(first, facts).schema) as stream:
+
+            def kept(part: pl.DataFrame) -> pl.DataFrame:
+                stream.write_table(as_arrow(part, facts))
+                return part
+
+            passing = map(kept, chain([first], parts))
+            if path is None:
+                deque(passing, maxlen=0)
+            else:
+                write_parts(passing, path, facts)
+        file.flush()
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return pa.ipc.open_stream(pa.py_buffer(mapped)).read_all()
 
 
 def write_table(table: pl.DataFrame, path: Path, facts: Mapping[str, Any] | None = None) -> None:

@@ -20,6 +20,7 @@ from motor_jax.notes.bert.wordpiece import WordPiece
 from motor_jax.training.step import parameters_of
 
 DEFAULT_START = "microsoft/BiomedNLP-BiomedBERT-base-uncased-abstract-fulltext"
+SENTENCE_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 WEIGHTS = "model.safetensors"
 
 _CONFIG = "config.json"

@@ -1,63 +1,78 @@
-"""A BERT as a sentence encoder: the mean of its last states (Reimers and Gurevych, 2019)."""
+"""A frozen BERT that reads one sentence at a time, as sentence encoders do (Reimers and Gurevych, 2019)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
 from motor_jax.io.outputs import PathLike
 from motor_jax.kernels.compute import Compute
+from motor_jax.kernels.products import exactly
 from motor_jax.messages import quietly, show_progress
 from motor_jax.notes.bert.folder import StoredBert
 from motor_jax.notes.bert.network import Bert, Shape, Text
-from motor_jax.training.step import abstract_model, with_parameters
+from motor_jax.ragged import Ragged
+from motor_jax.training.step import Parameters, abstract_model, with_parameters
 
-_LENGTHS = (16, 64)  # of a batch's rows. What is longer is cut
-_BATCH_TOKENS = 2_048
+_DESCRIPTION_LENGTHS = (16, 64)
+_BATCH_TOKENS = 1_024
 
 
-class _Encoder(nnx.Module):
+class _Body(nnx.Module):
     def __init__(self, shape: Shape) -> None:
         self.bert = Bert(shape, nnx.Rngs(0))
 
 
-@nnx.jit
-def _mean_states(encoder: _Encoder, text: Text) -> jax.Array:
-    is_token = jnp.arange(text.ids.shape[1]) < text.length[:, None]
-    return (encoder.bert(text, Compute(jax.default_backend())) * is_token[..., None]).sum(axis=1)
+class FrozenBert:
+    """`lengths` are those of a batch's rows, with [CLS] and [SEP]. Each is compiled once."""
+
+    def __init__(self, stored: StoredBert, lengths: Sequence[int]) -> None:
+        self.stored = stored
+        self._lengths = np.unique(np.minimum(lengths, stored.shape.max_position_embeddings))
+        self.room = int(self._lengths[-1]) - 2
+        build = partial(_Body, stored.shape)
+        width = stored.shape.hidden_size
+        unused = {
+            "bert.pooler.weight": np.zeros((width, width), np.float32),
+            "bert.pooler.bias": np.zeros(width, np.float32),
+        }
+        with quietly():
+            self.weights = stored.weights_for(build)
+        self._placed = jax.device_put(unused | self.weights)
+        body = abstract_model(build)
+
+        @exactly
+        def states(weights: Parameters, text: Text) -> jax.Array:
+            return with_parameters(body, weights).bert(text, Compute(jax.default_backend()))
+
+        self._states: Callable[[Parameters, Text], jax.Array] = jax.jit(states)
+
+    def __call__(self, sentences: Ragged) -> Iterator[tuple[int, np.ndarray]]:
+        """Each sentence's number and last states, from [CLS] to [SEP], the short ones first. Past `room`, it is cut."""
+        words = self.stored.wordpiece
+        lengths = np.minimum(sentences.lengths, self.room) + 2
+        rooms = self._lengths[np.searchsorted(self._lengths, lengths)]
+        for room in np.unique(rooms).tolist():
+            rows = max(_BATCH_TOKENS // room, 1)
+            for batch in np.split(own := np.flatnonzero(rooms == room), range(rows, len(own), rows)):
+                ids = np.full((rows, room), words.pad, np.int32)
+                for row, number in zip(ids, batch, strict=False):
+                    row[: lengths[number]] = words.first, *sentences[number][: self.room], words.separator
+                length = np.pad(lengths[batch], (0, rows - len(batch)))
+                states = np.asarray(self._states(self._placed, Text(ids, np.full(rows, room), length)))
+                for number, row in zip(batch, states, strict=False):
+                    yield number, row[: lengths[number]]
+
+    def means(self, texts: Sequence[str]) -> np.ndarray:
+        """[texts, width], each of length 1."""
+        vectors = np.empty((len(texts), self.stored.shape.hidden_size), np.float32)
+        for done, (number, states) in enumerate(self(self.stored.wordpiece(texts)), 1):
+            vectors[number] = states.mean(axis=0)
+            show_progress("Encoding descriptions", done, len(texts))
+        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def encode_sentences(source: PathLike, texts: Sequence[str]) -> np.ndarray:
-    """[texts, width], each of length 1."""
-    stored = StoredBert.open(source)
-    build = partial(_Encoder, stored.shape)
-    unused = {
-        "bert.pooler.weight": np.zeros((stored.shape.hidden_size,) * 2),
-        "bert.pooler.bias": np.zeros(stored.shape.hidden_size),
-    }
-    with quietly():
-        weights = jax.device_put(unused | stored.weights_for(build))
-    encoder = with_parameters(abstract_model(build), weights)
-    words = stored.wordpiece
-    tokens = words(texts)
-    most = min(_LENGTHS[-1], stored.shape.max_position_embeddings)
-    lengths = np.minimum(tokens.lengths + 2, most)
-    rooms = np.minimum(np.take(_LENGTHS, np.searchsorted(_LENGTHS, lengths)), most)
-    vectors = np.empty((len(texts), stored.shape.hidden_size), np.float32)
-    done = 0
-    for room in np.unique(rooms).tolist():
-        rows = _BATCH_TOKENS // room
-        for batch in np.split(own := np.flatnonzero(rooms == room), range(rows, len(own), rows)):
-            ids = np.full((rows, room), words.pad, np.int32)
-            for row, text in zip(ids, batch, strict=False):
-                row[: lengths[text]] = words.first, *tokens[text][: lengths[text] - 2], words.separator
-            length = np.pad(lengths[batch], (0, rows - len(batch)))
-            vectors[batch] = np.asarray(_mean_states(encoder, Text(ids, np.full(rows, room), length)))[
-                : len(batch)
-            ]
-            done += len(batch)
-            show_progress("Encoding descriptions", done, len(texts))
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return FrozenBert(StoredBert.open(source), _DESCRIPTION_LENGTHS).means(texts)

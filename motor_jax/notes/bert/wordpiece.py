@@ -14,7 +14,8 @@ from motor_jax.ragged import Ragged, offsets_of
 
 FILES = _WORDS, _WHOLE, _OPTIONS = "vocab.txt", "tokenizer.json", "tokenizer_config.json"
 
-_DEFAULTS: dict[str, Any] = {"do_lower_case": True, "strip_accents": None, "tokenize_chinese_chars": True}
+_DEFAULTS: dict[str, Any] = {"strip_accents": None, "tokenize_chinese_chars": True}
+_CASED_SHARE = 0.01
 _SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
@@ -23,7 +24,8 @@ class WordPiece:
 
     def __init__(self, words: Sequence[str], options: dict[str, Any]) -> None:
         self.words = list(words)
-        self._options = {key: options.get(key, own) for key, own in _DEFAULTS.items()}
+        defaults = _DEFAULTS | {"do_lower_case": not _is_cased(words)}
+        self._options = {key: options.get(key, own) for key, own in defaults.items()}
         numbers = {word: number for number, word in enumerate(words)}
         self.pad, self.unknown, self.first, self.separator, self.mask = special = [
             numbers[w] for w in _SPECIAL
@@ -64,3 +66,9 @@ class WordPiece:
     def __call__(self, texts: Sequence[str]) -> Ragged:
         ids = [own.ids for own in self._tokenizer.encode_batch(list(texts), add_special_tokens=False)]
         return Ragged(offsets_of(np.fromiter(map(len, ids), int)), np.fromiter(chain(*ids), np.int32))
+
+
+def _is_cased(words: Sequence[str]) -> bool:
+    """Some uncased vocabularies hold a few stray capitals, and all hold special tokens such as [CLS]."""
+    capitalised = sum(word != word.lower() and not word.startswith("[") for word in words)
+    return capitalised > _CASED_SHARE * len(words)
