@@ -1,6 +1,6 @@
 """Time and memory of conversion and preparation, on random records. Run it on an idle machine.
 
-    python -m eval.scale prepare|shuffled|omop|athena SCRATCH [--events N]
+    python -m eval.scale prepare|shuffled|omop|athena|notes SCRATCH [--events N]
 
 Each time is of the whole command, start-up included, and each memory is the peak of any one process.
 SCRATCH keeps the inputs for the next run. It needs about 100 bytes an event.
@@ -13,12 +13,14 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from eval import hospital
 from motor_jax.parallel import sql
 from motor_jax.records import meds
 
+_SHARD_NOTES = 2_000
 _ATHENA_CONCEPTS = 6_000_000
 _ATHENA_RELATIONSHIPS = 40_000_000
 
@@ -100,8 +102,36 @@ def athena(scratch: Path, events: int) -> None:
     )
 
 
+def notes(scratch: Path, count: int) -> None:
+    """Notes of 600 random words in shards. `--events` counts the notes."""
+    folder = scratch / f"notes-{count}"
+    if not folder.exists():
+        folder.mkdir()
+        rng = np.random.default_rng(0)
+        words = pl.Series([f"word{number}" for number in range(20_000)])
+        for first in range(0, count, _SHARD_NOTES):
+            drawn = words.gather(rng.zipf(1.2, _SHARD_NOTES * 600) % len(words)).reshape((_SHARD_NOTES, -1))
+            shard = pl.DataFrame({"subject_id": first + np.arange(_SHARD_NOTES), "text": drawn.arr.join(" ")})
+            labels = pl.col("text").str.extract_all(r"\bword10\d\b")
+            shard.with_columns(labels=labels).write_parquet(folder / f"{first}.parquet")
+    tfidf = ("--set", "notes_fit.method=tfidf")
+    motor("notes label", count, "notes", "label", folder, scratch / "labelled.parquet")
+    motor("notes fit, TF-IDF", count, "notes", "fit", folder, scratch / "classifier", *tfidf)
+    motor(
+        "notes predict",
+        count,
+        "notes",
+        "predict",
+        scratch / "classifier",
+        folder,
+        scratch / "found.parquet",
+        "--split",
+        "all",
+    )
+
+
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (prepare, shuffled, omop, athena)}
+    studies = {study.__name__: study for study in (prepare, shuffled, omop, athena, notes)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

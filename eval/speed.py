@@ -1,7 +1,7 @@
 """How fast evaluation, fitting and inference are. Run it on an idle machine.
 
 python -m eval.speed evaluate|harrell
-python -m eval.speed fit|inference DATA LABELS RUN
+python -m eval.speed fit|inference|forest|again|one DATA LABELS RUN
 """
 
 import argparse
@@ -9,19 +9,26 @@ import resource
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+from unittest import mock
 
 import jax
 import numpy as np
 from flax import nnx
+from scipy import sparse
+from sksurv.ensemble import RandomSurvivalForest
 from sksurv.metrics import concordance_index_censored
+from sksurv.util import Surv
 
 import motor_jax
 from eval.cohorts import cohort
+from eval.scale import measure
 from motor_jax.cli.process import reuse_freed_memory
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.survival import harrell_c
+from motor_jax.kernels.timing import bare_matmuls, median_seconds
 from motor_jax.labels.file import read_labels
 from motor_jax.messages import quietly
 from motor_jax.methods.adaptation.probe import fit_probe
@@ -30,7 +37,9 @@ from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.states import States
 from motor_jax.methods.fit import make_problem
+from motor_jax.model.flops import encoder_work
 from motor_jax.predictions.curves import Curves
+from motor_jax.records.meds import read_events
 from motor_jax.runs.embed import forward
 from motor_jax.runs.queries import QueryPacks
 
@@ -98,7 +107,8 @@ def inference(data: str, labels: str, run: str) -> None:
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1_024 / 1e9
     graph, state = nnx.split(loaded.network.encoder)
     weights, structure = jax.tree.flatten(state)
-    bare = 0.0
+    bare = flops = 0.0
+    model = loaded.config.model
     for places, timelines, subject in loaded.timelines_of(loaded.open_data(data), rows):
         packs = QueryPacks(
             timelines,
@@ -112,8 +122,69 @@ def inference(data: str, labels: str, run: str) -> None:
         start = time.perf_counter()
         jax.block_until_ready([forward(graph, structure, weights, *pack) for pack in placed])
         bare += time.perf_counter() - start
+        for tokens, _ in placed:
+            flops += float(encoder_work(tokens, model)["flops"]) / 3  # a third of training's
     print(f"{len(rows):,} rows in {whole:.1f} s and {gigabytes:.2f} GB")
     print(f"The bare passes take {bare:.1f} s: {whole / bare:.2f} times")
+    matmuls = bare_matmuls(2_048, model.width, 3 * model.width + model.mlp_width, np.float32, 1e10)
+    speed = matmuls.flops / median_seconds({"matmul": matmuls}, 2)["matmul"]
+    print(f"Their blocks' useful FLOPs run at {flops / bare / speed:.2f} of matmul speed")
+
+
+def forest(data: str, labels: str, run: str) -> None:
+    """The whole command `fit probe`, against the fit alone of scikit-survival's forest, on 11,000 labels."""
+    loaded = motor_jax.load_run(run)
+    features = Features(loaded.open_data(data))
+    problem = make_problem(features, read_labels(labels), loaded.config, loaded)
+    rows = problem.labels[np.sort(np.random.default_rng(0).permutation(len(problem.labels))[:11_000])]
+    matrix = sparse.csc_array(Columns.for_baseline(features, problem).read(features, rows))
+    commonest = matrix[:, np.argsort(-np.diff(matrix.indptr))[:1_200]].toarray()
+    outcomes = Surv.from_arrays(rows.table["observed"].to_numpy(), rows.table["days"].to_numpy())
+    trees = RandomSurvivalForest(100, min_samples_leaf=15, n_jobs=-1, random_state=0)
+    with tempfile.TemporaryDirectory() as folder:
+        rows.table.write_parquet(some := Path(folder, "labels.parquet"))
+        command = ["fit", "probe", data, some, Path(folder, "model"), "--run", run, "--overwrite"]
+        first, second = (measure("-m", "motor_jax", *command)[0] for _ in range(2))
+    theirs, _ = timed(lambda: trees.fit(commonest, outcomes))
+    print(f"{commonest.shape}: the forest {theirs:.1f} s, `fit probe` {first:.1f} s and then {second:.1f} s")
+
+
+def again(data: str, labels: str, run: str) -> None:
+    """Whole commands whose programs are already compiled, for data of a few subjects."""
+    code = motor_jax.load_run(run).tasks[0]
+    with tempfile.TemporaryDirectory() as folder:
+        model, out = Path(folder, "model"), Path(folder, "out.parquet")
+        for command in (
+            ["fit", "probe", data, labels, model, "--run", run],
+            ["predict", model, data, labels, out],
+            ["forecast", run, data, labels, out, "--code", code],
+        ):
+            seconds = [measure("-m", "motor_jax", *command, "--overwrite")[0] for _ in range(3)]
+            print(f"{command[0]}: {min(seconds[1:]):.1f} s")
+
+
+def one(data: str, labels: str, run: str) -> None:
+    """`rank_risks` on one subject's events at a time, against the forward pass within it."""
+    loaded = motor_jax.load_run(run)
+    events = read_events(Path(data))
+    passes = []
+
+    def timed_forward(*arguments: Any) -> jax.Array:
+        seconds, states = timed(lambda: jax.block_until_ready(forward(*arguments)))
+        passes.append(seconds)
+        return states
+
+    calls = []
+    with mock.patch("motor_jax.runs.embed.forward", timed_forward):
+        for subject, moment in read_labels(labels).keys[:30].rows():
+            calls.append(
+                timed(
+                    partial(motor_jax.rank_risks, loaded, events.filter(subject_id=subject), subject, moment)
+                )[0]
+            )
+    whole, bare = np.median(calls[1:]), np.median(passes[1:])
+    print(f"{whole * 1e3:.0f} ms, of which the forward pass {bare * 1e3:.0f}: {whole / bare:.1f} times")
+    print(f"The first call took {calls[0]:.1f} s, and the slowest other {max(calls[1:]):.2f} s")
 
 
 if __name__ == "__main__":
@@ -122,6 +193,9 @@ if __name__ == "__main__":
         "harrell": harrell,
         "fit": fit,
         "inference": inference,
+        "forest": forest,
+        "again": again,
+        "one": one,
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

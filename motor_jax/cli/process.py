@@ -1,6 +1,8 @@
 """Settings for the whole process. A command may make them; a library call leaves them to its caller."""
 
+import atexit
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -21,6 +23,13 @@ def keep_compiled_programs() -> None:
     """Turns on JAX's compilation cache, unless the user has chosen a place for it. Call before importing JAX."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(home / "motor-jax"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")  # the small ones add up
+
+
+def collect_seldom() -> None:
+    """Imports and tracing make a million objects that all live on. Python would search them again and again."""
+    gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)
 
 
 class _Terminated(SystemExit):

@@ -118,7 +118,9 @@ def require_run(method: str, run: object) -> None:
 
 
 def require_suited(method: str, labels: Labels) -> None:
-    if method not in (suited := methods_for(labels.is_binary)):
+    own = method_named(method)
+    if not (own.yes_no if labels.is_binary else own.times):
+        suited = methods_for(labels.is_binary)  # which imports them all
         kind = "yes/no" if labels.is_binary else "time-to-event"
         raise MotorError(
             f"{labels.path}: has {kind} labels, which {method} cannot fit. Use {', '.join(suited)}."

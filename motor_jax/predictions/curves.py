@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+import scipy  # it loads scipy.stats, which takes a second, only if that is used
 from scipy.special import expit, logit
-from scipy.stats import rankdata
 
 from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term, piece_of
 
@@ -51,7 +51,7 @@ class Curves:
         quantiles = np.empty(self.hazards_per_day.shape)
         for fold in np.unique(self.fold):
             rows = self.fold == fold
-            quantiles[rows] = (rankdata(self.hazards_per_day[rows], axis=0) - 0.5) / rows.sum()
+            quantiles[rows] = (scipy.stats.rankdata(self.hazards_per_day[rows], axis=0) - 0.5) / rows.sum()
         return quantiles
 
     def with_competing(self, other: "Curves") -> "Curves":

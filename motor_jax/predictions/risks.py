@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
-from scipy.stats import rankdata
+import scipy  # it loads scipy.stats, which takes a second, only if that is used
 
 from motor_jax.io import tables
 from motor_jax.messages import MotorError
@@ -29,7 +29,7 @@ class Risks:
 
     def ranked(self, is_binary: bool) -> Predicted:
         """Predictions in the same order, for the metrics that see nothing else."""
-        rank = rankdata(self.score) / (len(self.score) + 1)
+        rank = scipy.stats.rankdata(self.score) / (len(self.score) + 1)
         return BinaryPredictions(rank) if is_binary else Curves(np.zeros(1), rank[:, None])
 
 

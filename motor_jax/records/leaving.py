@@ -14,7 +14,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import optimize, special, stats
+import scipy  # it loads scipy.optimize only if that is used
+from scipy import special
 
 from motor_jax.ragged import firsts
 from motor_jax.records.clock import ALWAYS, DAY, NEVER
@@ -80,7 +81,7 @@ class Leaving:
                 shape, gap, *per_day = np.exp(logs).tolist()
                 return cls(sum(per_day), shape, shape * gap)
 
-            found = optimize.minimize(
+            found = scipy.optimize.minimize(
                 lambda logs: -model(logs)._log_likelihood(alive).mean(),
                 np.log([2, gap_days, *rates]),
                 bounds=np.log([_SHAPES, (0.1, 1e5), *bounds]),
@@ -113,7 +114,7 @@ class Leaving:
             return self
         # Either sign will do: many deaths after unlikely silences, or a better fit of a constant hazard of death.
         late = np.count_nonzero(self._quiet(deaths, deaths.silent_days) < _UNLIKELY)
-        are_many = stats.binom.sf(late - 1, len(presence), _USUAL_LATE_SHARE) < 0.01
+        are_many = special.bdtrc(late - 1, len(presence), _USUAL_LATE_SHARE) < 0.01
         whole = (visits.span_days + visits.silent_days).sum()
         there = (visits.span_days + np.where(visits.died, visits.silent_days, mean_days)).sum()
         gain = -np.log(np.maximum(presence, 1e-3)).sum() - len(presence) * np.log(whole / there)

@@ -54,8 +54,8 @@ class QueryPacks:
         self._carrier = carrier
         facts = carrier.room(timelines, self._owner, self._ranges[:, 0])
         self._sizes = np.stack([np.diff(self._ranges)[:, 0], stops - starts, facts], axis=1)
-        # Powers of two, so that few shapes are compiled.
-        usual = 1.5 * room * self._sizes.sum(axis=0) / self._sizes[:, 0].sum()
+        # Powers of two, so that few shapes are compiled, and only one for a few subjects.
+        usual = 1.5 * room * self._sizes.sum(axis=0) / max(self._sizes[:, 0].sum(), room)
         needed = np.maximum(np.maximum(np.minimum(usual, room), self._sizes.max(axis=0)), _LEAST_ROOM)
         self.capacity = np.array([room, *2 ** np.ceil(np.log2(needed[1:]))], np.int64)
         self._plan = first_fit(self._sizes, self.capacity)

@@ -48,7 +48,9 @@ def test_the_report_has_tfidf_and_leaves_a_label_with_no_positive_out_of_the_mea
         notes, {"chance": guesses(["=<b>", "cough", "rash"])}, tmp_path / "r", bootstraps=50
     )
     scores = pl.read_csv(tmp_path / "r/metrics.csv")
-    assert scores.filter(label="'=<b>", metric=EACH)["value", "note"].rows() == [(None, "no positive note")] * 2
+    assert (
+        scores.filter(label="'=<b>", metric=EACH)["value", "note"].rows() == [(None, "no positive note")] * 2
+    )
     chance, tfidf = scores.filter(metric=MACRO).to_dicts()
     assert chance["value"] == pytest.approx(scores.filter(metric=EACH, method="chance")["value"].mean())
     assert (tfidf["method"], tfidf["value"]) == ("tfidf", 1)

@@ -6,8 +6,8 @@ import pytest
 import motor_jax
 from motor_jax import MotorError, TableFormat
 from motor_jax.notes.table import read_notes
-from tests.notes.berts import as_read
 from tests.builders import read_meds, run_here
+from tests.notes.berts import as_read
 
 CLEAN = "FINDINGS:\nNo pneumothorax\n\nMild edema. Diffuse infiltrate and pleural effusion."
 

@@ -12,6 +12,7 @@ from motor_jax.kernels.compute import Compute
 from motor_jax.predictions.curves import Curves
 from motor_jax.ragged import keyed_uniform
 from motor_jax.runs import task_scores
+from motor_jax.runs.embed import forward
 from tests.builders import at, column, logged, motor, write_meds
 
 
@@ -87,6 +88,14 @@ def test_a_tasks_tuning_c_is_what_evaluate_gives_its_forecast(causal, monkeypatc
         f"{task['subjects']:,}",
         "OUTCOME",
     ]
+
+
+def test_one_subjects_risks_compile_nothing_after_the_first(causal):
+    motor_jax.rank_risks(causal.run, causal.data, 0, at(20))
+    compiled = forward._cache_size()
+    for subject, day in [(1, 1), (2, 60), (3, 5)]:
+        motor_jax.rank_risks(causal.run, causal.data, subject, at(day))
+    assert forward._cache_size() == compiled
 
 
 def test_the_most_raised_risk_is_the_one_that_the_record_causes(causal):
