@@ -137,7 +137,7 @@ def forest(data: str, labels: str, run: str) -> None:
     features = Features(loaded.open_data(data))
     problem = make_problem(features, read_labels(labels), loaded.config, loaded)
     rows = problem.labels[np.sort(np.random.default_rng(0).permutation(len(problem.labels))[:11_000])]
-    matrix = sparse.csc_array(Columns.for_baseline(features, problem).read(features, rows))
+    matrix = sparse.csc_array(Columns.for_baseline(features, problem).read(features, rows).values)
     commonest = matrix[:, np.argsort(-np.diff(matrix.indptr))[:1_200]].toarray()
     outcomes = Surv.from_arrays(rows.table["observed"].to_numpy(), rows.table["days"].to_numpy())
     trees = RandomSurvivalForest(100, min_samples_leaf=15, n_jobs=-1, random_state=0)
