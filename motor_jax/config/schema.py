@@ -304,7 +304,7 @@ class NotesPretrainConfig:
 
 @dataclass(frozen=True)
 class NotesFitConfig:
-    method: Literal["auto", "stack", "network", "words", "tfidf", "finetune"] = "auto"
+    method: Literal["auto", "stack", "network", "words", "tfidf", "finetune"] = "finetune"
     epochs: tuple[int, ...] = _grid((3, 4, 10))
     chunks: int = _bounded(10, ge=1)
     batch_size: int = _bounded(32, ge=1)

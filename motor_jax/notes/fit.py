@@ -38,6 +38,7 @@ from motor_jax.records.guard import Guard
 from motor_jax.training.loop import OnStep
 
 _SECTION = "notes_fit"
+_DEFAULTS = Config(notes_fit=NotesFitConfig(method="auto"))
 _STARTS = {"stack": SENTENCE_ENCODER, "network": SENTENCE_ENCODER, "finetune": DEFAULT_START}
 _RIDGE_VIEWS = ("pairs", "opening", "headings")
 
@@ -84,7 +85,7 @@ def notes_fit(
     --------
     >>> motor_jax.notes_fit("labelled.csv", "model")
     """
-    settings = steps.load_settings(_SECTION, config, overrides)
+    settings = steps.load_settings(_SECTION, config, overrides, _DEFAULTS)
     method = _method(settings.notes_fit, overrides or {})
     settings = settings.updated({f"{_SECTION}.method": method})
     if start is not None and method not in _STARTS:
@@ -116,7 +117,7 @@ def notes_fit(
 
 def _method(own: NotesFitConfig, overrides: Overrides) -> str:
     """Every other setting of the section is fine-tuning's, so to give one is to ask for that."""
-    is_tuned = replace(own, method="auto") != NotesFitConfig() or any(
+    is_tuned = replace(own, method="auto") != _DEFAULTS.notes_fit or any(
         name.startswith(f"{_SECTION}.") and name != f"{_SECTION}.method" for name in overrides
     )
     if is_tuned and own.method not in ("auto", "finetune"):

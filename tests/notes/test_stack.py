@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.notes import attention, frozen, predict
+from motor_jax.notes import attention, fit, frozen, predict
 from motor_jax.notes.bert.wordpiece import WordPiece
 from motor_jax.notes.precision import MACRO, best_thresholds, score_table
 from motor_jax.notes.spans import Spans, unit
@@ -234,6 +234,19 @@ def test_descriptions_are_where_attention_starts(bert, tmp_path, monkeypatch):
 def test_what_a_method_would_pass_over_is_refused(options, tmp_path):
     with pytest.raises(MotorError, match="no effect on the method"):
         motor_jax.notes_fit(NOTES, tmp_path / "m", **options)
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides", "method"),
+    [(None, {}, "stack"), ("paper", {}, "finetune"), (None, {"notes_fit.chunks": 10}, "finetune")],
+)
+def test_the_papers_preset_or_one_of_its_settings_asks_for_fine_tuning(
+    bert, tmp_path, monkeypatch, config, overrides, method
+):
+    monkeypatch.setattr(fit, "finetune", lambda *_: {"took": "finetune"})
+    monkeypatch.setattr(fit, "_fit_stack", lambda *_: {"took": "stack"})
+    motor_jax.notes_fit(NOTES, tmp_path / "m", start=bert, config=config, overrides=SHORT | overrides)
+    assert json.loads((tmp_path / "m/classifier.json").read_text())["took"] == method
 
 
 def test_a_damaged_stack_is_named(words, tmp_path):
