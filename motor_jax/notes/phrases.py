@@ -102,16 +102,16 @@ def _is_sound(phrase: str) -> bool:
 
 
 def plain(text: str) -> str:
-    """In lower case, with each character in its place. `isn't` becomes `is nt`, which a phrase's `not` matches."""
+    """In lower case, with each character in its place. `isn't` becomes `is n_`, which a phrase's `not` matches."""
     lower = text.replace("\u0130", "I").replace("\u2019", "'").lower()  # the first would grow in lower case
-    return re.sub(r"(?<!\bca)n't\b", " nt", lower)
+    return re.sub(r"(?<!\bca)n't\b", " n_", lower)
 
 
 def _pattern(phrase: str) -> str:
     parts = []
     for word in phrase.split():
         choices = (
-            "no?t" if own == "not" else re.escape(own.removesuffix("*")) + _ENDING * own.endswith("*")
+            "not|n_" if own == "not" else re.escape(own.removesuffix("*")) + _ENDING * own.endswith("*")
             for own in plain(word).split("|")
         )
         parts.append(_GAP if word == "..." else f"(?:{'|'.join(choices)}){_SPACE}")

@@ -121,6 +121,7 @@ def test_templates_lists_and_headings_are_read_as_a_person_would(report, verdict
         # Contractions
         ("There isn't a pneumothorax. The heart isn\u2019t enlarged. Edema wasn't seen.", "negated " * 3),
         ("The effusion hasn't resolved. We couldn't exclude pneumonia.", "positive uncertain"),
+        ("Raised NT-proBNP and pulmonary edema.", "positive"),
         # A verdict after the finding
         ("Pneumothorax - none. Effusion \u2013 absent, edema (negative).", "negated negated negated"),
         ("Left effusion - no pneumothorax.", "positive negated"),
