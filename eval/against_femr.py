@@ -18,8 +18,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import yaml
 
+from motor_jax.cli import options as cli_options
 from motor_jax.cli.process import reuse_freed_memory
 from motor_jax.corpus.folder import Corpus
 from motor_jax.corpus.packs import Packs
@@ -130,5 +130,4 @@ if __name__ == "__main__":
     options = parser.parse_args()
     options.scratch.mkdir(parents=True, exist_ok=True)
     reuse_freed_memory()
-    pairs = (own.split("=", 1) for own in options.set)
-    main(options.corpus, options.scratch, {name: yaml.safe_load(value) for name, value in pairs})
+    main(options.corpus, options.scratch, cli_options.overrides(options.set))

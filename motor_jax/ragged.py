@@ -40,6 +40,12 @@ class Ragged:
         stops = self.offsets[1:].take(indices)
         return Ragged(offsets_of(stops - starts), self.items.take(spans(starts, stops)))
 
+    def in_parts(self, longest: int) -> tuple["Ragged", np.ndarray]:
+        """Each list cut into parts of at most `longest`, and each list's number of them. An empty list has one."""
+        counts = np.maximum(-(-self.lengths // longest), 1)
+        starts = np.repeat(self.offsets[:-1], counts) + longest * spans(np.zeros_like(counts), counts)
+        return Ragged(np.append(starts, len(self.items)), self.items), counts
+
     def column(self, name: str) -> "Ragged":
         return Ragged(self.offsets, self.items[name])
 

@@ -126,8 +126,8 @@ def _at(block: Array, size: int) -> Any:
     return pl.ds(block * size, size)
 
 
-def _scores(query: Any, key: Any, first: Any, here: Any, there: Any, masks: bool) -> Array:
-    scores = times_transpose(query[here, :], key[there, :])
+def _scores(queries: Array, key: Any, first: Any, here: Any, there: Any, masks: bool) -> Array:
+    scores = times_transpose(queries, key[there, :])
     if not masks:
         return scores
     query_place, key_place = (own.start + jnp.arange(own.size) for own in (here, there))
@@ -138,10 +138,11 @@ def _scores(query: Any, key: Any, first: Any, here: Any, there: Any, masks: bool
 def _forward_kernel(launch: _Launch, *refs: Any) -> None:
     query, key, value, first, *bounds, mixed, log_total = refs
     here = _at(pl.program_id(0), launch.own)
+    queries = query[here, :]
 
     def visit(there: Any, masks: bool, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         largest, total, summed = carry
-        scores = _scores(query, key, first, here, there, masks)
+        scores = _scores(queries, key, first, here, there, masks)
         now_largest = jnp.maximum(largest, scores.max(axis=1))
         weights = jnp.exp(scores - now_largest[:, None])
         fade = jnp.exp(largest - now_largest)
@@ -158,7 +159,7 @@ def _forward_kernel(launch: _Launch, *refs: Any) -> None:
 def _weights_and_slopes(refs: tuple[Any, ...], here: Any, there: Any, masks: bool) -> tuple[Array, Array]:
     """The softmax of one block of scores, and the gradient by those scores."""
     query, key, value, first, by_mixed, log_total, shift = refs[:7]
-    weights = jnp.exp(_scores(query, key, first, here, there, masks) - log_total[here][:, None])
+    weights = jnp.exp(_scores(query[here, :], key, first, here, there, masks) - log_total[here][:, None])
     by_scores = weights * (times_transpose(by_mixed[here, :], value[there, :]) - shift[here][:, None])
     return weights.astype(query.dtype), by_scores.astype(query.dtype)
 

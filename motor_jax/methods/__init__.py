@@ -33,6 +33,4 @@ def method_named(name: str) -> "Method":
 
 def methods_for(is_binary: bool) -> list[str]:
     """Those that take yes/no labels, or else times to an event."""
-    return [
-        name for name in METHODS if (method_named(name).yes_no if is_binary else method_named(name).times)
-    ]
+    return [name for name in METHODS if method_named(name).takes(is_binary)]

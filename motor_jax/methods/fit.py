@@ -118,8 +118,7 @@ def require_run(method: str, run: object) -> None:
 
 
 def require_suited(method: str, labels: Labels) -> None:
-    own = method_named(method)
-    if not (own.yes_no if labels.is_binary else own.times):
+    if not method_named(method).takes(labels.is_binary):
         suited = methods_for(labels.is_binary)  # which imports them all
         kind = "yes/no" if labels.is_binary else "time-to-event"
         raise MotorError(

@@ -33,3 +33,7 @@ class Method(NamedTuple):
     )
     uses_pretrained_weights: bool = True  # if it needs a run
     importance: Importance | None = None  # if it reads columns, and can say how much each matters
+
+    def takes(self, is_binary: bool) -> bool:
+        """Whether it fits yes/no labels, or else times to an event."""
+        return self.yes_no if is_binary else self.times

@@ -22,13 +22,13 @@ _ITERATIONS = 25
 Blocks = Callable[[], Iterable[Spans]]  # all the notes, some at a time
 
 
-def attend(notes: Spans, queries: np.ndarray, sharpness: float = SHARPNESS) -> tuple[np.ndarray, np.ndarray]:
+def attend(notes: Spans, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Scores as [notes, labels], and each span's share of its note's attention, as [spans, labels]."""
-    matches = notes.vectors @ (sharpness * queries.T).astype(np.float32)
+    matches = notes.vectors @ (SHARPNESS * queries.T).astype(np.float32)
     best = np.maximum.reduceat(matches, notes.starts)
     weights = np.exp(matches - np.repeat(best, notes.counts, axis=0))
     total = np.add.reduceat(weights, notes.starts)
-    return (best + np.log(total)) / sharpness, weights / np.repeat(total, notes.counts, axis=0)
+    return (best + np.log(total)) / SHARPNESS, weights / np.repeat(total, notes.counts, axis=0)
 
 
 def scores_of(blocks: Blocks, queries: np.ndarray) -> np.ndarray:
@@ -60,9 +60,10 @@ def loss_and_gradient(
     return loss, np.append(by_biases, by_change)
 
 
-def fit_queries(blocks: Blocks, answers: np.ndarray, start: np.ndarray, penalty: float) -> np.ndarray:
-    """[labels, width]"""
-    prior = special.logit((answers.sum(axis=0) + 0.5) / (len(answers) + 1))
+def fit_queries(
+    blocks: Blocks, answers: np.ndarray, prior: np.ndarray, start: np.ndarray, penalty: float
+) -> np.ndarray:
+    """[labels, width]. `prior` has each label's log odds."""
     offset = prior - _LOGIT_SCALE * scores_of(blocks, start).mean(axis=0)
     done = iter(range(1, _ITERATIONS + 1))
     found = optimize.minimize(

@@ -17,7 +17,7 @@ from motor_jax.messages import MotorError, log, reading
 from motor_jax.notes.rows import SUBJECT_COLUMNS, clean_texts, with_subject
 from motor_jax.notes.table import Notes, as_labels, as_split, fingerprint_of, text_keys
 from motor_jax.ragged import keyed_bits
-from motor_jax.records.guard import UNSEEN, Clues, Guard, as_marks, confirmed, refuse_seen
+from motor_jax.records.guard import Clues, Guard, as_marks, confirmed, refuse_seen
 from motor_jax.records.splits import hash_splits
 
 _SUBJECT_KEYS = "subject_keys.npy"
@@ -122,10 +122,12 @@ def _subject_keys(folder: Path | None) -> np.ndarray:
 
 
 def require_none_held_out(
-    model: Path, notes: Notes, held_out: np.ndarray, data: object, other_site: bool
+    model: Path, seen: np.ndarray, held_out: np.ndarray, data: object, other_site: bool
 ) -> None:
-    """Refuses a classifier that learnt from subjects that `data` holds out: their labels would leak into its events."""
-    seen = notes.table.filter(seen_in(guard_of(model), notes) != UNSEEN)["subject_id"].to_numpy()
+    """Refuses a classifier that learnt from subjects that `data` holds out: their labels would leak into its events.
+
+    `seen` has the subjects whose notes `seen_in` has recognised.
+    """
     by_text = np.isin(held_out, seen)
     by_id = np.isin(keyed_bits(held_out), _subject_keys(model)) & (not other_site)
     if count := np.count_nonzero(by_text | by_id):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.feature_selection import chi2
 from sklearn.linear_model import LogisticRegression, Ridge
 
@@ -38,6 +38,7 @@ class Splits:
         self.train = train
         self.tuning = tuning
         self.answers = train.answers
+        self.prior = special.logit((self.answers.sum(axis=0) + 0.5) / (len(train) + 1))
         self.terms: dict[str, Terms] = {}
 
     def seen_as(self, view: str) -> tuple[Any, Any]:
@@ -107,7 +108,7 @@ def ridge(splits: Splits, views: Sequence[str], means: Sequence[np.ndarray] = ()
 
 
 def attending(splits: Splits, train: attention.Blocks, tuning: attention.Blocks, start: np.ndarray) -> Member:
-    queries = attention.fit_queries(train, splits.answers, start, _ATTENTION_PENALTY)
+    queries = attention.fit_queries(train, splits.answers, splits.prior, start, _ATTENTION_PENALTY)
     return Member({}, attention.scores_of(tuning, queries), _ATTENTION_PENALTY, queries)
 
 

@@ -42,9 +42,8 @@ class Outline:
             if own["asking"]:
                 paragraph = _PARAGRAPH_END.search(text, own.end(), limit)
                 self._asking += [own.end(), paragraph.end() if paragraph else limit]
-        self._items: list[
-            tuple[int, int, slice]
-        ] = []  # the span of each one's first sentence, and its lead-in
+        # The span of each item's first sentence, and its list's lead-in.
+        self._items: list[tuple[int, int, slice]] = []
         for own in _LIST.finditer(text):
             lead_in = _LEAD_IN.search(text, max(0, own.start() - 100), own.start())
             assert lead_in is not None

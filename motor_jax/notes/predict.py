@@ -125,7 +125,8 @@ def notes_predict(
             adding = stack.enter_context(temporary(None))
             dataset = Dataset(add_to, RecordsConfig(), work=adding)
             held_out = dataset.subject_ids[dataset.split == SPLITS.index("held_out")]
-            require_none_held_out(Path(model), table, held_out, add_to, other_site)
+            seen = table.table.filter("learnt_from")["subject_id"].to_numpy()
+            require_none_held_out(Path(model), seen, held_out, add_to, other_site)
             events = LabelEvents(table, dataset, manifest["labels"], prefix)
 
         same = (split, sentences, overrides, table_format, add_to is None)

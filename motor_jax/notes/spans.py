@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from motor_jax.ragged import Ragged, offsets_of, spans
+from motor_jax.ragged import offsets_of
 
 if TYPE_CHECKING:
     from motor_jax.notes.bert.sentences import FrozenBert
@@ -42,10 +42,7 @@ def read_spans(bert: "FrozenBert", texts: Sequence[str]) -> tuple[Spans, Spans]:
     """By note, and the same by sentence. Nothing is cut: a sentence too long for the BERT is read in parts."""
     split = [sentences_of(text) for text in texts]
     tokens = bert.stored.wordpiece([sentence for own in split for sentence in own])
-    per_sentence = np.maximum(-(-tokens.lengths // bert.room), 1)
-    starts = np.repeat(tokens.offsets[:-1], per_sentence)
-    starts += bert.room * spans(np.zeros_like(per_sentence), per_sentence)
-    parts = Ragged(np.append(starts, len(tokens.items)), tokens.items)
+    parts, per_sentence = tokens.in_parts(bert.room)
     offsets = offsets_of(np.maximum(-(-parts.lengths // _SPAN_TOKENS), 1))
     vectors = np.zeros((offsets[-1], bert.stored.shape.hidden_size), np.float32)
     for part, states in bert(parts):

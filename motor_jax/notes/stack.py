@@ -23,9 +23,8 @@ class Stack:
     terms: Mapping[str, Terms]  # by view
     weights: Mapping[str, np.ndarray]  # by view, as [features, labels]
     biases: np.ndarray
-    queries: np.ndarray = field(
-        default_factory=lambda: np.zeros((0, 0))
-    )  # [labels, width], if it has attention
+    # [labels, width], if it has attention
+    queries: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
     attention_weight: float = 0.0
 
     def logits(self, texts: Sequence[str], spans: Spans | None = None) -> np.ndarray:

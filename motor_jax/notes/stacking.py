@@ -28,8 +28,7 @@ def stacked(splits: Splits, members: Mapping[str, Member]) -> Fitted:
     scores = np.stack([member.scores for member in members.values()], axis=-1)
     centre = scores.mean(axis=0)
     spread = np.maximum((scores - centre).std(axis=(0, 1)), 1e-9)
-    prior = special.logit((splits.answers.sum(axis=0) + 0.5) / (len(splits.answers) + 1))
-    standard, biases = _calibration((scores - centre) / spread, prior, answers)
+    standard, biases = _calibration((scores - centre) / spread, splits.prior, answers)
     shares = standard / spread
     biases -= centre @ shares
     probabilities = special.expit(scores @ shares + biases)
@@ -72,9 +71,8 @@ def _calibration(scores: np.ndarray, prior: np.ndarray, answers: np.ndarray) -> 
         errors = special.expit(logits) - answers
         by_biases = errors.sum(axis=0)
         gradient = np.r_[np.tensordot(errors, scores, 2), by_biases @ line, by_biases]
-        return np.sum(
-            np.logaddexp(0, logits) - answers * logits
-        ) + penalty @ flat**2 / 2, gradient + penalty * flat
+        loss = np.sum(np.logaddexp(0, logits) - answers * logits)
+        return loss + penalty @ flat**2 / 2, gradient + penalty * flat
 
     penalty = np.repeat([_WEIGHT_PENALTY, _BIAS_PENALTY], [members + 2, labels])
     bounds = [(_LEAST_WEIGHT, None)] * members + [(None, None)] * (2 + labels)

@@ -23,9 +23,8 @@ _FILE = "kernels.json"
 class KernelChoice:
     compute: Compute
     machine: str  # what the choice holds for
-    parts: dict[
-        str, dict[str, Any]
-    ]  # for each: the `setting`, whether it took `pallas`, its `form`, the `reason`
+    # For each: the `setting`, whether it took `pallas`, the `reason`, and for a GPU's attention its `form`.
+    parts: dict[str, dict[str, Any]]
 
     @classmethod
     def make(

@@ -85,11 +85,9 @@ def train(
             if not sent:
                 started = time.perf_counter()
             lacks_scale = stepper.criterion.scales_loss and not position.has_loss_scale
-            is_scored = (position.step + 1) % config.tune_every == 0 or position.step + 1 in (
-                config.steps,
-                *score_at,
-            )
-            is_round = (position.step + 1) % config.checkpoint_every == 0
+            number = position.step + 1
+            is_scored = number % config.tune_every == 0 or number in (config.steps, *score_at)
+            is_round = number % config.checkpoint_every == 0
             # A step takes over the state's memory, so none is sent ahead of one whose state is wanted.
             goes_ahead = runs_ahead(stepper) and not (lacks_scale or is_scored or is_round or request)
             waited = 0.0

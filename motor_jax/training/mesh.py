@@ -99,7 +99,7 @@ def on_first_process(action: Callable[[], object]) -> None:
             action()
         done = True
     finally:
-        all_done = multihost_utils.broadcast_one_to_all(np.int32(done))
+        all_done = as_on_first_process(done)
     if not all_done:
         raise MotorError("The first process could not write the run. Its log gives the cause.")
 

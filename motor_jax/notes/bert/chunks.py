@@ -32,11 +32,8 @@ class Chunks:
             )
             self.cut_short += int((whole.lengths > kept).sum())
         show_progress("Tokenising", len(texts), len(texts))
-        notes = Ragged.joined(parts)
-        self.per_note = np.maximum(-(-notes.lengths // room), 1)
+        self._tokens, self.per_note = Ragged.joined(parts).in_parts(room)
         self.note = np.repeat(np.arange(len(texts)), self.per_note)
-        starts = notes.offsets[self.note] + room * spans(np.zeros_like(self.per_note), self.per_note)
-        self._tokens = Ragged(np.append(starts, len(notes.items)), notes.items)
 
     def __len__(self) -> int:
         return len(self.note)
