@@ -1,13 +1,14 @@
-"""Writes one of each file that users store, from simulated records, with the results that they give.
+"""Writes the kinds of file that users store, from simulated records, with the results that they give.
 
     python -m tests.stored.write /srv/example
 
 Run it once for each release, with that release installed, and copy the folder to `tests/stored/VERSION`. What is
-there is never written again. Give a path that names nobody, in case a file records it.
+there is never written again, and a kind that an earlier release has in the same form is left out. Give a path that names nobody, in case a file records it.
 """
 
 import datetime
 import os
+import shutil
 import signal
 import sys
 from contextlib import suppress
@@ -17,10 +18,10 @@ from tempfile import TemporaryDirectory
 import polars as pl
 
 import motor_jax
-from tests.notes.berts import FIT, PRETRAIN, made_up_notes, write_bert
+from tests.builders import export_with_texts
+from tests.notes.berts import made_up_notes, write_bert
 
-TIME_METHODS = ("probe", "finetune", "scratch", "cox", "rsf", "deepsurv", "deephit", "dsm")
-YES_NO_METHODS = ("probe", "trees")
+METHODS = {"labels": ("probe", "auto", "trees", "age_sex"), "yes_no": ("auto", "logistic")}
 
 # The preset `small`, with all its features, at a size to commit.
 SMALL = {
@@ -41,25 +42,13 @@ SMALL = {
     "train.learning_rate": 0.01,
     "rsf.trees": 3,
 }
-GRIDS = {
-    "finetune.learning_rates": [0.001],
-    "finetune.epochs": 1,
-    "counts.quantiles": [4],
-    "rsf.node_sizes": [5],
-    "networks.first_widths": [4],
-    "networks.second_width": 4,
-    "networks.dropouts": [0],
-    "networks.learning_rates": [0.02],
-    "networks.epochs": 20,
-    "trees.leaves": [4],
-    "trees.rounds": 60,
-}
+GRIDS = {"counts.quantiles": [4], "trees.leaves": [4], "trees.rounds": 60}
 
 
-def write_records(data):
+def write_records(data, subjects=400, seed=3):
     """No time is a midnight or a date alone, and no billing code lies in a stay, so no correction moves one."""
     with TemporaryDirectory() as folder:
-        motor_jax.simulate(Path(folder) / "data", subjects=400, seed=3)
+        motor_jax.simulate(Path(folder) / "data", subjects=subjects, seed=seed)
         (Path(folder) / "data/metadata").rename(data / "metadata")
         events = pl.read_parquet(Path(folder) / "data/data/0.parquet")
     code = pl.col("code")
@@ -82,11 +71,9 @@ def write_runs():
     motor_jax.pretrain("corpus", "run")
     with suppress(motor_jax.MotorError):
         motor_jax.pretrain("corpus", "half_run", on_step=stop_at(34))
-    next_code = {"train.objective": "next_code", "model.width": 8, "train.tune_every": 60}
-    motor_jax.pretrain("corpus", "next_code_run", overrides=next_code)
-    motor_jax.export("run", "export")
-    for run in ("run", "next_code_run"):
-        motor_jax.embed(run, "data", "keys.csv", f"results/{run}_states.parquet")
+    export_with_texts(Path("run"), Path("export"))
+    Path("export-texts.csv").unlink()
+    motor_jax.embed("run", "data", "keys.csv", "results/run_states.parquet")
     code = motor_jax.load_run("run").tasks[0]
     motor_jax.forecast("run", "data", "keys.csv", "results/forecast.parquet", code=code)
 
@@ -99,22 +86,39 @@ def write_labels():
 
 
 def write_models():
-    for labels, methods in [("labels", TIME_METHODS), ("yes_no", YES_NO_METHODS)]:
+    for labels, methods in METHODS.items():
         for method in methods:
             name = f"{labels}_{method}"
             motor_jax.fit(method, "data", f"{labels}.parquet", f"models/{name}", run="run", overrides=GRIDS)
             motor_jax.predict(f"models/{name}", "data", f"{labels}.parquet", f"results/{name}.parquet")
         scored = [f"results/{labels}_{method}.parquet" for method in methods]
         scores = motor_jax.evaluate(f"{labels}.parquet", scored, bootstraps=0)
-        pl.DataFrame(scores).select("method", "metric", "value").write_csv(f"results/{labels}_metrics.csv")
+        kept = pl.DataFrame(scores).select("method", "metric", "threshold", "value")
+        kept.write_csv(f"results/{labels}_metrics.csv")
+
+
+def write_other_site():
+    """Other subjects, whose diagnoses are spelt otherwise, and a model that was mapped and recalibrated for them."""
+    Path("site/data").mkdir(parents=True)
+    write_records(Path("site"), subjects=200, seed=4)
+    events = pl.read_parquet("site/data/0.parquet")
+    diagnoses = events.filter(pl.col("code").str.starts_with("DX/"))["code"].unique().sort()
+    pl.DataFrame({"code": "LOCAL/" + diagnoses, "to_code": diagnoses}).write_csv("map.csv")
+    events = events.with_columns(pl.col("code").str.replace("^DX/", "LOCAL/DX/"))
+    events.write_parquet("site/data/0.parquet", compression_level=19)
+    motor_jax.label("site", "site_labels.parquet", codes="LOCAL/DX/HEART.2*")
+    motor_jax.recalibrate(
+        "models/labels_auto", "site", "site_labels.parquet", "site_model", code_map="map.csv"
+    )
+    motor_jax.predict("site_model", "site", "site_labels.parquet", "results/site_model.parquet")
 
 
 def write_notes():
     made_up_notes().write_csv("notes.csv")
     write_bert(Path("start"), num_hidden_layers=1)
-    motor_jax.notes_pretrain("notes.csv", "bert", start="start", overrides=PRETRAIN)
-    motor_jax.notes_fit("notes.csv", "classifier", start="bert", overrides=FIT | {"notes_fit.epochs": [20]})
+    motor_jax.notes_fit("notes.csv", "classifier", start="start", overrides={"notes.chunk_tokens": 16})
     motor_jax.notes_predict("classifier", "notes.csv", "results/classifier.parquet")
+    shutil.rmtree("start")
 
 
 if __name__ == "__main__":
@@ -124,4 +128,5 @@ if __name__ == "__main__":
     write_labels()
     write_runs()
     write_models()
+    write_other_site()
     write_notes()
