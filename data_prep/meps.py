@@ -7,10 +7,10 @@ https://meps.ahrq.gov: office (OB), outpatient (OP), emergency (ER), inpatient (
 Conditions, and the links between them (CLNK). It also holds meps_cond_icd9_labels.csv, from
 https://github.com/HHS-AHRQ/MEPS. The files are for statistical analysis only.
 
-It takes the panels whose diagnoses are in ICD-9, 15 to 19, and the people with a visit in their first year. Households
-are split by the hash of their id. Observation covers both years: the files do not say who left or died, so those count
-as free of every outcome. They have no age or sex. An event with no day, as all have from 2013, is on the last day of
-its month. What a stay was for, and what it cost, is dated at its end.
+It takes the panels whose diagnoses are in ICD-9, 15 to 19, and the people with a visit in their first year. A household
+is a group, and is split by the hash of its id. Observation covers both years: the files do not say who left or died,
+so those count as free of every outcome. They have no age or sex. An event with no day, as all have from 2013, is on
+the last day of its month. What a stay was for, and what it cost, is dated at its end.
 
 DATA/labels gets six outcomes, each predicted at the end of the first year: a first diagnosis of four kinds, and
 the next admission and emergency visit.
@@ -29,6 +29,7 @@ from motor_jax.io.layouts import MEDS_FILES, Layout
 from motor_jax.io.outputs import new_folder
 from motor_jax.messages import reading
 from motor_jax.records import meds
+from motor_jax.records.groups import GROUP, write_groups
 from motor_jax.records.splits import hash_splits
 
 VISITS = {"OB": "office", "OP": "outpatient", "ER": "emergency", "IP": "inpatient", "HH": "home_health"}
@@ -74,6 +75,7 @@ ICD9 = Era(
 RECURRING = {"admission": [meds.ADMISSION], "emergency_visit": ["VISIT/emergency"]}
 STAND_INS = [meds.ADMISSION, meds.DISCHARGE, "*/inpatient", "*/emergency", "*/inpatient/*", "*/emergency/*"]
 FIRST_YEAR = 1995 + pl.col("subject_id") // 10**8  # by the panel
+HOUSEHOLD = pl.col("subject_id") // 1_000
 REMEDY = "`python -m data_prep.meps --help` says where to get the files."
 
 
@@ -171,6 +173,7 @@ def labels_of(events: pl.DataFrame, codes: list[str], recurs: bool) -> pl.DataFr
             prediction_time=last_day + pl.duration(hours=23, minutes=59),
             days=(pl.coalesce("time", "end") - last_day).dt.total_days().cast(pl.Float64),
             observed=pl.col("time").is_not_null(),
+            **{GROUP: HOUSEHOLD},
         )
     )
 
@@ -190,13 +193,15 @@ def convert(source: Path, data: Path, overwrite: bool = False, era: Era = ICD9) 
     }
     marked = [people.with_columns(time=time, code=pl.lit(code)) for code, time in marks.items()]
     events = pl.concat([visits.join(people, "subject_id", "semi"), *marked], how="diagonal")
-    splits = people.with_columns(hash_splits(people["subject_id"] // 1_000)["split"])
+    households = people.select(HOUSEHOLD).to_series()
+    splits = people.with_columns(hash_splits(households)["split"])
 
     names = "|".join(era.outcomes | RECURRING)
     layout = Layout(meds.MARKER, "motor-jax", rf"{MEDS_FILES}|withheld\.yaml|labels/({names})\.parquet")
     with new_folder(data, overwrite, layout, [source]) as folder:
         meds.write_events(folder, 0, events.sort("subject_id", "time", "code", "numeric_value"))
         meds.write_metadata(folder, "MEPS", describe(source, era, events), splits)
+        write_groups(folder, people["subject_id"].to_numpy(), households.to_numpy())
         withheld = [*(code for codes in era.outcomes.values() for code in codes), *STAND_INS]
         (folder / "withheld.yaml").write_text(yaml.safe_dump({"codes": withheld}), "utf-8")
         (folder / "labels").mkdir()

@@ -11,6 +11,7 @@ from data_prep import meps, nafld, physionet2012, physionet2019
 from motor_jax.io.layouts import Layout
 from motor_jax.io.outputs import new_folder
 from motor_jax.ragged import keyed_uniform
+from motor_jax.records.groups import read_groups
 from motor_jax.records.splits import SPLITS_FILE
 
 _INNER_TUNING_SHARE = 0.15
@@ -22,14 +23,13 @@ class RealSet(NamedTuple):
     tasks: str  # a glob within the converted folder
     windows_days: tuple[float, ...]  # of the reference's features
     config: str = "small"
-    ids_in_a_household: int = 1
     # Labels of held-out subjects that `tasks` leaves alone, for the final scoring.
     reserved: str | None = None
     is_cross_validated: bool = False  # between its held-out subjects and the rest, which are as many
 
 
 SETS = {
-    "meps": RealSet("MEPS", meps.convert, "labels/*", (30, 90, 180), ids_in_a_household=1_000),
+    "meps": RealSet("MEPS", meps.convert, "labels/*", (30, 90, 180)),
     "nafld": RealSet("NAFLD", nafld.convert, "tasks/*", (365, 1_095)),
     "physionet2012": RealSet(
         "PhysioNet 2012", physionet2012.convert, "labels/*", (0.5, 1), "icu", is_cross_validated=True
@@ -60,15 +60,18 @@ def data_of(name: str, sources: Path, folder: Path, is_final: bool) -> dict[str,
     splits = pl.read_parquet(whole / SPLITS_FILE)
     is_held_out = pl.col("split") == "held_out"
     if is_final:
-        return {"whole": whole, "swapped": _resplit(whole, splits, ~is_held_out, real, folder / "swapped")}
+        return {"whole": whole, "swapped": _resplit(whole, splits, ~is_held_out, folder / "swapped")}
     scored = pl.col("split") == "tuning"
-    return {"development": _resplit(whole, splits.filter(~is_held_out), scored, real, folder / "development")}
+    return {"development": _resplit(whole, splits.filter(~is_held_out), scored, folder / "development")}
 
 
-def _resplit(whole: Path, splits: pl.DataFrame, is_scored: pl.Expr, real: RealSet, data: Path) -> Path:
+def _resplit(whole: Path, splits: pl.DataFrame, is_scored: pl.Expr, data: Path) -> Path:
     if not data.exists():
-        household = splits["subject_id"].to_numpy() // real.ids_in_a_household
-        is_inner = pl.Series(keyed_uniform(household, 1) < _INNER_TUNING_SHARE)
+        subject_ids = splits["subject_id"].to_numpy()
+        groups = read_groups(whole, subject_ids)
+        is_inner = pl.Series(
+            keyed_uniform(subject_ids if groups is None else groups, 1) < _INNER_TUNING_SHARE
+        )
         inner = is_inner.replace_strict({True: "tuning", False: "train"})
         splits = splits.with_columns(split=pl.when(is_scored).then(pl.lit("held_out")).otherwise(inner))
         with new_folder(data, False, Layout(SPLITS_FILE, "split", ".*")) as scratch:

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _LISTED = re.findall(r"from (\S+) import (\w+)", Path(__file__).with_suffix(".pyi").read_text("utf-8"))
 _MODULES = {name: module for module, name in _LISTED}

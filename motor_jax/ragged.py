@@ -90,9 +90,9 @@ def lasts(*keys: np.ndarray) -> np.ndarray:
     return np.roll(firsts(*keys), -1)
 
 
-def records_of(dtype: np.dtype, **columns: np.ndarray) -> np.ndarray:
-    """A structured array from its columns."""
-    records = np.empty(len(next(iter(columns.values()))), dtype)
+def records_of(dtype: np.dtype, **columns: np.ndarray | int) -> np.ndarray:
+    """A structured array from its columns. The first gives its length."""
+    records = np.empty(np.size(next(iter(columns.values()))), dtype)
     for name, column in columns.items():
         records[name] = column
     return records

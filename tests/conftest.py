@@ -91,8 +91,15 @@ def data(made_once):
 
 
 @pytest.fixture(scope="session")
-def labels(data):
-    return data / "simulation/heart_attack/labels.parquet"
+def labels(made_once, data):
+    """One row for each subject, which keeps fits quick."""
+
+    def write(folder):
+        motor_jax.label(
+            data, folder / "labels.parquet", task="heart_attack", overrides={"labels.at": "random_visit"}
+        )
+
+    return made_once("labels", write) / "labels.parquet"
 
 
 @pytest.fixture(scope="session")

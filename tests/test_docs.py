@@ -26,7 +26,8 @@ def python_in(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_in(page)], ids=lambda page: page.name)
-def test_every_python_example_runs(page, data, labels, run, tmp_path, monkeypatch):
+def test_every_python_example_runs(page, data, run, tmp_path, monkeypatch):
+    labels = data / "simulation/heart_attack/labels.parquet"
     monkeypatch.chdir(tmp_path)
     for name, target in [("DATA", data), ("labels.parquet", labels), ("run", run)]:
         (tmp_path / name).symlink_to(target)

@@ -100,6 +100,10 @@ def convert_table(
     status: Annotated[
         str | None, typer.Option(metavar="COLUMN[=CODE]", help="1 if follow-up ended in death, or in CODE.")
     ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Subjects to keep in one split, such as a patient's stays."),
+    ] = None,
     birth: Annotated[str | None, typer.Option(metavar="CODE", help="The code that stands for birth.")] = None,
     death: Annotated[str | None, typer.Option(metavar="CODE", help="The code that stands for death.")] = None,
     vocabulary: _Vocabulary = None,
@@ -125,6 +129,7 @@ def convert_table(
         status=status,
         value=value,
         unit=unit,
+        group=group,
         birth=birth,
         death=death,
         vocabulary=vocabulary,

@@ -117,9 +117,19 @@ def score(
     task: Annotated[
         str | None, typer.Option(metavar="NAME|FILE", help="If the model does not know its own.")
     ] = None,
+    visits: Annotated[
+        bool, typer.Option("--visits", help="Score that day's visits, for a model that was fitted at visits.")
+    ] = False,
+    index: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The subject_id and prediction_time to score, in place of a day."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the checks of drift as JSON.")] = False,
     code_map: CodeMap = None,
     settings: SiteSettings = None,
+    encoding: Encoding = "utf-8",
+    dates: Dates = None,
+    sheet: Sheet = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write the risks of everyone in the model's cohort on one day. The exit status is 3 if the data has drifted."""
@@ -132,8 +142,11 @@ def score(
             on=on,
             horizons=days(horizons),
             task=task,
+            visits=visits,
+            index=index,
             code_map=code_map,
             overrides=overrides(settings),
+            table_format=motor_jax.TableFormat(encoding=encoding, dates=dates, sheet=sheet),
             overwrite=overwrite,
         ).to_pylist()
     if as_json:

@@ -1,7 +1,7 @@
 """Frozen, typed settings. docs/settings.md explains each one.
 
-The defaults here are the paper's. What users get by default is the preset `small`, laid over them. A new setting
-that changes what stored files mean needs its old value in io/migrations.py.
+The defaults here are the paper's, but for its prediction times. What users get by default is the preset `small`,
+laid over them. A new setting that changes what stored files mean needs its old value in io/migrations.py.
 """
 
 import datetime
@@ -12,6 +12,7 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, ClassVar, Literal, TypeVar
 
+from motor_jax.config.durations import days_of
 from motor_jax.limits import LONGEST_TOKEN_TEXT, MOST_LAYERS
 from motor_jax.messages import MotorError, nearest
 
@@ -30,6 +31,7 @@ _MAY_BE_AUTO = (
     "train.steps",
     "train.tune_every",
 )
+_DURATIONS = ("labels.every",)
 _ALSO_YES_NO = ("records.midnight_to_end_of_day", "cox.log_counts", "cox.standardise", "trees.random_splits")
 
 
@@ -80,6 +82,7 @@ class RecordsConfig:
     birth_codes: tuple[str, ...] = ()  # beside those that MEDS and FEMR have used
     death_codes: tuple[str, ...] = ()
     longest_stay_days: int = _bounded(180, ge=1, le=36_500)
+    transfer_hours: float = _bounded(12.0, ge=0, le=720)
     follow_up_end_date: datetime.date | None = None
     follow_up_days_after_last_event: int | None = _bounded(None, ge=0, le=36_500)
     follow_up_bridged_days: int = _bounded(30, ge=0, le=36_500)
@@ -185,9 +188,10 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class LabelsConfig:
-    at: Literal["random_visit", "first_visit", "every_visit", "date", "code", "every_code", "discharge"] = (
-        "random_visit"
-    )
+    at: Literal[
+        "regular", "random_visit", "first_visit", "every_visit", "date", "code", "every_code", "discharge"
+    ] = "regular"
+    every: float | None = _bounded(None, ge=1 / 1_440, le=36_500)  # in days, or none to follow the data
     at_date: datetime.date | None = None
     at_codes: tuple[str, ...] = ()
     after_date: datetime.date | None = None
@@ -204,6 +208,10 @@ class LabelsConfig:
     seed: int = _bounded(0, ge=0, lt=2**31)
 
     def __post_init__(self) -> None:
+        if self.every is not None and self.at != "regular":
+            raise ValueError(
+                f"labels.every spaces the times of labels.at=regular, and labels.at is {self.at}"
+            )
         if (self.at == "date") != (self.at_date is not None):
             raise ValueError("labels.at=date and labels.at_date go together: set both or neither")
         if (self.at in ("code", "every_code")) != bool(self.at_codes):
@@ -358,6 +366,8 @@ class Config:
             takes_yes_no = isinstance(known[name], bool) or name in _ALSO_YES_NO
             if isinstance(value, bool) and not takes_yes_no:  # else it would count as 1
                 raise MotorError(f"{source}: {name} cannot be {value}. It is not a yes/no setting.")
+            if name in _DURATIONS and isinstance(value, str):
+                value = _duration(name, value, source)
             is_list = isinstance(known[name], list)
             sections[section][key] = [value] if is_list and isinstance(value, str | int | float) else value
         automatic = [name.split(".") for name in _MAY_BE_AUTO if flatten(sections)[name] == "auto"]
@@ -402,6 +412,14 @@ def at_site(config: Config, overrides: Overrides | None) -> Config:
     if others := [name for name in overrides or {} if not name.startswith("records.")]:
         raise MotorError(f"--set {others[0]}: only records settings can change here.")
     return config.updated(overrides) if overrides else config
+
+
+def _duration(name: str, text: str, source: object) -> float | None:
+    if (days := days_of(text)) is None and text != "auto":
+        raise MotorError(
+            f"{source}: {name} cannot be {text!r}. Write auto, or a duration such as 90min, 6h, 30d or 1y."
+        )
+    return days
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -20,6 +20,8 @@ from motor_jax.io.outputs import PathLike, new_folder
 from motor_jax.messages import Interrupted, MotorError, log
 from motor_jax.parallel import sql
 from motor_jax.parallel.journal import Parts, Work, resumable
+from motor_jax.records.stays import StayRules
+from motor_jax.records.zones import Zone
 
 NOTES_FILE = "notes.parquet"
 
@@ -67,7 +69,7 @@ def convert_omop(
     >>> motor_jax.convert_omop("export", "DATA", vocabulary="athena")
     """
     records = load_config(config, overrides).records
-    longest_stay_days = records.longest_stay_days
+    stay_rules = StayRules.of(records)
     with ExitStack() as stack:
         export = stack.enter_context(closing(open_source(source, schema)))
         export.time_zone = records.time_zone or export.time_zone
@@ -86,7 +88,7 @@ def convert_omop(
         facts = (
             [(own.name, own.state) for own in sources],
             schema,
-            longest_stay_days,
+            stay_rules,
             export.time_zone,
             source_codes,
         )
@@ -103,7 +105,7 @@ def convert_omop(
             export.name,
             copies,
             "person",
-            partial(make_events, names, tuple(stays), longest_stay_days, source_codes),
+            partial(make_events, names, tuple(stays), stay_rules, source_codes),
             work,
             folder,
         )
@@ -118,7 +120,7 @@ def convert_omop(
             concepts.describe(written.codes),
             account,
             export.unread,
-            export.time_zone,
+            Zone(export.time_zone),
         )
     if export.unread:
         log.info(f"Not read: {', '.join(export.unread)}")

@@ -2,12 +2,17 @@
 
 from collections import Counter, defaultdict
 
+import numpy as np
+import polars as pl
+
 from motor_jax.convert import cdm
 from motor_jax.convert.athena import UNKNOWN
 from motor_jax.convert.shards import Account, Range
 from motor_jax.parallel import sql
 from motor_jax.parallel.sql import Database
 from motor_jax.records import meds
+from motor_jax.records.clock import DAY
+from motor_jax.records.stays import StayRules
 
 UNKNOWN_PERSON = "dropped: not in the person table"
 NO_DATE = "dropped: no date"
@@ -20,7 +25,7 @@ _EVERY_COLUMN = (
     "NULL::VARCHAR AS source_code WHERE false"
 )
 
-_EVENTS = """
+_VISITS = """
 CREATE MACRO known_by(t) AS CASE WHEN t = t::DATE THEN t + INTERVAL 1439 MINUTE ELSE t END;
 CREATE TABLE names AS FROM {names};
 CREATE TABLE people AS FROM {person} QUALIFY row_number() OVER (PARTITION BY subject_id ORDER BY {person_order}) = 1;
@@ -32,9 +37,12 @@ CREATE TABLE visit AS
         CASE WHEN until IS NULL AND is_stay IS NOT true THEN known_by(time)
         ELSE greatest(known_by(time), least(known_by(until), known_by(time) + INTERVAL {longest_days} DAY)) END AS ends
     FROM source WHERE origin = {visits} AND time IS NOT NULL AND subject_id IN (SELECT subject_id FROM people);
-CREATE TABLE stay AS
-    SELECT subject_id, time, max(ends) OVER (PARTITION BY subject_id ORDER BY time) AS ends FROM visit WHERE is_stay;
+CREATE VIEW stay_bounds(subject_id, time, is_admission) AS
+    SELECT subject_id, time, true FROM visit WHERE is_stay
+    UNION ALL SELECT subject_id, ends, false FROM visit WHERE is_stay AND known_by(until) <= ends;
+"""
 
+_EVENTS = """
 CREATE TABLE judged AS
     SELECT origin, source.subject_id, time, until, visit, number,
         coalesce(own.code, own_code) AS code, coalesce(text, answer.code) AS text,
@@ -53,14 +61,24 @@ CREATE TABLE judged AS
     LEFT JOIN (FROM names WHERE billed_as OR is_compound OR {source_codes}) given ON given.id = source_concept;
 CREATE VIEW kept AS FROM judged WHERE is_known AND time IS NOT NULL AND code IS NOT NULL;
 
--- A billing code goes to the end of its own visit, or else of the stay that it falls in.
-CREATE TABLE billing AS
-    SELECT origin, k.subject_id, k.time, code, number, text, unit, compound, source_code,
-        CASE WHEN coalesce(own.ends, stay.ends) > known_by(k.time)
-        THEN coalesce(own.ends, stay.ends) ELSE k.time END AS known
+CREATE TABLE period AS
+    SELECT subject_id, time, max(known_by(until)) OVER (PARTITION BY subject_id ORDER BY time) AS ends
+    FROM kept WHERE origin = {periods} AND until IS NOT NULL;
+
+-- A billing code goes to the end of its own visit, and of the stay that it falls in. If observation ends sooner, it
+-- goes to that end, lest it be lost as an outcome.
+CREATE VIEW billed AS
+    SELECT k.*, greatest(own.ends, stay.ends) AS assigned, period.ends AS leaves
     FROM (FROM kept WHERE billed) k
     LEFT JOIN (SELECT subject_id, visit, max(ends) AS ends FROM visit GROUP BY ALL) own USING (subject_id, visit)
-    ASOF LEFT JOIN stay ON stay.subject_id = k.subject_id AND stay.time <= known_by(k.time);
+    ASOF LEFT JOIN stay ON stay.subject_id = k.subject_id AND stay.time <= known_by(k.time)
+    ASOF LEFT JOIN period ON period.subject_id = k.subject_id AND period.time <= known_by(k.time);
+CREATE TABLE billing AS
+    SELECT origin, b.subject_id, b.time, code, number, text, unit, compound, source_code, CASE
+        WHEN assigned IS NULL OR assigned <= known_by(b.time) THEN b.time
+        WHEN leaves >= b.time AND period.ends < assigned THEN period.ends
+        ELSE assigned END AS known
+    FROM billed b ASOF LEFT JOIN period ON period.subject_id = b.subject_id AND period.time <= assigned;
 
 CREATE VIEW coded AS
     SELECT subject_id, time, code, number, text, unit, compound, source_code FROM kept WHERE NOT billed
@@ -68,8 +86,7 @@ CREATE VIEW coded AS
 CREATE VIEW bare(subject_id, time, code) AS
     SELECT DISTINCT subject_id, time, compound FROM coded WHERE compound IS NOT NULL
     UNION ALL SELECT subject_id, until, '{exit}' FROM kept WHERE origin = {periods} AND until IS NOT NULL
-    UNION ALL SELECT subject_id, time, '{admission}' FROM visit WHERE is_stay
-    UNION ALL SELECT subject_id, ends, '{discharge}' FROM visit WHERE is_stay AND known_by(until) <= ends
+    UNION ALL SELECT subject_id, time, if(is_admission, '{admission}', '{discharge}') FROM stay_bounds
     UNION ALL SELECT subject_id, birth, '{birth}' FROM people
     UNION ALL SELECT subject_id, death, '{death}' FROM people WHERE death IS NOT NULL
     UNION ALL SELECT subject_id, NULL, coalesce(code, own_code) FROM ({demographics})
@@ -97,7 +114,7 @@ UNION ALL SELECT origin, count(*), '(under their source value, for want of a con
 def make_events(
     names: str,
     stays: tuple[int, ...],
-    longest_stay_days: int,
+    stay_rules: StayRules,
     source_codes: bool,
     database: Database,
     part: Range,
@@ -112,21 +129,26 @@ def make_events(
     ]
     facts = [(f"{stem}_concept", f"{stem}_own_code") for stem in cdm.DEMOGRAPHICS]
     database.execute(
-        _EVENTS.format(
+        _VISITS.format(
             names=sql.parquet([names]),
             person=part.rows("person"),
             person_order=", ".join(["birth", *(name for pair in facts for name in pair)]),
             rows=" UNION ALL BY NAME ".join([_EVERY_COLUMN, *rows]),
+            inpatient=stays,
+            longest_days=stay_rules.longest // DAY,
+            visits=order.index("visit_occurrence"),
+        )
+    )
+    database.register("stay", _merged_stays(database, stay_rules).to_arrow())
+    database.execute(
+        _EVENTS.format(
             demographics=" UNION ALL ".join(
                 f"SELECT subject_id, {a} AS concept, {b} AS own_code FROM people" for a, b in facts
             ),
-            inpatient=stays,
             source_codes=source_codes,
             unknown=UNKNOWN,
             of_visits=(order.index("visit_occurrence"), order.index("visit_detail")),
             uncoded=tuple(place for place, table in enumerate(cdm.EVENT_TABLES.values()) if table.code),
-            longest_days=longest_stay_days,
-            visits=order.index("visit_occurrence"),
             periods=order.index("observation_period"),
             birth=meds.BIRTH,
             death=meds.DEATH,
@@ -150,3 +172,15 @@ def make_events(
         }
     )
     return account
+
+
+def _merged_stays(database: Database, rules: StayRules) -> pl.DataFrame:
+    """The stays as the records' reader will find them."""
+    bounds = sql.table(database, "SELECT subject_id, epoch_us(known_by(time)), is_admission FROM stay_bounds")
+    ids, time, is_admission = (column.to_numpy() for column in bounds)
+    subject_ids, subject = np.unique(ids, return_inverse=True)
+    stays = rules.stays(subject, time, is_admission, Counter())
+    times = {
+        name: stays[field].astype("datetime64[us]") for name, field in [("time", "start"), ("ends", "end")]
+    }
+    return pl.DataFrame({"subject_id": subject_ids[stays["subject"]], **times})

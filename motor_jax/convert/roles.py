@@ -12,6 +12,7 @@ from motor_jax.messages import MotorError
 from motor_jax.records import meds
 from motor_jax.records.blocks import UNIT
 from motor_jax.records.clock import DAY
+from motor_jax.records.zones import Zone
 
 DAY_ZERO = datetime.datetime(2000, 1, 1)
 REMEDY = "Name the columns with --subject, --time, --code, --value and --unit."
@@ -37,6 +38,7 @@ class Roles:
     follow_up: str | None
     status: str | None
     status_code: str
+    group: str | None = None
 
     @property
     def of_subjects(self) -> list[str]:
@@ -50,6 +52,11 @@ class Roles:
             for own in (self.subject, self.time, *self.codes, self.value, *self.of_subjects, self.status)
             if own
         ]
+
+    @property
+    def required(self) -> list[str]:
+        """A column of groups may have another role too, as when a site is also a code."""
+        return list(dict.fromkeys(filter(None, [*self.named, self.group])))
 
     def among(self, path: tables.Source, present: Sequence[str]) -> Self:
         """Those that a file with these columns has."""
@@ -67,8 +74,9 @@ class Roles:
             age=kept(self.age),
             follow_up=kept(self.follow_up),
             status=kept(self.status) if self.follow_up in present else None,
+            group=kept(self.group),
         )
-        if not own.codes and not own.of_subjects:
+        if not own.codes and not own.of_subjects and not own.group:
             tables.require_columns(path, present, [" or ".join([*self.codes, *self.of_subjects])], REMEDY)
         if self.time and own.codes:  # else its events would be static facts, and seen before they happened
             tables.require_columns(path, present, [self.time], REMEDY)
@@ -80,7 +88,7 @@ class Roles:
         return own
 
     def parsers(self) -> dict[str, tables.Parser]:
-        parsers: dict[str | None, tables.Parser] = {}
+        parsers: dict[str | None, tables.Parser] = {self.group: tables.as_source_id}
         if self.codes:
             parsers |= dict.fromkeys(_UNIT_COLUMNS, tables.as_text)
             parsers |= dict.fromkeys(self._values, tables.as_value)
@@ -96,7 +104,7 @@ class Roles:
     def _values(self) -> list[str]:
         return [self.value] if self.value else [name for name in _VALUE_COLUMNS if name not in self.named]
 
-    def events(self, path: tables.Source, rows: pl.DataFrame, zone: str | None) -> Iterator[pl.DataFrame]:
+    def events(self, path: tables.Source, rows: pl.DataFrame, zone: Zone) -> Iterator[pl.DataFrame]:
         """`source_id`, `time`, `code`, `numeric_value`, `text_value` and `unit`."""
         time = self._times(path, rows, zone)
         always = pl.lit(None, pl.Datetime("us"))
@@ -151,14 +159,18 @@ class Roles:
             if self.status:
                 yield event(end, pl.lit(self.status_code)).filter(rows[self.status]).drop_nulls("time")
 
-    def _times(self, path: tables.Source, rows: pl.DataFrame, zone: str | None) -> pl.Expr:
+    def has_fractions_of_days(self, rows: pl.DataFrame) -> bool:
+        """Whether times are offsets that are finer than days."""
+        return bool(self.in_days and self.time and (rows[self.time].fill_nan(None) % 1 != 0).any())
+
+    def _times(self, path: tables.Source, rows: pl.DataFrame, zone: Zone) -> pl.Expr:
         if self.time is None:
             return pl.lit(DAY_ZERO if self.in_days else None, pl.Datetime("us"))
         if self.in_days:
             return DAY_ZERO + _span(
                 _within(path, rows[self.time], -_MOST_DAYS, _MOST_DAYS, "a number of days")
             )
-        return pl.lit(tables.on_clock(rows[self.time], zone))
+        return pl.lit(tables.on_clock(rows[self.time], zone.name, zone.repeated_hours))
 
 
 def named_roles(
@@ -172,6 +184,7 @@ def named_roles(
     age: str | None,
     follow_up: str | None,
     status: str | None,
+    group: str | None,
 ) -> Roles:
     def plain(name: str | None) -> str | None:
         return tables.plain_name(name) if name else None
@@ -196,6 +209,7 @@ def named_roles(
         follow_up=plain(follow_up),
         status=plain(status),
         status_code=status_code or meds.DEATH,
+        group=plain(group),
     )
     if len(set(roles.named)) < len(roles.named) + ("code" in roles.named and not codes):
         raise MotorError(

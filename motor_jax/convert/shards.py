@@ -21,6 +21,7 @@ from motor_jax.parallel.tally import Tally
 from motor_jax.records import index, meds
 from motor_jax.records.numbers import LIKE_A_NUMBER, require_few_odd, spelt_odd
 from motor_jax.records.splits import hash_splits
+from motor_jax.records.zones import Zone
 
 ACCOUNT_FILE = "metadata/conversion.json"
 
@@ -113,10 +114,10 @@ def finish(
     codes: pl.DataFrame,
     account: Account,
     unread: Sequence[str] = (),
-    time_zone: str | None = None,
+    zone: Zone = Zone(),
 ) -> None:
     """Writes metadata/, and tells what became of every row."""
-    meds.write_metadata(data, name, codes, written.splits, time_zone)
+    meds.write_metadata(data, name, codes, written.splits, zone)
     tables = {
         table: {fate: count for fate, count in counts.items() if count or fate == "rows"}
         for table, counts in account.items()

@@ -194,14 +194,15 @@ def _time(raw: str, stored: str, zone: str | None) -> str:
     """As a clock on the wall showed it: in `zone` if that has a name, and else at the time's own offset."""
     named = None if zone in (None, tables.UNNAMED_ZONE) else sql.text(str(zone))
     if stored == "TIMESTAMP WITH TIME ZONE" and named:
-        value = f"timezone({named}, {raw})"
+        value = _wall_clock(raw, named)
     elif stored.startswith(("DATE", "TIMESTAMP")):
         value = f"TRY_CAST({raw} AS TIMESTAMP)"
     else:
         text = raw if stored == "VARCHAR" else f"TRY_CAST({raw} AS BIGINT)::VARCHAR"
         has_no_zone = f"strlen({text}) = 10 OR (strlen({text}) = 19 AND {text} LIKE '%:%:%')"
         local = f"regexp_replace(trim({text}), {sql.text(UTC_OFFSET)}, '\\1')"
-        moved = f"CASE WHEN {local} != trim({text}) THEN timezone({named}, TRY_CAST(trim({text}) AS TIMESTAMPTZ)) END, "
+        in_zone = _wall_clock(f"TRY_CAST(trim({text}) AS TIMESTAMPTZ)", str(named))
+        moved = f"CASE WHEN {local} != trim({text}) THEN {in_zone} END, "
         value = (
             f"coalesce(CASE WHEN {has_no_zone} THEN TRY_CAST({text} AS TIMESTAMP) END, "
             f"{moved if named else ''}TRY_CAST({local} AS TIMESTAMP), "
@@ -209,6 +210,23 @@ def _time(raw: str, stored: str, zone: str | None) -> str:
         )
     # DuckDB takes 01-02-20 for a day of the year 1.
     return f"nullif(least(greatest({value}, {_EARLIEST}), {_LATEST}), {_EARLIEST})"
+
+
+def _wall_clock(moment: str, zone: str) -> str:
+    """`io.tables.clocks.wall_clock`, in SQL."""
+    clock = f"timezone({zone}, {moment})"
+    hour = f"date_trunc('hour', {clock})"
+    half_past = f"to_microseconds((epoch_us({clock}) - epoch_us({hour})) // 2)"
+    first, second, third = (
+        f"{clock} = timezone({zone}, {moment} - INTERVAL {hours + 1} HOUR) + INTERVAL {hours} HOUR"
+        for hours in range(3)
+    )
+    return (
+        f"CASE WHEN hour({clock}) BETWEEN 6 AND 22 OR {clock} = {clock}::DATE THEN {clock} "
+        f"WHEN {first} THEN {clock} + INTERVAL 1 HOUR "
+        f"WHEN {second} THEN {hour} + INTERVAL 1 HOUR + {half_past} "
+        f"WHEN {third} THEN {hour} + INTERVAL 30 MINUTE + {half_past} ELSE {clock} END"
+    )
 
 
 def _is_lost(name: str, kind: Kind) -> str:

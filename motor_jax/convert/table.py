@@ -8,22 +8,25 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from motor_jax.config.arguments import public
 from motor_jax.convert.athena import Vocabulary, codes_table, open_vocabulary
 from motor_jax.convert.roles import REMEDY, Roles, named_roles
-from motor_jax.convert.shards import Account, Range, finish, sort_by_subject, write_shards
+from motor_jax.convert.shards import Account, Range, Written, finish, sort_by_subject, write_shards
 from motor_jax.io import layouts, tables
 from motor_jax.io.outputs import PathLike, new_folder
 from motor_jax.io.tables.form import PLAIN, TableFormat
-from motor_jax.messages import MotorError, log, nearest, show_progress
+from motor_jax.messages import MotorError, log, log_counts, nearest, show_progress
 from motor_jax.parallel import sql
 from motor_jax.parallel.journal import Parts, resumable, temporary
 from motor_jax.parallel.sql import Database
 from motor_jax.records import meds
 from motor_jax.records.blocks import UNIT
-from motor_jax.records.zones import zone_of_moments
+from motor_jax.records.groups import GROUP, group_ids_of, write_groups
+from motor_jax.records.splits import hash_splits
+from motor_jax.records.zones import Zone, zone_of_moments
 
 
 @public
@@ -42,6 +45,7 @@ def convert_table(
     age: str | None = None,
     follow_up: str | None = None,
     status: str | None = None,
+    group: str | None = None,
     birth: str | None = None,
     death: str | None = None,
     vocabulary: PathLike | None = None,
@@ -82,6 +86,8 @@ def convert_table(
         A column of the days for which the subject was observed, from the row's time.
     status
         A column that is 1 if follow-up ended in death. With `COLUMN=CODE`, in that event.
+    group
+        A column whose subjects share a split, a fold and a resample, such as the patient when subjects are stays.
     birth
         The code that stands for birth.
     death
@@ -106,7 +112,7 @@ def convert_table(
     ]
     path = " and ".join(map(str, paths))
     form = table_format or PLAIN
-    roles = named_roles(subject, time, days, code, value, wide, sex, age, follow_up, status)
+    roles = named_roles(subject, time, days, code, value, wide, sex, age, follow_up, status, group)
     of_files = _of_files(paths, roles, form, unit)
     renamed = {
         own: standard for own, standard in [(birth, meds.BIRTH), (death, meds.DEATH)] if own is not None
@@ -134,7 +140,12 @@ def convert_table(
                 )
         codes = Vocabulary(sources, work).describe(written.codes) if sources else codes_table(written.codes)
         accounts = {name: Counter(own) for name, own in read["accounts"].items()}
-        finish(folder, ", ".join(accounts), written, codes, accounts, time_zone=read["time_zone"])
+        group_ids = None
+        if group is not None:
+            written, group_ids = _split_by_group(path, written, read["groups"])
+        finish(folder, ", ".join(accounts), written, codes, accounts, zone=Zone.from_recorded(read["zone"]))
+        if group_ids is not None:
+            write_groups(folder, written.splits["subject_id"].to_numpy(), group_ids)
         if len(ordered["ids"]):
             ordered["ids"].write_parquet(folder / meds.SOURCE_IDS_FILE)
             log.info(f"{len(ordered['ids']):>14,}  text ids, with their numbers in {meds.SOURCE_IDS_FILE}")
@@ -166,7 +177,7 @@ def _of_files(
         for path in paths
     ]
     needed = [
-        name for name in (*roles.named, unit and tables.plain_name(unit)) if name and name != roles.time
+        name for name in (*roles.required, unit and tables.plain_name(unit)) if name and name != roles.time
     ]
     every = list(dict.fromkeys(name for own in present for name in own))
     tables.require_columns(" and ".join(map(str, paths)), every, needed, REMEDY)
@@ -176,16 +187,49 @@ def _of_files(
     ]
 
 
-def _copy(sources: Sequence[_File], renamed: Mapping[str, str], scratch: Path) -> Parts:
+def _split_by_group(path: object, written: Written, groups: pl.DataFrame) -> tuple[Written, np.ndarray]:
+    """Each subject gets the split of its group. Also returns the id of that."""
+    subject_ids = written.splits["subject_id"]
+    group_ids = group_ids_of(path, groups, subject_ids.to_numpy())
+    alone = int((~subject_ids.is_in(groups["subject_id"].implode())).sum())
+    log_counts(
+        "Groups", {"in all": len(np.unique(group_ids)), "(of one subject, for whom none is given)": alone}
+    )
+    splits = hash_splits(group_ids.tolist()).with_columns(subject_ids)
+    return written._replace(splits=splits), group_ids
+
+
+def _copy(
+    sources: Sequence[_File],
+    renamed: Mapping[str, str],
+    scratch: Path,
+    repeated: tuple[tables.RepeatedHour, ...] = (),
+) -> Parts:
+    """If the times turn out to have an hour that the clocks repeated, they are read again with that known."""
     accounts: dict[str, Counter[str]] = {}
     files: list[str] = []
-    zone = None
+    zone = Zone(repeated_hours=repeated)
+    offsets = []
+    groups = [pl.DataFrame(schema={"subject_id": pl.Int64, GROUP: pl.Int64})]
     for path, roles, form in sources:
         name = path.name if isinstance(path, Path) else path.stem
         account = accounts.setdefault(name, Counter())
-        for rows in tables.read_batches(path, roles.named, roles.parsers(), REMEDY, form):
-            if zone in (None, "UTC") and roles.time and not roles.in_days:
-                zone = zone_of_moments(rows[roles.time]) or zone
+        has_events = bool(roles.codes or roles.of_subjects)
+        for rows in tables.read_batches(path, roles.required, roles.parsers(), REMEDY, form):
+            if roles.group:
+                subjects, group = (
+                    tables.as_id(rows[column], form) for column in (roles.subject, roles.group)
+                )
+                groups.append(pl.DataFrame({"subject_id": subjects, GROUP: group}).drop_nulls().unique())
+            if not has_events:
+                account["rows"] += len(rows)
+                continue
+            if roles.time and not roles.in_days:
+                if zone.name in (None, "UTC"):
+                    zone = zone._replace(name=zone_of_moments(rows[roles.time]) or zone.name)
+                offsets.append(tables.night_offsets(rows[roles.time]))
+            if roles.has_fractions_of_days(rows):
+                zone = zone._replace(has_offsets=True)
             events = pl.concat(roles.events(path, rows, zone))
             events = events.insert_column(1, tables.as_id(events["source_id"], form).alias("subject_id"))
             known = events.drop_nulls("subject_id")
@@ -205,9 +249,15 @@ def _copy(sources: Sequence[_File], renamed: Mapping[str, str], scratch: Path) -
                 files.append(str(scratch / f"{len(files)}.parquet"))
                 kept.write_parquet(files[-1], compression="lz4")
             show_progress("Rows read", account["rows"], None)
-        if not account["kept"] + account["events"]:
+        if has_events and not account["kept"] + account["events"]:
             raise MotorError(f"{path}: has no row with a subject and a code. {REMEDY}")
-    return {"files": files, "accounts": accounts, "time_zone": zone}
+    if (
+        zone.name == tables.UNNAMED_ZONE
+        and not repeated
+        and (found := tables.repeated_hours(pl.concat(offsets)))
+    ):
+        return _copy(sources, renamed, scratch, found)
+    return {"files": files, "accounts": accounts, "zone": zone.recorded(), "groups": pl.concat(groups)}
 
 
 def sort_with_ids(path: object, files: list[str], scratch: Path) -> Parts:

@@ -51,7 +51,7 @@ class OnsetFinder:
 
     def __call__(self, shard: Shard) -> Onsets:
         """Over the whole history, before follow-up too."""
-        events = shard.history.where(self._counts[shard.history.code])
+        events = shard.occurrences(self._counts)
         _, first = np.unique(events.subject.astype(np.int64) << 32 | events.code, return_index=True)
         events = events.where(first)
         tasks = self._tasks_of_code.take(events.code)

@@ -39,13 +39,13 @@ from motor_jax.corpus.withholding import patterns_of, withheld_codes
 from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, new_folder, whole_folder, write_manifest
 from motor_jax.io.tables import TableLike
-from motor_jax.labels.screening import TrainingCoverage
+from motor_jax.labels.screening import TrainingCoverage, longest_follow_up
 from motor_jax.messages import MotorError, log, log_counts, spell_days
 from motor_jax.parallel.journal import Parts
 from motor_jax.predictions.curves import list_column
 from motor_jax.ragged import Ragged
 from motor_jax.records import meds
-from motor_jax.records.clock import ALWAYS
+from motor_jax.records.clock import ALWAYS, DAY
 from motor_jax.records.cutoff import DateLike, as_date
 from motor_jax.records.dataset import CodeFacts, Dataset, working_on
 from motor_jax.records.guard import Guard
@@ -282,7 +282,7 @@ def _keep_and_count(
     name = str(shard.subjects[0])
     with whole_folder(scratch / name) as folder:
         shard.save(folder)
-    train = replace(shard, history=shard.history.where(is_train[shard.subjects].take(shard.history.subject)))
+    train = shard.of_subjects(is_train[shard.subjects])
     return {
         "name": name,
         "marks": mark(shard),
@@ -379,10 +379,13 @@ def _write_stores(
     subjects["in held_out, never read"] = int((dataset.split == SPLITS.index("held_out")).sum())
     subjects["left out: in no split"] = int((dataset.split == UNASSIGNED).sum())
     known_share = 1 - events[UNKNOWN_CODE] / sum(parts["history"] for parts in results)
-    unknown_age_share = 1 - float(Store.open(folder / "train").subjects["has_birth"].mean())
+    train = Store.open(folder / "train")
+    unknown_age_share = 1 - float(train.subjects["has_birth"].mean())
+    followed = train.subjects["follow_up_end"] - train.rows.items["time"][train.rows.offsets[:-1]]
+    follow_up_days = longest_follow_up(np.arange(len(train)), followed / DAY)
     counts: dict[str, dict[str, int]] = {
         "Subjects": subjects,
         "Events of train and tuning": events,
         "Subjects whose follow-up ends": follow_up,
     }
-    return counts, task_subjects, TrainingCoverage(known_share, unknown_age_share)
+    return counts, task_subjects, TrainingCoverage(known_share, unknown_age_share, follow_up_days)

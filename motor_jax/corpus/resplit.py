@@ -20,6 +20,8 @@ def resplit(dataset: Dataset, splits: tables.TableLike | None, leave_out: tables
             source, ["subject_id"], {"subject_id": tables.as_id}, "Give a cohort's labels."
         )
         subjects = dataset.find(np.unique(listed["subject_id"].drop_nulls().to_numpy()), source)
+        if dataset.group_ids is not None:
+            subjects = np.flatnonzero(np.isin(dataset.group_ids, dataset.group_ids[subjects]))
         split[subjects] = SPLITS.index("held_out")
         log.info(f"{len(subjects):,} subjects are left out.")
     return dataset.with_splits(split)

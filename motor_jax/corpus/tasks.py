@@ -14,8 +14,8 @@ from motor_jax.records.shard import Events, Shard
 
 def target_events(shard: Shard, withheld: np.ndarray) -> Events:
     """The events that can be occurrences: dated, within follow-up, and not of a withheld code."""
-    events = shard.history
-    return events.where(shard.is_observed(events.subject, events.time) & ~withheld.take(events.code))
+    events = shard.occurrences(~withheld)
+    return events.where(shard.is_observed(events.subject, events.time))
 
 
 def count_targets(shard: Shard, ontology: Ontology, withheld: np.ndarray) -> Parts:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
+from motor_jax.evaluation.calendar import can_be_followed
 from motor_jax.evaluation.status import Status, incidence
 from motor_jax.labels.file import Labels
 from motor_jax.predictions.risks import Risks, Scorable, is_absolute, risk_by
@@ -27,7 +28,7 @@ AT_THRESHOLDS = (
 )
 DEFAULT_THRESHOLDS: Sequence[float] = (0.05, 0.1, 0.2)
 
-_SUREST = 1e-6  # a risk of 0 or 1 has no log odds
+_SUREST = 1e-6
 _NEWTON_STEPS = 50
 
 
@@ -39,6 +40,11 @@ class Decisions(NamedTuple):
 
     def days_for(self, labels: Labels) -> Sequence[float]:
         return [0.0] if labels.is_binary else self.horizons_days
+
+
+def is_certain(risk: np.ndarray) -> np.ndarray:
+    """A risk of exactly 0 or 1 is a rounded one. It has no log odds, and so no part in a slope on them."""
+    return (risk == 0) | (risk == 1)
 
 
 def log_odds(risk: np.ndarray) -> np.ndarray:
@@ -117,6 +123,9 @@ class RiskScorer:
     """
 
     def __init__(self, labels: Labels, predicted: Scorable, days: float, thresholds: Sequence[float]) -> None:
+        self._rows = np.flatnonzero(can_be_followed(labels, days))
+        labels = labels[self._rows]
+        predicted = predicted[self._rows]
         self._status = Status(labels, days)
         self._thresholds = np.array(thresholds)
         self._risk = risk = risk_by(predicted, days)
@@ -139,13 +148,15 @@ class RiskScorer:
         weight = self._claimed.inverse_weights(labels.weight, self._claimed.tally(labels.weight)[0])
         odds = log_odds(risk)
         ones = np.ones(len(odds))
-        self._slope = _Recalibration(np.stack([ones, odds - odds.mean()]), 0 * ones, is_case, weight)
+        slope_design = np.stack([ones, odds - odds.mean()]) * ~is_certain(risk)
+        self._slope = _Recalibration(slope_design, 0 * ones, is_case, weight)
         self._intercept = _Recalibration(ones[None], odds, is_case, weight)
 
     @np.errstate(divide="ignore", invalid="ignore")
     def __call__(self, weight: np.ndarray) -> np.ndarray:
         scores = np.full(len(OF_RISKS) + len(AT_THRESHOLDS) * len(self._thresholds), np.nan)
         status = self._status
+        weight = weight.take(self._rows)
         if not status.is_defined:
             return scores
         strata = (0, 1) if self._risk is None else (self._stratum, len(self._thresholds) + 1)

@@ -3,9 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from motor_jax.config.durations import spell_duration
 from motor_jax.config.schema import LabelsConfig, stored_config
+from motor_jax.labels.file import Labels
 
 _AT = {
+    "regular": "Every {every} of each subject's time under observation",
     "random_visit": "The end of one visit of each subject, drawn at random",
     "first_visit": "The end of each subject's first eligible visit",
     "every_visit": "The end of every eligible visit",
@@ -30,7 +35,10 @@ def definition_of(facts: Mapping[str, Any]) -> dict[str, str]:
     if "codes" not in facts:
         return {}
     config = stored_config(facts["config"], "the labels").labels
-    at = _AT[config.at].format(date=config.at_date, codes=" or ".join(config.at_codes))
+    every = config.every and spell_duration(config.every)
+    at = _AT[config.at].format(date=config.at_date, codes=" or ".join(config.at_codes), every=every)
+    if config.at == "random_visit" and config.weighted:
+        at = f"{_AT['every_visit']}. One of each subject's is drawn, and weighted to stand for them all"
     words = {
         "Outcome": _outcome(facts),
         "Its codes": _codes(facts),
@@ -40,6 +48,24 @@ def definition_of(facts: Mapping[str, Any]) -> dict[str, str]:
         "Predictors": "What the record held at the prediction time, and nothing later.",
     }
     return {name: text for name, text in words.items() if text}
+
+
+def population_of(labels: Labels) -> str | None:
+    """What the figures are for, where that is not these very rows, or one for each subject."""
+    at = labels.definition.get("labels", {}).get("at")
+    if np.ptp(labels.weight):
+        if at == "random_visit":
+            return "The rows are weighted, so the figures are for all eligible visits of these subjects."
+        whom = (
+            "all eligible prediction times, with those that were dropped"
+            if at
+            else "the population that the weights stand for"
+        )
+        return f"The rows are weighted, so the figures are for {whom}."
+    if labels.subjects_among() == len(labels):
+        return None
+    whom = "a moment drawn from all the time at risk" if at == "regular" else "all prediction times"
+    return f"The figures are for {whom}, so a subject with more rows weighs more."
 
 
 def _outcome(facts: Mapping[str, Any]) -> str:
@@ -73,6 +99,7 @@ def _eligibility(facts: Mapping[str, Any], config: LabelsConfig) -> list[str]:
         "without the outcome by then": not facts.get("recurs"),
         f"without the outcome in the {config.washout_days:,} days before": facts.get("recurs")
         and config.washout_days,
+        "with no first code that awaits confirmation": facts.get("confirm_within_days"),
         f"after {config.after_date}": config.after_date,
     }
     return [rule for rule, applies in rules.items() if applies]
@@ -88,6 +115,7 @@ def _time_at_risk(facts: Mapping[str, Any], config: LabelsConfig) -> str:
     if config.yes_no:
         return (
             text
-            + " The label is yes or no. Those who left sooner have none, and the others are weighted for them."
+            + " The label is yes or no. A prediction time that the data cannot follow so long has none. Nor have those "
+            "who left sooner, and the others are weighted for them."
         )
     return text + ("" if facts.get("includes_death") else " A death before the outcome competes with it.")

@@ -93,6 +93,7 @@ def evaluate(
         dataset = None
         if data is not None:
             dataset = Dataset(data, records_config_of(rows), work=work, follows_up=False)
+            rows = rows.with_groups_of(dataset)
         task = score_task(pair(rows, sources, split, table_format), reference, how, by, dataset)
         if dataset is not None and folder is not None:
             task = replace(task, characteristics=characteristics(dataset, rows))

@@ -15,7 +15,7 @@ from motor_jax.ragged import Ragged
 from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_day
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
-from motor_jax.records.stays import Stays
+from motor_jax.records.stays import StayCodes
 
 BY_VISITS = "weighted by visits"
 
@@ -60,7 +60,7 @@ def groups_of(labels: Labels, by: Sequence[str], dataset: Dataset | None) -> Ite
 def _from_records(labels: Labels, name: str, dataset: Dataset) -> pl.Series:
     codes = dataset.ontology.codes
     if name == "visits":
-        job = partial(_visits, dataset.corrector.stays)
+        job = partial(_visits, dataset.corrector.stay_codes)
     elif name == "age":
         job = partial(_age_band)
     elif name == "sex":
@@ -83,9 +83,9 @@ def _from_records(labels: Labels, name: str, dataset: Dataset) -> pl.Series:
     return values
 
 
-def _visits(stays: Stays, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
+def _visits(stay_codes: StayCodes, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
     """By the prediction time, as later ones depend on the outcome. A row counts at least once."""
-    owner, ends = visit_ends(shard, stays)
+    owner, ends = visit_ends(shard, stay_codes)
     visits = Ragged.from_owners(owner, len(shard), ends).count_until(subject, time)
     return {"values": pl.DataFrame({"visits": np.maximum(visits, 1)})}
 

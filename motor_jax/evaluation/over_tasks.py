@@ -34,7 +34,7 @@ def _adjusted(p: pl.Series) -> pl.Series:
 
 
 def _counted(tasks: Sequence[ScoredTask]) -> list[ScoredTask]:
-    return [task for task in tasks if task.labels.observed.sum() >= LEAST_EVENTS]
+    return [task for task in tasks if task.labels.cases >= LEAST_EVENTS]
 
 
 def _mean(tasks: Sequence[ScoredTask]) -> pl.DataFrame:
@@ -49,7 +49,7 @@ def _mean(tasks: Sequence[ScoredTask]) -> pl.DataFrame:
             for measure, like in measures.items()
         }
     reference = pl.Series([task.scores["reference"][0] for task in tasks]).mode().sort()[0]
-    return described(score_table(means, reference, are_means=True), MEAN, ALL, None, None)
+    return described(score_table(means, reference, are_means=True), MEAN, ALL, None)
 
 
 def is_clear(row: dict, among_many: bool) -> bool:

@@ -1,12 +1,13 @@
 """From files of predictions to the rows that all of them are scored on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from motor_jax.evaluation.calendar import with_data_end
 from motor_jax.io import tables
 from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.labels.file import Labels
@@ -14,12 +15,14 @@ from motor_jax.messages import MotorError, log
 from motor_jax.predictions.curves import KEYS
 from motor_jax.predictions.file import PROBABILITY, REASON, SPLIT, has_own_columns, read_predictions
 from motor_jax.predictions.risks import SCORE, Scorable, risk_columns, risks_in
+from motor_jax.records.groups import GROUP, group_ids_of
 from motor_jax.records.splits import SPLITS
 
 _REMEDY = (
     f"Give a file as `motor predict` writes, or one with {', '.join(KEYS)} and either {SCORE} or, for times to an "
     f"event, a risk such as risk_365d, or for yes/no labels, {PROBABILITY}."
 )
+_BLANK = "the risk is blank"
 
 
 class Paired(NamedTuple):
@@ -37,6 +40,7 @@ class _File:
     rows: pl.DataFrame  # each one's keys, its split if that is known, and the reason if it has no prediction
     keys: pl.DataFrame  # of those with a prediction
     predicted: Scorable
+    groups: pl.DataFrame | None  # of its subjects
 
     @property
     def is_ours(self) -> bool:
@@ -48,9 +52,19 @@ def pair(
 ) -> Paired:
     """`split` is by default held_out, or the one that the predictions were asked for."""
     files = {method: _read(path, labels, form or PLAIN) for method, path in sources.items()}
+    labels = with_data_end(_with_groups(labels, list(files.values())))
     split, unscored, left_out = _unscored(labels, list(files.values()), split)
     rows, predicted = _paired(labels, files, unscored)
     return Paired(rows, predicted, {method: own.facts for method, own in files.items()}, split, left_out)
+
+
+def _with_groups(labels: Labels, files: list[_File]) -> Labels:
+    """Labels from elsewhere know no groups, but predictions from data that has them do."""
+    groups = next((file.groups for file in files if file.groups is not None), None)
+    if GROUP in labels.table or groups is None:
+        return labels
+    group_ids = group_ids_of(files[0].path, groups, labels.subject_ids)
+    return replace(labels, table=labels.table.with_columns(pl.Series(GROUP, group_ids)))
 
 
 def require_covered(labels: Labels, rows: Labels, path: tables.Source, form: TableFormat | None) -> None:
@@ -68,26 +82,34 @@ def _read(path: tables.Source, labels: Labels, form: TableFormat) -> _File:
     names = tables.column_names(path, KEYS[:1], _REMEDY, form)
     has_curves = has_own_columns(names, labels.is_binary)
     risks = [] if has_curves else risk_columns(names, labels.is_binary)
+    numbers = [PROBABILITY] if has_curves and labels.is_binary else risks
     if not has_curves and not risks:
         tables.require_columns(path, names, [PROBABILITY if labels.is_binary else "hazards_per_day"], _REMEDY)
-    parsers: dict[str, tables.Parser] = {"subject_id": tables.as_id, "prediction_time": tables.as_time}
-    parsers |= dict.fromkeys([SPLIT, REASON], tables.as_text) | dict.fromkeys(risks, tables.as_number)
+    parsers: dict[str, tables.Parser] = {
+        "subject_id": tables.as_id,
+        "prediction_time": tables.as_time,
+        GROUP: tables.as_id,
+    }
+    parsers |= dict.fromkeys([SPLIT, REASON], tables.as_text) | dict.fromkeys(numbers, tables.as_number)
     table = _at_label_times(path, tables.read_table(path, KEYS[:1], parsers, _REMEDY, form), labels)
     facts = tables.stored_facts(path)
     absent = {SPLIT: None if facts.get("split") == "all" else facts.get("split"), REASON: None}
     table = table.with_columns(
         pl.lit(own, pl.String).alias(name) for name, own in absent.items() if name not in table
     )
-    rows = table.select(*KEYS, pl.col(SPLIT, REASON).replace("", None))
+    table = table.fill_nan(None).with_columns(pl.col(SPLIT, REASON).replace("", None))
+    is_blank = pl.any_horizontal(False, *(pl.col(name).is_null() for name in numbers))
+    rows = table.select(*KEYS, SPLIT, pl.coalesce(REASON, pl.when(is_blank).then(pl.lit(_BLANK))))
+    groups = table.select("subject_id", GROUP) if GROUP in table else None
     if has_curves:
         keys, predicted = read_predictions(path, labels.is_binary, form)
-        return _File(path, facts, rows, _at_label_times(path, keys, labels), predicted)
-    table = table.filter(rows[REASON].is_null()).fill_nan(None).drop_nulls(risks)
+        return _File(path, facts, rows, _at_label_times(path, keys, labels), predicted, groups)
+    table = table.filter(rows[REASON].is_null())
     if repeats := table.select(KEYS).is_duplicated().sum():
         raise MotorError(
             f"{path}: {repeats:,} rows share a subject_id and prediction_time. Keep one of each."
         )
-    return _File(path, facts, rows, table.select(KEYS), risks_in(path, table))
+    return _File(path, facts, rows, table.select(KEYS), risks_in(path, table), groups)
 
 
 def _at_label_times(path: tables.Source, table: pl.DataFrame, labels: Labels) -> pl.DataFrame:
@@ -141,7 +163,10 @@ def _unscored(
         log.info(
             f"{len(others):,} predicted rows are not in {split}, and are left out. --split all scores them too."
         )
-    unpredicted = rows.drop_nulls(REASON).join(others, KEYS, "anti").unique(KEYS)
+    # A row that only some files leave blank stays, and is refused: to drop it could favour one method.
+    is_left_out = (pl.col(REASON) != _BLANK) | (pl.len().over(KEYS) == len(files))
+    unpredicted = rows.drop_nulls(REASON).filter(is_left_out).join(others, KEYS, "anti").unique(KEYS)
+    unpredicted = unpredicted.join(labels.table.select(KEYS), KEYS, "semi")
     reasons = dict(unpredicted[REASON].value_counts().sort(REASON).rows())
     return split, pl.concat([others, unpredicted.select(KEYS)]), reasons
 

@@ -25,7 +25,7 @@ from motor_jax.predictions.curves import Predicted
 from motor_jax.predictions.risks import Risks
 
 WIDTH = 9
-_LEAST_ROWS_PER_GROUP = 10
+_LEAST_SUBJECTS_PER_GROUP = 10
 _CURVE_POINTS = 25
 THIRDS = [("lowest third", COLOURS[0]), ("middle", COLOURS[4]), ("highest third", COLOURS[1])]
 
@@ -64,7 +64,7 @@ def difference_plot(task: ScoredTask) -> Figure | None:
 
 
 def calibration_plot(task: ScoredTask) -> Figure | None:
-    groups = min(10, len(task.labels) // _LEAST_ROWS_PER_GROUP)
+    groups = min(10, task.labels.subjects_among() // _LEAST_SUBJECTS_PER_GROUP)
     if groups < 2 or not _with_curves(task):
         return None
     days = task.outcomes.median_days if isinstance(task.outcomes, Outcomes) else 0
@@ -84,7 +84,10 @@ def calibration_plot(task: ScoredTask) -> Figure | None:
 
 def risk_group_plot(task: ScoredTask) -> Figure | None:
     """Observed and predicted curves in thirds of the predicted risk, on a grid that shows no one's own time."""
-    if not isinstance(task.outcomes, Outcomes) or len(task.labels) < len(THIRDS) * _LEAST_ROWS_PER_GROUP:
+    if (
+        not isinstance(task.outcomes, Outcomes)
+        or task.labels.subjects_among() < len(THIRDS) * _LEAST_SUBJECTS_PER_GROUP
+    ):
         return None
     if not _with_curves(task):
         return None

@@ -24,6 +24,7 @@ from motor_jax.io.outputs import as_file_name
 from motor_jax.io.pages.grids import Cell, Grid, as_latex, as_markdown, as_text
 from motor_jax.io.pages.html import write_page
 from motor_jax.messages import log, spell_settings
+from motor_jax.records.groups import GROUP
 
 REPORT_PAGE = "report.html"
 MOST_SECTIONS = 12  # with more tasks, none has one
@@ -71,6 +72,10 @@ class Report:
                 f"The pretraining behind {', '.join(unfinished)} had not finished, or was only a trial."
             )
         return notes
+
+    @property
+    def resampled(self) -> str:
+        return "groups of subjects" if any(GROUP in task.labels.table for task in self.tasks) else "subjects"
 
     def publish(self, folder: Path | None) -> pa.Table:
         """Logs the main table, writes the files into `folder`, and returns what metrics.csv holds."""

@@ -89,8 +89,8 @@ def _heading_by_method(scores: pl.DataFrame) -> list[Cell]:
 
 def _counts(scores: pl.DataFrame) -> str:
     events = scores["events"][0]
-    rows = scores["rows"][0]
-    return "(counts hidden)" if rows is None else f"({events:,} of {rows:,})"
+    subjects = scores["subjects"][0]
+    return "(counts hidden)" if subjects is None else f"({events:,} of {subjects:,})"
 
 
 def score_cells(scores: pl.DataFrame, among_many: bool = False) -> list[Cell]:

@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from motor_jax.evaluation.at_horizon import by_threshold
+from motor_jax.evaluation.calendar import can_be_followed, cases_by
 from motor_jax.evaluation.observed import aalen_johansen, risk_groups, shows_incidence
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.plots import THIRDS, WIDTH, few_ticks
@@ -37,11 +38,7 @@ def smooth_calibration_plot(task: ScoredTask) -> Figure | None:
         [
             (method + " †" * shows_incidence(task.labels, task.predicted[method]), days, curve)
             for method, risk in _risks(task, days).items()
-            if (
-                curve := calibration_curve(
-                    task.labels, Status(task.labels, days, is_absolute(task.predicted[method])), risk
-                )
-            )
+            if (curve := calibration_curve(task.labels, risk, days, is_absolute(task.predicted[method])))
         ]
         for days in task.decisions.days_for(task.labels)
     ]
@@ -72,10 +69,11 @@ def smooth_calibration_plot(task: ScoredTask) -> Figure | None:
 def decision_plot(task: ScoredTask) -> Figure | None:
     """Net benefit (Vickers and Elkin, 2006), beside that of treating everyone and no one."""
     labels = task.labels
-    statuses = {days: Status(labels, days) for days in task.decisions.days_for(labels) if _risks(task, days)}
-    statuses = {
-        days: own for days, own in statuses.items() if own.is_defined and own.is_case.sum() >= LEAST_EVENTS
+    horizons = [days for days in task.decisions.days_for(labels) if _risks(task, days)]
+    kept = {
+        days: can_be_followed(labels, days) for days in horizons if cases_by(labels, days) >= LEAST_EVENTS
     }
+    statuses = {days: status for days in kept if (status := Status(labels[kept[days]], days)).is_defined}
     if not statuses:
         return None
     columns = min(len(statuses), 2)
@@ -84,14 +82,17 @@ def decision_plot(task: ScoredTask) -> Figure | None:
     lines = {}
     for place, (days, status) in enumerate(statuses.items(), 1):
         axes = figure.add_subplot(rows, columns, place)
-        share = float(incidence(status.tally(labels.weight)[0]))
+        weight = labels.weight[kept[days]]
+        share = float(incidence(status.tally(weight)[0]))
         highest = min(max(4 * share, 1.25 * max(task.decisions.thresholds, default=0)), 0.99)
         thresholds = np.linspace(0, highest, _THRESHOLDS)
         everyone = share - (1 - share) * thresholds / (1 - thresholds)
         (lines["treat all"],) = axes.plot(thresholds, everyone, color=GREY)
         lines["treat none"] = axes.axhline(0, color="black", linewidth=0.8)
         for number, (method, risk) in enumerate(_risks(task, days).items()):
-            tally = status.tally(labels.weight, np.searchsorted(thresholds, risk, "right"), _THRESHOLDS + 1)
+            tally = status.tally(
+                weight, np.searchsorted(thresholds, risk[kept[days]], "right"), _THRESHOLDS + 1
+            )
             with np.errstate(divide="ignore", invalid="ignore"):
                 benefit = by_threshold(tally, thresholds)[0]
             style = {"color": COLOURS[number % len(COLOURS)], "linestyle": LINES[number % len(LINES)]}
@@ -106,7 +107,7 @@ def decision_plot(task: ScoredTask) -> Figure | None:
 def incidence_plot(task: ScoredTask) -> Figure | None:
     """By thirds of the first method's risk, on a grid that shows no one's own time."""
     labels = task.labels
-    if not isinstance(task.outcomes, Outcomes) or labels.observed.sum() < len(THIRDS) * LEAST_EVENTS:
+    if not isinstance(task.outcomes, Outcomes) or labels.cases < len(THIRDS) * LEAST_EVENTS:
         return None
     last = min(max(task.decisions.horizons_days, default=task.outcomes.tau_days), labels.days.max())
     method, first = next(iter(task.predicted.items()))
@@ -124,7 +125,7 @@ def incidence_plot(task: ScoredTask) -> Figure | None:
         observed = aalen_johansen(labels[rows], days, competing=True)
         axes.step(days, observed, where="post", color=colour, linestyle=LINES[place], label=name)
         for day in ticks:
-            at_risk = int((labels.days[rows] >= day).sum())
+            at_risk = labels.subjects_among(rows[labels.days[rows] >= day])
             text = f"<{FEWEST_SUBJECTS}" if is_few(at_risk) else f"{at_risk:,}"
             table.text(day, place, text, ha="center", va="center")
     axes.legend(title=f"Risk by {shortened(method, 26)}", reverse=True, loc="upper left")
@@ -139,7 +140,7 @@ def incidence_plot(task: ScoredTask) -> Figure | None:
     axes.tick_params(labelbottom=True)
     table.set_yticks(range(len(groups)), [name for name, _ in names])
     table.set(ylim=(-0.5, len(groups) - 0.5))
-    table.set_title("Number at risk", loc="left")
+    table.set_title("Subjects at risk", loc="left")
     table.tick_params(length=0, labelbottom=False)
     table.spines[:].set_visible(False)
     return figure

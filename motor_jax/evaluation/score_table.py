@@ -48,7 +48,7 @@ Resampled = dict[str, dict[Measure, np.ndarray]]  # by method. The first score i
 class Resampling:
     resamples: int
     decisions: Decisions = field(default_factory=Decisions)
-    subject_ids: np.ndarray | None = None  # rising. Tasks that draw from the same ones share their resamples
+    group_ids: np.ndarray | None = None  # rising. Tasks that draw from the same ones share their resamples
     first_alone: bool = False  # whether, of the metrics that need no horizon, only the first gets an interval
 
 
@@ -56,13 +56,13 @@ def resample(
     labels: Labels, outcomes: AnyOutcomes, predicted: Mapping[str, Scorable], how: Resampling
 ) -> Resampled:
     """The labels and predictions are in the outcomes' order."""
-    everyone = np.unique(labels.subject_ids) if how.subject_ids is None else how.subject_ids
-    draw = partial(times_drawn, np.searchsorted(everyone, labels.subject_ids), subjects=len(everyone))
+    everyone = np.unique(labels.group_ids) if how.group_ids is None else how.group_ids
+    draw = partial(times_drawn, np.searchsorted(everyone, labels.group_ids), subjects=len(everyone))
     is_large = len(labels) * how.resamples * len(predicted) > _ROWS_WORTH_PROCESSES
     numbers = np.array_split(np.arange(1 + how.resamples), min(_PARTS, 1 + how.resamples) if is_large else 1)
     jobs = [(method, part) for method in predicted for part in numbers]
     results = (Local().map if is_large else map)(
-        partial(_score, labels, outcomes, replace(how, subject_ids=None), draw),
+        partial(_score, labels, outcomes, replace(how, group_ids=None), draw),
         [(predicted[method], part) for method, part in jobs],
     )
     found: dict[str, list[np.ndarray]] = {method: [] for method in predicted}

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from motor_jax.evaluation.at_horizon import Decisions
+from motor_jax.evaluation.calendar import cases_by
 from motor_jax.evaluation.groups import Group, groups_of
 from motor_jax.evaluation.metrics import AnyOutcomes, outcomes_of
 from motor_jax.evaluation.outcomes import Outcomes
@@ -23,7 +24,7 @@ from motor_jax.records.dataset import Dataset
 ALL = "all"
 FOLD = "fold"  # a group that gets no intervals
 TOO_FEW = "too few events"
-LEAST_EVENTS = 10  # for a subgroup or a horizon to get a number
+LEAST_EVENTS = 10  # subjects with the outcome, for a subgroup or a horizon to get a number
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def score_task(
     for group, is_hidden in zip(groups, _hidden(groups, rows), strict=True):
         own_way = Resampling(0 if group.by == FOLD else how.resamples, how.decisions)
         scores = _score_group(group, rows, predicted, outcomes, overall, own_way)
-        parts.append(_without_counts(scores, pl.lit(is_hidden), "rows", "events"))
+        parts.append(_without_counts(scores, pl.lit(is_hidden), "rows", "events", "subjects"))
     return ScoredTask(
         rows[outcomes.order],
         outcomes,
@@ -122,7 +123,7 @@ def _score_group(
     how: Resampling,
 ) -> pl.DataFrame:
     rows = labels[group.rows]
-    if rows.observed.sum() < LEAST_EVENTS or is_few(len(np.unique(rows.subject_ids))):
+    if rows.cases < LEAST_EVENTS:
         return _described(without_estimates(overall, pl.lit(True)), rows, group.name).with_columns(
             note=pl.lit(TOO_FEW)
         )
@@ -130,18 +131,22 @@ def _score_group(
     outcomes = outcomes_of(rows, whole)
     own = {method: every[group.rows[outcomes.order]] for method, every in predicted.items()}
     scores = score_table(resample(rows[outcomes.order], outcomes, own, how), overall["reference"][0])
-    return _described(scores.filter(decile=0), rows, group.name)
+    sparse = [days for days in how.decisions.horizons_days if cases_by(rows, days) < LEAST_EVENTS]
+    is_sparse = pl.col("horizon_days").is_in(sparse).fill_null(False)
+    scores = _described(without_estimates(scores.filter(decile=0), is_sparse), rows, group.name)
+    return scores.with_columns(note=pl.when(is_sparse).then(pl.lit(TOO_FEW)).otherwise("note"))
 
 
 def _hidden(groups: Sequence[Group], labels: Labels) -> list[bool]:
     """Which groups have too few subjects with the outcome, or without it, for their counts to be shown."""
     hidden = []
     for group in groups:
-        subjects = labels.subject_ids[group.rows]
-        observed = labels.observed[group.rows]
-        hidden.append(any(is_few(len(np.unique(subjects[own]))) for own in (observed, ~observed)))
+        rows = labels[group.rows]
+        hidden.append(is_few(rows.cases) or is_few(rows.subjects_among() - rows.cases))
     for by in {group.by for group in groups}:  # one alone would be the whole minus the others
-        own = sorted((len(group.rows), at) for at, group in enumerate(groups) if group.by == by)
+        own = sorted(
+            (labels.subjects_among(group.rows), at) for at, group in enumerate(groups) if group.by == by
+        )
         shown = [at for _, at in own if not hidden[at]]
         if shown and (len(shown) == len(own) - 1 or is_few(sum(size for size, at in own if hidden[at]))):
             hidden[shown[0]] = True
@@ -153,12 +158,14 @@ def _without_counts(scores: pl.DataFrame, where: pl.Expr, *names: str) -> pl.Dat
 
 
 def _described(scores: pl.DataFrame, rows: Labels, subgroup: str) -> pl.DataFrame:
-    return described(scores, rows.task, subgroup, len(rows), int(rows.observed.sum()))
+    return described(scores, rows.task, subgroup, rows)
 
 
-def described(
-    scores: pl.DataFrame, task: str, subgroup: str, rows: int | None, events: int | None
-) -> pl.DataFrame:
+def described(scores: pl.DataFrame, task: str, subgroup: str, labels: Labels | None) -> pl.DataFrame:
+    """`events` counts the subjects with the outcome."""
+    rows, subjects, events = (
+        (None,) * 3 if labels is None else (len(labels), labels.subjects_among(), labels.cases)
+    )
     return scores.select(
         pl.lit(task).alias("task"),
         pl.lit(subgroup).alias("subgroup"),
@@ -168,6 +175,7 @@ def described(
         *("reference", "difference", "difference_low", "difference_high"),
         pl.when(pl.col("value").is_null()).then(pl.lit("undefined")).alias("note"),
         *("horizon_days", "threshold", "p"),
+        pl.lit(subjects, pl.Int64).alias("subjects"),
     )
 
 
@@ -179,17 +187,17 @@ def _horizons(scores: pl.DataFrame, outcomes: AnyOutcomes, rows: Labels) -> pl.D
     edges = outcomes.decile_edges_days
     decile = scores["decile"].to_numpy() - 1
     few = pl.col("events") < LEAST_EVENTS
-    table = _described(scores, rows, ALL).with_columns(
-        events=np.bincount(outcomes.event_decile, minlength=10)[decile]
-    )
+    cases = outcomes.order[outcomes.events]
+    events = np.array([rows.subjects_among(cases[outcomes.event_decile == number]) for number in range(10)])
+    table = _described(scores, rows, ALL).with_columns(events=events[decile])
     horizons = without_estimates(table, few).select(
         "task",
         pl.Series("decile", decile + 1),
         pl.Series("after_day", edges[decile]),
         pl.Series("through_day", edges[decile + 1]),
-        pl.exclude("task", "subgroup", "rows", "note", "horizon_days", "threshold", "p"),
+        pl.exclude("task", "subgroup", "rows", "subjects", "note", "horizon_days", "threshold", "p"),
         note=pl.when(few).then(pl.lit(TOO_FEW)).otherwise("note"),
     )
-    if rows.observed.sum() < 10 * FEWEST_SUBJECTS:  # the edges would be single people's own times
+    if rows.cases < 10 * FEWEST_SUBJECTS:  # the edges would be single people's own times
         return _without_counts(horizons, pl.lit(True), "after_day", "through_day", "events")
     return _without_counts(horizons, pl.col("events").is_between(1, FEWEST_SUBJECTS - 1), "events")

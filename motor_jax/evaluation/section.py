@@ -1,14 +1,16 @@
 """What a report says of one task."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from motor_jax.evaluation import result_tables
-from motor_jax.evaluation.at_horizon import OF_RISKS
-from motor_jax.evaluation.definition import definition_of
+from motor_jax.evaluation.at_horizon import OF_RISKS, is_certain
+from motor_jax.evaluation.calendar import can_be_followed, cases_by
+from motor_jax.evaluation.definition import definition_of, population_of
 from motor_jax.evaluation.external import external_grids
 from motor_jax.evaluation.observed import shows_incidence
 from motor_jax.evaluation.outcomes import Outcomes
@@ -16,6 +18,7 @@ from motor_jax.evaluation.scoring import ALL, FOLD, ScoredTask
 from motor_jax.io.disclosure import FEW, is_few
 from motor_jax.io.pages.grids import Cell, Grid
 from motor_jax.messages import spell_days, spell_settings
+from motor_jax.predictions.risks import risk_by
 
 _FEW_EVENTS = 30
 
@@ -71,20 +74,49 @@ class Section:
 
     @property
     def scored(self) -> str:
-        subjects = self.labels.table["subject_id"].n_unique()
-        return f"{len(self.labels):,} rows of {subjects:,} subjects, {self.labels.observed.sum():,} with the outcome"
+        labels = self.labels
+        return (
+            f"{len(labels):,} rows of {labels.subjects_among():,} subjects, {labels.cases:,} with the outcome"
+        )
 
     @property
     def summary(self) -> str:
-        is_unreliable = self.labels.observed.sum() < _FEW_EVENTS
-        caution = " With so few events, these figures and their intervals are unreliable." * bool(
-            is_unreliable
-        )
-        return f"{self.scored}.{caution}" + "".join(
-            f" {FEW.capitalize() if is_few(count) else f'{count:,}'} more rows have no prediction, and are "
-            f"left out: {reason}."
+        sentences = [f"{self.scored}."]
+        if self.labels.cases < _FEW_EVENTS:
+            sentences.append("With so few events, these figures and their intervals are unreliable.")
+        if population := population_of(self.labels):
+            sentences.append(population)
+        sentences += [
+            f"{_spelt(count).capitalize()} more rows have no prediction, and are left out: {reason}."
             for reason, count in self.task.left_out.items()
-        )
+        ]
+        sentences += [f"{note[0].upper()}{note[1:]}." for note in self._certain_risks()]
+        for days in [] if self.labels.is_binary else self.task.decisions.horizons_days:
+            sentences += self._by_horizon(days)
+        return " ".join(sentences)
+
+    def _by_horizon(self, days: float) -> Iterator[str]:
+        by = f"by day {spell_days(days)}"
+        if late := int(np.sum(~can_be_followed(self.labels, days))):
+            yield f"The risks {by} are scored without {_spelt(late)} rows, for which the data ends sooner."
+        if (cases := cases_by(self.labels, days)) < _FEW_EVENTS <= self.labels.cases:
+            yield f"Only {_spelt(cases)} subjects have the outcome {by}, so those figures are unreliable."
+
+    def _certain_risks(self) -> Iterator[str]:
+        for method, predicted in self.task.predicted.items():
+            risks = [risk_by(predicted, days) for days in self.task.decisions.days_for(self.labels)]
+            if count := max((int(is_certain(risk).sum()) for risk in risks if risk is not None), default=0):
+                yield f"{_spelt(count)} risks from {method} are exactly 0 or 1, and are left out of its slope"
+
+    def _flow(self) -> dict[str, int]:
+        """What `label` left out, and then the rows with no prediction."""
+        attrition = self.labels.facts.get("attrition", {})
+        left_out = {
+            f"rows with no prediction: {reason}": count for reason, count in self.task.left_out.items()
+        }
+        if not attrition and (left_out or any(self._certain_risks())):
+            attrition = {"labels": len(self.labels) + sum(left_out.values())}
+        return attrition | left_out
 
     @property
     def known_shares(self) -> dict[str, str]:
@@ -112,9 +144,8 @@ class Section:
         }
         if self.task.decisions.horizons_days and not self.labels.is_binary:
             drawers["calibration"] = lambda _: None  # which is at a day that nobody chose
-        flow = partial(
-            study_plots.flow_diagram, self.labels.facts.get("attrition", {}), f"Scored: {self.scored}"
-        )
+        scored = "; ".join([f"Scored: {self.scored}", *self._certain_risks()])
+        flow = partial(study_plots.flow_diagram, self._flow(), scored)
         return {"flow": flow} | {name: partial(draw, self.task) for name, draw in drawers.items()}
 
     def answers(self) -> set[str]:
@@ -128,6 +159,10 @@ class Section:
             "subgroups": self.subgroups,
         }
         return {name for name, part in parts.items() if part}
+
+
+def _spelt(count: int) -> str:
+    return FEW if is_few(count) else f"{count:,}"
 
 
 def _choice(facts: Mapping[str, Any]) -> str:

@@ -45,10 +45,14 @@ class Status:
         return np.bincount(stratum * cells + self._cell, weight, strata * cells).reshape(strata, 3, -1)
 
     def inverse_weights(self, weight: np.ndarray, tally: np.ndarray) -> np.ndarray:
-        """Each known row's weight over its Kaplan-Meier chance of being uncensored, and 0 for the others."""
+        """Each known row's weight over its Kaplan-Meier chance of being uncensored, and 0 for the others.
+
+        That is G(T−) for a row that ends in an event, and G(t) for one that reaches the horizon (Gerds and Schumacher
+        2006). Those who are censored on the day of an event were still there to have it.
+        """
         censored = tally[_CENSORED, :-1]
         at_risk = np.cumsum(tally.sum(axis=0)[::-1])[::-1][1:] + censored  # events come first at a tie
-        uncensored = np.cumprod(np.append(1 - _share(censored, at_risk), 1))
+        uncensored = np.cumprod(np.append(1, 1 - _share(censored, at_risk)))
         return weight * self.is_known * _share(np.ones(self._places), uncensored).take(self._place)
 
 

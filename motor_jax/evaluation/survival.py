@@ -153,7 +153,10 @@ def integrated_brier(outcomes: Outcomes, curves: Curves) -> Scorer:
     event_time = outcomes.time_of[outcomes.events]
 
     def score(sample: Sample) -> float:
-        total = (sample.cases * ratio(1.0, sample.uncensored[event_time])) @ as_case
+        until_then = np.append(
+            sample.uncensored[1:], 1
+        )  # G(T−): a censoring on the same day comes after an event
+        total = (sample.cases * ratio(1.0, until_then[event_time])) @ as_case
         by_point = trapezoid * ratio(
             1.0, np.where(grid < outcomes.times[-1], 1, sample.uncensored[grid_time])
         )

@@ -31,6 +31,7 @@ from motor_jax.records.dataset import Dataset
 from motor_jax.records.maps import read_map
 from motor_jax.records.shard import Shard
 from motor_jax.runs.forecast import TaskHead
+from motor_jax.runs.forecaster import as_predictor
 from motor_jax.runs.run import Run, as_run
 
 MOST_LEFT_OUT = 500  # events, and codes
@@ -111,6 +112,7 @@ def explain(
         now = int(moment.times[0])
         record = replace(record, history=record.history.where(record.history.time <= now))
         whole = predict(record, np.zeros(1, int), moment.times)
+        asked.require_followed([days], whole)
         events = record.history
         if isinstance(whole, BinaryPredictions) and horizon is not None:
             raise MotorError(
@@ -129,6 +131,8 @@ def explain(
         )
         heading = _heading(context, whole, days)
         facts = context.rows(record, now, predictor.known_codes)
+        if gap_days := predictor.moments.gap_days:
+            heading += f" That is if the subject gets through the first {gap_days:g} days without it."
         codes = _by_code(table)
         lines = [f"{100 * row['code_effect']:>+9.2f}  {row['code']}" for row in codes.head(_SHOWN).to_dicts()]
         log.info(
@@ -176,7 +180,7 @@ def _open(
             Context.of_task(head, days),
             dataset,
             lambda *rows: head.curves(read(*rows)),
-            run.predictor(dataset),
+            as_predictor(run, dataset),
         )
     fitted = as_model(given, overrides, code_map)
     dataset = fitted.open_data(data, work)

@@ -39,7 +39,9 @@ _VOCABULARY = r"(vocabulary|ontology|timed_codes|units|map)\.parquet|subjects_se
 _CATALOGUE = rf"{_VOCABULARY}|(tasks|pieces|descriptions)\.parquet"
 _TRAINING = r"\.lock|metrics\.jsonl|checkpoints/(best|latest)/.*|tensorboard/events\..*|profile/plugins/.*"
 _BERT = rf"{_TRAINING}|(tokenizer_)?config\.json|vocab\.txt|model\.safetensors|subject(s_seen|_keys)\.npy"
-MEDS_FILES = r"data/\d+\.parquet|metadata/(dataset\.json|(codes|subject_splits|subject_ids)\.parquet)"
+MEDS_FILES = (
+    r"data/\d+\.parquet|metadata/(dataset\.json|(codes|subject_splits|subject_ids|subject_groups)\.parquet)"
+)
 
 CONVERTED = Layout("metadata/conversion.json", '"not_read"', MEDS_FILES, (('"note": {', "notes.parquet"),))
 SIMULATED = Layout(

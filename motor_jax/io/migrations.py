@@ -161,10 +161,31 @@ def _classifier_to_2(manifest: Manifest) -> None:
     manifest["thresholds"] = None
 
 
+def _pretraining_to_3(manifest: Manifest) -> None:
+    manifest["familiar"]["follow_up_days"] = None
+
+
+def _model_to_3(manifest: Manifest) -> None:
+    """The default labels were at visits. One's own index was stored as every_visit, so the two cannot be told apart."""
+    labels = manifest["definition"].get("labels", {})
+    kinds = {"date": "any day", "random_visit": "visits", "first_visit": "visits"}
+    kinds |= dict.fromkeys(["code", "every_code", "discharge"], "events")
+    gap_days = labels.get("gap_days", 0)
+    manifest["moments"] = {
+        "kind": kinds.get(labels.get("at", ""), "unknown"),
+        "after_events": None,
+        "gap_days": gap_days,
+    }
+    manifest["heads_span_gap"] = gap_days > 0
+    manifest["familiar"]["follow_up_days"] = labels.get("horizon_days")
+    for profile in filter(None, [manifest["profile"], (manifest["recalibration"] or {}).get("profile")]):
+        profile |= {"risks": [profile["risks"]], "feeds": None, "size": None}
+
+
 _STEPS: dict[Kind, list[Callable[[Manifest], None]]] = {
-    "corpus": [_pretraining_to_2],
-    "run": [_run_to_2],
-    "model": [_model_to_2],
+    "corpus": [_pretraining_to_2, _pretraining_to_3],
+    "run": [_run_to_2, _pretraining_to_3],
+    "model": [_model_to_2, _model_to_3],
     "bert": [],
     "classifier": [_classifier_to_2],
     "labels": [_labels_to_2],

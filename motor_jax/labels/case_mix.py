@@ -24,11 +24,13 @@ def traits(shard: Shard, subject: np.ndarray, time: np.ndarray) -> pl.DataFrame:
 
 
 def case_mix(rows: pl.DataFrame) -> dict[str, Any]:
-    """The quartiles of each trait, or None if too few rows have it."""
-    known = {name: rows[name].drop_nulls().to_numpy() for name in TRAITS}
+    """The quartiles of each trait, or None if too few subjects have it."""
+    known = {name: rows.drop_nulls(name) for name in TRAITS}
     return {
-        name: np.quantile(own, [0.25, 0.5, 0.75]).tolist() if len(own) >= _LEAST_FOR_QUARTILES else None
-        for name, own in known.items()
+        name: np.quantile(table[name].to_numpy(), [0.25, 0.5, 0.75]).tolist()
+        if table["subject"].n_unique() >= _LEAST_FOR_QUARTILES
+        else None
+        for name, table in known.items()
     }
 
 

@@ -57,6 +57,9 @@ def eligibility_rules(
         "with no prediction time after entry": time >= shard.entry[subject],
         f"without {history} by then": time - days * DAY >= known_since[subject],
     }
+    if config.washout_days:
+        unbroken = time - config.washout_days * DAY >= shard.observed_since(subject, time)
+        rules[f"with a gap in observation in the {config.washout_days:,} days before"] = unbroken
     rules |= inclusion_rules(shard, subject, time, config, criteria)
     rules[NO_FOLLOW_UP] = shard.observed_until(subject, time) != ALWAYS
     if config.after_date is not None:

@@ -22,6 +22,7 @@ from motor_jax.predictions.file import SPLIT
 from motor_jax.records.clock import end_of_day
 from motor_jax.records.cutoff import as_date
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.groups import GROUP
 from motor_jax.records.splits import as_split
 
 SOURCE_ID = "source_id"
@@ -42,6 +43,7 @@ _PARSERS: dict[str, tables.Parser] = {
     BOOLEAN: tables.as_boolean,
     _MADE_WITH: tables.as_text,
     SPLIT: as_split,
+    GROUP: tables.as_id,
 }
 _EHRSHOT: dict[str, tables.Parser] = {"patient_id": tables.as_source_id, "value": tables.as_text}
 
@@ -55,6 +57,7 @@ class Labels:
     facts: dict[str, Any]
     moments: pl.Series | None = None  # the prediction times as `tables.as_moment` read them
     local_times: np.ndarray | None = None  # the same on a data set's clock
+    all_at_midnight: bool = False  # of a file from elsewhere
 
     def __len__(self) -> int:
         return len(self.table)
@@ -69,9 +72,17 @@ class Labels:
         )
 
     def on_clock_of(self, dataset: Dataset) -> "Labels":
-        """With `times` in the data's zone. A date alone is the end of that day, as it is for an event."""
+        """With `times` in the data's zone. A date alone is the end of that day, as it is for an event.
+
+        Most tools store a date as its midnight. So a column of nothing but midnights holds dates, unless the data's
+        own times are real: a midnight is then a moment, and the end of its day would show 24 hours of the future.
+        """
         if self.moments is None:
             return self
+        are_dates = dataset.config.date_alone == "end_of_day" or not dataset.has_times_of_day
+        if self.all_at_midnight and are_dates:
+            moments = _with_field(self.moments, is_date=pl.lit(True))
+            return replace(self, moments=moments, all_at_midnight=False).on_clock_of(dataset)
         times = dataset.zone.of_rows(self.path, self.moments).cast(pl.Int64).to_numpy()
         if dataset.config.date_alone != "start_of_day":
             times = np.where(self.is_date_alone, end_of_day(times), times)
@@ -99,6 +110,11 @@ class Labels:
     def until(self) -> datetime.date | None:
         """The last day that `label` saw."""
         return as_date(self.facts.get("until"))
+
+    @property
+    def gap_days(self) -> float:
+        """After each prediction time, in which no row has the outcome or is censored."""
+        return _gap_days(self.facts)
 
     @property
     def has_outcomes(self) -> bool:
@@ -141,6 +157,25 @@ class Labels:
     def weight(self) -> np.ndarray:
         return self.table["weight"].to_numpy() if "weight" in self.table.columns else np.ones(len(self))
 
+    @property
+    def group_ids(self) -> np.ndarray:
+        """What is independent, and so is resampled: each row's group if there are groups, or else its subject."""
+        return self.table[GROUP if GROUP in self.table else "subject_id"].to_numpy()
+
+    def with_groups_of(self, dataset: Dataset) -> "Labels":
+        if dataset.group_ids is None:
+            return self
+        groups = pl.Series(GROUP, dataset.group_ids[dataset.find(self.subject_ids, self.path)])
+        return replace(self, table=self.table.with_columns(groups))
+
+    def subjects_among(self, rows: np.ndarray | slice = slice(None)) -> int:
+        return len(np.unique(self.subject_ids[rows]))
+
+    @cached_property
+    def cases(self) -> int:
+        """The subjects with the outcome. Many rows can share one event, so a count of rows would say little."""
+        return self.subjects_among(self.observed)
+
     @cached_property
     def effective_rows(self) -> float:
         """How many independent rows of equal weight would say as much: Kish's formula, over subjects."""
@@ -150,6 +185,12 @@ class Labels:
     @property
     def outcomes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.days, self.observed, self.weight
+
+    def from_end_of_gap(self) -> "Labels":
+        """With `days` counted from there. The gap is no time at risk: whoever had the outcome in it is left out."""
+        if self.is_binary or not self.gap_days:
+            return self
+        return replace(self, table=self.table.with_columns(pl.col("days") - self.gap_days))
 
     def of_death(self) -> "Labels":
         """The labels of the competing event, which the outcome censors."""
@@ -180,7 +221,11 @@ def read_labels(
         raise MotorError(f"{path}: has no rows. {remedy}")
     grouped = [table[name].cast(pl.String).alias(group_column(name)) for name in set(extras) if name in table]
     facts = _facts(path, table)
-    moments = _moments(table["prediction_time"], facts)
+    moments = table["prediction_time"]
+    if facts.get("times_in_utc"):
+        moments = _with_field(moments, zone=pl.lit("UTC"))
+    clock = moments.struct["clock"]
+    all_at_midnight = "config" not in facts and (clock == clock.dt.truncate("1d")).all()
     table = table.drop(_MADE_WITH, strict=False).with_columns(prediction_time=moments.struct["time"])
     table = table.select(c for c in table if c.name in KEYS or (c.name in _PARSERS and c.count()))
     if need_outcomes and BOOLEAN not in table:
@@ -202,6 +247,8 @@ def read_labels(
         if name in table.columns:
             refuse(~table[name].is_finite(), f"{name} that is not finite", remedy)
             refuse(table[name] <= 0, f"{name} <= 0", remedy)
+    if "days" in table and (gap_days := _gap_days(facts)):
+        refuse(table["days"] <= gap_days, f"days within their gap of {gap_days:g}", "Label them again.")
     refuse(table.select(KEYS).is_duplicated(), "the same subject_id and prediction_time", "Keep one of each.")
     if "observed" in table and "competing" in table:
         refuse(
@@ -209,7 +256,11 @@ def read_labels(
         )
     if (table["subject_id"].cast(pl.String) != names).any():
         table = table.with_columns(names)
-    return Labels(path, table.with_columns(grouped), facts, moments)
+    return Labels(path, table.with_columns(grouped), facts, moments, all_at_midnight=all_at_midnight)
+
+
+def _gap_days(facts: dict[str, Any]) -> float:
+    return facts.get("config", {}).get("labels", {}).get("gap_days", 0.0)
 
 
 def _in_our_names(path: tables.Source, table: pl.DataFrame) -> pl.DataFrame:
@@ -238,29 +289,20 @@ def _facts(path: tables.Source, table: pl.DataFrame) -> dict[str, Any]:
     return facts
 
 
-def _moments(read: pl.Series, facts: dict[str, Any]) -> pl.Series:
-    """Most tools store a date as its midnight, so a column of nothing but midnights holds dates."""
-    clock = read.struct["clock"]
-    if facts.get("times_in_utc"):
-        read = _with_field(read, zone=pl.lit("UTC"))
-    if "config" not in facts and (clock == clock.dt.truncate("1d")).all():
-        read = _with_field(read, is_date=pl.lit(True))
-    return read
-
-
 def _with_field(moments: pl.Series, **fields: pl.Expr) -> pl.Series:
     return moments.struct.unnest().with_columns(**fields).to_struct(moments.name)
 
 
 def write_labels(table: pl.DataFrame, path: Path, facts: dict[str, Any]) -> None:
-    """CSV has no place for facts, so those that guard against leaks go into a column, unless all are the defaults."""
+    """CSV has no place for facts, so those that guard against wrong risks go into a column, if any is set."""
     usual = Config().as_json()["records"]
     records = {key: value for key, value in facts["config"]["records"].items() if value != usual[key]}
-    if tables.is_text_name(path) and (records or facts["until"]):
+    gap = {"labels": {"gap_days": days}} if (days := facts["config"]["labels"]["gap_days"]) else {}
+    if tables.is_text_name(path) and (records or gap or facts["until"]):
         made = {
             "format_version": facts["format_version"],
             "until": facts["until"],
-            "config": {"records": records},
+            "config": {"records": records} | gap,
         }
         table = table.with_columns(pl.lit(json.dumps(made)).alias(_MADE_WITH))
     tables.write_table(table, path, facts)
@@ -278,7 +320,7 @@ def one_moment(subject: int | str, time: datetime.date | str) -> Labels:
     labels = read_labels(table, need_outcomes=False)
     assert labels.moments is not None
     moments = _with_field(labels.moments, is_date=pl.lit(":" not in str(time)))
-    return replace(labels, path=tables.InMemory("subject", table, {}), moments=moments)
+    return replace(labels, path=tables.InMemory("subject", table, {}), moments=moments, all_at_midnight=False)
 
 
 def group_column(name: str) -> str:

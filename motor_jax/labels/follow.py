@@ -5,35 +5,36 @@ import polars as pl
 
 from motor_jax.config.schema import LabelsConfig
 from motor_jax.labels.file import BOOLEAN
+from motor_jax.labels.outcomes import Timeline
+from motor_jax.labels.task import Task
 from motor_jax.predictions.curves import KEYS
-from motor_jax.ragged import Ragged, keyed_uniform
-from motor_jax.records.clock import DAY, NEVER
+from motor_jax.ragged import keyed_uniform
+from motor_jax.records.clock import DAY
 
 
 def follow(
-    moments: pl.DataFrame, occurrences: pl.DataFrame, config: LabelsConfig, recurs: bool
+    moments: pl.DataFrame, occurrences: pl.DataFrame, task: Task, config: LabelsConfig, data_end: int
 ) -> tuple[pl.DataFrame, dict[str, int]]:
     """The labels, and how many prediction times each rule removed.
 
     `moments` has `subject_id`, `time`, `weight`, `split`, and the `end` of observation and time of `death`. Both tables
-    are in the order of subject and time.
+    are in the order of subject and time. Nobody is followed past `data_end`.
     """
     ids, time, end, death = (moments[name].to_numpy() for name in ("subject_id", "time", "end", "death"))
     subject_ids, subject = np.unique(ids, return_inverse=True)
-    occurrences = occurrences.filter(pl.col("subject_id").is_in(pl.Series(subject_ids).implode()))
-    owner = np.searchsorted(subject_ids, occurrences["subject_id"].to_numpy())
-    times = Ragged.from_owners(owner, len(subject_ids), np.append(occurrences["time"].to_numpy(), NEVER))
-    so_far = times.count_until(subject, time)
-    following = np.where(so_far < times.lengths[subject], times.items[times.offsets[subject] + so_far], NEVER)
+    timeline = Timeline.of(occurrences, subject_ids)
+    following = timeline.following(subject, time)
+    removed = {
+        f"prediction times {words.of_times}": excludes
+        for words, excludes in timeline.exclusions(subject, time, task, config)
+    }
     if config.horizon_days is not None:
-        end = np.minimum(end, time + round(config.horizon_days * DAY))
-
-    removed = {}
-    if not recurs:
-        removed["prediction times at or after the outcome"] = so_far > 0
-    elif config.washout_days:
-        recent = so_far > times.count_until(subject, time - config.washout_days * DAY)
-        removed[f"prediction times with the outcome in the {config.washout_days:,} days before"] = recent
+        horizon = time + round(config.horizon_days * DAY)
+        end = np.minimum(end, horizon)
+        if (
+            config.yes_no
+        ):  # only the cases among these could have an answer, and no weight could make up for that
+            removed["prediction times whose horizon is past the end of the data"] = horizon > data_end
     if config.gap_days:
         starts = time + round(config.gap_days * DAY)
         gap = f"in the gap of {config.gap_days:,g} days"
@@ -61,7 +62,7 @@ def follow(
     if config.yes_no and before:
         table = pl.concat(_yes_no(own, config) for own in table.partition_by("split")).sort(KEYS)
         attrition["prediction times not followed to the horizon"] = before - len(table)
-    is_weighted = config.at == "random_visit" or config.drop_censored or len(table) < before
+    is_weighted = config.at in ("regular", "random_visit") or config.drop_censored or len(table) < before
     if not (config.weighted and is_weighted):
         table = table.drop("weight")
     return table, attrition | {"labels": len(table)}

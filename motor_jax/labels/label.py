@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from motor_jax.config.arguments import public
 from motor_jax.config.loading import load_config, shipped_names
-from motor_jax.config.schema import Config, LabelsConfig, Overrides
+from motor_jax.config.origin import Origin
+from motor_jax.config.schema import Config, Overrides
 from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, new_folder, optional_file
 from motor_jax.io.tables import TableLike, as_arrow
@@ -95,7 +96,7 @@ def label(
     codes = [codes] if isinstance(codes, str) else list(codes)
     rules = [ValueRule.parse(text) for text in ([values] if isinstance(values, str) else values)]
     settings = load_config(config)
-    if index is not None and settings.labels.min_history_days == LabelsConfig.min_history_days:
+    if index is not None and "labels.min_history_days" not in Origin().then(config, None, settings).changes:
         settings = settings.updated({"labels.min_history_days": 0})
     outcome = Task("labels" if labels is None else Path(labels).stem, codes, values=rules)
     if task is not None:
@@ -110,7 +111,7 @@ def label(
     outcome = outcome._replace(mapped=outcome.mapped or mapped)
     if index is not None:
         settings = settings.updated(
-            {"labels.at": "every_visit", "labels.at_date": None, "labels.at_codes": []}
+            {"labels.at": "every_visit", "labels.every": None, "labels.at_date": None, "labels.at_codes": []}
         )
     settings = settings.updated(overrides or {})
 
@@ -149,8 +150,11 @@ def label(
     log_counts("Subjects whose follow-up ends", facts["follow_up"])
     log_counts("Cohort", facts["attrition"])
     for number, part in enumerate(SPLITS):
-        observed = table.filter(split=number)[BOOLEAN if BOOLEAN in table else "observed"]
-        log.info(f"{len(observed):>14,}  in {part}, {observed.sum():,} with the outcome")
+        rows = table.filter(split=number)
+        cases = rows.filter(BOOLEAN if BOOLEAN in table else "observed")["subject_id"].n_unique()
+        log.info(
+            f"{len(rows):>14,}  in {part}, of {rows['subject_id'].n_unique():,} subjects, {cases:,} with the outcome"
+        )
     return as_arrow(table.drop("split"), facts)
 
 

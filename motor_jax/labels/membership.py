@@ -10,15 +10,16 @@ import numpy as np
 import polars as pl
 
 from motor_jax.config.schema import LabelsConfig, stored_config
+from motor_jax.labels import moments
 from motor_jax.labels.eligibility import NO_FOLLOW_UP, CriterionFinder, eligibility_rules, inclusion_rules
 from motor_jax.labels.file import Labels
-from motor_jax.labels.outcomes import Outcomes
+from motor_jax.labels.moments import Moments
+from motor_jax.labels.outcomes import Outcomes, Timeline
 from motor_jax.labels.scan import one_outcome
 from motor_jax.labels.task import Task
 from motor_jax.labels.times import Cohort
 from motor_jax.parallel.journal import Parts
-from motor_jax.ragged import Ragged
-from motor_jax.records.clock import DAY, end_of_date
+from motor_jax.records.clock import DAY, end_of_date, end_of_day
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.maps import Renaming
 from motor_jax.records.shard import Shard
@@ -26,8 +27,10 @@ from motor_jax.records.values import RuleFinder
 
 DEAD = "who have died"
 UNOBSERVED = "not under observation"
-_HAD_OUTCOME = "who have already had the outcome"
-_AT_AN_EVENT = ("code", "every_code", "discharge")
+OTHER_MOMENT = "the model was fitted at "  # how such a reason begins
+_LEAST_PRESENCE = 0.1  # to count as a current patient. To miss one is worse than to score one too many
+
+Rules = dict[str, np.ndarray]  # which moments pass each rule, by the words for the subjects who do not
 
 
 @dataclass(frozen=True)
@@ -45,79 +48,120 @@ class Membership:
         finder = partial(RuleFinder, ontology=dataset.ontology)
         criteria = [CriterionFinder(own, covered(own.codes), finder(own.values)) for own in task.criteria]
         at_codes = covered(dataset.config.discharge_codes if config.at == "discharge" else config.at_codes)
+        stay_codes = dataset.corrector.stay_codes
         return cls(
-            Cohort(config, dataset.corrector.stays, at_codes, criteria),
-            Outcomes(
-                one_outcome(covered(task.codes)), finder(task.values), task.recurs, task.confirm_within_days
-            ),
+            Cohort(config, stay_codes, at_codes, criteria),
+            Outcomes(task, one_outcome(covered(task.codes)), finder(task.values), stay_codes),
             dataset.renaming,
         )
 
     @classmethod
     def of_definition(cls, dataset: Dataset, definition: Mapping[str, Any]) -> Self:
-        config = stored_config({"labels": definition["labels"]}, "The model").labels
-        return cls.of(dataset, Task.of_facts(definition), config)
+        return cls.of(dataset, Task.of_facts(definition), labels_config_of(definition))
 
-    def reasons(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
-        """For each row, why the model's risk would not apply to it, or null."""
+    def reasons(self, kind: str, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
+        """For each row, why the risk of a model that was fitted at that kind of moment would not apply, or null."""
         shard = self.renaming.beside(shard)
         rules = self._at_risk(shard, subject, time)
         rules |= inclusion_rules(shard, subject, time, self.cohort.config, self.cohort.criteria)
-        words = [
-            pl.when(~pl.Series(passes)).then(pl.lit(f"the model is not for subjects {who}"))
-            for who, passes in rules.items()
-        ]
-        return {"rows": pl.select(reason=pl.coalesce(pl.repeat(None, len(time), dtype=pl.String), *words))}
+        rules = {f"the model is not for subjects {who}": passes for who, passes in rules.items()}
+        if kind in (moments.VISITS, moments.EVENTS):
+            words = f"{OTHER_MOMENT}{self.occasions(kind)}, and this is another moment"
+            rules[words] = self._is_occasion(kind, shard, subject, time)
+        return {"rows": first_failed(rules, len(time)).to_frame()}
 
-    def on_day(
-        self, shard: Shard, date: datetime.date, observed_on: datetime.date
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        """The subject and time of that day's moments, and which pass each rule, by the words for those that do not.
-
-        The moment is the end of the day, unless the model predicts at an event, such as a discharge.
-        """
-        shard = self.renaming.beside(shard)
+    def occasions(self, kind: str) -> str:
+        """The visits or the events that prediction times are at, in words."""
         config = self.cohort.config
+        if kind == moments.VISITS:
+            return "visits"
+        return "discharges" if config.at == "discharge" else " or ".join(config.at_codes)
+
+    def on_day(self, kind: str, shard: Shard, date: datetime.date) -> tuple[np.ndarray, np.ndarray]:
+        """The subject and time of that day's moments: its end, or else its visits or events."""
         night = end_of_date(date)
-        subject, time = np.arange(len(shard)), np.full(len(shard), night)
-        if config.at in _AT_AN_EVENT:
-            subject, time, _ = self.cohort.candidates(shard)
-            is_that_day = time // DAY == night // DAY
-            subject, time = subject[is_that_day], time[is_that_day]
-        # An export may end every period at the hour that it was made, so the start of the day will do too.
-        latest = np.minimum(time, end_of_date(observed_on))
+        if kind == moments.ANY_DAY:
+            return np.arange(len(shard)), np.full(len(shard), night)
+        shard = self.renaming.beside(shard)
+        subject, time = self.cohort.visits(shard) if kind == moments.VISITS else self.cohort.events(shard)
+        is_that_day = time // DAY == night // DAY
+        return subject[is_that_day], time[is_that_day]
+
+    def rules(
+        self, kind: str, shard: Shard, subject: np.ndarray, time: np.ndarray, last_day: datetime.date
+    ) -> Rules:
+        """Who is alive, under observation and in the cohort at each moment. The records end on `last_day`."""
+        shard = self.renaming.beside(shard)
         rules = {
-            DEAD: shard.death[subject] > night,
-            UNOBSERVED: shard.is_observed(subject, latest)
-            | shard.is_observed(subject, latest // DAY * DAY + 1),
+            DEAD: shard.death[subject] > (end_of_day(time) if self.cohort.config.at == "discharge" else time),
+            UNOBSERVED: _may_be_there(shard, subject, time, last_day),
         }
-        rules |= eligibility_rules(
-            shard, subject, time, replace(config, after_date=None), self.cohort.criteria
-        )
+        config = replace(self.cohort.config, after_date=None)
+        rules |= eligibility_rules(shard, subject, time, config, self.cohort.criteria)
         del rules[NO_FOLLOW_UP]
-        return subject, time, rules | self._at_risk(shard, subject, time)
+        rules |= self._at_risk(shard, subject, time)
+        if kind in (moments.VISITS, moments.EVENTS):
+            rules[f"at another moment than {self.occasions(kind)}"] = self._is_occasion(
+                kind, shard, subject, time
+            )
+        return rules
 
-    def _at_risk(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> dict[str, np.ndarray]:
-        found = self.outcomes(shard)
-        owner = np.searchsorted(shard.subject_ids, found["subject_id"].to_numpy())
-        times = Ragged.from_owners(owner, len(shard), found["time"].to_numpy())
-        so_far = times.count_until(subject, time)
-        if not self.outcomes.recur:
-            return {_HAD_OUTCOME: so_far == 0}
-        if days := self.cohort.config.washout_days:
-            return {
-                f"with the outcome in the last {days:,} days": so_far
-                == times.count_until(subject, time - days * DAY)
-            }
-        return {}
+    def _is_occasion(self, kind: str, shard: Shard, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        if kind == moments.VISITS:
+            return moments.is_at_visit(shard, self.cohort.stays_of_visits, subject, time)
+        return moments.is_at(shard, *self.cohort.events(shard), subject, time)
+
+    def _at_risk(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Rules:
+        timeline = Timeline.of(self.outcomes(shard), shard.subject_ids)
+        exclusions = timeline.exclusions(subject, time, self.outcomes.task, self.cohort.config)
+        return {words.of_subjects: ~excludes for words, excludes in exclusions}
 
 
-def outside_cohort(dataset: Dataset, labels: Labels, definition: Mapping[str, Any]) -> pl.Series:
-    """For each row, why a model with that definition has no risk for it, or null."""
+def is_followed(shard: Shard, subject: np.ndarray, time: np.ndarray, last_day: datetime.date) -> np.ndarray:
+    """Whether follow-up lasts to each time's day. An export may end every period at the hour that it was made."""
+    latest = np.minimum(time, end_of_date(last_day))
+    morning = np.maximum(latest // DAY * DAY, np.minimum(shard.entry[subject], latest)) + 1
+    return shard.is_observed(subject, latest) | shard.is_observed(subject, morning)
+
+
+def _may_be_there(shard: Shard, subject: np.ndarray, time: np.ndarray, last_day: datetime.date) -> np.ndarray:
+    """An inferred end is a draw, which is right on average. Who is scored today should not be left to it."""
+    presence = shard.presence[subject]
+    is_unlikely = (presence < _LEAST_PRESENCE) & (time // DAY >= end_of_date(last_day) // DAY)
+    return (presence >= _LEAST_PRESENCE) | (is_followed(shard, subject, time, last_day) & ~is_unlikely)
+
+
+def labels_config_of(definition: Mapping[str, Any]) -> LabelsConfig:
+    return stored_config({"labels": definition["labels"]}, "The model").labels
+
+
+def first_failed(rules: Rules, rows: int) -> pl.Series:
+    """The words of the first rule that each row fails, or null."""
+    words = [pl.when(~pl.Series(passes)).then(pl.lit(reason)) for reason, passes in rules.items()]
+    return pl.select(reason=pl.coalesce(pl.repeat(None, rows, dtype=pl.String), *words)).to_series()
+
+
+def outside_cohort(
+    dataset: Dataset,
+    labels: Labels,
+    definition: Mapping[str, Any],
+    fitted_at: Moments,
+    is_after_event: np.ndarray,
+) -> pl.Series:
+    """For each row, why a model with that definition and those moments has no risk for it, or null."""
+    # Where nothing names a model's moments, keys must at least be like them. Rows with outcomes put it to the test.
+    is_unnamed = fitted_at.kind in (moments.INDEX, moments.UNKNOWN) and not labels.has_outcomes
+    is_alike = is_after_event | (not (is_unnamed and fitted_at.after_events is not False))
+    unlike = first_failed({f"{OTHER_MOMENT}days with events, and this is another": is_alike}, len(labels))
     if not definition or labels.definition == definition:  # `label` has applied the same rules
-        return pl.Series("reason", [], pl.String).clear(len(labels))
-    job = Membership.of_definition(dataset, definition).reasons
+        return unlike
+    kind = moments.ANY_DAY if moments.stated_kind(labels) == fitted_at.kind else fitted_at.kind
+    job = partial(Membership.of_definition(dataset, definition).reasons, kind)
     subjects = dataset.find(labels.subject_ids, labels.path)
     found = dataset.in_own_codes().map_rows("Checking the cohort", job, subjects, labels.times)
     places, parts = zip(*found, strict=True)
-    return pl.concat(own["rows"] for own in parts)["reason"].gather(np.argsort(np.concatenate(places)))
+    return (
+        pl.concat(own["rows"] for own in parts)["reason"]
+        .gather(np.argsort(np.concatenate(places)))
+        .fill_null(unlike)
+    )

@@ -1,40 +1,52 @@
-"""When each subject had an outcome."""
+"""When each subject had an outcome, and when they are not at risk of it."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
+from motor_jax.config.schema import LabelsConfig
+from motor_jax.labels.task import Task
 from motor_jax.ragged import Ragged, firsts
-from motor_jax.records.clock import ALWAYS, DAY
+from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_day
 from motor_jax.records.shard import Events, Shard
+from motor_jax.records.stays import StayCodes
 from motor_jax.records.values import RuleFinder
 
 
 @dataclass(frozen=True)
 class Outcomes:
+    task: Task
     of_code: Ragged  # for each code, the outcomes that it counts for
     rules: RuleFinder  # these count for the first
-    recur: bool
-    confirm_within_days: float | None
+    stay_codes: StayCodes
 
     def __call__(self, shard: Shard) -> pl.DataFrame:
-        """`outcome`, `subject_id` and `time`, in that order. Unless outcomes recur, only each one's first."""
+        """`outcome`, `subject_id`, `time` and `is_confirmed`, in that order.
+
+        Unless outcomes recur, only the first that is confirmed is listed.
+        """
         met = self.rules(shard.history)
-        coded = [self._coded(shard, events) for events in (shard.history, shard.held)]
-        found = pl.concat([*coded, _table(shard, met, np.zeros(len(met.time)))])
-        if self.confirm_within_days is not None:
-            found = _confirmed(found.sort(pl.all()), self.confirm_within_days)
-        found = pl.concat([found, self._coded(shard, shard.markers)]).sort(
-            pl.all()
-        )  # a death needs no second
-        keys = found.columns if self.recur else ["outcome", "subject_id"]
-        return found.filter(firsts(*(found[key].to_numpy() for key in keys)))
+        coded = self._coded(shard, shard.occurrences(self.of_code.lengths > 0))
+        found = pl.concat([coded, _table(shard, met, np.zeros(len(met.time)))])
+        if self.task.confirm_within_days is not None:
+            found = _with_confirmation(found.sort(pl.all()), self.task.confirm_within_days)
+        found = pl.concat([found, self._coded(shard, shard.markers)])  # a death needs no second
+        found = found.sort(pl.all())
+        if self.task.recurs:
+            return found.unique(maintain_order=True)
+        confirmed = found.filter("is_confirmed")
+        first = confirmed.filter(firsts(confirmed["outcome"].to_numpy(), confirmed["subject_id"].to_numpy()))
+        return pl.concat([first, found.filter(is_confirmed=False)]).sort(pl.all())
 
     def _coded(self, shard: Shard, events: Events) -> pl.DataFrame:
-        events = events.where((self.of_code.lengths > 0)[events.code])
         outcomes = self.of_code.take(events.code)
-        return _table(shard, Events(*(column[outcomes.owners] for column in events)), outcomes.items)
+        events = events.where(outcomes.owners)
+        time = self.stay_codes.once_a_stay(shard.stays, events, outcomes.items)
+        return _table(shard, events._replace(time=time), outcomes.items).filter(time != NEVER)
 
 
 def _table(shard: Shard, events: Events, outcome: np.ndarray) -> pl.DataFrame:
@@ -43,14 +55,72 @@ def _table(shard: Shard, events: Events, outcome: np.ndarray) -> pl.DataFrame:
             "outcome": outcome.astype(np.int32),
             "subject_id": shard.subject_ids[events.subject],
             "time": events.time,
+            "is_confirmed": np.ones(len(outcome), bool),
         }
     )
 
 
-def _confirmed(found: pl.DataFrame, within_days: float) -> pl.DataFrame:
-    """The occurrences that follow one on an earlier day. To date an outcome at the first would use the future."""
+def _with_confirmation(found: pl.DataFrame, within_days: float) -> pl.DataFrame:
+    """An occurrence is confirmed if it follows one on an earlier day. To date it at the first would use the future."""
     found = found.filter(pl.col("time") != ALWAYS)
-    outcome, subject, time = (column.to_numpy() for column in found)
+    found = found.filter(
+        firsts(
+            *(column.to_numpy() for column in found.select("outcome", "subject_id", pl.col("time") // DAY))
+        )
+    )
+    outcome, subject, time = (found[name].to_numpy() for name in ("outcome", "subject_id", "time"))
     day = time // DAY
-    is_second = ~firsts(outcome, subject) & (day > np.roll(day, 1)) & (day - np.roll(day, 1) <= within_days)
-    return found.filter(is_second)
+    return found.with_columns(is_confirmed=~firsts(outcome, subject) & (day - np.roll(day, 1) <= within_days))
+
+
+class Exclusion(NamedTuple):
+    of_times: str  # in the words for prediction times
+    of_subjects: str
+
+
+class Timeline(NamedTuple):
+    """The times of one outcome, for each of some subjects. Each list of all ends in a NEVER that is nobody's."""
+
+    confirmed: Ragged
+    unconfirmed: Ragged
+
+    @classmethod
+    def of(cls, found: pl.DataFrame, subject_ids: np.ndarray) -> Self:
+        """From what `Outcomes` gave. The ids rise."""
+
+        def times(rows: pl.DataFrame) -> Ragged:
+            owner = np.searchsorted(subject_ids, rows["subject_id"].to_numpy())
+            return Ragged.from_owners(owner, len(subject_ids), np.append(rows["time"].to_numpy(), NEVER))
+
+        found = found.filter(pl.col("subject_id").is_in(pl.Series(subject_ids).implode()))
+        return cls(times(found.filter(is_confirmed=True)), times(found.filter(is_confirmed=False)))
+
+    def following(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """The first outcome after each time, or NEVER."""
+        so_far = self.confirmed.count_until(subject, time)
+        has_more = so_far < self.confirmed.lengths[subject]
+        return self.confirmed.items[np.where(has_more, self.confirmed.offsets[subject] + so_far, -1)]
+
+    def exclusions(
+        self, subject: np.ndarray, time: np.ndarray, task: Task, config: LabelsConfig
+    ) -> Iterator[tuple[Exclusion, np.ndarray]]:
+        """Each way of not being at risk, with the moments that it holds for."""
+        last = _latest(self.confirmed, subject, time)
+        if not task.recurs:
+            yield Exclusion("at or after the outcome", "who have already had the outcome"), last != NEVER
+        elif days := config.washout_days:
+            words = Exclusion(
+                f"with the outcome in the {days:,} days before", f"with the outcome in the last {days:,} days"
+            )
+            yield words, (last != NEVER) & (last > time - days * DAY)
+        if task.confirm_within_days is not None:
+            first = _latest(self.unconfirmed, subject, time)
+            can_be_confirmed = time < end_of_day(first) + math.floor(task.confirm_within_days) * DAY
+            is_waiting = (first != NEVER) & can_be_confirmed & ((last == NEVER) | (last < first))
+            yield Exclusion(*["with a first code that awaits confirmation"] * 2), is_waiting
+
+
+def _latest(times: Ragged, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """The last of the subject's times by then, or NEVER."""
+    so_far = times.count_until(subject, time)
+    return times.items[np.where(so_far > 0, times.offsets[subject] + so_far - 1, -1)]

@@ -2,28 +2,33 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from motor_jax.config.durations import spell_duration
 from motor_jax.config.schema import Config
 from motor_jax.io.migrations import format_version
 from motor_jax.labels.eligibility import CriterionFinder
 from motor_jax.labels.follow import follow
 from motor_jax.labels.outcomes import Outcomes
+from motor_jax.labels.spacing import default_spacing_days
 from motor_jax.labels.task import Task
 from motor_jax.labels.times import Cohort
-from motor_jax.messages import MotorError, log
+from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.parallel.journal import Parts
 from motor_jax.ragged import Ragged
-from motor_jax.records.corrections import is_death
+from motor_jax.records.clock import date_of
+from motor_jax.records.corrections import BOOKED, is_death
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.groups import GROUP
 from motor_jax.records.numbers import odd_texts, require_few_odd
 from motor_jax.records.patterns import in_one_unit
 from motor_jax.records.shard import Shard
+from motor_jax.records.stays import MERGED, SWAPPED
 from motor_jax.records.values import RuleFinder, ValueRule, count_numbers, settle
 
 
@@ -37,6 +42,8 @@ class Scan:
     attrition: dict[str, int]
     follow_up: dict[str, int]
     has_index: bool
+    data_end: int  # past which nobody is followed
+    groups: pl.DataFrame | None  # of the subjects, if the data has any
 
     def labels(self, outcome: int = 0) -> tuple[pl.DataFrame, dict[str, Any]]:
         """With each row's `split` as a number, and the facts to store with them."""
@@ -44,13 +51,16 @@ class Scan:
             pl.Series([outcome, outcome + 1], dtype=pl.Int32)
         )
         table, attrition = follow(
-            self.moments, self.occurrences[first:stop], self.config.labels, self.task.recurs
+            self.moments, self.occurrences[first:stop], self.task, self.config.labels, self.data_end
         )
+        if self.groups is not None:
+            table = table.join(self.groups, "subject_id", maintain_order="left")
         return table, {
             "format_version": format_version("labels"),
             **self.task.facts(),
             "includes_death": outcome in self.of_death,
             "own_index": self.has_index,
+            "data_end": date_of(self.data_end).isoformat() if len(self.moments) else None,
             "attrition": self.attrition | attrition,
             "follow_up": self.follow_up,
             "config": {section: self.config.as_json()[section] for section in ("records", "labels")},
@@ -77,16 +87,25 @@ def scan(
         for own in task.criteria
     ]
     at_codes = config.records.discharge_codes if config.labels.at == "discharge" else config.labels.at_codes
-    cohort = Cohort(config.labels, dataset.corrector.stays, marked(at_codes), criteria, index)
-    outcomes = Outcomes(
-        of_code, RuleFinder(task.values, dataset.ontology), task.recurs, task.confirm_within_days
-    )
+    stay_codes = dataset.corrector.stay_codes
+    cohort = Cohort(config.labels, stay_codes, marked(at_codes), criteria, index)
+    outcomes = Outcomes(task, of_code, RuleFinder(task.values, dataset.ontology), stay_codes)
+    if config.labels.at == "regular" and config.labels.every is None:
+        days = default_spacing_days(dataset, cohort, None if of_code.items.any() else outcomes)
+        config = config.updated({"labels.every": days})
+        cohort = replace(cohort, config=config.labels)
+        log.info(
+            f"Each subject gets a prediction time every {spell_duration(days)}. labels.every changes that."
+        )
     shards = list(dataset.map("Labelling", partial(_scan_shard, cohort, outcomes)))
     attrition = Counter({"subjects in the data": len(dataset.subject_ids)})
     follow_up: Counter[str] = Counter()
+    noted: Counter[str] = Counter()
     for parts in shards:
         attrition.update(parts["attrition"])
         follow_up.update(parts["follow_up"])
+        noted.update(parts["noted"])
+    log_counts("Events", noted)
     if undecided := sum(parts["undecided"] for parts in shards):
         log.warning(
             f"{undecided:,} values are bounds, such as <0.04, that leave a rule undecided. They do not meet it."
@@ -103,6 +122,10 @@ def scan(
         dict(attrition),
         follow_up,
         index is not None,
+        dataset.corrector.follow_up.last_followed,
+        None
+        if dataset.group_ids is None
+        else pl.DataFrame({"subject_id": dataset.subject_ids, GROUP: dataset.group_ids}),
     )
 
 
@@ -114,6 +137,7 @@ def _scan_shard(cohort: Cohort, outcomes: Outcomes, shard: Shard) -> Parts:
         "occurrences": outcomes(shard).join(moments, "subject_id", "semi"),
         "attrition": attrition,
         "follow_up": shard.follow_up_counts,
+        "noted": {name.strip("()"): shard.counts[name] for name in (BOOKED, MERGED, SWAPPED)},
         "undecided": sum(own.undecided(shard.history) for own in rules),
     }
 

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from motor_jax.labels.case_mix import known_by, latest_numbers, traits
+from motor_jax.io.disclosure import FEWEST_SUBJECTS
+from motor_jax.labels.case_mix import known_by, traits
 from motor_jax.labels.file import Labels, require_same_corrections
-from motor_jax.messages import MotorError
+from motor_jax.labels.moments import is_after_event
+from motor_jax.messages import MotorError, spell_days
 from motor_jax.parallel.journal import Parts
 from motor_jax.predictions.curves import KEYS
 from motor_jax.ragged import Ragged
@@ -25,6 +27,8 @@ BEFORE_BIRTH = "before the subject's birth"
 NO_BIRTH = "the subject has no birth, and the model learnt with ages"
 
 _MOST_SHARED_RATIO = 2  # of all the tasks' rows to the smallest task's
+_MOST_PAST_FOLLOW_UP = 1.5  # of a horizon to the longest follow-up
+_FOLLOW_UP_OVER_LAST_PIECE = 8
 _LEAST_UNKNOWN_AGE_SHARE = 0.01  # in learning, for a model to know what to make of it
 
 
@@ -33,10 +37,25 @@ class TrainingCoverage(NamedTuple):
 
     known_share: float | None  # of events, by its vocabulary
     unknown_age_share: float | None
+    follow_up_days: float | None  # the longest, but for a few subjects
 
     @property
     def needs_age(self) -> bool:
         return self.unknown_age_share is not None and self.unknown_age_share < _LEAST_UNKNOWN_AGE_SHARE
+
+    def require_followed(
+        self, horizons: Sequence[float], piece_starts_days: np.ndarray, name: object
+    ) -> None:
+        """Refuses a horizon far past all follow-up. If an older file does not say how long that was, its pieces do."""
+        days = self.follow_up_days
+        if days is None and len(piece_starts_days) > 1:
+            days = _FOLLOW_UP_OVER_LAST_PIECE * piece_starts_days[-1]
+        if days is not None and max(horizons, default=0) > _MOST_PAST_FOLLOW_UP * days:
+            seen = f"about {days:,.3g}" if days < 100 else f"about {round(days, -1):,.0f}"
+            raise MotorError(
+                f"{name}: learnt from follow-up of at most {seen} days, so it cannot give a risk by day "
+                f"{spell_days(max(horizons))}. Ask for a shorter one with --horizons, or for one subject --horizon."
+            )
 
     def require_known(self, share: float | None, predictor: object, data: str) -> None:
         """`share` is that of the events which are to be predicted from."""
@@ -49,6 +68,12 @@ class TrainingCoverage(NamedTuple):
             )
 
 
+def longest_follow_up(subject: np.ndarray, days: np.ndarray) -> float:
+    """The days that a few subjects reach, to two figures, so that it is nobody's own."""
+    longest = pl.DataFrame({"subject": subject, "days": days}).group_by("subject").max()["days"]
+    return float(f"{longest.top_k(FEWEST_SUBJECTS).to_numpy().min():.2g}")
+
+
 @dataclass(frozen=True)
 class Screened:
     labels: Labels  # on the data's clock
@@ -56,15 +81,15 @@ class Screened:
     subjects: pl.DataFrame  # for each, what the guard found
     events: np.ndarray  # of each code, by each subject's last prediction time
     marks: Guard  # of these subjects, if they were asked for
-    numbers: pl.DataFrame | None  # then also the counts of their latest values
 
     def known_share(self, known_codes: np.ndarray) -> float | None:
         return float(self.events[known_codes].sum() / self.events.sum()) if self.events.any() else None
 
     def familiar(self, known_codes: np.ndarray) -> dict[str, Any]:
-        return TrainingCoverage(
-            self.known_share(known_codes), 1 - float(self.rows["has_birth"].to_numpy().mean())
-        )._asdict()
+        labels = self.labels
+        days = None if labels.is_binary else longest_follow_up(labels.subject_ids, labels.days)
+        unknown_age_share = 1 - float(self.rows["has_birth"].to_numpy().mean())
+        return TrainingCoverage(self.known_share(known_codes), unknown_age_share, days)._asdict()
 
     def reasons(self, familiar: TrainingCoverage) -> pl.Series:
         """Why each row gets no prediction, or null."""
@@ -82,7 +107,7 @@ class Screened:
 
 
 def screen(dataset: Dataset, labels: Labels, guard: Guard | None = None, marking: bool = False) -> Screened:
-    """One pass over the rows' subjects. `marking` also finds what a new model keeps: their marks and values."""
+    """One pass over the rows' subjects. `marking` also finds what a new model keeps: their marks."""
     require_same_corrections(labels, dataset.config)
     labels = labels.on_clock_of(dataset)
     subjects = dataset.find(labels.subject_ids, labels.path)
@@ -96,8 +121,7 @@ def screen(dataset: Dataset, labels: Labels, guard: Guard | None = None, marking
     seen = matches["split"].gather(np.searchsorted(matches["subject"].to_numpy(), subjects))
     events = np.sum([own["events"] for own in parts], axis=0)
     marks = Guard.of(own["marks"] for own in parts if marking)
-    numbers = pl.concat(own["numbers"] for own in parts) if marking else None
-    return Screened(labels, rows.with_columns(seen=seen), matches, events, marks, numbers)
+    return Screened(labels, rows.with_columns(seen=seen), matches, events, marks)
 
 
 class Screener:
@@ -163,18 +187,19 @@ def _screen(
     rows = pl.select(
         reason=reason,
         has_birth=birth != NEVER,
+        is_after_event=is_after_event(shard, subject, time),
         has_events_that_day=times.count_until(subject, time) > times.count_until(subject, midnight),
     )
     known, _ = known_by(shard, subject, time)
     clues = None if marker is None or not len(guard.marks) else marker.clues(shard)
     parts = {
-        "rows": rows.hstack(traits(shard, subject, time)),
+        "rows": rows.hstack(traits(shard, subject, time)).with_columns(subject=shard.subjects[subject]),
         "events": np.bincount(known.code, minlength=codes),
         "matches": guard.matches(clues, len(shard)).with_columns(subject=shard.subjects),
     }
     if marker is None or split is None:
         return parts
-    return parts | {"marks": marker.marks(shard, split, None), "numbers": latest_numbers(known)}
+    return parts | {"marks": marker.marks(shard, split, None)}
 
 
 def _require_settled_dates(labels: Labels, has_events_that_day: np.ndarray, dataset: Dataset) -> None:

@@ -11,12 +11,14 @@ import pyarrow as pa
 
 from motor_jax.labels.case_mix import case_mix
 from motor_jax.labels.file import BOOLEAN, Labels
-from motor_jax.labels.membership import outside_cohort
+from motor_jax.labels.membership import OTHER_MOMENT, outside_cohort
+from motor_jax.labels.moments import REFIT, Moments
 from motor_jax.labels.screening import Screener, TrainingCoverage
 from motor_jax.messages import MotorError, log
-from motor_jax.predictions.curves import BinaryPredictions, Predicted
+from motor_jax.predictions.curves import BinaryPredictions, Curves, Predicted
 from motor_jax.predictions.file import SPLIT, predictions_table, states_split, with_reasons, write_predictions
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.groups import GROUP
 from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
 from motor_jax.records.splits import SPLITS, SPLITS_FILE
 
@@ -53,6 +55,11 @@ class Predictor(NamedTuple):
     familiar: TrainingCoverage
     known_codes: np.ndarray  # of the data set's
     definition: Mapping[str, Any] | None = None  # of the outcome and the cohort, if it knows them
+    moments: Moments = Moments()
+    remedy: str = REFIT  # for a row at another kind of moment
+
+    def explained(self, reason: str) -> str:
+        return f"{reason}. {self.remedy}" if reason.startswith(OTHER_MOMENT) else f"{reason}."
 
 
 @dataclass(frozen=True)
@@ -62,22 +69,41 @@ class PredictionRows:
     reason: pl.Series  # why a row gets no prediction, or null
     facts: dict[str, Any]
     seen: np.ndarray  # the split in which its subject was learnt from, or UNSEEN
+    predictor: Predictor
 
     def write(
         self, predicted: Predicted, horizons: Sequence[float], path: Path | None, facts: Mapping[str, Any]
     ) -> pa.Table:
+        self.require_followed(horizons, predicted)
         keys = self.labels.keys
         if isinstance(predicted, BinaryPredictions):
             unknown = pl.Series(BOOLEAN, [None] * len(keys), pl.Boolean)
             keys = keys.with_columns(self.labels.table.get_column(BOOLEAN, default=unknown))
         if states_split(predicted, path, self.facts["split"]):
-            keys = keys.with_columns(self.split.alias(SPLIT))
-        table = with_reasons(predictions_table(keys, predicted, horizons), self.reason, keys.columns)
+            keys = keys.with_columns(
+                self.split.alias(SPLIT),
+                *self.labels.table.select(pl.selectors.by_name(GROUP, require_all=False)),
+            )
+        if gap_days := self.predictor.moments.gap_days:
+            log.info(
+                f"Each risk is that of a subject who gets through the first {gap_days:g} days without the outcome."
+            )
+        # Labels with outcomes have left out whoever did not. For any other rows, the column's name says so.
+        table = predictions_table(keys, predicted, horizons, 0 if self.labels.has_outcomes else gap_days)
+        table = with_reasons(table, self.reason, keys.columns)
         return write_predictions(table, path, {**facts, **self.facts})
+
+    def require_followed(self, horizons: Sequence[float], predicted: Predicted) -> None:
+        if isinstance(predicted, Curves):
+            self.predictor.familiar.require_followed(
+                horizons, predicted.piece_starts_days, self.predictor.name
+            )
 
     def require_all(self) -> None:
         if len(reasons := self.reason.drop_nulls()):
-            raise MotorError(f"There is no prediction for that subject and time: {reasons[0]}.")
+            raise MotorError(
+                f"There is no prediction for that subject and time: {self.predictor.explained(reasons[0])}"
+            )
 
 
 def rows_to_predict(
@@ -99,11 +125,14 @@ def rows_to_predict(
     seen = screened.rows["seen"].to_numpy()
     own = dataset.split[dataset.find(rows.subject_ids, rows.path)]
     names = pl.Series("split", [*SPLITS, "none"]).gather(np.where(seen != UNSEEN, seen, own).astype(int))
-    outside = outside_cohort(dataset, screened.labels, predictor.definition or {})
+    is_after_event = screened.rows["is_after_event"].to_numpy()
+    outside = outside_cohort(
+        dataset, screened.labels, predictor.definition or {}, predictor.moments, is_after_event
+    )
     reason = screened.reasons(predictor.familiar).fill_null(outside)
     log.info(f"Predicting {len(rows):,} rows ({split})")
     for why, count in reason.drop_nulls().value_counts(sort=True).rows():
-        log.warning(f"{count:,} rows get no prediction: {why}.")
+        log.warning(f"{count:,} rows get no prediction: {predictor.explained(why)}")
     facts = {
         "split": split,
         "known_share": share,
@@ -111,9 +140,10 @@ def rows_to_predict(
         "case_mix": case_mix(screened.rows),
     }
     return PredictionRows(
-        screened.labels,
+        screened.labels.with_groups_of(dataset),
         names if split == "all" else names.clear(len(rows)).fill_null(split),
         reason,
         facts,
         seen,
+        predictor,
     )

@@ -81,6 +81,11 @@ def read_task(task: PathLike, settings: Config, needs_outcome: bool = True) -> t
     return own, settings.updated(flatten({"labels": content.get("labels")}), path)
 
 
+def names_moments(task: PathLike) -> bool:
+    """Whether its file sets `labels.at`."""
+    return "labels.at" in flatten({"labels": read_named_yaml(task, TASKS, "task")[1].get("labels")})
+
+
 def _criteria(path: Path, key: str, listed: object) -> list[Criterion]:
     """A pattern alone stands for that code at any earlier time."""
     criteria = []

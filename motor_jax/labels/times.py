@@ -8,15 +8,17 @@ import polars as pl
 
 from motor_jax.config.schema import LabelsConfig
 from motor_jax.labels.eligibility import CriterionFinder, eligibility_rules
-from motor_jax.ragged import Ragged, firsts, keyed_uniform, lasts
-from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_date, end_of_day
+from motor_jax.limits import MOST_TIMES_PER_SUBJECT
+from motor_jax.messages import MotorError
+from motor_jax.ragged import Ragged, firsts, keyed_uniform, lasts, spans
+from motor_jax.records.clock import ALWAYS, DAY, MINUTE, NEVER, end_of_date, end_of_day
 from motor_jax.records.shard import Events, Shard
-from motor_jax.records.stays import Stays
+from motor_jax.records.stays import StayCodes, stay_at
 
 CANDIDATES = "candidate times"
 
 
-def visit_ends(shard: Shard, stays: Stays | None) -> tuple[np.ndarray, np.ndarray]:
+def visit_ends(shard: Shard, stay_codes: StayCodes | None) -> tuple[np.ndarray, np.ndarray]:
     """The subject and end of each visit: a stay, or else a calendar day with events."""
     events = shard.history.where(shard.history.time != ALWAYS)
     moments = events.where(lasts(events.subject, events.time))
@@ -24,19 +26,42 @@ def visit_ends(shard: Shard, stays: Stays | None) -> tuple[np.ndarray, np.ndarra
     time = moments.time
     closes_day = lasts(subject, time // DAY)
     end = end_of_day(time[closes_day])[np.cumsum(closes_day) - closes_day]
-    if stays is not None and stays.have_ends:
-        own = stays.end_of_stay(events, len(shard), subject, time)
-        by_evening = stays.end_of_stay(events, len(shard), subject, end)  # the emergency room before a stay
+    if stay_codes is not None and stay_codes.have_ends:
+        own = stay_at(shard.stays, subject, time)["end"]
+        by_evening = stay_at(shard.stays, subject, end)["end"]  # the emergency room before a stay
         end = np.where(own != NEVER, own, np.where(by_evening != NEVER, by_evening, end))
     order = np.lexsort((end, subject))
     distinct = order[firsts(subject[order], end[order])]
     return subject[distinct], end[distinct]
 
 
+def regular_times(shard: Shard, every_days: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The subject and time of moments at one spacing, from the start of each subject's follow-up to its end.
+
+    A spacing of under a day counts from that very start. A longer one counts from the end of a day, which is drawn
+    for each subject: a record starts with a visit, and check-ups come at regular times too.
+    """
+    every = round(every_days * DAY / MINUTE) * MINUTE
+    followed = np.flatnonzero(shard.follow_up_start < shard.follow_up_end)
+    first = shard.follow_up_start[followed]
+    if every >= DAY:
+        delay_days = keyed_uniform(seed, shard.subject_ids[followed], 1) * (every // DAY)
+        first = first // DAY * DAY + DAY - MINUTE + delay_days.astype(np.int64) * DAY
+    counts = np.maximum(-((first - shard.follow_up_end[followed]) // every), 0)
+    if counts.max(initial=0) > MOST_TIMES_PER_SUBJECT:
+        raise MotorError(
+            f"One subject would have {counts.max():,} prediction times, and the limit is "
+            f"{MOST_TIMES_PER_SUBJECT:,}. Raise labels.every."
+        )
+    return np.repeat(followed, counts), np.repeat(first, counts) + every * spans(
+        np.zeros_like(counts), counts
+    )
+
+
 @dataclass(frozen=True)
 class Cohort:
     config: LabelsConfig
-    stays: Stays
+    stay_codes: StayCodes
     at_codes: np.ndarray  # marks them
     criteria: Sequence[CriterionFinder]
     index: pl.DataFrame | None = None  # the user's own `subject_id` and `time`, in that order
@@ -65,7 +90,7 @@ class Cohort:
                 attrition[f"subjects {reason}"] = int(firsts(before).sum() - firsts(subject[eligible]).sum())
         subject, time = subject[eligible], time[eligible]
         weight = np.ones(len(time))
-        if not by_moment and config.at != "every_visit":
+        if not by_moment and config.at not in ("regular", "every_visit"):
             choices = Ragged.from_owners(subject, len(shard), time)
             subject = np.flatnonzero(choices.lengths)
             weight = choices.lengths[subject] if config.at == "random_visit" else np.ones(len(subject))
@@ -89,23 +114,29 @@ class Cohort:
             return subject, own["time"].to_numpy(), "index date"
         if config.at_date is not None:
             return np.arange(len(shard)), np.full(len(shard), end_of_date(config.at_date)), "visit"
+        if config.at == "regular":
+            assert config.every is not None
+            return *regular_times(shard, config.every, config.seed), "regular time under observation"
         if config.at.endswith("visit"):
-            return *visit_ends(shard, self.stays if config.visit == "stay_or_day" else None), "visit"
-        events = Events(
-            *map(
-                np.concatenate,
-                zip(*(self._marked(own) for own in (shard.history, shard.markers)), strict=True),
-            )
-        )
-        events = events.in_order()
-        if config.at == "code":
-            events = events.where(firsts(events.subject))
-        events = events.where(firsts(events.subject, events.time) & (events.time != ALWAYS))
-        return (
-            events.subject,
-            events.time,
-            "discharge" if config.at == "discharge" else " or ".join(config.at_codes),
-        )
+            return *self.visits(shard), "visit"
+        return *self.events(shard), "discharge" if config.at == "discharge" else " or ".join(config.at_codes)
 
-    def _marked(self, events: Events) -> Events:
-        return events.where(self.at_codes[events.code])
+    @property
+    def stays_of_visits(self) -> StayCodes | None:
+        return self.stay_codes if self.config.visit == "stay_or_day" else None
+
+    def visits(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+        return visit_ends(shard, self.stays_of_visits)
+
+    def events(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
+        """The subject and time of the first of `at_codes`, or of each."""
+        marked = (events.where(self.at_codes[events.code]) for events in (shard.history, shard.markers))
+        events = Events.joined(*marked).in_order()
+        if self.config.at == "code":  # one that is a static fact came before all others
+            is_static = np.isin(events.subject, events.subject[events.time == ALWAYS])
+            events = self.stay_codes.moments(shard, events.where(~is_static))
+            events = events.where(firsts(events.subject))
+        else:
+            events = self.stay_codes.moments(shard, events)
+            events = events.where(firsts(events.subject, events.time))
+        return events.subject, events.time

@@ -20,7 +20,7 @@ from motor_jax.methods.problem import Problem
 from motor_jax.predictions.curves import BinaryPredictions, Predicted, combined
 
 _CONCENTRATION = np.array([5.0, 4.0, 1.0])  # of the probe, the trees and the linear model, given many events
-_HALF_TRUST_EVENTS = 100  # in training, at which the last two have half of that
+_HALF_TRUST_EVENTS = 100  # subjects in training, at which the last two have half of that
 _DRAWS = 400
 
 
@@ -33,7 +33,7 @@ def fit_auto(features: Features, problem: Problem) -> Combination:
         inputs = reader.read(features, problem.labels)
         searches.append(method_named(name).fit_head(inputs, problem))
         predictions.append(searches[-1].best(inputs[~problem.is_train]))
-    weights = posterior_weights(predictions, problem.tuning, int(problem.train.observed.sum())).tolist()
+    weights = posterior_weights(predictions, problem.tuning, problem.train.cases).tolist()
     members = [
         Member(name, readers.index(reader), search.best, weight)
         for name, reader, search, weight in zip(names, own_readers, searches, weights, strict=True)

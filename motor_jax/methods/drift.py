@@ -1,105 +1,85 @@
 """Whether the records that a model is given are still like those that it was fitted to.
 
-Distributions are compared by the population stability index, Σ (p − q) log(p / q) over the fitting data's tenths, less
-what chance alone adds to it.
+A check fires if its shift is both large and beyond chance. There are up to 125, and each lets chance through once in
+10,000 times, so a model's own records raise a false alarm on about one night in a hundred at most.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy import special
 
-from motor_jax.labels.case_mix import case_mix, known_by, latest_numbers
-from motor_jax.labels.file import Labels
-from motor_jax.labels.screening import Screened
+from motor_jax.labels.case_mix import known_by, latest_numbers
 from motor_jax.messages import spell_days
+from motor_jax.methods.profile import LEAST_SUBJECTS, Distribution, Feeds, Profile, risks_by, size_of
 from motor_jax.parallel.tally import Tally
 from motor_jax.predictions.curves import Predicted, weighted_quantile
-from motor_jax.predictions.risks import risk_by
+from motor_jax.ragged import lasts
 from motor_jax.records.clock import DAY
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.guard import UNSEEN, Guard, confirmed
 from motor_jax.records.shard import Shard
-from motor_jax.records.values import rounded_down
 
 MOST_INSTABILITY = 0.25  # the usual mark of a large shift
 MOST_NEWLY_UNKNOWN = 0.05  # of events
+_MOST_FALL_OF_A_FEED = 0.5
+_MOST_MISSING = 0.05  # of the subjects, or of the events
+_LEAST_RISK_RATIO = 1.25  # by which some tenth of the risks must have moved
+_CHANCE = 1e-4
+_DEVIATIONS = -special.ndtri(_CHANCE)
+_LEAST_EXPECTED = 30  # subjects with a feed
 _RECENT_DAYS = 30
-_LEAST_ROWS = 100  # on each side, for a check
-_MOST_CODES = 50
-
-Profile = dict[str, Any]
 
 
-class Distribution(NamedTuple):
-    edges: list[float]  # a value at an edge is in the bin above it
-    shares: list[float]
-    median: float
-    size: int
-
-    @staticmethod
-    def of(values: np.ndarray, weights: np.ndarray, size: int) -> "Distribution":
-        tenths = weighted_quantile(values, weights, np.arange(1, 10) / 10)
-        edges = np.unique(tenths)
-        shares = np.bincount(np.searchsorted(edges, values, "right"), weights, len(edges) + 1) / weights.sum()
-        return Distribution(edges.tolist(), shares.tolist(), float(tenths[4]), size)
-
-    def instability(self, values: np.ndarray, counts: np.ndarray) -> float:
-        bins = len(self.shares)
-        here = np.bincount(np.searchsorted(self.edges, values, "right"), counts, bins) + 0.5
-        then = np.multiply(self.shares, self.size) + 0.5
-        p, q = here / here.sum(), then / then.sum()
-        return max(float((p - q) @ np.log(p / q)) - (bins - 1) * (1 / counts.sum() + 1 / self.size), 0)
-
-
-def profile_of(
-    screened: Screened, known_codes: np.ndarray, codes: pl.Series, labels: Labels, predicted: Predicted
-) -> Profile:
-    """What a model keeps of its subjects. `predicted` is for `labels`, which it was not trained on."""
-    assert screened.numbers is not None
-    numbers = screened.numbers.filter(known_codes[screened.numbers["code"].to_numpy()])
-    common = numbers.group_by("code").agg(pl.col("count").sum()).filter(pl.col("count") >= _LEAST_ROWS)
-    values = {}
-    for code, subjects in common.sort(-pl.col("count"), "code").head(_MOST_CODES).rows():
-        own = numbers.filter(code=code)
-        values[codes[code]] = Distribution.of(
-            own["number"].to_numpy(), own["count"].to_numpy(), subjects
-        )._asdict()
-    day = 0.0 if labels.is_binary else float(np.median(labels.days[labels.observed]))
-    risks = Distribution.of(_risks(predicted, day), labels.weight, round(labels.effective_rows))
-    return {
-        "case_mix": case_mix(screened.rows),
-        "known_share": screened.known_share(known_codes),
-        "values": values,
-        "risks": risks._asdict(),
-        "risk_day": day,
-    }
-
-
-def _risks(predicted: Predicted, day: float) -> np.ndarray:
-    return rounded_down(np.array(risk_by(predicted, day), np.float32))
+class Check(NamedTuple):
+    check: str
+    usual: float
+    now: float | None
+    shift: float
+    limit: float
+    codes: str | None = None
 
 
 class DriftWatch:
     """Takes in each shard's scored rows. What it holds does not grow with them."""
 
-    def __init__(self, profile: Profile, known_codes: np.ndarray, codes: pl.Series) -> None:
+    def __init__(self, profile: Profile, dataset: Dataset, known_codes: np.ndarray, guard: Guard) -> None:
         self._profile = profile
+        self._dataset = dataset
         self._known_codes = known_codes
-        self._codes = codes
+        self._guard = guard
+        self._codes = codes = dataset.ontology.codes
         self._is_watched = codes.is_in(list(profile.get("values", []))).to_numpy()
+        self._is_same_source: bool | None = None
+        self._subjects = np.zeros(3, np.int64)  # all, those with events, and those with recent ones
         self._events = np.zeros((2, len(codes)), np.int64)  # all, and the recent ones
+        self._subjects_with = np.zeros(len(codes), np.int64)  # each watched code
         self._numbers = Tally(["code", "number"], pl.col("count").sum())
         self._risks = Tally(["number"], pl.col("count").sum())
+        self._feeds = Feeds(codes)
+        self._fed = Tally(["feed", "days"], pl.col("subjects").sum())
+
+    def recognise(self, shard: Shard) -> None:
+        """Finds, from the first shard, whether this is a later export of the data that the model was fitted to."""
+        if self._is_same_source is None and self._profile.get("size"):
+            matches = confirmed(self._guard.matches(self._dataset.marker.clues(shard), len(shard)))
+            self._is_same_source = bool((matches["split"] != UNSEEN).any())
 
     def add(self, shard: Shard, subject: np.ndarray, time: np.ndarray, predicted: Predicted) -> None:
+        """The rows are in order. Of a subject's, the last counts."""
         events, now = known_by(shard, subject, time)
-        for counts, own in zip(
-            self._events, (events.code, events.code[events.time > now - _RECENT_DAYS * DAY]), strict=True
-        ):
-            counts += np.bincount(own, minlength=len(counts))
-        self._numbers.add(latest_numbers(events.where(self._is_watched[events.code])))
+        recent = events.where(events.time > now - _RECENT_DAYS * DAY)
+        self._subjects += [len(np.unique(own)) for own in (subject, events.subject, recent.subject)]
+        self._events += [np.bincount(own.code, minlength=len(self._codes)) for own in (events, recent)]
+        watched = events.where(self._is_watched[events.code])
+        pairs = np.unique(watched.subject.astype(np.int64) * len(self._codes) + watched.code)
+        self._subjects_with += np.bincount(pairs % len(self._codes), minlength=len(self._codes))
+        self._numbers.add(latest_numbers(watched))
+        self._fed.add(self._feeds.count(shard, subject, time))
         if "risks" in self._profile:
-            risks = _risks(predicted, self._profile["risk_day"])
+            risks = risks_by(predicted, self._profile["risk_day"])[lasts(subject)]
             self._risks.add(pl.DataFrame({"number": risks, "count": np.ones(len(risks), np.int64)}))
 
     @property
@@ -107,43 +87,99 @@ class DriftWatch:
         events = self._events[0]
         return float(events[self._known_codes].sum() / events.sum()) if events.any() else None
 
+    @property
+    def has_enough(self) -> bool:
+        return bool(self._subjects[0] >= LEAST_SUBJECTS)
+
     def checks(self) -> pl.DataFrame:
         """A row for each thing that there is enough of to judge."""
-        rows = []
-        if (usual := self._profile.get("known_share")) is not None:
-            for when, events in zip(("", f" in the last {_RECENT_DAYS} days"), self._events, strict=True):
-                if events.sum() >= _LEAST_ROWS:
-                    unknown = np.where(self._known_codes, 0, events)
-                    share = unknown.sum() / events.sum()
-                    commonest = ", ".join(
-                        self._codes.gather(np.argsort(-unknown)[: min(3, np.count_nonzero(unknown))])
-                    )
-                    name = f"share of events{when} with unknown codes"
-                    rows.append(
-                        (name, 1 - usual, share, share - (1 - usual), MOST_NEWLY_UNKNOWN, commonest or None)
-                    )
-        if "risks" in self._profile and self._events.any():
-            for (code,), own in self._numbers.total().sort("code").partition_by("code", as_dict=True).items():
-                rows += _compared(
-                    f"median of {self._codes[code]}", self._profile["values"][self._codes[code]], own
+        rows = [*self._of_size()]
+        if self._profile and self.has_enough:
+            rows += [*self._of_codes(), *self._of_feeds(), *self._of_values(), *self._of_risks()]
+        numbers = dict.fromkeys(["usual", "now", "shift", "limit"], pl.Float64)
+        table = pl.DataFrame(rows, {"check": pl.String, **numbers, "codes": pl.String}, orient="row")
+        return table.with_columns(has_drifted=pl.col("shift") > pl.col("limit"))
+
+    def _of_size(self) -> Iterator[Check]:
+        """Files that are missing change no share among the subjects that are left."""
+        then = self._profile.get("size") or {}
+        now = size_of(self._dataset)
+        if now["absent_share"] is not None:
+            usual = then.get("absent_share") or 0.0
+            name = "share of the splits file's subjects with no events"
+            yield Check(name, usual, now["absent_share"], now["absent_share"] - usual, _MOST_MISSING)
+        if self._is_same_source and now["last_day"] >= (then["last_day"] or ""):
+            for name in ("subjects", "events"):
+                yield Check(
+                    f"{name} in the data", then[name], now[name], 1 - now[name] / then[name], _MOST_MISSING
                 )
-            day = self._profile["risk_day"]
-            name = "median risk" + (f" by day {spell_days(day)}" if day else "")
-            rows += _compared(name, self._profile["risks"], self._risks.total())
-        schema = {
-            "check": pl.String,
-            **dict.fromkeys(["usual", "now", "shift", "limit"], pl.Float64),
-            "codes": pl.String,
+
+    def _of_codes(self) -> Iterator[Check]:
+        if (known := self._profile["known_share"]) is None:
+            return
+        spans = ("", f" in the last {_RECENT_DAYS} days")
+        for span, events, subjects in zip(spans, self._events, self._subjects[1:], strict=True):
+            if subjects >= LEAST_SUBJECTS:
+                unknown = np.where(self._known_codes, 0, events)
+                share = unknown.sum() / events.sum()
+                commonest = self._codes.gather(np.argsort(-unknown)[: min(3, np.count_nonzero(unknown))])
+                # A subject's events are alike, so chance is that of as many draws as there are subjects.
+                limit = max(MOST_NEWLY_UNKNOWN, _DEVIATIONS * (share * (1 - share) / subjects) ** 0.5)
+                name = f"share of events{span} with unknown codes"
+                yield Check(name, 1 - known, share, share - (1 - known), limit, ", ".join(commonest) or None)
+
+    def _of_feeds(self) -> Iterator[Check]:
+        """In the shortest window in which enough subjects usually have it."""
+        if not (then := self._profile["feeds"]):
+            return
+        subjects = int(self._subjects[0])
+        fed = {
+            (feed, days): count for feed, days, count in self._fed.total()["feed", "days", "subjects"].rows()
         }
-        return pl.DataFrame(rows, schema, orient="row").with_columns(
-            has_drifted=pl.col("shift") > pl.col("limit")
-        )
+        for feed, counts in then["counts"].items():
+            for days, count in counts.items():
+                usual = count / then["subjects"]
+                if usual * subjects >= _LEAST_EXPECTED:
+                    now = fed.get((feed, int(days)), 0) / subjects
+                    error = ((1 - usual) / usual * (1 / subjects + 1 / then["subjects"])) ** 0.5
+                    name = f"share of subjects with {feed} in the last {days} days"
+                    yield Check(name, usual, now, 1 - now / usual, _MOST_FALL_OF_A_FEED + 1.5 * error)
+                    break
+
+    def _of_values(self) -> Iterator[Check]:
+        numbers = self._numbers.total()
+        for code in np.flatnonzero(self._is_watched).tolist():
+            name = f"median of {self._codes[code]}"
+            then = self._profile["values"][self._codes[code]]
+            now = numbers.filter(code=code)
+            if now.is_empty() and self._subjects_with[code] >= LEAST_SUBJECTS:  # its values are all blank
+                yield Check(name, then["median"], None, 1.0, MOST_INSTABILITY)
+            elif now["count"].sum() >= LEAST_SUBJECTS:
+                yield _compared(name, Distribution(**then), now)
+
+    def _of_risks(self) -> Iterator[Check]:
+        """Against all the rows that the model was tuned on, or the period of them that is most alike."""
+        day = self._profile["risk_day"]
+        name = "median risk" + (f" by day {spell_days(day)}" if day else "")
+        references: Sequence[Mapping[str, Any]] = self._profile["risks"]
+        now = self._risks.total()
+        checks = []
+        for then in (Distribution(**stored) for stored in references if stored["size"] >= LEAST_SUBJECTS):
+            check = _compared(name, then, now)
+            edges = weighted_quantile(
+                now["number"].to_numpy(), now["count"].to_numpy(), np.cumsum(then.shares)[:-1]
+            )
+            has_moved = np.maximum(edges, then.edges) > _LEAST_RISK_RATIO * np.minimum(edges, then.edges)
+            checks.append(check if has_moved.any() else check._replace(shift=0.0))
+        if checks:
+            yield min(checks, key=lambda check: check.shift / check.limit)
 
 
-def _compared(name: str, stored: Mapping[str, Any], now: pl.DataFrame) -> list[tuple]:
-    then = Distribution(**stored)
+def _compared(name: str, then: Distribution, now: pl.DataFrame) -> Check:
     values, counts = now["number"].to_numpy(), now["count"].to_numpy()
-    if min(counts.sum(), then.size) < _LEAST_ROWS:
-        return []
+    freedom = len(then.shares) - 1
+    by_chance = (special.chdtri(freedom, _CHANCE) - freedom) * (1 / counts.sum() + 1 / then.size)
     median = float(weighted_quantile(values, counts, 0.5))
-    return [(name, then.median, median, then.instability(values, counts), MOST_INSTABILITY, None)]
+    return Check(
+        name, then.median, median, then.instability(values, counts), max(MOST_INSTABILITY, by_chance)
+    )

@@ -15,19 +15,21 @@ from motor_jax.io.outputs import PathLike, optional_folder
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels.file import Labels, read_labels
+from motor_jax.labels.moments import Moments
 from motor_jax.labels.screening import Screened
 from motor_jax.labels.splits import in_split
 from motor_jax.messages import MotorError, log, spell_settings
 from motor_jax.methods import method_named, methods_for
-from motor_jax.methods.drift import profile_of
 from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.reader import Reader
+from motor_jax.methods.features.states import States
 from motor_jax.methods.fitted import Choice, Member, Model, ModelFacts
 from motor_jax.methods.folder import save_model
 from motor_jax.methods.method import Combination
 from motor_jax.methods.on_tuning import on_tuning
 from motor_jax.methods.problem import Problem
+from motor_jax.methods.profile import profile_of
 from motor_jax.records.dataset import CodeFacts, Dataset, working_on
 from motor_jax.records.guard import refuse_seen
 from motor_jax.records.maps import overlaid, read_map
@@ -140,7 +142,7 @@ def make_problem(features: Features, labels: Labels, config: Config, run: Run | 
     labels = labels[np.lexsort((labels.times, labels.subject_ids))]
     train, tuning = (in_split(dataset, labels, split) for split in ("train", "tuning"))
     for split, inside in [("train", train), ("tuning", tuning)]:
-        events = labels.observed[inside].sum()
+        events = labels[inside].cases
         if not events and not (labels.is_binary and split == "tuning"):
             raise MotorError(
                 f"{labels.path}: none of the {inside.sum():,} labels in the {split} split has the outcome. "
@@ -150,7 +152,10 @@ def make_problem(features: Features, labels: Labels, config: Config, run: Run | 
             log.warning(
                 "No label in tuning has the outcome, so the choice of settings favours low predictions."
             )
-        log.info(f"{inside.sum():>14,}  labels in {split}, {events:,} with the outcome")
+        subjects = labels.subjects_among(inside)
+        log.info(
+            f"{inside.sum():>14,}  labels in {split}, of {subjects:,} subjects, {events:,} with the outcome"
+        )
     if labels.is_binary and labels.observed[train].all():
         raise MotorError(f"{labels.path}: every label in the train split is true. Give some that are false.")
     guard = None if run is None else run.guard
@@ -158,7 +163,7 @@ def make_problem(features: Features, labels: Labels, config: Config, run: Run | 
     screened.require_possible()
     if run is not None:
         _require_fair(run, features, labels, screened)
-    return Problem(screened.labels, train[train | tuning], config, run, screened)
+    return Problem(screened.labels.from_end_of_gap(), train[train | tuning], config, run, screened)
 
 
 def _require_fair(run: Run, features: Features, labels: Labels, screened: Screened) -> None:
@@ -191,6 +196,8 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
     facts = ModelFacts(
         task=problem.labels.task,
         definition=problem.labels.definition,
+        moments=Moments.of(problem.labels, problem.screened.rows["is_after_event"].to_numpy())._asdict(),
+        heads_span_gap=False,
         yes_no=problem.labels.is_binary,
         chosen=outcome.choice["chosen"],
         tried=outcome.choice["tried"],
@@ -208,12 +215,9 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
     )
     inputs = [reader.read(features, problem.labels)[~problem.is_train] for reader in model.readers]
     predicted = model.predict_from(inputs)
-    profile = profile_of(
-        problem.screened, known_codes, features.dataset.ontology.codes, problem.tuning, predicted
-    )
-    return replace(
-        model, facts=facts | {"on_tuning": on_tuning(problem.tuning, predicted), "profile": profile}
-    )
+    tuning = problem.screened.labels[~problem.is_train]
+    profile = profile_of(features, problem.screened, known_codes, tuning, predicted)
+    return replace(model, facts=facts | {"on_tuning": on_tuning(tuning, predicted), "profile": profile})
 
 
 def _predictors(
@@ -238,6 +242,8 @@ def _fit_event(
         reader, head = search.best
     else:
         reader = reader or method.reader(features, problem)
+        if method.adapt is not None and isinstance(reader, States):
+            problem = replace(problem, run=reader.run)
         search = method.fit_head(reader.read(features, problem.labels), problem)
         head = search.best
     return Combination([reader], [Member(name, 0, head)], Choice(chosen=search.chosen, tried=search.tried))

@@ -8,6 +8,7 @@ from motor_jax.config.schema import Config
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.io.tables import TableLike
 from motor_jax.labels.file import Labels
+from motor_jax.labels.moments import Moments
 from motor_jax.labels.screening import TrainingCoverage
 from motor_jax.labels.splits import Predictor
 from motor_jax.messages import MotorError
@@ -53,6 +54,8 @@ class ModelFacts(Choice):
 
     task: str
     definition: dict[str, Any]  # of the outcome and the cohort, if `label` made the labels
+    moments: dict[str, Any]  # of labels.moments.Moments
+    heads_span_gap: bool  # whether their time counts from the prediction time, and not from the end of a gap
     yes_no: bool
     competing: Choice | None
     fingerprint: dict[str, str]
@@ -113,6 +116,14 @@ class Model:
         """Of the subjects that its risks were last made right for."""
         return (self.facts["recalibration"] or self.facts)["profile"] or {}
 
+    @property
+    def moments(self) -> Moments:
+        return Moments(**self.facts["moments"])
+
+    @property
+    def coverage(self) -> TrainingCoverage:
+        return TrainingCoverage(**self.facts["familiar"])
+
     def require_horizons_apply(self, horizons: Sequence[float]) -> None:
         if self.facts["yes_no"] and horizons:
             raise MotorError(
@@ -133,9 +144,10 @@ class Model:
         return Predictor(
             "The model",
             guard,
-            TrainingCoverage(**self.facts["familiar"]),
+            self.coverage,
             known_codes,
             self.facts["definition"],
+            self.moments,
         )
 
     def predict(self, features: Features, labels: Labels) -> Predicted:
@@ -154,6 +166,9 @@ class Model:
             assert isinstance(predicted, Curves)
             assert isinstance(death, Curves)
             predicted = predicted.with_competing(death)
+        if isinstance(predicted, Curves) and (gap_days := self.moments.gap_days):
+            predicted = predicted.from_day(gap_days) if self.facts["heads_span_gap"] else predicted
+            predicted = predicted.delayed(gap_days)
         return corrected(predicted, (self.facts["recalibration"] or {}).get("corrections", {}))
 
     def provenance(self, dataset: Dataset) -> dict[str, Any]:

@@ -15,9 +15,8 @@ _DAYS = [0, *np.geomspace(1 / 24, 36_500, 40).tolist()]
 
 def on_tuning(tuning: Labels, predicted: Predicted) -> dict[str, Any]:
     """Its time-dependent C or AUROC, if there are enough events, and its mean risk by each of some days."""
-    events = int(tuning.observed.sum())
     score = np.nan
-    if events >= LEAST_EVENTS:
+    if tuning.cases >= LEAST_EVENTS:
         outcomes = outcomes_of(tuning)
         scorer = next(iter(scorers_of(outcomes).values())).prepare(outcomes, predicted[outcomes.order])
         score = np.ravel(scorer(outcomes.sample(outcomes.weight)))[0]

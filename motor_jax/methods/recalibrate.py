@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import optimize
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logsumexp, stdtrit
 
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides
@@ -12,14 +12,16 @@ from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, optional_folder
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
+from motor_jax.labels import moments
 from motor_jax.labels.file import Labels, read_labels
+from motor_jax.labels.moments import Moments
 from motor_jax.labels.splits import rows_in, rows_to_predict
 from motor_jax.messages import MotorError, log, quietly
-from motor_jax.methods.drift import profile_of
 from motor_jax.methods.features.cache import Features
-from motor_jax.methods.fitted import Model
+from motor_jax.methods.fitted import Model, ModelFacts
 from motor_jax.methods.folder import as_model, save_model
 from motor_jax.methods.on_tuning import on_tuning
+from motor_jax.methods.profile import profile_of
 from motor_jax.parallel.journal import temporary
 from motor_jax.predictions.curves import BinaryPredictions, Curves, Predicted
 from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term
@@ -28,7 +30,7 @@ from motor_jax.records.dataset import Dataset
 from motor_jax.records.maps import read_map
 from motor_jax.records.splits import SPLITS
 
-_LEAST_FOR_LEVEL = 5  # events
+_LEAST_FOR_LEVEL = 5  # subjects with the outcome
 _LEAST_FOR_SLOPE = 100  # as a validation needs (Vergouwe and others, Journal of Clinical Epidemiology 2005)
 _SLOPES = (0.05, 5.0)
 
@@ -46,7 +48,7 @@ def recalibrate(
     table_format: TableFormat | None = None,
     overwrite: bool = False,
 ) -> Model:
-    """Corrects a model's level to that of some local labels, and with 100 events or more its slope too.
+    """Corrects a model's level to that of some local labels, and with 100 cases or more its slope too.
 
     Parameters
     ----------
@@ -84,12 +86,18 @@ def recalibrate(
     if given.is_binary != fitted.facts["yes_no"]:
         kind = "yes/no" if fitted.facts["yes_no"] else "time-to-event"
         raise MotorError(f"{given.path}: the model was fitted to {kind} labels. Give that kind.")
+    gap_days = fitted.moments.gap_days
+    if given.gap_days > gap_days or (not given.is_binary and given.days.min() <= gap_days):
+        raise MotorError(
+            f"{given.path}: the model was fitted with labels.gap_days={gap_days:g}. Label with that too."
+        )
     with (
         optional_folder(out, overwrite, layouts.MODEL, [model, data, labels, code_map]) as folder,
         temporary(None) as work,
     ):
         dataset = fitted.open_data(data, work)
-        rows = _usable(fitted, dataset, given, split)
+        rows = _usable(fitted, dataset, given, split).with_groups_of(dataset)
+        rows = rows[np.lexsort((rows.times, rows.subject_ids))]
         features = Features(dataset.with_splits(np.full_like(dataset.split, SPLITS.index("tuning"))))
         predicted = fitted.predict(features, rows)
         corrections = corrections_for(predicted, rows)
@@ -99,14 +107,36 @@ def recalibrate(
         recalibration = {
             "corrections": corrections,
             "rows": len(rows),
-            "events": int(rows.observed.sum()),
-            "profile": profile_of(screened, known_codes, dataset.ontology.codes, rows, predicted),
+            "events": rows.cases,
+            "profile": profile_of(features, screened, known_codes, rows, predicted),
         }
         facts = fitted.facts | {"recalibration": recalibration, "on_tuning": on_tuning(rows, predicted)}
+        facts = _at_moments_of(rows, screened.rows["is_after_event"].to_numpy(), facts)
         result = replace(fitted, facts=facts, guard=fitted.guard | screened.marks)
         if folder is not None:
             save_model(result, folder)
     return result
+
+
+def _at_moments_of(labels: Labels, is_after_event: np.ndarray, facts: ModelFacts) -> ModelFacts:
+    """A model for any day that takes its level from visits, or from other events, is then right only at those."""
+    here = Moments.of(labels, is_after_event)
+    is_at_large = here.kind == moments.ANY_DAY or (here.kind == moments.UNKNOWN and not here.after_events)
+    if facts["moments"]["kind"] != moments.ANY_DAY or is_at_large:
+        return facts
+    definition = facts["definition"]
+    if definition and labels.definition:
+        rule = {
+            key: labels.definition["labels"].get(key)
+            for key in ("at", "every", "at_date", "at_codes", "visit")
+        }
+        definition = definition | {"labels": definition["labels"] | rule}
+    kind = here.kind if definition else moments.UNKNOWN
+    log.info("The labels are not at regular times, so the new model scores only such moments as theirs.")
+    return facts | {
+        "definition": definition,
+        "moments": facts["moments"] | {"kind": kind, "after_events": here.after_events},
+    }
 
 
 def _usable(model: Model, dataset: Dataset, labels: Labels, split: str | None) -> Labels:
@@ -132,26 +162,33 @@ def _usable(model: Model, dataset: Dataset, labels: Labels, split: str | None) -
     usable = asked.labels[is_new & asked.reason.is_null().to_numpy()]
     if (events := _events(usable)) < _LEAST_FOR_LEVEL:
         raise MotorError(
-            f"{labels.path}: the {len(usable):,} labels that can be used have {events} events, and a level needs "
-            f"{_LEAST_FOR_LEVEL}. Label more subjects."
+            f"{labels.path}: the {len(usable):,} labels that can be used have {events} subjects with the outcome, "
+            f"and a level needs {_LEAST_FOR_LEVEL}. Label more subjects."
         )
     return usable
 
 
 def _events(labels: Labels) -> int:
-    """Of yes/no labels, the rarer answer counts."""
-    events = int(labels.observed.sum())
-    return min(events, len(labels) - events) if labels.is_binary else events
+    """The subjects with the outcome. Of yes/no labels, the rarer answer counts."""
+    return min(labels.cases, labels.subjects_among(~labels.observed)) if labels.is_binary else labels.cases
 
 
 def corrections_for(predicted: Predicted, labels: Labels) -> dict[str, dict[str, object]]:
     of_events = {"outcome": labels}
     if isinstance(predicted, Curves) and predicted.competing_hazards_per_day is not None:
-        if labels.competing is not None and labels.competing.sum() >= _LEAST_FOR_LEVEL:
+        if labels.competing is not None and labels.subjects_among(labels.competing) >= _LEAST_FOR_LEVEL:
             of_events["death"] = labels.of_death()
         else:
             log.warning("The labels have too few deaths before the outcome, so that hazard stays as it was.")
     return {event: _best_correction(predicted, own, event)._asdict() for event, own in of_events.items()}
+
+
+def _margin(observed: np.ndarray, expected: np.ndarray, labels: Labels) -> float:
+    """The factor on either side of observed / expected, for 95%. It is from the sandwich variance over subjects."""
+    _, group = np.unique(labels.group_ids, return_inverse=True)
+    residuals = np.bincount(group, observed / observed.sum() - expected / expected.sum())
+    independent_cases = len(np.unique(group[labels.observed]))
+    return float(np.exp(stdtrit(max(independent_cases - 1, 1), 0.975) * np.linalg.norm(residuals)))
 
 
 def _best_correction(predicted: Predicted, labels: Labels, event: str) -> Correction:
@@ -183,14 +220,14 @@ def _best_correction(predicted: Predicted, labels: Labels, event: str) -> Correc
     ratio = rate / np.sum(weight * terms(z)[1])
     bounds = [(None, None), _SLOPES if has_slope else (1, 1)]
     level, slope = optimize.minimize(loss, [np.log(ratio), 1], jac=True, bounds=bounds, tol=1e-12).x.tolist()
-    margin = np.exp(1.96 / events**0.5)
+    margin = _margin((weight * observed).sum(axis=1), (weight * terms(z)[1]).sum(axis=1), labels)
     log.info(
         f"The {event}: observed / expected was {ratio:.2f} (about {ratio / margin:.2f} to {ratio * margin:.2f}) in "
-        f"{len(labels):,} labels with {labels.observed.sum():,} events, and is now 1. "
+        f"{len(labels):,} labels with {labels.cases:,} cases, and is now 1. "
         + (
             f"The slope was {slope:.2f}, and is now 1."
             if has_slope
-            else f"A slope needs {_LEAST_FOR_SLOPE} events."
+            else f"A slope needs {_LEAST_FOR_SLOPE} cases."
         )
     )
     return Correction(level, slope, centres.tolist())

@@ -10,12 +10,12 @@ from motor_jax.parallel.journal import Parts
 from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_day
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
-from motor_jax.records.stays import Stays
+from motor_jax.records.stays import stay_at
 
 
 def codes_of_visits(dataset: Dataset, notes: pl.DataFrame, patterns: Sequence[str]) -> pl.DataFrame:
     """A row for each note_id and `label`, a code that the patterns cover. A visit is a stay, or else a day."""
-    job = partial(_in_shard, dataset.corrector.stays, dataset.matching(patterns))
+    job = partial(_in_shard, dataset.matching(patterns))
     subjects = dataset.find(notes["subject_id"].to_numpy(), "notes")
     times = notes["time"].to_physical().to_numpy()
     return pl.concat(
@@ -29,12 +29,10 @@ def codes_of_visits(dataset: Dataset, notes: pl.DataFrame, patterns: Sequence[st
     )
 
 
-def _in_shard(stays: Stays, wanted: np.ndarray, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
+def _in_shard(wanted: np.ndarray, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
     def visits(subject: np.ndarray, time: np.ndarray) -> pl.DataFrame:
         """Named by their last day. What comes earlier on the day of an admission belongs to that stay."""
-        now, tonight = (
-            stays.end_of_stay(shard.history, len(shard), subject, at) for at in (time, end_of_day(time))
-        )
+        now, tonight = (stay_at(shard.stays, subject, at)["end"] for at in (time, end_of_day(time)))
         end = np.select([now != NEVER, tonight != NEVER], [now, tonight], time)
         return pl.DataFrame({"subject": subject.astype(np.int64), "day": end // DAY})
 

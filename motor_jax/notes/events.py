@@ -14,7 +14,9 @@ from motor_jax.parallel.journal import Work
 from motor_jax.records import meds
 from motor_jax.records.blocks import blocks_of, read_block
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.groups import GROUPS_FILE
 from motor_jax.records.splits import SPLITS_FILE
+from motor_jax.records.zones import Zone
 
 _SCHEMA = pl.Schema({"source_id": pl.String} | pl.Schema(meds.WITH_UNITS_SCHEMA))
 
@@ -39,10 +41,17 @@ def write_events(
     if dataset is not None:
         own = meds.read_codes(dataset.path)
         codes = pl.concat([own, codes.join(own, "code", "anti")], how="vertical_relaxed")
-    finish(folder, source.name, written, codes, account, time_zone=time_zone)
+    finish(
+        folder,
+        source.name,
+        written,
+        codes,
+        account,
+        zone=Zone(time_zone) if dataset is None else dataset.zone,
+    )
     if len(ordered["ids"]):
         ordered["ids"].write_parquet(folder / meds.SOURCE_IDS_FILE)
-    for name in (SPLITS_FILE, meds.SOURCE_IDS_FILE):
+    for name in (SPLITS_FILE, GROUPS_FILE, meds.SOURCE_IDS_FILE):
         if dataset is not None and (dataset.path / name).exists():
             shutil.copyfile(dataset.path / name, folder / name)
 

@@ -62,6 +62,32 @@ class Curves:
             *(own.hazards_per_day[:, piece_of(starts, own.piece_starts_days)] for own in (self, other)),
         )
 
+    def delayed(self, days: float) -> "Curves":
+        """These curves as they are seen from that much earlier, with no hazard until then."""
+        hazards, competing = (
+            None if own is None else np.pad(own, [(0, 0), (1, 0)])
+            for own in (self.hazards_per_day, self.competing_hazards_per_day)
+        )
+        assert hazards is not None
+        return Curves(np.append(0, self.piece_starts_days + days), hazards, competing)
+
+    def from_day(self, days: float) -> "Curves":
+        """For curves that were fitted to rows with no event before that day: the same, counted from it.
+
+        The piece that it falls in has spread its events over its whole width, and they are moved back.
+        """
+        first = int(piece_of(np.array(days), self.piece_starts_days))
+        starts = self.piece_starts_days[first:]
+        scale = np.ones(len(starts))
+        if len(starts) > 1:
+            scale[0] = (starts[1] - starts[0]) / (starts[1] - days)
+        hazards, competing = (
+            None if own is None else own[:, first:] * scale
+            for own in (self.hazards_per_day, self.competing_hazards_per_day)
+        )
+        assert hazards is not None
+        return Curves(np.maximum(starts - days, 0), hazards, competing)
+
     def cumulative_hazard(self, days: np.ndarray | float) -> np.ndarray:
         """Each row's hazard integrated up to `days`: one day for all rows, or one for each."""
         # Not a matrix product, whose rounding depends on a row's place and would break ties.

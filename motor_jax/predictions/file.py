@@ -27,9 +27,12 @@ _REMEDY = "Give a Parquet file as `motor predict` writes."
 
 
 def predictions_table(
-    keys: pl.DataFrame, predicted: Predicted, horizons: Sequence[float] = ()
+    keys: pl.DataFrame, predicted: Predicted, horizons: Sequence[float] = (), gap_days: float = 0
 ) -> pl.DataFrame:
-    """A horizon's column is `absolute_risk_<days>d` if there is a competing hazard, and else `risk_<days>d`."""
+    """A horizon's column is `absolute_risk_<days>d` if there is a competing hazard, and else `risk_<days>d`.
+
+    With `gap_days` it ends in `_after_<gap>d`, as the risk holds only for those who get through the gap.
+    """
     if isinstance(predicted, BinaryPredictions):
         probability = pl.Series(PROBABILITY, predicted.probability, pl.Float64)
         return keys.with_columns((probability >= 0.5).alias("predicted_boolean_value"), probability)
@@ -41,9 +44,13 @@ def predictions_table(
     if predicted.competing_hazards_per_day is not None:
         lists[_COMPETING] = predicted.competing_hazards_per_day.astype(np.float32)
         risk = predicted.absolute_risk
+    condition = f"_after_{gap_days:.10g}d" if gap_days else ""
     return keys.with_columns(
         *(list_column(name, rows) for name, rows in lists.items()),
-        *(pl.Series(f"{risk.__name__}_{days:.10g}d", risk(days)) for days in dict.fromkeys(horizons)),
+        *(
+            pl.Series(f"{risk.__name__}_{days:.10g}d{condition}", risk(days))
+            for days in dict.fromkeys(horizons)
+        ),
     )
 
 
@@ -121,6 +128,8 @@ def read_predictions(
     table = tables.read_table(path, list(parsers), parsers | optional, _REMEDY, form)
     if REASON in table:
         table = table.filter(pl.col(REASON).fill_null("") == "").drop(REASON)
+    if binary:
+        table = table.filter(pl.col(PROBABILITY).is_not_nan())
     if table.is_empty():
         raise MotorError(f"{path}: has no rows with a prediction. Predict a split that has labels.")
     table = table.select(column for column in table if column.name in parsers or column.count())

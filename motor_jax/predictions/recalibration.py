@@ -43,9 +43,14 @@ def corrected(
     """`corrections` has the fields of one for each event."""
     for event, fields in corrections.items():
         correction = Correction(**fields).inverse() if undo else Correction(**fields)
-        z = correction(linear_predictor(predicted, event))
+        z = linear_predictor(predicted, event)
+        # A gap at the start changes the number of pieces, and the later ones stay as they were.
+        centres = np.pad(correction.centres, (z.shape[1], 0), "edge")[-z.shape[1] :]
+        z = correction._replace(centres=centres.tolist())(z)
         if isinstance(predicted, BinaryPredictions):
             predicted = BinaryPredictions(expit(z[:, 0]))
         else:
-            predicted = replace(predicted, **{HAZARDS[event]: np.exp(z)})
+            predicted = replace(
+                predicted, **{HAZARDS[event]: np.exp(z) * (getattr(predicted, HAZARDS[event]) > 0)}
+            )
     return predicted

@@ -5,6 +5,7 @@ import datetime
 import numpy as np
 
 MINUTE = 60_000_000
+HOUR = 60 * MINUTE
 MINUTES_PER_DAY = 1_440
 DAY = MINUTES_PER_DAY * MINUTE
 
@@ -16,6 +17,10 @@ NEVER = 2**61  # the time of something that did not happen, or is not known
 def end_of_day(time: np.ndarray) -> np.ndarray:
     """23:59 on the same day, or the time itself within that last minute."""
     return np.maximum(time, time // DAY * DAY + DAY - MINUTE)
+
+
+def date_of(time: int) -> datetime.date:
+    return datetime.date(1970, 1, 1) + datetime.timedelta(int(time // DAY))
 
 
 def end_of_date(date: datetime.date) -> int:

@@ -9,14 +9,15 @@ import polars as pl
 
 from motor_jax.config.schema import RecordsConfig
 from motor_jax.records import meds
-from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_day
+from motor_jax.records.clock import ALWAYS, DAY, MINUTE, NEVER, end_of_day
 from motor_jax.records.cutoff import HIDDEN, known_on, next_midnight
 from motor_jax.records.follow_up import FollowUp
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events, Shard
-from motor_jax.records.stays import Stays
+from motor_jax.records.stays import StayCodes, stay_at
 
 LONG_AFTER_DEATH = "dropped: more than a day after death"
+BOOKED = "(dated after the end of the data, as a booked visit is)"
 
 
 def is_death(ontology: Ontology, config: RecordsConfig) -> np.ndarray:
@@ -26,7 +27,8 @@ def is_death(ontology: Ontology, config: RecordsConfig) -> np.ndarray:
 class Corrector:
     """Turns events as they were stored into a Shard, hiding all that came after the day `until`.
 
-    `is_timed` marks the codes for which midnight is a real time, and `in_use` those that some event has.
+    `is_timed` marks the codes for which midnight is a real time, and `in_use` those that some event has. Data that
+    `has_offsets` from a start has no dates alone.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class Corrector:
         in_use: np.ndarray,
         follow_up: FollowUp,
         until: datetime.date | None = None,
+        has_offsets: bool = False,
     ) -> None:
         self.follow_up = follow_up
         self._until = until
@@ -44,14 +47,15 @@ class Corrector:
         self._birth = meds.marks(ontology.codes, meds.BIRTHS) | ontology.named(config.birth_codes)
         self._death = is_death(ontology, config)
         self._marker = self._birth | self._death | self._entry | self._exit
-        bounds_stay = ontology.matching(config.admission_codes + config.discharge_codes)
-        self.is_billing = ontology.matching(config.billing_codes) & ~bounds_stay
-        self.stays = Stays(ontology, config, in_use)
+        self.stay_codes = StayCodes(ontology, config, in_use)
+        self.is_billing = ontology.matching(config.billing_codes) & ~self.stay_codes.bounds
         moves = config.midnight_to_end_of_day
-        is_date = ~is_timed | self._marker if moves is None else np.full(len(ontology), moves)
-        self._is_date = (
-            is_date | self._death | self.is_billing
+        self._is_date = ~is_timed if moves is None else np.full(len(ontology), moves)
+        self._is_date |= (
+            self._death | self.is_billing
         )  # these have only a date even where all else has a time
+        if has_offsets and not moves:
+            self._is_date[:] = False
 
     def correct(
         self, subjects: np.ndarray, subject_ids: np.ndarray, events: Events, texts: pl.Series
@@ -70,69 +74,95 @@ class Corrector:
 
         birth = markers.where(self._birth[markers.code]).first_time(size)
         markers = markers.where(~self._birth[markers.code])
-        markers = self._move_to_known_time(markers, birth, counts).in_order()
+        markers = self._known_markers(self._not_before_birth(markers, birth, counts), size, counts)
         death = markers.where(self._death[markers.code]).first_time(size)
         entry = markers.where(self._entry[markers.code]).first_time(size)
 
         too_late = ~is_marker & (events.time > (death + DAY).take(events.subject))
         counts[LONG_AFTER_DEATH] = int(too_late.sum())
-        history = self._move_to_known_time(events.where(~(too_late | is_marker)), birth, counts)
+        recorded = self._not_before_birth(events.where(~(too_late | is_marker)), birth, counts)
+        history = self._at_end_of_dates(recorded, counts)
+        counts[BOOKED] = int(np.count_nonzero(history.time >= self.follow_up.exported + MINUTE))
         limits = markers.where(~self._death[markers.code])
-        follow_up_end, gaps, follow_up_counts = self.follow_up(history, limits, self._entry, death)
-        history, billed, known_at, lapsed = self._move_billing(history, size, counts)
+        start = self.follow_up.starts(history, entry, birth)
+        followed = self.follow_up(history, limits, self._entry, start, death, subject_ids)
+        stays = self.stay_codes.stays(history, self.follow_up.data_end, counts)
+        known_at, undischarged = self._after_billing(history, stays, size, counts)
         latest = death.take(history.subject)
-        counts["moved back to the time of death"] = int(np.count_nonzero(history.time > latest))
-        history = history._replace(time=np.minimum(history.time, latest)).in_order()
-        if self._until is not None:  # the billing codes of a stay that had not ended
-            known = history.time < next_midnight(self._until)
-            history = history.where(known)
-            counts[HIDDEN] = counts[HIDDEN] + int((~known).sum())
+        counts["moved back to the time of death"] = int(np.count_nonzero(known_at > latest))
+        known = history._replace(time=np.minimum(known_at, latest))
+        is_known = known.time < (NEVER if self._until is None else next_midnight(self._until))
+        counts[HIDDEN] += int(np.count_nonzero(~is_known))  # the billing codes of a stay that had not ended
         shard = Shard(
             subjects=subjects,
             subject_ids=subject_ids,
             birth=birth,
             death=death,
             entry=np.where(entry == NEVER, ALWAYS, entry),
-            follow_up_end=follow_up_end,
-            gaps=gaps,
-            history=history,
-            held=billed,
+            follow_up_start=start,
+            follow_up_end=followed.end,
+            presence=followed.presence,
+            gaps=followed.gaps,
+            history=known.where(is_known).in_order(),
+            stays=stays,
+            redated=known.where(np.zeros(0, int)),
+            outcome_times=np.zeros(0, np.int64),
             markers=markers,
             texts=texts,
             counts=counts,
-            follow_up_counts=follow_up_counts,
+            follow_up_counts=followed.counts,
             stored=stored,
         )
-        # Holding a code back must neither date an outcome by a lapse, nor push it out of follow-up.
-        end = shard.observed_until(billed.subject, billed.time - 1)
-        is_held = lapsed | ((end != ALWAYS) & (known_at > end))
-        if self._until is not None:
-            is_held &= known_at < next_midnight(self._until)
-        time = np.minimum(np.where(lapsed, billed.time, end), death[billed.subject])
-        return replace(shard, held=billed._replace(time=time).where(is_held).in_order())
+        counted = self.stay_codes.once_a_stay(stays, known, known.code)
+        counted[undischarged] = history.time[undischarged]  # a lapse is no date for an outcome
+        np.minimum(counted, latest, out=counted, where=counted != NEVER)
+        counted = _within_follow_up(shard, recorded, counted)
+        is_redated = (counted != known.time) & is_known
+        return replace(shard, redated=known.where(is_redated), outcome_times=counted[is_redated])
 
-    def _move_to_known_time(self, events: Events, birth: np.ndarray, counts: Counter[str]) -> Events:
-        time = events.time.copy()
+    def _not_before_birth(self, events: Events, birth: np.ndarray, counts: Counter[str]) -> Events:
         born = np.where(birth == NEVER, ALWAYS, birth).take(events.subject)
-        early = np.flatnonzero(time < born)
-        early = early[time[early] != ALWAYS]
-        counts["moved from before birth to birth"] += len(early)
-        time[early] = born[early]
+        is_early = (events.time < born) & (events.time != ALWAYS)
+        counts["moved from before birth to birth"] += int(np.count_nonzero(is_early))
+        return events._replace(time=np.where(is_early, born, events.time))
+
+    def _at_end_of_dates(self, events: Events, counts: Counter[str]) -> Events:
+        time = events.time.copy()
         midnight = np.flatnonzero(time // DAY * DAY == time)  # which stands for "some time that day"
         midnight = midnight[self._is_date[events.code[midnight]]]
         counts["moved from midnight to 23:59"] += len(midnight)
         time[midnight] = end_of_day(time[midnight])
         return events._replace(time=time)
 
-    def _move_billing(
-        self, history: Events, size: int, counts: Counter[str]
-    ) -> tuple[Events, Events, np.ndarray, np.ndarray]:
-        """The history; then the events that moved, as they were, where each went, and whether its stay lapsed."""
+    def _known_markers(self, recorded: Events, size: int, counts: Counter[str]) -> Events:
+        """A death with a date alone, on the day that observation ends at a real time, is at that time."""
+        markers = self._at_end_of_dates(recorded, counts)
+        exits = markers.where(self._exit[markers.code]).in_order().last_time(size)[markers.subject]
+        ends_it = self._death[markers.code] & (recorded.time <= exits) & (exits < markers.time)
+        return markers._replace(time=np.where(ends_it, exits, markers.time)).in_order()
+
+    def _after_billing(
+        self, history: Events, stays: np.ndarray, size: int, counts: Counter[str]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The time from which each event is known, and the places of the billing codes of stays with no discharge."""
         billed = np.flatnonzero(self.is_billing.take(history.code) & (history.time != ALWAYS))
-        self.stays.require_recognised(history, size, billed)
-        end, lapsed = self.stays.ends_and_lapses(history, size, history.subject[billed], history.time[billed])
-        moves = (end != NEVER) & (end > history.time[billed])
+        self.stay_codes.require_recognised(history, size, billed)
+        stay = stay_at(stays, history.subject[billed], history.time[billed])
+        moves = (stay["end"] != NEVER) & (stay["end"] > history.time[billed])
         counts["moved to the end of their stay: billing codes"] = int(moves.sum())
         time = history.time.copy()
-        time[billed[moves]] = end[moves]
-        return history._replace(time=time), history.where(billed[moves]), end[moves], lapsed[moves]
+        time[billed[moves]] = stay["end"][moves]
+        return time, billed[moves & ~stay["is_discharged"]]
+
+
+def _within_follow_up(shard: Shard, recorded: Events, counted: np.ndarray) -> np.ndarray:
+    """An event that a correction has moved past the end of observation counts at that end."""
+    last_safe = shard.follow_up_end.copy()
+    np.minimum.at(last_safe, shard.gaps["subject"], shard.gaps["start"])
+    late = np.flatnonzero(counted > last_safe.take(recorded.subject))
+    late = late[(counted[late] != NEVER) & (counted[late] > recorded.time[late])]
+    subject = recorded.subject[late]
+    end = shard.observed_until(subject, np.maximum(recorded.time[late] - 1, shard.entry[subject]))
+    is_lost = (end != ALWAYS) & (counted[late] > end)
+    counted[late[is_lost]] = end[is_lost]
+    return counted

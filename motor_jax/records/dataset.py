@@ -21,24 +21,26 @@ from motor_jax.messages import MotorError, log, nearest, show_progress
 from motor_jax.parallel.journal import Parts, Work, resumable, temporary
 from motor_jax.ragged import Ragged
 from motor_jax.records import meds
-from motor_jax.records.clock import ALWAYS, NEVER
+from motor_jax.records.clock import date_of, end_of_date
 from motor_jax.records.corrections import Corrector, is_death
 from motor_jax.records.follow_up import FollowUp
+from motor_jax.records.groups import read_groups, require_whole_groups
 from motor_jax.records.guard import Marker
 from motor_jax.records.icd import with_spelt_parents
 from motor_jax.records.index import Index
 from motor_jax.records.leaving import Leaving, Visits
 from motor_jax.records.maps import NO_MAP, Renaming, overlaid, units_through
+from motor_jax.records.midnights import real_midnights
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.reader import Place, Reader
 from motor_jax.records.shard import Shard
-from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
+from motor_jax.records.splits import SPLITS, SPLITS_FILE, absent_share, read_splits
 from motor_jax.records.units import MARK, NO_UNITS
 from motor_jax.records.zones import Zone
 
 _SUBJECTS_FOR_LEAVING = 4_096
+_SUBJECTS_FOR_MIDNIGHTS = 128
 _NEIGHBOURS = 64
-_LEAST_PRESENCE = 0.1  # the chance of not having left. To miss a patient is worse than to score one too many
 _MOST_READS = 4  # of each event, on average, before it is cheaper to sort a copy
 
 
@@ -109,8 +111,9 @@ class Dataset:
         self.subject_ids = self._index.subject_ids
         self.event_counts = self._index.event_counts
         self.split = read_splits(self.path, self.subject_ids)
+        self.group_ids = read_groups(self.path, self.subject_ids)
+        self._require_whole_groups()
         self._renames = True
-        self._present_from: float | None = None
         self._know(learnt or CodeFacts())
 
     def _know(self, learnt: CodeFacts) -> None:
@@ -133,7 +136,7 @@ class Dataset:
         )
         self.ontology = Ontology(pl.concat([codes, self.units.others["apart"].alias("code")]), self._links)
         self.renaming = Renaming.of(used, self.ontology)
-        self.timed_codes = self._index.timing.timed_codes(learnt.timed_codes)
+        vars(self).pop("timed_codes", None)
 
     def knowing(self, learnt: CodeFacts) -> Self:
         """The same data as another run or model reads it."""
@@ -151,7 +154,12 @@ class Dataset:
         """The same data under other splits: for each subject, an index into SPLITS or UNASSIGNED."""
         other = self._copy()
         other.split = split
+        other._require_whole_groups()
         return other
+
+    def _require_whole_groups(self) -> None:
+        if self.group_ids is not None:
+            require_whole_groups(self.name, self.group_ids, self.split)
 
     def until(self, date: datetime.date | None) -> Self:
         """The same data with all that came after that day hidden."""
@@ -161,39 +169,79 @@ class Dataset:
         earlier._until = date
         return earlier
 
+    @cached_property
+    def _data_end(self) -> int:
+        return FollowUp.of(self.config, self._index.timing, None).data_end
+
     @property
     def last_day(self) -> datetime.date:
         """Where the data ends, stray events apart."""
-        data_end = FollowUp.of(self.config, self._index.timing, None).data_end
-        if data_end < np.datetime64("0001-01-01", "us").astype(int):
+        if not self.has_dated_events:
             raise MotorError(f"{self.name}: has no dated event.")
-        return np.datetime64(data_end, "us").item().date()
+        return date_of(self._data_end)
+
+    @property
+    def events_after_last_day(self) -> int:
+        return self._index.timing.events_after(self._data_end)
+
+    @property
+    def has_dated_events(self) -> bool:
+        return self._data_end >= end_of_date(datetime.date.min)
+
+    @property
+    def absent_share(self) -> float | None:
+        """Of the subjects that the splits file lists, if there is one, those with no events."""
+        return absent_share(self.path, self.subject_ids)
+
+    @property
+    def has_times_of_day(self) -> bool:
+        return self.zone.has_offsets or self._index.timing.has_times_of_day
 
     def as_of(self, date: datetime.date) -> Self:
-        """As on that day, with follow-up that lasts to its end for whoever may well still be there."""
+        """As an export on that day would be, with the ends of follow-up inferred."""
         then = self.until(date)
         then.config = replace(self.config, follow_up_end_date=min(date, self.last_day))
         then._follows_up = True
-        then._present_from = _LEAST_PRESENCE
         return then
 
     def _copy(self) -> Self:
         other = copy.copy(self)
-        for cached in ("corrector", "marker", "fingerprint", "listed"):
+        for cached in ("corrector", "marker", "fingerprint", "listed", "_data_end"):
             vars(other).pop(cached, None)
         return other
 
+    def _marks(self, codes: pl.Series) -> np.ndarray:
+        return self.ontology.codes.is_in(codes.implode()).to_numpy()
+
+    @cached_property
+    def timed_codes(self) -> pl.Series:
+        """Those for which midnight is a real time."""
+        timing = self._index.timing
+        timed = timing.timed_codes(self.learnt.timed_codes)
+        corrector = self._corrector_with(timed, None)
+        unsettled = self._marks(timing.codes_at_midnight) & ~self._marks(timed)
+        opens = unsettled & (corrector.stay_codes.admits | meds.marks(self.ontology.codes, meds.ENTRY))
+        closes = unsettled & (corrector.stay_codes.discharges | meds.marks(self.ontology.codes, meds.EXIT))
+        if not (timing.has_times_of_day and (opens | closes).any()):
+            return timed
+        reader = Reader(self.ontology, corrector, self.units, Renaming())
+        first = np.arange(min(len(self.subject_ids), _SUBJECTS_FOR_MIDNIGHTS))
+        is_real = real_midnights(map(reader, self._plan(first)), opens, closes)
+        return pl.concat([timed, self.ontology.codes.filter(is_real).alias("code")]).sort()
+
+    def _corrector_with(self, timed_codes: pl.Series, until: datetime.date | None) -> Corrector:
+        follow_up = FollowUp.of(self.config, self._index.timing, until)
+        is_timed = self._marks(timed_codes)
+        in_use = self._marks(self.codes_in_use)
+        return Corrector(
+            self.ontology, self.config, is_timed, in_use, follow_up, until, self.zone.has_offsets
+        )
+
     @cached_property
     def corrector(self) -> Corrector:
-        is_timed, in_use = (
-            self.ontology.codes.is_in(own.implode()).to_numpy()
-            for own in (self.timed_codes, self.codes_in_use)
-        )
-        follow_up = FollowUp.of(self.config, self._index.timing, self._until)
-        corrector = Corrector(self.ontology, self.config, is_timed, in_use, follow_up, self._until)
+        corrector = self._corrector_with(self.timed_codes, self._until)
         if self._follows_up and self.config.follow_up_days_after_last_event is None:
-            leaving = replace(self._leaving(corrector), present_from=self._present_from)
-            corrector.follow_up = replace(follow_up, leaving=leaving)
+            corrector.follow_up = replace(corrector.follow_up, leaving=self._leaving(corrector))
         return corrector
 
     @property
@@ -203,10 +251,9 @@ class Dataset:
         )
 
     def _leaving(self, corrector: Corrector) -> Leaving:
-        """From subjects with no stated end, and never from held-out ones. Neighbours are read together."""
+        """From subjects with no stated end, and never from held-out ones."""
         subjects = np.flatnonzero(~self._index.has_exit & (self.split != SPLITS.index("held_out")))
-        stretch = np.arange(len(subjects)) // _NEIGHBOURS
-        subjects = subjects[stretch % max(len(subjects) // _SUBJECTS_FOR_LEAVING, 1) == 0]
+        subjects = sample_of(subjects, _SUBJECTS_FOR_LEAVING)
         if not len(subjects):
             return Leaving()
         unmoved = copy.copy(
@@ -216,11 +263,11 @@ class Dataset:
         job = partial(
             _apply,
             Reader(self.ontology, unmoved, self.units, Renaming()),
-            partial(_visits, corrector.follow_up.data_end),
+            partial(_visits, corrector.follow_up),
         )
         found = self.work.map("Inferring follow-up", job, [(place, ()) for place in self._plan(subjects)])
-        table = pl.concat(parts["visits"] for parts in found).sort(pl.all())
-        return Leaving.fit(Visits(*(column.to_numpy() for column in table)))
+        table = pl.concat(parts["visits"] for parts in found).sort("subject")
+        return Leaving.fit(Visits(*(table[name].to_numpy() for name in Visits._fields)))
 
     def subjects_in(self, split: str) -> np.ndarray:
         """The subjects of a split, which must have some."""
@@ -347,9 +394,17 @@ class Dataset:
         return [Place(members, self.subject_ids[members], blocks) for members, blocks in plan]
 
 
-def _visits(data_end: int, shard: Shard) -> Parts:
-    entry = np.where(shard.entry == ALWAYS, NEVER, shard.entry)
-    return {"visits": pl.DataFrame(Visits.of(shard.history, entry, shard.death, data_end)._asdict())}
+def sample_of(subjects: np.ndarray, size: int) -> np.ndarray:
+    """All of them, or from `size` to twice as many. They are taken in runs of neighbours, which are read together."""
+    stretch = np.arange(len(subjects)) // _NEIGHBOURS
+    return subjects[stretch % max(len(subjects) // size, 1) == 0]
+
+
+def _visits(follow_up: FollowUp, shard: Shard) -> Parts:
+    visits = Visits.of(
+        follow_up.without_booked(shard.history), shard.follow_up_start, shard.death, follow_up.data_end
+    )
+    return {"visits": pl.DataFrame({"subject": shard.subjects, **visits._asdict()})}
 
 
 def _apply(reader: Reader, job: Callable[..., Parts], item: tuple[Place, tuple]) -> Parts:

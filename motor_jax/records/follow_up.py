@@ -3,14 +3,14 @@
 import datetime
 from collections import Counter
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from motor_jax.config.schema import RecordsConfig
 from motor_jax.ragged import firsts, lasts, records_of
 from motor_jax.records import meds
-from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_date, end_of_day
+from motor_jax.records.clock import ALWAYS, DAY, MINUTE, NEVER, end_of_date, end_of_day
 from motor_jax.records.leaving import Leaving, Visits
 from motor_jax.records.shard import GAP, Events
 from motor_jax.records.timing import Timing
@@ -19,10 +19,19 @@ INFERRED = "where the subject's visits suggest, as no end is stated"
 LATE_DEATH = "(alive then, with a later death that is no event)"
 
 
+class Followed(NamedTuple):
+    end: np.ndarray
+    gaps: np.ndarray
+    presence: np.ndarray
+    counts: Counter[str]  # of subjects, by the rule that ended their follow-up
+
+
 @dataclass(frozen=True)
 class FollowUp:
     config: RecordsConfig
+    data_start: int
     data_end: int
+    exported: int  # a later event is booked, and no sign that the subject was there
     latest: int  # that any follow-up may last, by a setting or a cut-off
     far: int  # an end of observation from here on says that it has not ended
     states_ends: bool
@@ -30,17 +39,42 @@ class FollowUp:
 
     @classmethod
     def of(cls, config: RecordsConfig, timing: Timing, until: datetime.date | None) -> Self:
-        data_end, far = timing.limits(until)
+        data_start, data_end, exported, far = timing.limits(until)
         if config.follow_up_end_date is not None:
-            data_end = end_of_date(config.follow_up_end_date)
+            data_end = exported = end_of_date(config.follow_up_end_date)
         latest = min((end_of_date(own) for own in (config.follow_up_end_date, until) if own), default=NEVER)
-        return cls(config, min(data_end, latest), latest, far, timing.states_ends, Leaving())
+        return cls(
+            config, data_start, min(data_end, latest), exported, latest, far, timing.states_ends, Leaving()
+        )
+
+    @property
+    def last_followed(self) -> int:
+        """The end of the data, unless a setting has follow-up last beyond the events."""
+        return min(self.data_end + (self.config.follow_up_days_after_last_event or 0) * DAY, self.latest)
+
+    def starts(self, history: Events, entry: np.ndarray, birth: np.ndarray) -> np.ndarray:
+        """Each subject's entry, or else first event, or NEVER. None at birth or before the data begins counts."""
+        after = np.maximum(np.where(birth == NEVER, ALWAYS, end_of_day(birth)), self.data_start - 1)
+        events = history.where((history.time > after.take(history.subject)) & (history.time != ALWAYS))
+        first = np.full(len(entry), NEVER)
+        np.minimum.at(first, events.subject, events.time)
+        return np.where(entry == NEVER, first, entry)
+
+    def without_booked(self, events: Events) -> Events:
+        return events.where(events.time < self.exported + MINUTE)
 
     def __call__(
-        self, history: Events, limits: Events, is_entry: np.ndarray, death: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, Counter[str]]:
-        """Each subject's end, the gaps, and counts by rule. `limits` are the starts and ends of observation."""
+        self,
+        history: Events,
+        limits: Events,
+        is_entry: np.ndarray,
+        start: np.ndarray,
+        death: np.ndarray,
+        subject_ids: np.ndarray,
+    ) -> Followed:
+        """`limits` are the starts and ends of observation."""
         size = len(death)
+        history = self.without_booked(history)
         entry = limits.where(is_entry[limits.code]).first_time(size)
         last = np.where(entry == NEVER, ALWAYS, entry)
         np.maximum.at(last, history.subject, history.time)
@@ -50,6 +84,7 @@ class FollowUp:
         unstated = history.where(~is_stated[history.subject])
 
         if (days := self.config.follow_up_days_after_last_event) is not None:
+            presence = np.full(size, np.nan)
             rule = f"{days} days after the last event"
             end = end_of_day(last) + days * DAY
             gaps = np.sort(
@@ -57,8 +92,11 @@ class FollowUp:
             )
         else:
             rule = INFERRED
-            visits = Visits.of(unstated, entry, death, self.data_end)
-            observed = self.leaving.observed_days(visits)
+            visits = Visits.of(
+                unstated, np.minimum(start, np.where(last == ALWAYS, NEVER, last)), death, self.data_end
+            )
+            observed, presence = self.leaving.drawn(visits, subject_ids)
+            presence = np.where(is_stated | (last == ALWAYS), np.nan, presence)
             end = end_of_day(last + (observed * DAY).astype(np.int64))
             end = np.where(observed == visits.silent_days, np.maximum(self.data_end, end_of_day(last)), end)
             end = np.where(visits.died & (observed < visits.silent_days), np.minimum(end, death - 1), end)
@@ -80,7 +118,7 @@ class FollowUp:
         gaps = gaps[gaps["start"] < end[gaps["subject"]]]
         counts = Counter({case: int(mask.sum()) for case, mask in cases.items()})
         counts["(with a gap in observation, which is no time at risk)"] = len(np.unique(gaps["subject"]))
-        return end, gaps, counts
+        return Followed(end, gaps, presence, counts)
 
     def _stated(self, limits: Events, is_entry: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The end of each subject's last period (`far` if it is open, NEVER if there is none), and the gaps."""

@@ -84,13 +84,21 @@ class Renaming:
     def __call__(self, shard: Shard) -> Shard:
         if self.codes is None:
             return shard
-        return replace(shard, history=shard.history._replace(code=self.codes[shard.history.code]))
+        history, redated = (
+            events._replace(code=self.codes[events.code]) for events in (shard.history, shard.redated)
+        )
+        return replace(shard, history=history, redated=redated)
 
     def beside(self, shard: Shard) -> Shard:
         """With each event under both its codes, for rules that may be written in either."""
         if self.codes is None:
             return shard
-        changed = shard.history.where(self.codes[shard.history.code] != shard.history.code)
-        changed = changed._replace(code=self.codes[changed.code])
-        both = Events(*map(np.concatenate, zip(shard.history, changed, strict=True)))
-        return replace(shard, history=both.in_order())
+        renamed = self(shard)
+        changed = renamed.history.where(renamed.history.code != shard.history.code)
+        is_changed = renamed.redated.code != shard.redated.code
+        return replace(
+            shard,
+            history=Events.joined(shard.history, changed).in_order(),
+            redated=Events.joined(shard.redated, renamed.redated.where(is_changed)),
+            outcome_times=np.append(shard.outcome_times, shard.outcome_times[is_changed]),
+        )

@@ -14,7 +14,7 @@ from motor_jax.io.outputs import local_path
 from motor_jax.messages import MotorError, reading
 from motor_jax.records.blocks import COLUMNS, UNIT, blocks_of, read_block
 from motor_jax.records.splits import SPLITS_FILE
-from motor_jax.records.zones import DATASET_FILE
+from motor_jax.records.zones import DATASET_FILE, Zone
 
 BIRTH = "MEDS_BIRTH"
 DEATH = "MEDS_DEATH"
@@ -105,7 +105,7 @@ def bare_codes(events: pl.DataFrame) -> pl.DataFrame:
 
 
 def write_metadata(
-    data: Path, name: str, codes: pl.DataFrame, splits: pl.DataFrame, time_zone: str | None = None
+    data: Path, name: str, codes: pl.DataFrame, splits: pl.DataFrame, zone: Zone = Zone()
 ) -> None:
     """Writes the codes (code, description, parent_codes), the splits and the data set's name."""
     (data / "metadata").mkdir(parents=True, exist_ok=True)
@@ -117,6 +117,4 @@ def write_metadata(
         "etl_version": __version__,
         "meds_version": "0.4.1",
     }
-    if time_zone is not None:
-        facts["time_zone"] = time_zone
-    (data / MARKER).write_text(json.dumps(facts, indent=2) + "\n", "utf-8")
+    (data / MARKER).write_text(json.dumps(facts | zone.recorded(), indent=2) + "\n", "utf-8")

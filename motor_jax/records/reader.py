@@ -38,7 +38,7 @@ class Reader:
         texts = list[str]()
         for batch in (batch for block in place.blocks for batch in read_block(block)):
             parts.append(self._events(batch, place.subject_ids, texts))
-        events = Events(*map(np.concatenate, zip(*parts, strict=True)))
+        events = Events.joined(*parts)
         spelt = pl.Series(texts, dtype=pl.String)
         shard = self.corrector.correct(place.subjects, place.subject_ids, events, spelt)
         odd = odd_texts(events, spelt)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -10,15 +10,16 @@ import numpy as np
 import polars as pl
 
 from motor_jax.io.arrays import read_array
-from motor_jax.ragged import Ragged, firsts, lasts
+from motor_jax.ragged import Ragged, firsts, lasts, spans
 from motor_jax.records.clock import ALWAYS, NEVER
 
 NO_TEXT = -1
 # in place of a text, for a number that is only known to lie on that side
 BELOW = -2
 ABOVE = -3
-_EVENTS = ("history", "held", "markers")
+_EVENTS = ("history", "redated", "markers")
 GAP = np.dtype([("subject", "<i8"), ("start", "<i8"), ("end", "<i8")])  # nothing after its start is observed
+STAY = np.dtype([("subject", "<i8"), ("start", "<i8"), ("end", "<i8"), ("is_discharged", "?")])
 
 
 class Events(NamedTuple):
@@ -37,6 +38,10 @@ class Events(NamedTuple):
                 return Events(*(column[rows] for column in self))
             rows = np.flatnonzero(rows)
         return Events(*(column.take(rows) for column in self))
+
+    @staticmethod
+    def joined(*parts: "Events") -> "Events":
+        return Events(*map(np.concatenate, zip(*parts, strict=True)))
 
     def in_order(self) -> "Events":
         """Sorted by subject, then time."""
@@ -80,12 +85,16 @@ class Shard:
     birth: np.ndarray  # NEVER if unknown
     death: np.ndarray  # NEVER if unknown
     entry: np.ndarray  # ALWAYS if the record marks none
+    follow_up_start: np.ndarray  # entry, or else the first event that shows the subject was there, or NEVER
     follow_up_end: np.ndarray  # ALWAYS if the record has nothing to follow up from
+    presence: (
+        np.ndarray
+    )  # where that end is inferred, the probability of not having left by the end of the data
     gaps: np.ndarray  # of GAP, in order. A prediction can be made again from a gap's end
     history: Events  # what models see
-    held: (
-        Events  # billing codes that `history` holds back past a stay's known end, when they count as outcomes
-    )
+    stays: np.ndarray  # of STAY, in order
+    redated: Events  # those of `history` that count as outcomes at another time than a model sees them
+    outcome_times: np.ndarray  # that time, for each, or NEVER if it is no outcome
     markers: Events  # death and the start and end of observation: these define labels only
     texts: pl.Series
     counts: Counter[str]  # of events moved or dropped, by reason
@@ -108,6 +117,42 @@ class Shard:
     def is_observed(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """Whether an event at each time falls in follow-up."""
         return self.observed_until(subject, time - 1) != ALWAYS
+
+    def occurrences(self, is_wanted: np.ndarray) -> Events:
+        """The history of the codes that are marked, with each event at the time that it counts as an outcome."""
+        events = self.history.where(is_wanted.take(self.history.code))
+        if not (is_redated := is_wanted.take(self.redated.code)).any():
+            return events
+        redated = self.redated.where(is_redated)
+        times = Ragged.from_owners(events.subject, len(self), events.time)
+        starts, stops = (
+            times.offsets[redated.subject] + times.count_until(redated.subject, time)
+            for time in (redated.time - 1, redated.time)
+        )
+        moments, first = np.unique(starts, return_index=True)
+        near = spans(moments, stops[first])
+        moment_of_near = np.repeat(moments, stops[first] - moments)
+        is_kept = np.ones(len(events.time), bool)
+        is_kept[near] = ~np.isin(moment_of_near << 32 | events.code[near], starts << 32 | redated.code)
+        counted = redated._replace(time=self.outcome_times[is_redated])
+        return Events.joined(events.where(is_kept), counted.where(counted.time != NEVER)).in_order()
+
+    def of_subjects(self, is_kept: np.ndarray) -> "Shard":
+        """Without the history of the subjects that are not marked."""
+        redated = is_kept[self.redated.subject]
+        history = self.history.where(is_kept.take(self.history.subject))
+        return replace(
+            self,
+            history=history,
+            redated=self.redated.where(redated),
+            outcome_times=self.outcome_times[redated],
+        )
+
+    def observed_since(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """The end of the last gap by each time, or ALWAYS if there has been none."""
+        ends = Ragged.from_owners(self.gaps["subject"], len(self), np.append(self.gaps["end"], ALWAYS))
+        passed = ends.count_until(subject, time)
+        return ends.items[np.where(passed > 0, ends.offsets[subject] + passed - 1, -1)]
 
     def save(self, folder: Path) -> None:
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}

@@ -40,6 +40,19 @@ def read_splits(data: Path, subject_ids: np.ndarray) -> np.ndarray:
     return splits_in(path, subject_ids, "Correct it, or remove it to split by a hash of each id.")
 
 
+def absent_share(data: Path, subject_ids: np.ndarray) -> float | None:
+    if not (path := data / SPLITS_FILE).exists():
+        return None
+    listed = tables.read_table(path, ["subject_id"], {"subject_id": tables.as_id}, "Correct it.")[
+        "subject_id"
+    ]
+    return (
+        float(np.isin(listed.drop_nulls().to_numpy(), subject_ids, invert=True).mean())
+        if listed.count()
+        else None
+    )
+
+
 def splits_in(path: tables.Source, subject_ids: np.ndarray, remedy: str) -> np.ndarray:
     parsers = {"subject_id": tables.as_id, "split": tables.as_text}
     table = tables.read_table(path, list(parsers), parsers, remedy).drop_nulls().unique()

@@ -1,49 +1,198 @@
-"""Hospital stays: from an admission through its discharge."""
+"""Hospital stays: from an admission through its discharge.
+
+Stays that overlap, lie inside one another or follow within hours are one stay. Billing codes, visits, readmissions and
+pretraining targets all use the stays that are found here.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from motor_jax.config.schema import RecordsConfig
 from motor_jax.messages import MotorError
-from motor_jax.ragged import Ragged, firsts, lasts
-from motor_jax.records.clock import ALWAYS, DAY, NEVER
+from motor_jax.ragged import Ragged, firsts, records_of
+from motor_jax.records.clock import ALWAYS, DAY, HOUR, MINUTE, NEVER
 from motor_jax.records.ontology import Ontology
-from motor_jax.records.shard import Events
+from motor_jax.records.shard import STAY, Events, Shard
+
+MERGED = "(admissions that continue a stay, as a transfer does)"
+SWAPPED = "(discharges that are stamped before their admission)"
 
 _STAY_WORDS = "admissions?|admit(ted)?|discharged?|inpatient|hospitali[sz]ation"
 _LIKE_A_STAY = f"(?i)(^|[^a-z])({_STAY_WORDS})([^a-z]|$)|^Visit/(ER)?IP$"
 
 
-class Stays:
-    """Finds the stay that a time falls in.
+class _Spell(NamedTuple):
+    start: int
+    end: int
+    is_discharged: bool
 
-    Whether a stay is open at a time depends only on earlier events, so that nothing is revealed by
-    a discharge that has yet to come. One whose discharge is missing lapses at the next admission or
-    after `records.longest_stay_days`.
-    """
+
+class StayRules(NamedTuple):
+    longest: int
+    transfer: int
+    awaited_from: int  # an admission from this time on may have a discharge that is yet to be recorded
+
+    @classmethod
+    def of(cls, config: RecordsConfig, data_end: int = NEVER) -> "StayRules":
+        longest = config.longest_stay_days * DAY
+        return cls(longest, round(config.transfer_hours * HOUR), data_end - longest)
+
+    def stays(
+        self, subject: np.ndarray, time: np.ndarray, is_admission: np.ndarray, counts: Counter[str]
+    ) -> np.ndarray:
+        """The STAY of each of these admissions and discharges, in order."""
+        order = np.lexsort((~is_admission, time, subject))
+        times = time[order].tolist()
+        admits = is_admission[order].tolist()
+        bounds = [*np.flatnonzero(firsts(subject[order])).tolist(), len(order)]
+        found = [
+            (int(subject[order[first]]), *stay)
+            for first, stop in pairwise(bounds)
+            for stay in self._merged(self._spells(times[first:stop], admits[first:stop], counts))
+        ]
+        stays = np.array(found, STAY)
+        admitted = index_of_stay(stays, subject[is_admission], time[is_admission])
+        counts[MERGED] += len(admitted) - len(np.unique(admitted))
+        return stays
+
+    def _follows_closely(self, earlier: int, later: int) -> bool:
+        """An admission with a date alone is at 23:59, and may have come at any hour of that day."""
+        is_that_date = later % DAY == DAY - MINUTE and later // DAY == earlier // DAY
+        return later - earlier <= self.transfer or is_that_date
+
+    def _spells(self, times: list[int], admits: list[bool], counts: Counter[str]) -> list[_Spell]:
+        """Pairs each discharge with the latest admission that has none, as with brackets."""
+        admissions = [time for time, is_admission in zip(times, admits, strict=True) if is_admission]
+        following = [*admissions[1:], NEVER]
+        unpaired: list[int] = []  # places among `admissions`
+        spells = []
+        admitted = discharged = 0
+        is_swapped = False
+        for place, (time, is_admission) in enumerate(zip(times, admits, strict=True)):
+            if is_admission:
+                if not is_swapped:
+                    unpaired.append(admitted)
+                is_swapped = False
+                admitted += 1
+                continue
+            is_open = bool(unpaired) and time - admissions[unpaired[-1]] <= self.longest
+            if is_open and place and not admits[place - 1] and self._follows_closely(times[place - 1], time):
+                # A discharge that was recorded twice does not close an admission that was.
+                is_open = not self._follows_closely(admissions[unpaired[-1]], following[unpaired[-1]])
+            if is_open:
+                spells.append(_Spell(admissions[unpaired.pop()], time, True))
+            else:
+                discharges_left = len(times) - len(admissions) - discharged
+                is_swapped = (
+                    discharges_left <= len(admissions) - admitted
+                    and admits[place + 1]
+                    and self._follows_closely(time, times[place + 1])
+                )
+                counts[SWAPPED] += is_swapped
+                spells.append(_Spell(time, times[place + is_swapped], True))
+            discharged += 1
+        return spells + [self._undischarged(admissions[place], following[place]) for place in unpaired]
+
+    def _undischarged(self, admission: int, next_admission: int) -> _Spell:
+        if self._follows_closely(admission, next_admission):  # the same admission, recorded again
+            return _Spell(admission, next_admission, True)
+        lapse = admission + self.longest
+        return _Spell(
+            admission, lapse if admission > self.awaited_from else min(lapse, next_admission), False
+        )
+
+    def _merged(self, spells: list[_Spell]) -> Iterator[_Spell]:
+        stay, *later = sorted(spells)
+        for spell in later:
+            if spell.start < stay.end or (
+                stay.is_discharged and self._follows_closely(stay.end, spell.start)
+            ):
+                if spell.end >= stay.end:
+                    stay = spell._replace(start=stay.start)
+            else:
+                yield stay
+                stay = spell
+        yield stay
+
+
+def index_of_stay(stays: np.ndarray, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """Which of the stays each time lies in, or -1."""
+    if not len(stays):
+        return np.full(len(time), -1)
+    subjects = max(stays["subject"][-1], subject.max(initial=0)) + 1
+    starts = Ragged.from_owners(stays["subject"], subjects, stays["start"])
+    begun = starts.count_until(subject, time)
+    latest = starts.offsets[subject] + begun - 1
+    return np.where((begun > 0) & (time <= stays["end"][latest]), latest, -1)
+
+
+def stay_at(stays: np.ndarray, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+    """The stay that each time lies in. Where there is none, its `end` is NEVER."""
+    none = records_of(STAY, subject=np.array([-1]), start=NEVER, end=NEVER, is_discharged=False)
+    return np.concatenate([stays, none])[index_of_stay(stays, subject, time)]
+
+
+class StayCodes:
+    """The codes of a data set that open and close stays. `in_use` marks those that some event has."""
 
     def __init__(self, ontology: Ontology, config: RecordsConfig, in_use: np.ndarray) -> None:
-        self._admits = ontology.matching(config.admission_codes)
-        self._discharges = ontology.matching(config.discharge_codes)
-        self._longest = config.longest_stay_days * DAY
+        self.admits = ontology.matching(config.admission_codes)
+        self.discharges = ontology.matching(config.discharge_codes) & ~self.admits
+        self.bounds = self.admits | self.discharges
+        self.have_ends = bool((self.discharges & in_use).any())
+        self._config = config
         self._codes = ontology.codes
         self._suspects = np.zeros(len(ontology), bool)
-        if config.admission_codes and not (self._admits & in_use).any():
+        if config.admission_codes and not (self.admits & in_use).any():
             looks_like_a_stay = ontology.codes.str.contains(_LIKE_A_STAY).to_numpy()
             self._suspects = looks_like_a_stay & ~ontology.matching(config.billing_codes)
 
-    @property
-    def have_ends(self) -> bool:
-        return bool(self._discharges.any())
+    def stays(self, events: Events, data_end: int, counts: Counter[str]) -> np.ndarray:
+        marks = events.where(self.bounds.take(events.code))
+        marks = marks.where(marks.time != ALWAYS)
+        rules = StayRules.of(self._config, data_end if self.have_ends else NEVER)
+        return rules.stays(marks.subject, marks.time, self.admits[marks.code], counts)
+
+    def once_a_stay(self, stays: np.ndarray, events: Events, kind: np.ndarray) -> np.ndarray:
+        """When each event counts as an occurrence of its `kind`, or NEVER.
+
+        Of a kind's admissions in one stay, only the first counts. Its discharges count when that stay ends.
+        """
+        counted = events.time.copy()
+        rows = np.flatnonzero(self.bounds.take(events.code) & (events.time != ALWAYS))
+        stay = index_of_stay(stays, events.subject[rows], events.time[rows])
+        rows = rows[stay >= 0]
+        stay = stay[stay >= 0]
+        is_discharge = self.discharges[events.code[rows]]
+        ends = np.where(stays["is_discharged"], stays["end"], NEVER)
+        counted[rows[is_discharge]] = ends[stay[is_discharge]]
+        order = np.lexsort((events.time[rows], stay, kind[rows]))
+        order = order[~is_discharge[order]]
+        admissions = rows[order]
+        opens = firsts(kind[admissions], stay[order])
+        earliest = events.time[admissions[opens]][np.cumsum(opens) - 1]
+        counted[admissions[events.time[admissions] > earliest]] = NEVER
+        return counted
+
+    def moments(self, shard: Shard, events: Events) -> Events:
+        """These events as prediction times, so that no transfer is one. They are in order."""
+        time = self.once_a_stay(shard.stays, events, np.zeros(len(events.time), int))
+        return events._replace(time=time).where((time != NEVER) & (time != ALWAYS)).in_order()
 
     def require_recognised(self, events: Events, subjects: int, billed: np.ndarray) -> None:
         """Refuses billing codes in what may be a stay that no setting names: they would be seen from the admission."""
         if not self._suspects.any():
             return
+        longest = self._config.longest_stay_days * DAY
         alike = events.where(self._suspects[events.code] & (events.time != ALWAYS))
         bills = events.where(billed).in_order()
         times = Ragged.from_owners(bills.subject, subjects, bills.time)
-        before = times.count_until(alike.subject, alike.time - self._longest)
-        after = times.count_until(alike.subject, alike.time + self._longest)
+        before = times.count_until(alike.subject, alike.time - longest)
+        after = times.count_until(alike.subject, alike.time + longest)
         if len(codes := self._codes.gather(np.unique(alike.code[after > before]))):
             raise MotorError(
                 f"The data has billing codes near codes that look like stays ({', '.join(codes[:3])}), but none "
@@ -51,37 +200,3 @@ class Stays:
                 "start and end with --set records.admission_codes and records.discharge_codes. If billing codes are "
                 "already dated when they became known, --set 'records.admission_codes=[]'."
             )
-
-    def end_of_stay(self, events: Events, subjects: int, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
-        """When the stay that is open at each `time` ends, or NEVER where none is open."""
-        return self.ends_and_lapses(events, subjects, subject, time)[0]
-
-    def ends_and_lapses(
-        self, events: Events, subjects: int, subject: np.ndarray, time: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """`end_of_stay`, and whether that stay has no discharge."""
-        owner, starts, ends, lapses = self._find(events)
-        if not len(owner):
-            return np.full(len(time), NEVER), np.zeros(len(time), bool)
-        begun = Ragged.from_owners(owner, subjects, starts)
-        count = begun.count_until(subject, time)
-        stay = np.maximum(begun.offsets[subject] + count - 1, 0)
-        is_open = (count > 0) & (time <= ends[stay])
-        return np.where(is_open, ends[stay], NEVER), is_open & lapses[stay]
-
-    def _find(self, events: Events) -> tuple[np.ndarray, ...]:
-        marks = events.where((self._admits | self._discharges).take(events.code))
-        marks = marks.where(marks.time != ALWAYS).in_order()
-        if not len(marks.time):
-            return marks.subject, marks.time, marks.time, marks.time
-        moments = np.flatnonzero(firsts(marks.subject, marks.time))
-        admits = np.logical_or.reduceat(self._admits[marks.code], moments)
-        discharges = np.logical_or.reduceat(self._discharges[marks.code], moments)
-        changes = admits != discharges  # both at once is a transfer, or a stay of no length
-        subject = marks.subject[moments[changes]]
-        time = marks.time[moments[changes]]
-        following = np.where(lasts(subject), NEVER, np.roll(time, -1))
-        opens = admits[changes]
-        ends = np.minimum(following, time + self._longest)
-        lapses = (ends != following) | np.roll(opens, -1)
-        return subject[opens], time[opens], ends[opens], lapses[opens]

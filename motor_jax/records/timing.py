@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -12,16 +12,23 @@ from motor_jax.parallel.journal import Parts
 from motor_jax.parallel.tally import Tally
 from motor_jax.records import meds
 from motor_jax.records.blocks import Batch
-from motor_jax.records.clock import ALWAYS, DAY, end_of_date, end_of_day
+from motor_jax.records.clock import ALWAYS, DAY, HOUR, MINUTE, NEVER, end_of_date
+from motor_jax.records.span import abrupt_end, first_day, last_day_but_strays
 
 _EVENT, _DEATH, _EXIT, _OTHER = range(4)
-_HOUR = DAY // 24
 _OFF_THE_HOUR = -1
-_LEAST_EVIDENCE = 5  # events at one hour
+_END_OF_DAY = -2
+_LEAST_EVIDENCE = 5  # events on some full hour
 _CHANCE_SHARE = 0.002  # three times what falls on midnight if every minute is as likely
-_STRAY_SHARE = 0.01
-_STRAY_DAYS = 90
 _FAR_DAYS = 3_650
+_SHARED_END_SHARE = 0.05  # of the ends of observation, for their day to be that of the export
+
+
+class Limits(NamedTuple):
+    data_start: int  # an earlier event is history that was entered later
+    data_end: int
+    exported: int  # the same if later events are known to be booked or mistyped, and else NEVER
+    far: int  # an end of observation from here on says that it has not ended
 
 
 class TimingCounter:
@@ -34,7 +41,8 @@ class TimingCounter:
         code = batch.code.places[time != ALWAYS]
         codes = batch.code.values
         day, since_midnight = np.divmod(time[time != ALWAYS], DAY)
-        hour = np.where(since_midnight % _HOUR, _OFF_THE_HOUR, since_midnight // _HOUR)
+        hour = np.where(since_midnight % HOUR, _OFF_THE_HOUR, since_midnight // HOUR)
+        hour[since_midnight >= DAY - MINUTE] = _END_OF_DAY
         kinds = np.select(
             [meds.marks(codes, names) for names in (meds.EXIT, meds.DEATHS, f"{meds.BIRTHS}|{meds.ENTRY}")],
             [_EXIT, _DEATH, _OTHER],
@@ -73,12 +81,13 @@ class Timing:
         codes = self.hours.group_by("code").agg(
             midnight=count.filter(hour == 0).sum(),
             other=count.filter(hour > 0).max().fill_null(0),
+            others=count.filter(hour > 0).sum(),
             all=count.sum(),
         )
         midnight = pl.col("midnight")
         other = pl.col("other")
         is_usual = midnight <= 2 * other
-        is_timed = (is_usual & (other >= _LEAST_EVIDENCE)) | (
+        is_timed = (is_usual & (pl.col("others") >= _LEAST_EVIDENCE)) | (
             pl.max_horizontal(midnight, 1) <= _CHANCE_SHARE * pl.col("all")
         )
         is_open = is_usual | (midnight < _LEAST_EVIDENCE)
@@ -86,27 +95,38 @@ class Timing:
         return codes.filter(is_timed | (is_open & was_timed))["code"].sort()
 
     @property
+    def has_times_of_day(self) -> bool:
+        return not self.hours["hour"].is_in([0, _END_OF_DAY]).all()
+
+    @property
+    def codes_at_midnight(self) -> pl.Series:
+        return self.hours.filter(hour=0)["code"]
+
+    @property
     def states_ends(self) -> bool:
         return bool((self.days["kind"] == _EXIT).any())
 
-    def limits(self, until: datetime.date | None) -> tuple[int, int]:
-        """The end of the data, and the time past which an end of observation means that it has not ended."""
+    def events_after(self, time: int) -> int:
+        return int(self.days.filter(pl.col("kind") == _EVENT, pl.col("day") > time // DAY)["count"].sum())
+
+    def limits(self, until: datetime.date | None) -> Limits:
         days = self.days if until is None else self.days.filter(pl.col("day") <= end_of_date(until) // DAY)
-        events = days.filter(pl.col("kind").is_in([_EVENT, _DEATH]))
-        last = _last_day(events, days.filter(kind=_EVENT))
         today = end_of_date(datetime.date.today()) // DAY
+        day, count = _by_day(days, _EVENT, _DEATH)
+        last = last_day_but_strays(day, count, _by_day(days, _EVENT)[0]) if len(day) else ALWAYS // DAY
+        cut = abrupt_end(day, count)
+        last = last if cut is None else cut
+        first = first_day(day, count) if len(day) else ALWAYS // DAY
         far = today if last <= today else last + _FAR_DAYS  # dates that were shifted into the future
-        exits = days.filter(pl.col("kind") == _EXIT, pl.col("day") <= far)
-        last = max(last, _last_day(exits, exits))
-        return int(end_of_day(np.array(last * DAY))), (far + 1) * DAY
+        day, count = _by_day(days.filter(pl.col("day") <= far), _EXIT)
+        if cut is not None:  # a period that was derived from the events ends at a booked visit
+            last = int(day[count >= max(_SHARED_END_SHARE * count.sum(), 2)].max(initial=last))
+        elif len(day):
+            last = max(last, last_day_but_strays(day, count, day))
+        data_end = (last + 1) * DAY - MINUTE
+        return Limits(first * DAY, data_end, NEVER if cut is None else data_end, (far + 1) * DAY)
 
 
-def _last_day(counted: pl.DataFrame, continuing: pl.DataFrame) -> int:
-    """The day by which nearly all are counted, and from there on as long as the days follow closely."""
-    if counted.is_empty():
-        return ALWAYS // DAY
-    counted = counted.sort("day")
-    through = counted["count"].cum_sum().to_numpy()
-    bulk = counted["day"][int(np.searchsorted(through, (1 - _STRAY_SHARE) * through[-1]))]
-    later = np.unique([bulk, *continuing["day"].filter(continuing["day"] > bulk)])
-    return int(later[np.argmax(np.diff(later, append=later[-1] + 2 * _STRAY_DAYS) > _STRAY_DAYS)])
+def _by_day(days: pl.DataFrame, *kinds: int) -> tuple[np.ndarray, np.ndarray]:
+    counts = days.filter(pl.col("kind").is_in(kinds)).group_by("day").agg(pl.col("count").sum()).sort("day")
+    return counts["day"].to_numpy(), counts["count"].to_numpy()

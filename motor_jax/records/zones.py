@@ -2,9 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import polars as pl
 import pyarrow as pa
@@ -19,22 +19,47 @@ DATASET_FILE = "metadata/dataset.json"
 class Zone(NamedTuple):
     name: str | None = None
     stored_in_utc: bool = False  # whether times with no zone are in UTC, and not in this zone
+    is_of_clocks: bool = (
+        False  # whether only a setting names it, so the events' times are plain readings of a clock
+    )
+    repeated_hours: tuple[tables.RepeatedHour, ...] = ()  # if it has no name
+    has_offsets: bool = False  # whether times were given from a start, and so none is a date alone
 
     @classmethod
     def of(cls, data: Path, files: Iterable[Path], setting: str | None) -> Self:
         """The setting, or else the zone that a converter recorded, or that the files' times have."""
-        recorded = None
+        recorded = {}
         if (data / DATASET_FILE).exists():
             with reading(data / DATASET_FILE, "Correct it, or remove it."):
-                recorded = json.loads((data / DATASET_FILE).read_bytes()).get("time_zone")
-        return cls(setting or recorded or zone_of_files(files), recorded == "UTC" and setting is not None)
+                recorded = dict(json.loads((data / DATASET_FILE).read_bytes()))
+        zone = cls.from_recorded(recorded)
+        stored = zone.name or zone_of_files(files)
+        is_moved = zone.name == "UTC" and setting is not None
+        return zone._replace(name=setting or stored, stored_in_utc=is_moved, is_of_clocks=stored is None)
+
+    @classmethod
+    def from_recorded(cls, facts: Mapping[str, Any]) -> Self:
+        repeated = tuple(tables.RepeatedHour(*hour) for hour in facts.get("repeated_hours", []))
+        return cls(
+            facts.get("time_zone"), repeated_hours=repeated, has_offsets=facts.get("has_offsets", False)
+        )
+
+    def recorded(self) -> dict[str, object]:
+        """What a converter writes into DATASET_FILE."""
+        facts = {
+            "time_zone": self.name,
+            "repeated_hours": self.repeated_hours,
+            "has_offsets": self.has_offsets,
+        }
+        return {key: value for key, value in facts.items() if value}
 
     def of_events(self, path: Path, column: pl.Series) -> pl.Series:
         if isinstance(column.dtype, pl.Datetime) and not column.dtype.time_zone:
             if not self.stored_in_utc:
                 return column.cast(pl.Datetime("us"))
             column = column.dt.replace_time_zone("UTC")
-        return tables.on_clock(tables.parse_column(path, column, tables.as_moment), self.name)
+        moments = tables.parse_column(path, column, tables.as_moment)
+        return tables.on_clock(moments, self.name, self.repeated_hours)
 
     def of_rows(self, source: object, moments: pl.Series) -> pl.Series:
         """The times of labels or reports, from `as_moment`."""
@@ -43,7 +68,7 @@ class Zone(NamedTuple):
                 f"{source}: its times are in UTC, and the events' are local times of a zone that is not named. "
                 "Name it, as in --set records.time_zone=America/New_York."
             )
-        return tables.on_clock(moments, self.name)
+        return tables.on_clock(moments, self.name, self.repeated_hours, in_order=not self.is_of_clocks)
 
 
 def zone_of_files(files: Iterable[Path]) -> str | None:

@@ -22,7 +22,14 @@ from motor_jax.predictions.file import checked_horizons
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.maps import read_map
 from motor_jax.records.ontology import Ontology
-from motor_jax.runs.forecaster import LEAST_SUBJECTS, Forecaster, death_task, is_learnt, is_listed
+from motor_jax.runs.forecaster import (
+    LEAST_SUBJECTS,
+    Forecaster,
+    as_predictor,
+    death_task,
+    is_learnt,
+    is_listed,
+)
 from motor_jax.runs.many_forecasts import forecast_parts
 from motor_jax.runs.run import TASK_SCORES, Run, as_run
 
@@ -98,7 +105,8 @@ def forecast(
         heads = [TaskHead.of(run, own) for own in codes]
         rows = read_labels(labels, need_outcomes=False, form=table_format)
         dataset = run.open_data(data, work)
-        asked = rows_to_predict(dataset, rows, split, run.predictor(dataset))
+        asked = rows_to_predict(dataset, rows, split, as_predictor(run, dataset))
+        asked.predictor.familiar.require_followed(horizons, run.catalogue.piece_starts_days, run.path)
         log.info("This is the time to the next occurrence, whether or not the subject has had one before.")
         settings = {name: run.config.as_json()[name] for name in ("corpus", "model", "train")}
         facts = {

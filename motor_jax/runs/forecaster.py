@@ -7,6 +7,8 @@ import numpy as np
 from motor_jax.corpus.onsets import ONSET, OnsetFinder, Onsets, onset_task_of
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.labels.file import Labels
+from motor_jax.labels.moments import UNKNOWN, Moments
+from motor_jax.labels.splits import Predictor
 from motor_jax.ragged import Ragged
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
@@ -14,6 +16,15 @@ from motor_jax.runs.embed import encode
 from motor_jax.runs.run import Run
 
 LEAST_SUBJECTS = 10
+
+
+def as_predictor(run: Run, dataset: Dataset) -> Predictor:
+    """A run with no targets at quiet moments gives the risk after the last event, however long ago that was."""
+    predictor = run.predictor(dataset)
+    if run.config.corpus.wait_share:
+        return predictor
+    remedy = "For a risk on any day, prepare with corpus.wait_share=1, as `small` does, or use `motor fit`."
+    return predictor._replace(moments=Moments(UNKNOWN, after_events=True), remedy=remedy)
 
 
 def is_learnt(run: Run) -> np.ndarray:

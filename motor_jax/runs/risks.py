@@ -18,7 +18,7 @@ from motor_jax.parallel.journal import temporary
 from motor_jax.predictions.file import checked_horizons
 from motor_jax.records.maps import read_map
 from motor_jax.runs.forecast import require_forecasts
-from motor_jax.runs.forecaster import Forecaster, is_learnt, is_listed
+from motor_jax.runs.forecaster import Forecaster, as_predictor, is_learnt, is_listed
 from motor_jax.runs.many_forecasts import risks_of
 from motor_jax.runs.run import Run, as_run
 
@@ -75,8 +75,9 @@ def rank_risks(
     with temporary(None) as work:
         dataset = run.open_data(data, work)
         with quietly():
-            asked = rows_to_predict(dataset, moment, "all", run.predictor(dataset))
+            asked = rows_to_predict(dataset, moment, "all", as_predictor(run, dataset))
         asked.require_all()
+        asked.predictor.familiar.require_followed([horizon], run.catalogue.piece_starts_days, run.path)
         own = Forecaster(run, dataset, np.arange(len(run.tasks))).of_labels(asked.labels)[0]
     risk, usual = risks_of(
         run, np.stack([own, np.exp(run.catalogue.log_rates.T)]), np.arange(len(own)), horizon

@@ -243,7 +243,8 @@ class Run:
 
     def predictor(self, dataset: Dataset) -> Predictor:
         known_codes = Tokenizer(self.vocabulary, dataset.ontology).known_codes
-        return Predictor(self.path, self.guard, TrainingCoverage(**self.manifest["familiar"]), known_codes)
+        coverage = TrainingCoverage(**self.manifest["familiar"])
+        return Predictor(self.path, self.guard, coverage, known_codes)
 
     def save(self, folder: Path) -> None:
         """Writes the weights and what they mean: not the optimiser's state, nor the marks of its subjects."""

@@ -84,7 +84,7 @@ class Comparison:
     def scored(self, reference: str, how: Resampling, describes: bool) -> list[ScoredTask]:
         scored_rows = [self._checked(task) for task in self.tasks]  # a mistake should not cost the fits
         if len(self.tasks) > 1:
-            how = replace(how, subject_ids=np.unique(np.concatenate(scored_rows)))
+            how = replace(how, group_ids=np.unique(np.concatenate(scored_rows)))
         has_sections = len(self.tasks) <= MOST_SECTIONS
         how = replace(how, first_alone=not has_sections)
         scored = []
@@ -101,13 +101,13 @@ class Comparison:
         return scored
 
     def _checked(self, task: Labels) -> np.ndarray:
-        """The subjects to score."""
+        """The groups to score, or else the subjects."""
         rows = task if self.folds else rows_in(self._dataset, task, self.split)
         with quietly():
             list(groups_of(rows, self.by, self._dataset))
         for source in self.outside.values():
             require_covered(task, rows, source, self.form)
-        return np.unique(rows.subject_ids)
+        return np.unique(rows.with_groups_of(self._dataset).group_ids)
 
     def _score(
         self, task: Labels, sources: Mapping[str, tables.Source], reference: str, how: Resampling
@@ -120,7 +120,7 @@ class Comparison:
             )
             task = replace(task, table=task.table.drop(SPLIT, strict=False).with_columns(fold))
             by = [*by, FOLD]
-        paired = pair(task, sources, self.split, self.form)
+        paired = pair(task.with_groups_of(self._dataset), sources, self.split, self.form)
         paired = paired._replace(split=CROSS_VALIDATED) if self.folds else paired
         own = score_task(
             paired, reference if reference in sources else next(iter(sources)), how, by, self._dataset
@@ -138,6 +138,7 @@ class Comparison:
                         shutil.copyfile(path, scratch)
                 yield made
             return
+        folds.require_mixable(self._dataset, self.tasks)
         for run in self.runs.values():
             folds.require_unseen(run, self._dataset.knowing(run.vocabulary.learnt), self.tasks)
         tasks = [replace(task, table=task.table.drop(SPLIT, strict=False)) for task in self.tasks]

@@ -111,5 +111,5 @@ def _fit_and_score(data: Path, run: Run, folder: Path, held_out_ids: np.ndarray)
             fit(path.stem, data, labels, folder / path.stem, run=run)
             predict(folder / path.stem, data, labels, path)
     sources = {path.stem: path for path in [*predictions, truth / "true_hazard.parquet"]}
-    how = Resampling(_BOOTSTRAPS, subject_ids=held_out_ids)
+    how = Resampling(_BOOTSTRAPS, group_ids=held_out_ids)
     return score_task(pair(read_labels(labels), sources, None), "cox", how)

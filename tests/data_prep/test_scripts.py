@@ -146,7 +146,9 @@ def test_meps_splits_by_household_dates_a_month_at_its_end_and_labels_the_second
     labels = {
         name: pl.read_parquet(tmp_path / f"data/labels/{name}.parquet") for name in ("diabetes", "admission")
     }
-    assert labels["diabetes"].rows() == [(1810001102, datetime.datetime(2013, 12, 31, 23, 59), 59, True)]
+    assert labels["diabetes"].rows() == [
+        (1810001102, datetime.datetime(2013, 12, 31, 23, 59), 59, True, 1810001)
+    ]
     assert labels["admission"]["observed"].to_list() == [True, True]
 
 

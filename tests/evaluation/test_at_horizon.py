@@ -13,7 +13,6 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.evaluation.at_horizon import OF_RISKS, RiskScorer
 from motor_jax.evaluation.smooth_calibration import calibration_curve
-from motor_jax.evaluation.status import Status
 from motor_jax.labels.file import read_labels
 from motor_jax.predictions.risks import Risks
 
@@ -51,7 +50,10 @@ def scores_of(labels, column="risk_40d", **options):
 
 def test_auc_brier_and_observed_over_expected_are_scikit_survivals():
     labels = cohort()
-    survival = Surv.from_arrays(labels["observed"].to_numpy(), labels["days"].to_numpy())
+    # scikit-survival weighs a case by G(T). With each event just before its day's censorings, that is G(T−).
+    survival = Surv.from_arrays(
+        labels["observed"].to_numpy(), (labels["days"] - 1e-9 * labels["observed"]).to_numpy()
+    )
     risk = labels["risk"].to_numpy()
     times, free = kaplan_meier_estimator(survival["event"], survival["time"])
     observed = 1 - free[times <= DAY][-1]
@@ -65,6 +67,41 @@ def test_auc_brier_and_observed_over_expected_are_scikit_survivals():
     assert ours["brier_at_horizon"] == pytest.approx(brier)
     assert ours["scaled_brier"] == pytest.approx(1 - brier / null)
     assert ours["observed_over_expected"] == pytest.approx(observed / risk.mean())
+
+
+def test_events_and_censorings_on_one_day_leave_the_true_risk_calibrated():
+    days, observed = [180.0] * 14 + [400.0] * 6, [True] * 8 + [False] * 12
+    labels = cohort(20).with_columns(days=pl.Series(days), observed=pl.Series(observed), risk=0.4)
+    ours = scores_of(labels, "risk_365d")
+    names = ("brier_at_horizon", "calibration_intercept", "observed_over_expected")
+    assert [ours[name] for name in names] == pytest.approx([0.24, 0, 1], abs=1e-9)
+
+
+def test_a_risk_of_exactly_zero_does_not_bend_the_slope_and_blank_ones_are_counted(tmp_path):
+    labels = cohort(3_000)
+    case = (labels["observed"] & (labels["days"] < DAY)).arg_max()
+    changed = labels.with_columns(labels["risk"].clone().scatter(case, 0.0).scatter(range(100, 196), None))
+    slope = scores_of(changed, out=tmp_path / "report")["calibration_slope"]
+    assert slope == pytest.approx(
+        scores_of(changed.drop_nulls().filter(pl.col("risk") > 0))["calibration_slope"], 1e-2
+    )
+    page = (tmp_path / "report/report.html").read_text()
+    assert "96 more rows have no prediction, and are left out: the risk is blank" in page
+    assert "Fewer than 5 risks from predictions are exactly 0 or 1" in page
+    assert next((tmp_path / "report/figures").glob("*flow.svg"))
+
+
+def test_the_date_does_not_predict_an_outcome_that_the_export_cuts_short():
+    rng = np.random.default_rng(0)
+    start = rng.integers(0, 150, 20_000)
+    onset = rng.exponential(300, len(start))
+    labels = cohort(len(start)).with_columns(
+        pl.col("prediction_time") + pl.duration(days=pl.Series(start)),
+        days=np.minimum(onset, 150 - start),
+        observed=onset <= 150 - start,
+        risk=start,
+    )
+    assert scores_of(labels, "score", horizons=DAY)["auc_at_horizon"] == pytest.approx(0.5, abs=0.015)
 
 
 def incidence(labels):
@@ -97,7 +134,7 @@ def test_a_true_absolute_risk_is_calibrated_and_the_same_taken_as_a_net_risk_is_
     assert [ours[name] for name in OF_RISKS[3:]] == pytest.approx([1, 1, 0], abs=0.05)
     assert scores_of(labels)["observed_over_expected"] > 1.25
     rows = read_labels(labels)
-    curve = calibration_curve(rows, Status(rows, DAY), labels["risk"].to_numpy())
+    curve = calibration_curve(rows, labels["risk"].to_numpy(), DAY, True)
     assert np.abs(curve.observed - curve.predicted).max() < 0.03
     assert ((curve.low < curve.observed) & (curve.observed < curve.high)).all()
 

@@ -113,3 +113,28 @@ def test_a_report_has_no_cell_of_fewer_than_five_subjects_and_none_that_gives_on
     assert pl.read_csv(tmp_path / "report/metrics.csv").filter(subgroup="site=X")["events"].count() == 0
     for name in ("report.html", "metrics.md", "metrics.tex"):
         assert "1 of 1)" not in (tmp_path / "report" / name).read_text()
+
+
+def test_a_report_counts_subjects_and_scores_no_subgroup_from_one_of_them(tmp_path):
+    hour = np.tile(np.arange(40), 200)
+    subject = np.repeat(np.arange(200), 40)
+    labels = pl.DataFrame(
+        {"subject_id": subject, "days": (41 - hour) / 24, "observed": subject < 11}
+    ).with_columns(
+        prediction_time=at(0) + pl.duration(hours=pl.Series(hour)), ward=(subject % 50 == 0).astype(int)
+    )
+    risks = labels.select("subject_id", "prediction_time", score=np.random.default_rng(0).random(len(labels)))
+    table = scores(labels, risks, out=tmp_path / "report", by="ward", horizons=0.5)
+    assert table.filter(subgroup="all").select("rows", "subjects", "events").unique().rows() == [
+        (8_000, 200, 11)
+    ]
+    assert set(table.filter(subgroup="ward=1")["note"]) == {"too few events"}
+    page = (tmp_path / "report/report.html").read_text()
+    assert "8,000 rows of 200 subjects, 11 with the outcome. With so few events" in page
+
+
+def test_a_report_on_one_weighted_visit_says_that_it_is_for_all_visits(labels, tmp_path):
+    scores(labels, pl.read_parquet(labels).select("subject_id", score="weight"), out=tmp_path / "report")
+    page = (tmp_path / "report/report.html").read_text()
+    assert "the figures are for all eligible visits" in page
+    assert "one visit of each subject" not in page

@@ -61,7 +61,8 @@ def plain(days, observed, curves):
         mean = predicted[rows].mean()
         calibration += ([1, *survival[steps <= median]][-1] - mean) ** 2 / (mean * (1 - mean))
     grid = np.linspace(early, tau, 257)
-    outcomes = Surv.from_arrays(observed, days)
+    # scikit-survival weighs a case by G(T). With each event just before its day's censorings, that is G(T−).
+    outcomes = Surv.from_arrays(observed, days - 1e-9 * observed)
     return {
         "time_dependent_c": np.average(aucs, weights=weights * (times <= tau)),
         "harrell_c": concordance_index_censored(observed, days, curves.cumulative_hazard(tau), tied_tol=0)[0],
@@ -138,4 +139,6 @@ def test_the_reference_cases(name, tmp_path):
         cases / f"{name}_labels.parquet", cases / f"{name}_predictions.parquet", tmp_path / "r", bootstraps=0
     )
     scores = {row["metric"]: row["value"] for row in table.to_pylist()}
-    assert scores == pytest.approx(json.loads((cases / "expected.json").read_text())[name], abs=1e-5)
+    assert scores == pytest.approx(
+        json.loads((cases / "expected_left_limit.json").read_text())[name], abs=1e-5
+    )

@@ -20,7 +20,7 @@ def scored(name, seed, subjects=200, noises=(0.5, 0.5), pieces=1):
     rows = read_labels(labels)
     rows.facts["task"] = name
     sources = {method: source_of(own, method) for method, own in predictions.items()}
-    how = Resampling(60, subject_ids=np.arange(200), first_alone=True)
+    how = Resampling(60, group_ids=np.arange(200), first_alone=True)
     return score_task(pair(rows, sources, None), "method 0", how)
 
 

@@ -1,4 +1,5 @@
 import datetime
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -44,8 +45,10 @@ def test_the_simulated_cause_is_found_and_its_effect_is_that_of_deleting_it(meth
 
 
 def test_a_time_before_any_event_has_a_page_too(causal, tmp_path):
+    run = motor_jax.load_run(causal.run)
+    for_any_day = replace(run, config=run.config.updated({"corpus.wait_share": 1}))
     table = motor_jax.explain(
-        causal.run, causal.data, tmp_path / "why.html", subject=0, time="2010-01-01", code="OUTCOME"
+        for_any_day, causal.data, tmp_path / "why.html", subject=0, time="2010-01-01", code="OUTCOME"
     )
     assert table["time"].to_pylist() == [None]
     page = (tmp_path / "why.html").read_text()

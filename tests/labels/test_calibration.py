@@ -1,13 +1,17 @@
 """Under known hazards, labels hold as many outcomes as they should: for every rule of times and of follow-up."""
 
 import datetime
+from itertools import product
 
 import numpy as np
 import polars as pl
 import pytest
 
 import motor_jax
+from eval.care import episodes
 from motor_jax import MotorError
+from motor_jax.config.schema import RecordsConfig
+from motor_jax.records.dataset import Dataset
 from tests.builders import EPOCH, write_meds
 
 YEAR = 365.25
@@ -20,7 +24,8 @@ LEAVING = 0.15 / YEAR
 ONCE_ILL = 2 / YEAR
 MORE_VISITS = 3
 RULES = {
-    "random_visit": {},
+    "regular": {},
+    "random_visit": {"labels.at": "random_visit"},
     "first_visit": {"labels.at": "first_visit"},
     "every_visit": {"labels.at": "every_visit"},
     "date": {"labels.at": "date", "labels.at_date": "2023-06-01"},
@@ -90,7 +95,6 @@ def ratios(folder, ill, settings=None):
         (1, 0, True, True),
         (1, 0, False, False),
         (1, LEAVING, False, False),
-        (1, LEAVING, False, True),
         (4, 0, False, True),
         (4, LEAVING, False, False),
     ],
@@ -98,6 +102,45 @@ def ratios(folder, ill, settings=None):
 def test_observed_over_expected(tmp_path, visits_a_year, leaving, is_stated, has_illness):
     found = ratios(tmp_path, simulate(tmp_path, visits_a_year, leaving, is_stated, has_illness))
     assert found == pytest.approx(dict.fromkeys(found, 1), abs=0.1 if is_stated else 0.15)
+
+
+def rate(labels, horizon):
+    weight = labels["weight"].to_numpy() if "weight" in labels else np.ones(len(labels))
+    days = labels["days"].to_numpy()
+    return weight @ (labels["observed"].to_numpy() & (days <= horizon)) / (weight @ np.minimum(days, horizon))
+
+
+def test_inferred_ends_give_the_rates_of_the_true_ones_where_illness_brings_visits(tmp_path):
+    """The hidden illness of someone who has left goes on, so it is no measure of the time that is inferred for them."""
+    for is_stated in (False, True):
+        simulate(tmp_path / str(is_stated), 1, LEAVING, is_stated, True)
+    for code, settings in product(("OUTCOME", "MEDS_DEATH"), RULES.values()):
+        inferred, true = (
+            pl.DataFrame(motor_jax.label(tmp_path / name, codes=code, overrides=settings))
+            for name in ("False", "True")
+        )
+        for horizon in (YEAR, np.inf):
+            assert rate(inferred, horizon) / rate(true, horizon) == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("care", [{}, {"shape": 1}, {"lasting": 180, "visits": 7}], ids=str)
+@pytest.mark.parametrize("leaving_a_year", [0, 0.15])
+def test_care_in_episodes_gives_the_true_hazard_and_keeps_the_current_patients(care, leaving_a_year):
+    simulated = episodes(8_000, leaving_a_year=leaving_a_year, **care)
+    labels = pl.DataFrame(motor_jax.label(simulated.events, codes="OUTCOME"))
+    assert [rate(labels, days) / OUTCOME for days in (YEAR, np.inf)] == pytest.approx([1, 1], abs=0.15)
+    (shard,) = Dataset(simulated.events, RecordsConfig()).shards()
+    assert np.mean(shard.presence[simulated.leaving_day > 2_190] >= 0.1) > 0.9
+
+
+def test_an_inferred_end_gives_the_true_hazard_after_a_long_silence_too():
+    events = episodes(20_000, leaving_a_year=0.3).events
+    labels = pl.DataFrame(motor_jax.label(events, codes="OUTCOME", overrides={"labels.every": 90}))
+    with_last = labels.join_asof(
+        events, left_on="prediction_time", right_on="time", by="subject_id", check_sortedness=False
+    )
+    silent = with_last.filter(pl.col("prediction_time") - pl.col("time") > datetime.timedelta(days=540))
+    assert rate(silent, YEAR) / OUTCOME == pytest.approx(1, abs=0.15)
 
 
 def test_deaths_that_are_known_after_leaving_need_a_setting_as_the_outcome_and_compete_without(tmp_path):
@@ -117,7 +160,7 @@ def test_deaths_that_are_known_after_leaving_need_a_setting_as_the_outcome_and_c
 
 def test_the_papers_form_of_a_random_visit_favours_visits_near_death(tmp_path):
     simulate(tmp_path, 4, 0, True, False)
-    paper = {"labels.weighted": False}
+    paper = {"labels.at": "random_visit", "labels.weighted": False}
     labels = pl.DataFrame(
         motor_jax.label(tmp_path, tmp_path / "l.parquet", codes="MEDS_DEATH", overrides=paper)
     )

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 import motor_jax
+from eval.care import flares
 from motor_jax import MotorError
 from motor_jax.labels.file import read_labels
 from tests.builders import SHARED, at, needs_shared, write_meds
@@ -77,15 +78,21 @@ def test_a_recurring_outcome_is_predicted_at_every_code_outside_its_washout(tmp_
     assert labels.facts["attrition"]["candidate times"] == 3
 
 
-def test_a_confirmed_outcome_is_dated_at_its_second_code_and_the_first_excludes_nobody(tmp_path):
+def test_a_confirmed_outcome_is_dated_at_its_second_code_and_a_first_excludes_while_it_can_be_confirmed(
+    tmp_path,
+):
     people = [
         subject(1, (90, "X"), (120, "X")),
+        subject(5, (110, "X"), (120, "X")),
+        subject(6, (39, "X"), (120, "X"), (130, "X")),
+        subject(7, (40, "X")),
         subject(2, (200, "X"), (200, "X"), (300, "X")),
         subject(3, (80, "X"), (90, "X")),
         subject(4, (300, "MEDS_DEATH"), end=300),
     ]
     labels = label(tmp_path, people, confirm_within_days=60, codes=["X", "MEDS_DEATH"])
-    assert outcomes(labels) == [(1, 20, True), (2, 900, False), (4, 200, True)]
+    assert outcomes(labels) == [(2, 900, False), (4, 200, True), (5, 20, True), (6, 30, True)]
+    assert labels.facts["attrition"]["prediction times with a first code that awaits confirmation"] == 2
     assert labels.facts["includes_death"]
     assert not labels.competing.any()
 
@@ -93,7 +100,7 @@ def test_a_confirmed_outcome_is_dated_at_its_second_code_and_the_first_excludes_
 def test_no_rule_looks_ahead(tmp_path):
     """Whatever happens after the index, the same people are in the cohort."""
     rng = np.random.default_rng(0)
-    task = {"requires": ["A"], "excludes": [{"codes": ["B"], "within_days": 40}], "confirm_within_days": 90}
+    task = {"requires": ["A"], "excludes": [{"codes": ["B"], "within_days": 40}], "confirm_within_days": 20}
     past = [[(int(day), str(rng.choice(list("ABX")))) for day in rng.integers(1, 100, 4)] for _ in range(60)]
     cohorts = []
     for name in "ab":
@@ -117,6 +124,32 @@ def test_yes_no_labels_have_the_true_share_though_many_leave_early(tmp_path):
     truth = 1 - np.exp(-300 / 400)
     assert np.average(labels.observed, weights=labels.weight) == pytest.approx(truth, abs=0.02)
     assert labels.observed.mean() > truth + 0.08
+
+
+def test_no_yes_no_label_has_a_horizon_past_the_export_so_a_new_code_tells_nothing():
+    events = flares(3_000).events
+    settings = {"labels.horizon_days": 365, "labels.yes_no": True, "labels.every": "90d"}
+    labels = pl.DataFrame(motor_jax.label(events, codes="OUTCOME", overrides=settings))
+    last = events["time"].max() - datetime.timedelta(days=364)
+    assert last - datetime.timedelta(days=3) < labels["prediction_time"].max() < last
+    late = labels.filter(pl.col("prediction_time") > last - datetime.timedelta(days=365))
+    assert late["boolean_value"].mean() == pytest.approx(labels["boolean_value"].mean(), rel=0.2)
+
+
+def test_a_washout_needs_unbroken_observation(tmp_path):
+    periods = [(0, "OBSERVATION_START"), (20, "OBSERVATION_END")]
+    people = [
+        subject(n, *periods, (day, "OBSERVATION_START"), (200, "X")) for n, day in [(1, 90), (2, 60), (3, 30)]
+    ]
+    assert label(tmp_path, people, {"washout_days": 40}).subject_ids.tolist() == [2, 3]
+
+
+def test_an_index_keeps_the_history_that_a_settings_file_asks_for(tmp_path):
+    data = write_meds(tmp_path / "data", subject(1, (900, "X")))
+    index = pl.DataFrame({"subject_id": [1, 1], "prediction_time": [at(10), at(400)]})
+    (tmp_path / "settings.yaml").write_text("labels: {min_history_days: 365}")
+    assert len(motor_jax.label(data, codes="X", index=index, config=tmp_path / "settings.yaml")) == 1
+    assert len(motor_jax.label(data, codes="X", index=index, config="small")) == 2
 
 
 def test_outcomes_are_attached_to_the_users_own_index_dates(tmp_path):
@@ -146,7 +179,7 @@ def test_readmission_runs_from_each_discharge_alive(tmp_path):
 @needs_shared
 def test_readmission_on_the_mimic_demo():
     labels = read_labels(motor_jax.label(SHARED / "data/mimic_demo_meds", task="readmission"))
-    assert (len(labels), (labels.observed & (labels.days <= 30)).sum()) == (260, 53)
+    assert (len(labels), (labels.observed & (labels.days <= 30)).sum()) == (257, 50)
 
 
 def test_each_outcome_gets_the_labels_that_it_would_get_alone(data, tmp_path):

@@ -108,3 +108,14 @@ def test_an_error_that_is_no_divergence_is_not_passed_over(data, labels, run, mo
     )
     with pytest.raises(MotorError, match="no bfloat16"):
         motor_jax.fit("finetune", data, labels, run=run)
+
+
+@pytest.mark.parametrize("prior", ["plain", "tasks"])
+def test_scratch_takes_nothing_from_pretraining_for_the_hazard_of_death(data, labels, run, prior):
+    run = motor_jax.load_run(run)
+    other = replace(run, network=run.untrained(5).network)
+    settings = {"fit.competing": True, "probe.prior": prior}
+    first, second = (
+        motor_jax.fit("scratch", data, labels, run=start, overrides=settings) for start in (run, other)
+    )
+    assert_allclose(first.death[0].head.coefficients, second.death[0].head.coefficients)

@@ -111,7 +111,10 @@ def test_a_second_hazard_gives_the_cumulative_incidence_that_was_observed(data, 
     assert risks["risk_1500d"] > 1.3 * observed
 
 
-def test_another_sites_stays_can_be_named_for_a_run_and_for_a_model(data, run, models, tmp_path):
+def test_another_sites_stays_can_be_named_for_a_run_and_for_a_model(data, run, tmp_path):
+    model = motor_jax.fit(
+        "probe", data, motor_jax.label(data, task="stroke", overrides={"labels.every": "5y"}), run=run
+    )
     billed = pl.DataFrame({"subject_id": [1], "prediction_time": [at(0, 13)]})
     events = events_table(
         [(1, at(0), "HOSPITAL_ADMISSION"), (1, at(0), "ICD10CM/I63.9"), (1, at(3), "HOSPITAL_DISCHARGE")]
@@ -120,7 +123,7 @@ def test_another_sites_stays_can_be_named_for_a_run_and_for_a_model(data, run, m
     )
     theirs = events.with_columns(pl.col("code").replace("HOSPITAL_ADMISSION", "IN"))
     site = {"records.admission_codes": "IN"}
-    for use, given in [(motor_jax.embed, run), (motor_jax.predict, models["probe"])]:
+    for use, given in [(motor_jax.embed, run), (motor_jax.predict, model)]:
         unbilled = use(given, theirs.filter(pl.col("code") != "ICD10CM/I63.9"), billed)
         assert use(given, theirs, billed, overrides=site).equals(unbilled)
         assert not use(given, theirs, billed, overrides={"records.admission_codes": []}).equals(unbilled)

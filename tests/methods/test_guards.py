@@ -110,7 +110,7 @@ def test_a_report_scores_held_out_rows_unless_asked_otherwise(data, labels, tmp_
 def test_a_row_after_death_before_birth_or_without_one_gets_a_reason_and_no_risk(method, models, run):
     rows = [(s, at(day), "VISIT/CLINIC") for s in (1, 2, 3, 4) for day in (0, 5)]
     rows += [(s, at(-20_000), "MEDS_BIRTH") for s in (1, 2, 3)] + [(2, at(8), "MEDS_DEATH")]
-    asked = pl.DataFrame({"subject_id": [1, 2, 3, 4], "prediction_time": [at(9), at(9), at(-30_000), at(9)]})
+    asked = pl.DataFrame({"subject_id": [1, 2, 3, 4], "prediction_time": [at(5), at(9), at(-30_000), at(5)]})
     events = events_table(rows)
     code = motor_jax.load_run(run).tasks[0]
     for table in (

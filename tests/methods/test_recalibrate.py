@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 
 import motor_jax
 from motor_jax import MotorError
+from motor_jax.labels.file import read_labels
 from motor_jax.methods.recalibrate import corrections_for
 from motor_jax.predictions.curves import BinaryPredictions, Curves
 from motor_jax.predictions.recalibration import corrected
@@ -53,6 +56,23 @@ def test_with_few_events_only_the_level_changes_and_as_many_are_then_expected():
     assert corrections["outcome"]["slope"] == 1
     expected = corrected(predicted, corrections).cumulative_hazard(labels.days).sum()
     assert expected == pytest.approx(labels.observed.sum())
+
+
+def test_many_rows_of_a_subject_count_once_toward_the_slope_and_the_interval(caplog):
+    caplog.set_level("INFO", "motor_jax")
+    for seed in range(100):
+        onset = np.repeat(np.random.default_rng(seed).exponential(1_000, 100), 20)
+        start = np.tile(np.arange(20) * 30.0, 100)
+        table = pl.DataFrame({"subject_id": np.arange(2_000) // 20, "days": np.minimum(onset, 600) - start})
+        table = table.with_columns(
+            prediction_time=(start * 86_400e6).astype("datetime64[us]"), observed=onset < 600
+        )
+        labels = read_labels(table.filter(onset > start))
+        predicted = Curves(np.zeros(1), np.full((len(labels), 1), 1e-3))
+        assert corrections_for(predicted, labels)["outcome"]["slope"] == 1
+    intervals = np.array(re.findall(r"about (\S+) to (\S+)\)", caplog.text), float)
+    assert len(intervals) == 100
+    assert 0.89 <= np.mean((intervals[:, 0] <= 1) & (intervals[:, 1] >= 1)) < 1
 
 
 def test_a_model_is_put_right_at_another_site_and_the_report_shows_before_and_after(

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.methods.drift import Distribution
+from motor_jax.methods.profile import Distribution
 from tests.builders import at, night, read_meds, rewrite_meds, run_here, write_meds
 
 DAY = 400
@@ -77,7 +77,7 @@ def test_those_scored_are_the_cohort_of_that_day_with_the_risks_that_predict_giv
     assert risks["subject_id", "prediction_time"].equals(labels["subject_id", "prediction_time"])
     expected = motor_jax.predict(clinic / "model", clinic / "data", labels, split="all", horizons=200)
     assert_allclose(risks["risk_200d"], expected["risk_200d"], rtol=1e-6)
-    assert len(checks) == 4
+    assert len(checks) == 7
     assert not checks["has_drifted"].any()
 
 

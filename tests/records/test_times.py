@@ -11,11 +11,21 @@ from motor_jax import MotorError
 from motor_jax.config.loading import load_config
 from motor_jax.config.schema import RecordsConfig
 from motor_jax.corpus.folder import Corpus
-from motor_jax.io.tables.parsers import wall_clock
+from motor_jax.io.tables.clocks import wall_clock
 from motor_jax.labels.file import read_labels
 from motor_jax.labels.screening import screen
 from motor_jax.records.dataset import Dataset
-from tests.builders import SHARED, at, events_table, needs_shared, only_shard, write_meds
+from tests.builders import (
+    SHARED,
+    as_time,
+    at,
+    events_table,
+    needs_shared,
+    night,
+    only_shard,
+    read_meds,
+    write_meds,
+)
 
 NEW_YORK = ZoneInfo("America/New_York")
 DAY = [(1, at(4, 0), "DRUG"), (1, at(4, 7), "PULSE"), (1, at(4, 22), "LATE")]
@@ -115,7 +125,7 @@ def test_the_mimic_demos_real_midnights_stay():
     assert 3_000 < shard.counts["moved from midnight to 23:59"] < 8_000
 
 
-@pytest.mark.parametrize("date", ["2020-01-05", datetime.date(2020, 1, 5), at(4, 0)], ids=str)
+@pytest.mark.parametrize("date", ["2020-01-05", datetime.date(2020, 1, 5)], ids=str)
 def test_a_date_alone_as_the_prediction_time_is_the_end_of_that_day(tmp_path, date):
     data = write_meds(tmp_path, [*DAY, (1, at(5, 0, 1), "NEXT")])
     day = {"DRUG", "PULSE", "LATE"}
@@ -126,6 +136,90 @@ def test_a_date_alone_as_the_prediction_time_is_the_end_of_that_day(tmp_path, da
         assert seen(data, date, RecordsConfig(date_alone="start_of_day"), **outcome) == set()
         assert seen(data, date, RecordsConfig(date_alone="end_of_day"), **outcome) == day
     assert seen(data, "2020-01-09", boolean_value=[True]) == day | {"NEXT"}
+
+
+@pytest.mark.parametrize("midnight", ["2020-01-05 00:00:00", at(4, 0)], ids=str)
+def test_a_lone_midnight_is_a_moment_where_times_are_real_and_a_date_where_they_are_not(tmp_path, midnight):
+    timed = write_meds(tmp_path / "timed", [(1, at(3), "BEFORE"), *DAY])
+    assert seen(timed, midnight) == seen(timed, midnight, boolean_value=[True]) == {"BEFORE"}
+    assert seen(timed, midnight, RecordsConfig(date_alone="end_of_day")) == {
+        "BEFORE",
+        "DRUG",
+        "PULSE",
+        "LATE",
+    }
+    assert seen(write_meds(tmp_path / "dated", [DAY[0], (1, at(5, 0), "NEXT")]), midnight) == {"DRUG"}
+
+
+def icu_stay(subject, start, hours, opens, closes):
+    times = [start + datetime.timedelta(hours=hour) for hour in range(hours + 1)]
+    return [
+        (subject, start, opens),
+        *((subject, time, "PULSE") for time in times),
+        (subject, times[-1], closes),
+    ]
+
+
+@pytest.mark.parametrize("codes", [("OBSERVATION_START", "OBSERVATION_END"), ("ADMISSION", "DISCHARGE")])
+@pytest.mark.parametrize("others", [0, 30])
+def test_a_stay_that_starts_or_ends_at_a_real_midnight_does_not_move(tmp_path, codes, others):
+    rows = icu_stay(0, at(0, 0), 48, *codes)
+    rows += [row for n in range(1, 1 + others) for row in icu_stay(n, at(0, n % 24), 7 + n, *codes)]
+    _, shard = only_shard(write_meds(tmp_path, rows))
+    start, end = (
+        (shard.entry, shard.follow_up_end)
+        if "START" in codes[0]
+        else (shard.stays["start"], shard.stays["end"])
+    )
+    assert (as_time(start[0]), as_time(end[0])) == (at(0, 0), at(2, 0))
+
+
+def test_a_stay_with_dates_alone_among_timed_events_still_moves(tmp_path):
+    rows = [(n, at(day, hour), "PULSE") for n in range(9) for day, hour in [(0, 2 * n + 1), (1, 23), (2, 9)]]
+    rows += [(n, at(day, 0), code) for n in range(9) for day, code in [(0, "ADMISSION"), (2, "DISCHARGE")]]
+    _, shard = only_shard(write_meds(tmp_path, rows))
+    assert {(as_time(start), as_time(end)) for _, start, end, _ in shard.stays} == {(night(0), night(2))}
+
+
+def test_an_offset_of_zero_is_no_date_alone(tmp_path):
+    labs = [(n, 0.0, "ICU", None) for n in (1, 2, 3)] + [
+        (1, 0.25, "lactate", 4.1),
+        (2, -0.25, "lactate", 4.5),
+    ]
+    tables = [
+        pl.DataFrame(labs, ["subject_id", "day", "code", "value"], orient="row"),
+        pl.DataFrame({"subject_id": [1, 2, 3], "stay": [3.5, 2, 1], "died": [1, 0, 1]}),
+    ]
+    motor_jax.convert_table(tables, tmp_path / "data", days="day", follow_up="stay", status="died")
+    at_icu = {"labels.at": "code", "labels.at_codes": "ICU", "labels.min_history_days": 0}
+    labels = pl.DataFrame(motor_jax.label(tmp_path / "data", values="lactate >= 4", overrides=at_icu))
+    assert labels.drop("prediction_time").rows() == [(1, 0.25, True, False), (3, 1.0, False, True)]
+
+
+@pytest.mark.parametrize("files", [1, 2])
+def test_offsets_in_the_repeated_hour_keep_their_order_and_their_distance(tmp_path, files):
+    first, second = "2019-11-03T01:40:00-04:00", "2019-11-03T01:10:00-05:00"
+    rows = [(1, first, "INDEX"), (2, first, "ARREST"), (1, second, "ARREST"), (2, second, "INDEX")]
+    rows += [(n, "2020-01-01T00:00:00-05:00", "OBSERVATION_END") for n in (1, 2)]
+    table = pl.DataFrame(rows, ["subject_id", "time", "code"], orient="row")
+    motor_jax.convert_table([table] if files == 1 else [table[:2], table[2:]], tmp_path / "data")
+    at_index = {"labels.at": "code", "labels.at_codes": "INDEX", "labels.min_history_days": 0}
+    index = table.filter(code="INDEX").select("subject_id", prediction_time="time")
+    for how in ({"overrides": at_index}, {"index": index}):
+        labels = motor_jax.label(tmp_path / "data", codes="ARREST", **how)
+        assert labels.select(["subject_id", "days"]).to_pylist() == [{"subject_id": 1, "days": 30 / 1_440}]
+
+
+def test_omop_reads_the_repeated_hour_as_tables_do(tmp_path):
+    utc = pl.datetime_range(at(305, 3), at(305, 10), "20m", time_zone="UTC", eager=True)
+    zoned = utc.dt.convert_time_zone("America/New_York")
+    (omop := tmp_path / "omop").mkdir()
+    (omop / "person.csv").write_text("person_id,year_of_birth\n1,1950\n")
+    pl.DataFrame({"drug_exposure_start_datetime": zoned}).with_columns(
+        person_id=1, drug_concept_id=7, drug_exposure_start_date=zoned.dt.date()
+    ).write_parquet(omop / "drug_exposure.parquet")
+    motor_jax.convert_omop(omop, tmp_path / "data")
+    assert read_meds(tmp_path / "data").filter(code="OMOP/7")["time"].to_list() == wall_clock(zoned).to_list()
 
 
 def stay(admission, discharge):

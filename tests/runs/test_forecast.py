@@ -93,7 +93,7 @@ def test_a_tasks_tuning_c_is_what_evaluate_gives_its_forecast(causal, monkeypatc
 def test_one_subjects_risks_compile_nothing_after_the_first(causal):
     motor_jax.rank_risks(causal.run, causal.data, 0, at(20))
     compiled = forward._cache_size()
-    for subject, day in [(1, 1), (2, 60), (3, 5)]:
+    for subject, day in [(1, 0), (2, 20), (3, 20)]:
         motor_jax.rank_risks(causal.run, causal.data, subject, at(day))
     assert forward._cache_size() == compiled
 
@@ -153,3 +153,14 @@ def test_a_forecast_of_a_chronic_disease_expects_the_first_occurrences_that_happ
     assert risk[~has_had].mean() == pytest.approx(np.mean(onset[~has_had, 3] < 600), rel=0.2)
     assert risk[has_had].min() > risk[~has_had].max()
     assert not any("first" in code for code in motor_jax.list_tasks(tmp_path / "run")["code"].to_pylist())
+
+
+def test_a_run_with_no_targets_at_quiet_moments_forecasts_only_after_events(causal):
+    keys = pl.DataFrame({"subject_id": [1, 1], "prediction_time": [at(20), at(25)]})
+    table = motor_jax.forecast(causal.run, causal.data, keys, code="OUTCOME", horizons=100)
+    assert table["reason"].to_pylist() == [
+        None,
+        "the model was fitted at days with events, and this is another",
+    ]
+    with pytest.raises(MotorError, match="cannot give a risk by day 3650"):
+        motor_jax.forecast(causal.run, causal.data, keys, code="OUTCOME", horizons=3_650)

@@ -3,7 +3,8 @@
     python -m tests.stored.write /srv/example
 
 Run it once for each release, with that release installed, and copy the folder to `tests/stored/VERSION`. What is
-there is never written again, and a kind that an earlier release has in the same form is left out. Give a path that names nobody, in case a file records it.
+there is never written again, and a kind that an earlier release has in the same form is left out.
+Give a path that names nobody, in case a file records it.
 """
 
 import datetime

@@ -25,7 +25,9 @@ def test_the_mimic_demo_goes_from_meds_to_a_report_as_it_is(tmp_path):
 
     motor_jax.prepare(data, tmp_path / "corpus")
     # Just over an epoch.
-    motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run", overrides={"train.steps": 125})
+    motor_jax.pretrain(
+        tmp_path / "corpus", tmp_path / "run", overrides={"train.steps": 125, "train.patience": 8}
+    )
     run = motor_jax.load_run(tmp_path / "run")
     assert logged(tmp_path / "run", "tuning_loss")[-1] < loss_of_event_rates(
         Corpus.open(tmp_path / "corpus"), run.config

@@ -1,7 +1,7 @@
 """Tables in Parquet, CSV or Excel, read as people save them and typed with a message for each bad value."""
 
+from motor_jax.io.tables.clocks import UNNAMED_ZONE, RepeatedHour, night_offsets, on_clock, repeated_hours
 from motor_jax.io.tables.parsers import (
-    UNNAMED_ZONE,
     Parser,
     as_boolean,
     as_id,
@@ -12,7 +12,6 @@ from motor_jax.io.tables.parsers import (
     as_text,
     as_time,
     as_value,
-    on_clock,
     parse_column,
     plain_digits,
 )
@@ -45,6 +44,7 @@ __all__ = [
     "UNNAMED_ZONE",
     "InMemory",
     "Parser",
+    "RepeatedHour",
     "Source",
     "TableLike",
     "as_arrow",
@@ -60,12 +60,14 @@ __all__ = [
     "column_names",
     "is_parquet_name",
     "is_text_name",
+    "night_offsets",
     "on_clock",
     "parse_column",
     "plain_digits",
     "plain_name",
     "read_batches",
     "read_table",
+    "repeated_hours",
     "require_columns",
     "require_parquet_name",
     "shards_in",

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import polars as pl
 
+from motor_jax.io.tables.clocks import UNNAMED_ZONE
 from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError
 
@@ -12,7 +13,6 @@ Parser = Callable[[pl.Series, TableFormat], pl.Series]
 
 YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
 MISSING = ["", "na", "n/a", "#n/a", "null", "none", "\\n"]  # in any case
-UNNAMED_ZONE = "an offset from UTC"
 UTC_OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 WITH_EXPONENT = r"^-?\d([.,]\d+)?[eE]\+\d+$"
 TYPED = "0123456789.,+-<>=--"
@@ -155,7 +155,7 @@ def as_moment(column: pl.Series, form: TableFormat) -> pl.Series:
     zone = pl.repeat(None, len(time), dtype=pl.String, eager=True)
     is_date = pl.repeat(not isinstance(column.dtype, pl.Datetime), len(time), eager=True)
     if isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone:
-        clock = wall_clock(column)
+        clock = column.dt.cast_time_unit("us").dt.replace_time_zone(None)
         zone = zone.fill_null(column.dtype.time_zone)
     elif column.dtype == pl.String:
         is_date = ~column.str.contains(":", literal=True)
@@ -165,27 +165,6 @@ def as_moment(column: pl.Series, form: TableFormat) -> pl.Series:
             zone = pl.select(pl.when(has_offset).then(named)).to_series()
     parts = pl.DataFrame({"time": time, "clock": clock, "zone": zone, "is_date": is_date})
     return parts.select(pl.when(pl.col("time").is_not_null()).then(pl.struct(pl.all()))).to_series()
-
-
-def wall_clock(zoned: pl.Series) -> pl.Series:
-    """Local times with no zone. The two hours that share a name when clocks go back are squeezed into it, in order."""
-    assert isinstance(zoned.dtype, pl.Datetime)
-    zone = zoned.dtype.time_zone
-    zoned = zoned.dt.cast_time_unit("us")
-    local = zoned.dt.replace_time_zone(None)
-    first, second = (local.dt.replace_time_zone(zone, ambiguous=which) for which in ("earliest", "latest"))
-    hour = local.dt.truncate("1h")
-    squeezed = hour + ((local - hour) + (zoned - first)) / 2
-    return squeezed.zip_with((first != second).fill_null(False), local).alias(zoned.name)
-
-
-def on_clock(moments: pl.Series, zone: str | None) -> pl.Series:
-    """What `as_moment` read, as local times in `zone`. A time with no zone is in it already."""
-    parts = moments.struct.unnest()
-    if zone in (None, UNNAMED_ZONE) or not parts["zone"].count():
-        return parts["clock"].alias(moments.name)
-    local = wall_clock(parts["time"].dt.replace_time_zone("UTC").dt.convert_time_zone(str(zone)))
-    return local.zip_with(parts["zone"].is_not_null(), parts["clock"]).alias(moments.name)
 
 
 def _time_of_text(text: pl.Series, form: TableFormat) -> pl.Series:

@@ -112,7 +112,13 @@ def from_scratch(features: Features, problem: Problem, scratch: Path) -> Search:
     )
 
 
-FINETUNE = PROBE._replace(sections=("probe", "finetune"), adapt=finetune)
+def _fit_competing(states: np.ndarray, problem: Problem) -> Search:
+    """The hazard of death, on the outcome's encoder. Once that is trained, no pretraining head fits its states."""
+    assert problem.run is not None
+    return fit_probe(states, problem, through_head=not problem.run.is_adapted)
+
+
+FINETUNE = PROBE._replace(fit_head=_fit_competing, sections=("probe", "finetune"), adapt=finetune)
 SCRATCH = FINETUNE._replace(adapt=from_scratch, uses_pretrained_weights=False)
 
 

@@ -53,13 +53,16 @@ def piece_starts(problem: Problem, run_starts: np.ndarray) -> np.ndarray:
     return np.unique([*run_starts, *weighted_quantile(cases.days, cases.weight, np.arange(1, count) / count)])
 
 
-def fit_probe(states: np.ndarray, problem: Problem) -> Search:
+def fit_probe(states: np.ndarray, problem: Problem, through_head: bool = True) -> Search:
+    """Unless it reads the state `through_head`, it takes nothing from the head of the run."""
     run = problem.run
     assert run is not None
     run_starts = run.catalogue.piece_starts_days
     covariance = np.atleast_2d(np.cov(states[problem.is_train].T, aweights=problem.train.weight, ddof=0))
     maps = np.asarray(run.network.head.probe_maps(states.shape[1], len(run_starts)), float).transpose(1, 0, 2)
-    if problem.config.probe.prior == "tasks":
+    if not through_head:
+        maps = np.eye(states.shape[1])[None]
+    elif problem.config.probe.prior == "tasks":
         maps = like_the_tasks(run, maps, covariance, problem.labels.is_binary)
     elif problem.labels.is_binary:
         maps = np.eye(states.shape[1])[None]

@@ -13,7 +13,7 @@ from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.labels.file import Labels
 from motor_jax.model.tokens import PADDING_TOKEN
 from motor_jax.parallel.journal import Parts
-from motor_jax.ragged import Ragged, firsts, spans
+from motor_jax.ragged import Ragged, firsts, lasts, offsets_of, spans
 from motor_jax.records.clock import ALWAYS, DAY, NEVER
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
@@ -126,16 +126,26 @@ def _as_parts(job: RowsJob, shard: Shard, subject: np.ndarray, time: np.ndarray)
 def _token_counts(
     shard: Shard, token: np.ndarray, size: int, subject: np.ndarray, time: np.ndarray
 ) -> sparse.csr_array:
-    """Counts each event once, at the first row that sees it, then sums down each subject's rows."""
+    """Counts each event once, at the first row that sees it, then carries each count down to the subject's last row."""
     rows = Ragged.from_owners(subject, len(shard), time)
     events = shard.history
     first_row = rows.offsets[events.subject] + rows.count_until(events.subject, events.time - 1)
     seen = (token != PADDING_TOKEN) & (first_row < rows.offsets[events.subject + 1])
-    new = sparse.csr_array((np.ones(seen.sum()), (first_row[seen], token[seen])), (len(time), size))
-    row = np.arange(len(time))
-    earlier = spans(rows.offsets[subject], row + 1)
-    later = np.repeat(row, row + 1 - rows.offsets[subject])
-    return sparse.csr_array((np.ones(len(later)), (later, earlier)), (len(time),) * 2) @ new
+    new = sparse.csc_array((np.ones(seen.sum()), (first_row[seen], token[seen])), (len(time), size))
+    new.sum_duplicates()
+    column = np.repeat(np.arange(size), np.diff(new.indptr))
+    owner = subject[new.indices]
+    opens = firsts(column, owner)
+    through = np.cumsum(new.data)
+    counts = through - (through - new.data)[opens][np.cumsum(opens) - 1]
+    stops = np.where(lasts(column, owner), rows.offsets[owner + 1], np.roll(new.indices, -1))
+    lengths = stops - new.indices
+    carried = (
+        np.repeat(counts, lengths),
+        spans(new.indices.astype(np.int64), stops),
+        offsets_of(lengths)[new.indptr],
+    )
+    return sparse.csc_array(carried, (len(time), size)).tocsr()
 
 
 def age_features(birth: np.ndarray, time: np.ndarray, knots_years: Sequence[float]) -> sparse.csr_array:

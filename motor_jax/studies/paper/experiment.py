@@ -17,6 +17,7 @@ from motor_jax.io import tables
 from motor_jax.io.layouts import RUN, Layout
 from motor_jax.io.outputs import as_file_name, new_file, new_folder
 from motor_jax.labels.file import read_labels
+from motor_jax.labels.task import names_moments
 from motor_jax.records import meds
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
 from motor_jax.studies.paper.scores import Scores, resampled
@@ -78,7 +79,12 @@ class Experiment:
                     raise MotorError(f"{given.path}: give its prediction times as local times, with no zone.")
                 self.write_labels(path, Path(files[task]), given.table)
                 continue
-            settings = {"labels.weighted": False, **self.overrides}  # the paper's form
+            settings: dict[str, object] = {
+                "labels.weighted": False
+            }  # the paper's form, and its prediction times
+            if not names_moments(files[task]) and load_config(self.config).labels.at == "regular":
+                settings["labels.at"] = "random_visit"
+            settings |= self.overrides
             settings |= {"labels.after_date": after} if after else {}
             motor_jax.label(
                 self.data, path, task=files[task], until=until, config=self.config, overrides=settings

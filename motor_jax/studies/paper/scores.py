@@ -113,7 +113,7 @@ def _score(labels: Path, predictions: Path, resamples: int, weigh: Weigher | Non
     scores = _undefined(resamples)
     rows = rows[inside]
     weight = weight[inside]
-    if rows.observed.sum() < LEAST_EVENTS:
+    if rows.cases < LEAST_EVENTS:
         return scores
     outcomes: AnyOutcomes = (
         BinaryOutcomes(rows.observed, weight)
@@ -126,7 +126,7 @@ def _score(labels: Path, predictions: Path, resamples: int, weigh: Weigher | Non
         return np.atleast_1d(scorer(outcomes.sample(outcomes.weight * copies)))
 
     found = bootstrap(
-        score, partial(poisson_times_drawn, rows.subject_ids[outcomes.order]), range(1 + resamples)
+        score, partial(poisson_times_drawn, rows.group_ids[outcomes.order]), range(1 + resamples)
     )
     scores[:, : found.shape[1]] = found
     return scores

@@ -1,0 +1,190 @@
+"""What a model keeps of its subjects' records and risks, to measure drift from. Each subject counts once."""
+
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from motor_jax.labels.case_mix import case_mix, known_by, latest_numbers
+from motor_jax.labels.file import Labels
+from motor_jax.labels.screening import Screened
+from motor_jax.methods.features.cache import Features
+from motor_jax.parallel.journal import Parts
+from motor_jax.predictions.curves import Predicted, weighted_quantile
+from motor_jax.predictions.risks import risk_by
+from motor_jax.ragged import firsts, keyed_uniform
+from motor_jax.records.clock import ALWAYS, DAY
+from motor_jax.records.dataset import Dataset, sample_of
+from motor_jax.records.shard import Shard
+from motor_jax.records.splits import SPLITS
+from motor_jax.records.values import rounded_down
+
+LEAST_SUBJECTS = 100  # on each side, for a check
+WINDOWS_DAYS = (30, 180, 365)
+_MOST_CODES = 50
+_MOST_KINDS = 20
+_LEAST_FOR_A_FEED = 30  # subjects
+_SUBJECTS = 8_192
+_PERIODS = 4
+
+Profile = dict[str, Any]
+
+
+class Distribution(NamedTuple):
+    edges: list[float]  # a value at an edge is in the bin above it
+    shares: list[float]
+    median: float
+    size: int
+
+    @staticmethod
+    def of(values: np.ndarray, weights: np.ndarray, size: int) -> "Distribution":
+        tenths = weighted_quantile(values, weights, np.arange(1, 10) / 10)
+        edges = np.unique(tenths)
+        shares = np.bincount(np.searchsorted(edges, values, "right"), weights, len(edges) + 1) / weights.sum()
+        return Distribution(edges.tolist(), shares.tolist(), float(tenths[4]), size)
+
+    def instability(self, values: np.ndarray, counts: np.ndarray) -> float:
+        """The population stability index, Σ (p − q) log(p / q), less what chance alone adds to it."""
+        bins = len(self.shares)
+        here = np.bincount(np.searchsorted(self.edges, values, "right"), counts, bins) + 0.5
+        then = np.multiply(self.shares, self.size) + 0.5
+        p, q = here / here.sum(), then / then.sum()
+        return max(float((p - q) @ np.log(p / q)) - (bins - 1) * (1 / counts.sum() + 1 / self.size), 0)
+
+
+class Feeds:
+    """A feed is a kind of code, named by what comes before its first slash, or the values of one code."""
+
+    def __init__(self, codes: pl.Series) -> None:
+        kinds = codes.str.extract("^([^/]*/?)")
+        self._names = pl.concat([kinds.unique().sort().alias("code"), codes.alias("code")])
+        self._kind = kinds.rank("dense").to_numpy() - 1
+        self._kinds = kinds.n_unique()
+
+    def count(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> pl.DataFrame:
+        """The `subjects` with each `feed` within each window of `days`."""
+        events, now = known_by(shard, subject, time)
+        table = pl.DataFrame({"subject": events.subject, "ago": now - events.time}).with_columns(
+            kind=self._kind[events.code].astype(np.int64), code=events.code.astype(np.int64) + self._kinds
+        )
+        is_dated = events.time != ALWAYS
+        of_kinds = table.filter(is_dated).select("subject", "ago", place="kind")
+        of_values = table.filter(is_dated & ~np.isnan(events.number)).select("subject", "ago", place="code")
+        latest = pl.concat([of_kinds, of_values]).group_by("subject", "place").min()
+        counts = pl.concat(
+            latest.filter(pl.col("ago") < days * DAY)
+            .group_by("place")
+            .len("subjects")
+            .with_columns(days=days)
+            for days in WINDOWS_DAYS
+        )
+        names = self._names.gather(counts["place"])
+        feed = (
+            pl.when(pl.col("place") < self._kinds)
+            .then(pl.lit("an event of "))
+            .otherwise(pl.lit("a value of "))
+        )
+        return counts.select(
+            "days", pl.col("subjects").cast(pl.Int64), feed=feed + pl.lit(names).str.replace("/$", "/*")
+        )
+
+
+def profile_of(
+    features: Features, screened: Screened, known_codes: np.ndarray, labels: Labels, predicted: Predicted
+) -> Profile:
+    """`predicted` is for `labels`, which the model was not trained on."""
+    dataset = features.dataset
+    codes = dataset.ontology.codes
+    subjects, numbers, feeds = _records_of(features, screened.labels)
+    numbers = numbers.filter(known_codes[numbers["code"].to_numpy()])
+    common = numbers.group_by("code").agg(pl.col("count").sum()).filter(pl.col("count") >= LEAST_SUBJECTS)
+    values = {}
+    for code, count in common.sort(-pl.col("count"), "code").head(_MOST_CODES).rows():
+        own = numbers.filter(code=code)
+        values[codes[code]] = Distribution.of(
+            own["number"].to_numpy(), own["count"].to_numpy(), count
+        )._asdict()
+    day = 0.0 if labels.is_binary else float(np.median(labels.days[labels.observed]))
+    return {
+        "case_mix": case_mix(screened.rows),
+        "known_share": screened.known_share(known_codes),
+        "values": values,
+        "feeds": {"subjects": subjects, "counts": _common_feeds(feeds, list(values))},
+        "size": size_of(dataset),
+        "risks": _risks_by_period(labels, risks_by(predicted, day)),
+        "risk_day": day,
+    }
+
+
+def size_of(dataset: Dataset) -> dict[str, Any]:
+    return {
+        "subjects": len(dataset.subject_ids),
+        "events": int(dataset.event_counts.sum()),
+        "absent_share": dataset.absent_share,
+        "last_day": dataset.last_day.isoformat() if dataset.has_dated_events else None,
+    }
+
+
+def risks_by(predicted: Predicted, day: float) -> np.ndarray:
+    return rounded_down(np.array(risk_by(predicted, day), np.float32))
+
+
+def _risks_by_period(labels: Labels, risks: np.ndarray) -> list[dict[str, Any]]:
+    """Of all the rows, and of each part of them by date. Records grow, so risks move even where nothing changes."""
+    edges = np.quantile(labels.times, np.linspace(0, 1, _PERIODS + 1)) if np.ptp(labels.times) else []
+    periods = [np.ones(len(labels), bool)]
+    periods += [(labels.times >= low) & (labels.times <= high) for low, high in pairwise(edges)]
+    return [
+        Distribution.of(risks[rows], labels.weight[rows], round(labels[rows].effective_rows))._asdict()
+        for rows in periods
+        if rows.any()
+    ]
+
+
+def _common_feeds(feeds: pl.DataFrame, measured: list[str]) -> dict[str, dict[str, int]]:
+    """For each, its subjects by the days of the window."""
+    feeds = feeds.filter(pl.col("subjects") >= _LEAST_FOR_A_FEED).sort(-pl.col("subjects"), "feed")
+    kinds = feeds["feed"].filter(feeds["feed"].str.starts_with("an event")).unique(maintain_order=True)
+    wanted = [*kinds.head(_MOST_KINDS), *(f"a value of {code}" for code in measured)]
+    found = {name: feeds.filter(feed=name).sort("days") for name in wanted}
+    return {
+        name: {str(days): count for days, count in rows["days", "subjects"].rows()}
+        for name, rows in found.items()
+        if len(rows)
+    }
+
+
+def _records_of(features: Features, labels: Labels) -> tuple[int, pl.DataFrame, pl.DataFrame]:
+    """At one moment of each of some subjects: their number, the counts of their latest values, and of their feeds."""
+    dataset = features.dataset
+
+    def count(rows: Labels) -> tuple[int, pl.DataFrame, pl.DataFrame]:
+        order = np.lexsort((keyed_uniform(rows.subject_ids, rows.times), rows.subject_ids))
+        rows = rows[sample_of(order[firsts(rows.subject_ids[order])], _SUBJECTS)]
+        job = partial(_count, Feeds(dataset.ontology.codes))
+        found = dataset.map_rows(
+            "Describing the subjects", job, dataset.find(rows.subject_ids, rows.path), rows.times
+        )
+        parts = [parts for _, parts in found]
+        feeds = pl.concat(part["feeds"] for part in parts).group_by("feed", "days").sum()
+        return len(rows), pl.concat(part["numbers"] for part in parts), feeds
+
+    if (shared := features.screen.shared) is None:
+        return features.once(
+            ("profile", labels.subject_ids.tobytes(), labels.times.tobytes()), partial(count, labels)
+        )
+    if "profile" not in features.across_tasks:
+        is_learnt_from = dataset.split[dataset.find(shared.subject_ids, shared.path)] != SPLITS.index(
+            "held_out"
+        )
+        features.across_tasks["profile"] = count(shared[is_learnt_from])
+    return features.across_tasks["profile"]
+
+
+def _count(feeds: Feeds, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
+    return {
+        "numbers": latest_numbers(known_by(shard, subject, time)[0]),
+        "feeds": feeds.count(shard, subject, time),
+    }
