@@ -14,17 +14,32 @@ from motor_jax.labels.file import Labels
 from motor_jax.records.clock import DAY, date_of, end_of_date
 
 _LAST_SHARE = 0.99  # of the ends of follow-up, by the day of the export
+_LATE_SHARE = 0.3  # of the prediction times
+_SHARED_END_SHARE = 0.25  # of those of them that are censored
 
 
 def with_data_end(labels: Labels) -> Labels:
-    """For labels that do not state it, the data's last day is a late one on which many subjects are censored."""
+    """For labels that do not state it, the data's last day is a late one on which many subjects are censored.
+
+    Where each is censored at the last contact instead, it is the day to which nine in ten late rows are followed.
+    """
     if labels.is_binary or "data_end" in labels.facts:
         return labels
     day = (labels.times + np.round(labels.days * DAY).astype(np.int64)) // DAY
     last = int(np.quantile(day, _LAST_SHARE, method="higher"))
-    if labels.subjects_among((day == last) & ~labels.observed) < FEWEST_SUBJECTS:
+    censored = ~labels.observed
+    late = censored & (labels.times > np.quantile(labels.times, 1 - _LATE_SHARE))
+    if _are_cut_short(labels, late, censored & ~late) and np.mean(day[late] >= last) < _SHARED_END_SHARE:
+        last = int(np.quantile(day[late], 0.1))
+    elif labels.subjects_among((day == last) & censored) < FEWEST_SUBJECTS:
         return labels
     return replace(labels, facts=labels.facts | {"data_end": date_of(last * DAY).isoformat()})
+
+
+def _are_cut_short(labels: Labels, late: np.ndarray, others: np.ndarray) -> bool:
+    if min(labels.subjects_among(late), labels.subjects_among(others)) < FEWEST_SUBJECTS:
+        return False
+    return bool(np.median(labels.days[late]) < np.median(labels.days[others]) / 2)
 
 
 def can_be_followed(labels: Labels, horizon_days: float) -> np.ndarray:

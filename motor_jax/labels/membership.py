@@ -141,6 +141,20 @@ def first_failed(rules: Rules, rows: int) -> pl.Series:
     return pl.select(reason=pl.coalesce(pl.repeat(None, rows, dtype=pl.String), *words)).to_series()
 
 
+def _likeness(dataset: Dataset, labels: Labels, fitted_at: Moments, is_after_event: np.ndarray) -> Rules:
+    """Where no setting names a model's moments, rows must be like them. Such rows with outcomes put it to the test."""
+    is_known = fitted_at.kind == moments.INDEX or bool(fitted_at.codes)
+    are_others = is_known and moments.stated_kind(labels) in (moments.ANY_DAY, moments.VISITS)
+    is_unnamed = fitted_at.kind in (moments.INDEX, moments.UNKNOWN)
+    if not is_unnamed or fitted_at.after_events is False or (labels.has_outcomes and not are_others):
+        return {}
+    rules = {f"{OTHER_MOMENT}days with events, and this is another": is_after_event}
+    if fitted_at.codes:
+        words = f"{OTHER_MOMENT}days with {', '.join(fitted_at.codes[:3])}, and this is another"
+        rules[words] = fitted_at.follow_codes(dataset, labels)
+    return rules
+
+
 def outside_cohort(
     dataset: Dataset,
     labels: Labels,
@@ -149,10 +163,7 @@ def outside_cohort(
     is_after_event: np.ndarray,
 ) -> pl.Series:
     """For each row, why a model with that definition and those moments has no risk for it, or null."""
-    # Where nothing names a model's moments, keys must at least be like them. Rows with outcomes put it to the test.
-    is_unnamed = fitted_at.kind in (moments.INDEX, moments.UNKNOWN) and not labels.has_outcomes
-    is_alike = is_after_event | (not (is_unnamed and fitted_at.after_events is not False))
-    unlike = first_failed({f"{OTHER_MOMENT}days with events, and this is another": is_alike}, len(labels))
+    unlike = first_failed(_likeness(dataset, labels, fitted_at, is_after_event), len(labels))
     if not definition or labels.definition == definition:  # `label` has applied the same rules
         return unlike
     kind = moments.ANY_DAY if moments.stated_kind(labels) == fitted_at.kind else fitted_at.kind

@@ -4,14 +4,19 @@ People come for care when they are ill. So a model that learnt at visits oversta
 held-out report can show it: those labels were drawn in the same way.
 """
 
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
+import polars as pl
 
 from motor_jax.labels.file import Labels
 from motor_jax.labels.times import visit_ends
-from motor_jax.ragged import Ragged
+from motor_jax.parallel.journal import Parts
+from motor_jax.ragged import Ragged, spans
 from motor_jax.records.clock import DAY, HOUR, NEVER, end_of_day
+from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
 from motor_jax.records.stays import StayCodes, stay_at
 
@@ -28,6 +33,7 @@ _KINDS = {
     **dict.fromkeys(["code", "every_code", "discharge"], EVENTS),
 }
 _NEARLY_ALL = 0.95
+_LEAST_FOR_A_CODE = 30  # rows, to show that it marks their moments
 
 
 def kind_of(at: str) -> str:
@@ -45,6 +51,7 @@ class Moments(NamedTuple):
     kind: str = ANY_DAY
     after_events: bool | None = False  # whether nearly all came within a day after an event, if that is known
     gap_days: float = 0.0  # after each, in which subjects had to stay free of the outcome
+    codes: Sequence[str] = ()  # that every one had in the day before, as the code of an operation
 
     @classmethod
     def of(cls, labels: Labels, is_after_event: np.ndarray) -> Self:
@@ -54,6 +61,36 @@ class Moments(NamedTuple):
         if kind == UNKNOWN and _are_regular(labels, after_events):
             kind = ANY_DAY
         return cls(kind, after_events, labels.gap_days)
+
+    def with_codes(self, dataset: Dataset, labels: Labels) -> Self:
+        """Where no setting names the moments, the records may."""
+        if self.kind not in (INDEX, UNKNOWN) or not self.after_events or len(labels) < _LEAST_FOR_A_CODE:
+            return self
+        rows = _recent_codes(dataset, labels)["code"].value_counts().filter(count=len(labels))
+        return self._replace(codes=dataset.ontology.codes.gather(rows["code"]).sort().to_list())
+
+    def follow_codes(self, dataset: Dataset, labels: Labels) -> np.ndarray:
+        """Marks the rows that have all of `codes` in the day before."""
+        marked = dataset.ontology.codes.is_in(list(self.codes)).to_numpy()
+        rows = _recent_codes(dataset, labels, marked)["row"].to_numpy()
+        return np.bincount(rows, minlength=len(labels)) == len(self.codes)
+
+
+def _recent_codes(dataset: Dataset, labels: Labels, marked: np.ndarray | None = None) -> pl.DataFrame:
+    """Each `row`, with each `code` of the 24 hours up to its time."""
+    subjects = dataset.find(labels.subject_ids, labels.path)
+    found = dataset.map_rows("Reading the moments", partial(_codes_before, marked), subjects, labels.times)
+    return pl.concat(
+        parts["codes"].with_columns(row=places[parts["codes"]["row"].to_numpy()]) for places, parts in found
+    )
+
+
+def _codes_before(marked: np.ndarray | None, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
+    events = shard.history if marked is None else shard.history.where(marked[shard.history.code])
+    times = Ragged.from_owners(events.subject, len(shard), events.time)
+    starts, stops = (times.offsets[subject] + times.count_until(subject, own) for own in (time - DAY, time))
+    row = np.repeat(np.arange(len(time)), stops - starts)
+    return {"codes": pl.DataFrame({"row": row, "code": events.code[spans(starts, stops)]}).unique()}
 
 
 def _are_regular(labels: Labels, after_events: bool) -> bool:

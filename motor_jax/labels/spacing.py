@@ -33,6 +33,8 @@ _MOST_ROWS_EACH = 12
 _AFFORDABLE_ROWS_EACH = 2.25
 _AFFORDABLE_WITH_A_HORIZON = 8  # as a case is then lost unless a row lies within the horizon before it
 _CHEAP_ROWS = 3_000  # in all, which any method fits in seconds
+_STAY_DAYS = 30  # of follow-up, under which the subjects are stays
+_LONGEST_IN_A_STAY = 0.5  # of a day. Whole days would never show a model the hours after an admission
 
 
 def default_spacing_days(dataset: Dataset, cohort: Cohort, outcomes: Outcomes | None) -> float:
@@ -53,6 +55,8 @@ def default_spacing_days(dataset: Dataset, cohort: Cohort, outcomes: Outcomes | 
     shortest = eligible.mean() / most_each
     longest = at_risk[at_risk > 0].mean() / _FEWEST_ROWS_EACH
     spacing = min(max(scale * of_cases.sum() / _WANTED_CASE_ROWS, shortest), longest)
+    if dataset.has_times_of_day and eligible.mean() < _STAY_DAYS:
+        spacing = min(spacing, _LONGEST_IN_A_STAY)
     return float(_ROUND_DAYS.take(np.searchsorted(_ROUND_DAYS, spacing), mode="clip"))
 
 

@@ -196,7 +196,9 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
     facts = ModelFacts(
         task=problem.labels.task,
         definition=problem.labels.definition,
-        moments=Moments.of(problem.labels, problem.screened.rows["is_after_event"].to_numpy())._asdict(),
+        moments=Moments.of(problem.labels, problem.screened.rows["is_after_event"].to_numpy())
+        .with_codes(features.dataset, problem.labels)
+        ._asdict(),
         heads_span_gap=False,
         yes_no=problem.labels.is_binary,
         chosen=outcome.choice["chosen"],

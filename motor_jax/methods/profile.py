@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from scipy import special
 
 from motor_jax.labels.case_mix import case_mix, known_by, latest_numbers
 from motor_jax.labels.file import Labels
@@ -28,6 +29,7 @@ _MOST_KINDS = 20
 _LEAST_FOR_A_FEED = 30  # subjects
 _SUBJECTS = 8_192
 _PERIODS = 4
+_LOW_SEASON = 0.6  # of the yearly mean
 
 Profile = dict[str, Any]
 
@@ -64,18 +66,22 @@ class Feeds:
         self._kinds = kinds.n_unique()
 
     def count(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> pl.DataFrame:
-        """The `subjects` with each `feed` within each window of `days`."""
+        """The `subjects` with each `feed` within each window of `days`, by the `month` of the moment."""
         events, now = known_by(shard, subject, time)
-        table = pl.DataFrame({"subject": events.subject, "ago": now - events.time}).with_columns(
+        table = pl.DataFrame(
+            {"subject": events.subject, "month": _month(now), "ago": now - events.time}
+        ).with_columns(
             kind=self._kind[events.code].astype(np.int64), code=events.code.astype(np.int64) + self._kinds
         )
         is_dated = events.time != ALWAYS
-        of_kinds = table.filter(is_dated).select("subject", "ago", place="kind")
-        of_values = table.filter(is_dated & ~np.isnan(events.number)).select("subject", "ago", place="code")
+        of_kinds = table.filter(is_dated).select("subject", "month", "ago", place="kind")
+        of_values = table.filter(is_dated & ~np.isnan(events.number)).select(
+            "subject", "month", "ago", place="code"
+        )
         latest = pl.concat([of_kinds, of_values]).group_by("subject", "place").min()
         counts = pl.concat(
             latest.filter(pl.col("ago") < days * DAY)
-            .group_by("place")
+            .group_by("place", "month")
             .len("subjects")
             .with_columns(days=days)
             for days in WINDOWS_DAYS
@@ -87,8 +93,31 @@ class Feeds:
             .otherwise(pl.lit("a value of "))
         )
         return counts.select(
-            "days", pl.col("subjects").cast(pl.Int64), feed=feed + pl.lit(names).str.replace("/$", "/*")
+            "days",
+            "month",
+            pl.col("subjects").cast(pl.Int64),
+            feed=feed + pl.lit(names).str.replace("/$", "/*"),
         )
+
+
+def _month(time: np.ndarray) -> np.ndarray:
+    return time.astype("datetime64[us]").astype("datetime64[M]").astype(np.int64) % 12
+
+
+def _in_all_seasons(feeds: pl.DataFrame, times: np.ndarray) -> pl.DataFrame:
+    """Totals over the months, but for the windows in which a feed is seasonal, as influenza vaccines are."""
+
+    def by_season(by_month: np.ndarray) -> np.ndarray:
+        return by_month + np.roll(by_month, 1, -1) + np.roll(by_month, -1, -1)
+
+    months = (
+        pl.col("subjects").filter(pl.col("month") == month).sum().alias(str(month)) for month in range(12)
+    )
+    table = feeds.group_by("feed", "days").agg(pl.col("subjects").sum(), *months)
+    found = by_season(table.drop("feed", "days", "subjects").to_numpy())
+    expected = np.outer(table["subjects"], by_season(np.bincount(_month(times), minlength=12)) / len(times))
+    is_low = (found < _LOW_SEASON * expected) & (special.pdtr(found, expected) < 1e-3)
+    return table.filter(~is_low.any(axis=1)).select("feed", "days", "subjects")
 
 
 def profile_of(
@@ -168,7 +197,7 @@ def _records_of(features: Features, labels: Labels) -> tuple[int, pl.DataFrame, 
             "Describing the subjects", job, dataset.find(rows.subject_ids, rows.path), rows.times
         )
         parts = [parts for _, parts in found]
-        feeds = pl.concat(part["feeds"] for part in parts).group_by("feed", "days").sum()
+        feeds = _in_all_seasons(pl.concat(part["feeds"] for part in parts), rows.times)
         return len(rows), pl.concat(part["numbers"] for part in parts), feeds
 
     if (shared := features.screen.shared) is None:

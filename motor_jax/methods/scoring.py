@@ -46,6 +46,10 @@ def cohort_of(model: Model, dataset: Dataset, task: PathLike | None) -> tuple[Me
     kind = fitted_at.kind
     if names_moments(task):
         named = moments.kind_of(settings.labels.at)
+        if named == moments.VISITS and kind in (moments.EVENTS, moments.INDEX):
+            raise MotorError(
+                f"The task names visits, but the model was fitted at other moments. {moments.REFIT}"
+            )
         if named != moments.ANY_DAY or (kind == moments.UNKNOWN and not fitted_at.after_events):
             kind = named
     elif kind in (moments.VISITS, moments.EVENTS):

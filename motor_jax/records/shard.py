@@ -149,10 +149,11 @@ class Shard:
         )
 
     def observed_since(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
-        """The end of the last gap by each time, or ALWAYS if there has been none."""
+        """The end of the last gap by each time, or else the subject's entry."""
         ends = Ragged.from_owners(self.gaps["subject"], len(self), np.append(self.gaps["end"], ALWAYS))
         passed = ends.count_until(subject, time)
-        return ends.items[np.where(passed > 0, ends.offsets[subject] + passed - 1, -1)]
+        last = ends.items[np.where(passed > 0, ends.offsets[subject] + passed - 1, -1)]
+        return np.maximum(last, self.entry[subject])
 
     def save(self, folder: Path) -> None:
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}

@@ -15,6 +15,8 @@ _EVENTS_A_STRETCH = 5
 _TRICKLE = 0.25  # of the usual rate
 _EARLY_TRICKLE = 0.05  # records often grow, so it is lower at the start
 _LEAST_EVENTS = 200
+_LEAST_TO_GO_ON = 20  # events
+_USUAL_RATE = (0.6, 3)  # as a ratio
 
 
 def first_day(day: np.ndarray, count: np.ndarray) -> int:
@@ -57,6 +59,18 @@ def abrupt_end(day: np.ndarray, count: np.ndarray) -> int | None:
     was_steady = np.median(before) > before.mean() / 2 and np.sort(before)[1] > 0
     after = events_by(day[end] + window) - through[end]
     return int(day[end]) if is_a_trickle and was_steady and after < before.sum() * _TRICKLE else None
+
+
+def goes_on_after(end: int, day: np.ndarray, count: np.ndarray) -> bool:
+    """Whether these events keep their rate after that day, for a year or as long as they last. Bookings thin out."""
+    is_later = day > end
+    through = np.cumsum(count[is_later])
+    if not is_later.any() or through[-1] < _LEAST_TO_GO_ON:
+        return False
+    window = min(day[is_later][np.searchsorted(through, 0.9 * through[-1])] - end, 365)
+    before = count[(day > end - window) & ~is_later].sum()
+    after = count[is_later & (day <= end + window)].sum()
+    return bool(before and _USUAL_RATE[0] <= after / before <= _USUAL_RATE[1])
 
 
 def last_day_but_strays(day: np.ndarray, count: np.ndarray, continuing: np.ndarray) -> int:

@@ -13,13 +13,14 @@ from motor_jax.parallel.tally import Tally
 from motor_jax.records import meds
 from motor_jax.records.blocks import Batch
 from motor_jax.records.clock import ALWAYS, DAY, HOUR, MINUTE, NEVER, end_of_date
-from motor_jax.records.span import abrupt_end, first_day, last_day_but_strays
+from motor_jax.records.span import abrupt_end, first_day, goes_on_after, last_day_but_strays
 
 _EVENT, _DEATH, _EXIT, _OTHER = range(4)
 _OFF_THE_HOUR = -1
 _END_OF_DAY = -2
 _LEAST_EVIDENCE = 5  # events on some full hour
 _CHANCE_SHARE = 0.002  # three times what falls on midnight if every minute is as likely
+_FEED = "^([A-Za-z]{0,4})"  # a code's first letters, which tell laboratory tests from diagnoses
 _FAR_DAYS = 3_650
 _SHARED_END_SHARE = 0.05  # of the ends of observation, for their day to be that of the export
 
@@ -34,7 +35,7 @@ class Limits(NamedTuple):
 class TimingCounter:
     def __init__(self) -> None:
         self._hours = Tally(["code", "hour"], pl.col("count").sum())
-        self._days = Tally(["kind", "day"], pl.col("count").sum())
+        self._days = Tally(["kind", "feed", "day"], pl.col("count").sum())
 
     def add_events(self, batch: Batch) -> None:
         time = batch.time.cast(pl.Int64).fill_null(ALWAYS).to_numpy()
@@ -52,7 +53,10 @@ class TimingCounter:
         count = pl.len().cast(pl.Int64).alias("count")
         hours = table.group_by("code", "hour").agg(count)
         self._hours.add(hours.with_columns(code=codes.gather(hours["code"])))
-        self._days.add(table.group_by("kind", "day").agg(count))
+        feeds = codes.str.extract(_FEED).fill_null("")
+        table = table.with_columns(feed=feeds.rank("dense").to_numpy()[code] - 1)
+        days = table.group_by("kind", "feed", "day").agg(count)
+        self._days.add(days.with_columns(feed=feeds.unique().sort().gather(days["feed"])))
 
     def add(self, parts: Parts) -> None:
         self._hours.add(parts["hours"])
@@ -65,7 +69,7 @@ class TimingCounter:
 @dataclass(frozen=True)
 class Timing:
     hours: pl.DataFrame  # code, hour and count
-    days: pl.DataFrame  # kind, day and count
+    days: pl.DataFrame  # kind, feed, day and count
 
     @classmethod
     def of(cls, counter: TimingCounter) -> Self:
@@ -114,7 +118,7 @@ class Timing:
         today = end_of_date(datetime.date.today()) // DAY
         day, count = _by_day(days, _EVENT, _DEATH)
         last = last_day_but_strays(day, count, _by_day(days, _EVENT)[0]) if len(day) else ALWAYS // DAY
-        cut = abrupt_end(day, count)
+        cut = _day_of_export(days.filter((pl.col("kind") != _EXIT) | (pl.col("day") <= max(today, last))))
         last = last if cut is None else cut
         first = first_day(day, count) if len(day) else ALWAYS // DAY
         far = today if last <= today else last + _FAR_DAYS  # dates that were shifted into the future
@@ -125,6 +129,26 @@ class Timing:
             last = max(last, last_day_but_strays(day, count, day))
         data_end = (last + 1) * DAY - MINUTE
         return Limits(first * DAY, data_end, NEVER if cut is None else data_end, (far + 1) * DAY)
+
+
+def _day_of_export(days: pl.DataFrame) -> int | None:
+    """The abrupt end of the events, unless the records go on after it: a feed may stop, or a study's enrolment."""
+    events = days.filter(pl.col("kind").is_in([_EVENT, _DEATH]))
+    if (end := abrupt_end(*_by_day(events, _EVENT, _DEATH))) is None:
+        return None
+    is_later = pl.col("day") > end
+    exits = days.filter(kind=_EXIT)
+    later_exits = exits.filter(is_later)
+    outnumber = later_exits["count"].sum() > 2 * events.filter(is_later)["count"].sum()
+    are_spread = 2 * later_exits["count"].to_numpy().max(initial=0) < later_exits["count"].sum()
+    if outnumber and are_spread and 2 * later_exits["count"].sum() > exits["count"].sum():
+        return None
+    feeds = events.filter(is_later.any().over("feed")).partition_by("feed")
+    going_on = [feed for feed in feeds if goes_on_after(end, *_by_day(feed, _EVENT, _DEATH))]
+    if not going_on:
+        return end
+    later_end = abrupt_end(*_by_day(pl.concat(going_on), _EVENT, _DEATH))
+    return None if later_end is None else max(end, later_end)
 
 
 def _by_day(days: pl.DataFrame, *kinds: int) -> tuple[np.ndarray, np.ndarray]:

@@ -91,14 +91,16 @@ def test_a_risk_of_exactly_zero_does_not_bend_the_slope_and_blank_ones_are_count
     assert next((tmp_path / "report/figures").glob("*flow.svg"))
 
 
-def test_the_date_does_not_predict_an_outcome_that_the_export_cuts_short():
+@pytest.mark.parametrize("days_since_contact", [0, 7])
+def test_the_date_does_not_predict_an_outcome_that_the_export_cuts_short(days_since_contact):
     rng = np.random.default_rng(0)
     start = rng.integers(0, 150, 20_000)
     onset = rng.exponential(300, len(start))
+    followed = np.maximum(150 - start - rng.exponential(days_since_contact, len(start)), 0.5)
     labels = cohort(len(start)).with_columns(
         pl.col("prediction_time") + pl.duration(days=pl.Series(start)),
-        days=np.minimum(onset, 150 - start),
-        observed=onset <= 150 - start,
+        days=np.minimum(onset, followed),
+        observed=onset <= followed,
         risk=start,
     )
     assert scores_of(labels, "score", horizons=DAY)["auc_at_horizon"] == pytest.approx(0.5, abs=0.015)

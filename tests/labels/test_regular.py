@@ -71,3 +71,20 @@ def test_the_default_keeps_most_cases_and_follows_the_training_split_alone():
 def test_a_spacing_that_cannot_be_meant_is_refused(settings, message):
     with pytest.raises(MotorError, match=message):
         label(flares(20).events, **settings)
+
+
+def test_by_default_the_first_hours_of_every_stay_have_a_row():
+    rng = np.random.default_rng(0)
+    stays = range(3_000)
+    ends = [at(0) + datetime.timedelta(hours=2 + hours) for hours in rng.exponential(72, len(stays))]
+    events = [(n, *row) for n in stays for row in [(at(0), START), (at(0, 13), "HR"), (ends[n], END)]]
+    events += [(n, ends[n], "OUTCOME") for n in stays[::9]]
+    labels = label(events_table(events), min_history_days=0)
+    assert np.count_nonzero(labels.times == labels.times.min()) == len(stays)
+
+
+def test_a_washout_does_not_count_the_time_before_entry():
+    people = [(1, at(-900), "DX"), (1, at(0), START), (2, at(-900), START)]
+    people += [(n, at(day), code) for n in (1, 2) for day, code in [(200, "OUTCOME"), (300, END)]]
+    labels = label(events_table(people), at="date", at_date=at(61).date(), washout_days=365)
+    assert labels.subject_ids.tolist() == [2]

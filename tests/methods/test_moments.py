@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import motor_jax
-from eval.care import DAYS, episodes, flares
+from eval.care import DAYS, episodes, flares, rows
 from motor_jax import MotorError
 from tests.builders import at, night, write_meds
 
@@ -199,3 +199,27 @@ def test_no_risk_is_given_far_past_the_follow_up(clinic, score):
     ):
         with pytest.raises(MotorError, match="at most about 11 days"):
             ask()
+
+
+def test_a_model_of_the_days_after_an_operation_gives_no_risk_at_other_visits(clinic):
+    events = events_of(clinic)
+    index = events.filter(code="DX/0").select("subject_id", prediction_time="time")
+    model = fitted(clinic, index, horizon_days=30)
+    visits = events.filter(pl.col("time").dt.date() == TONIGHT.date(), code="VISIT")
+    keys = visits.select("subject_id", prediction_time="time").unique()
+    predicted = pl.DataFrame(motor_jax.predict(model, clinic, keys, horizons=30))
+    others = predicted.filter(~pl.col("subject_id").is_in(index["subject_id"].implode()))
+    assert len(others)
+    assert others["risk_30d"].is_null().all()
+    assert "the model was fitted at days with DX/0" in " ".join(others["reason"])
+    assert predicted["risk_30d"].is_not_null().any()
+
+
+def test_a_seasonal_code_raises_no_alarm_out_of_season(score):
+    rng = np.random.default_rng(0)
+    days = 365 * rng.integers(DAYS // 365, size=8_000) + rng.integers(270, 330, 8_000)
+    events = pl.concat(
+        [flares(2_000).events, rows(rng.integers(2_000, size=8_000), days * 1.0, "VACCINE/flu")]
+    )
+    model = fitted(events)
+    assert [score(model, events, on=at(DAYS - back).date())[1] for back in (1, 120, 240)] == [[]] * 3

@@ -70,3 +70,31 @@ def test_history_from_before_the_records_begin_is_no_time_at_risk():
     assert labels.join(first, "subject_id").select(
         pl.col("prediction_time") - pl.col("time")
     ).min().item() >= datetime.timedelta(0)
+
+
+def steady(days, a_day, code):
+    rng = np.random.default_rng(len(code))
+    return rows(rng.integers(500, size=days * a_day), rng.integers(days, size=days * a_day) * 1.0, code)
+
+
+@pytest.mark.parametrize("days_ago", [20, 365])
+@pytest.mark.parametrize("booked", [0, 14])
+def test_a_large_feed_that_stops_does_not_end_the_data(days_ago, booked):
+    diary = rows(np.arange(booked), LAST + 24.0 * np.arange(1, booked + 1), "DX/1")
+    events = pl.concat([steady(LAST, 10, "DX/1"), steady(LAST - days_ago, 100, "LAB/1"), diary])
+    assert Dataset(events, RecordsConfig()).last_day == at(LAST - 1).date()
+
+
+@pytest.mark.parametrize("hazard_a_day", [3e-4, 5e-6])
+def test_the_end_of_enrolment_is_not_the_end_of_a_study(hazard_a_day):
+    rng = np.random.default_rng(0)
+    subjects = np.arange(1_500)
+    entry = rng.integers(LAST, size=len(subjects)) * 1.0
+    onset = np.ceil(rng.exponential(1 / hazard_a_day, len(subjects)))
+    is_case = onset <= LAST
+    events = [rows(subjects, entry, code) for code in ["OBSERVATION_START", *(f"LAB/{n}" for n in range(20))]]
+    events += [rows(subjects, entry + LAST, "OBSERVATION_END")]
+    events += [rows(subjects[is_case], (entry + onset)[is_case], "OUTCOME")]
+    settings = {"at": "first_visit", "min_history_days": 0, "yes_no": True, "horizon_days": 730}
+    overrides = {f"labels.{key}": value for key, value in settings.items()}
+    assert len(motor_jax.label(pl.concat(events), codes="OUTCOME", overrides=overrides)) == len(subjects)
