@@ -17,7 +17,7 @@ from motor_jax.messages import MotorError, spell_days
 from motor_jax.parallel.journal import Parts
 from motor_jax.predictions.curves import KEYS
 from motor_jax.ragged import Ragged
-from motor_jax.records.clock import DAY, NEVER
+from motor_jax.records.clock import ALWAYS, DAY, NEVER
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.guard import Guard, Marker, confirmed
 from motor_jax.records.shard import Shard
@@ -104,6 +104,11 @@ class Screened:
                     f"{self.labels.path}: {len(rows):,} rows are {reason} (first: subject "
                     f"{first.get('source_id', first['subject_id'])} at {first['prediction_time']}). Remove them."
                 )
+        if self.rows["precedes_record"].all():
+            raise MotorError(
+                f"{self.labels.path}: every prediction time is before its subject's first event, so there is nothing "
+                "to learn from. Check that the labels and the data are on one calendar."
+            )
 
 
 def screen(dataset: Dataset, labels: Labels, guard: Guard | None = None, marking: bool = False) -> Screened:
@@ -178,6 +183,8 @@ def _screen(
     birth = shard.birth[subject]
     times = Ragged.from_owners(history.subject, len(shard), history.time)
     midnight = time // DAY * DAY
+    first_event = history.where(history.time != ALWAYS).first_time(len(shard))
+    began = np.minimum(first_event, np.where(shard.entry == ALWAYS, NEVER, shard.entry))[subject]
     reason = (
         pl.when(pl.Series(shard.death[subject] <= time))
         .then(pl.lit(AFTER_DEATH))
@@ -187,6 +194,7 @@ def _screen(
     rows = pl.select(
         reason=reason,
         has_birth=birth != NEVER,
+        precedes_record=(time < began) & (began != NEVER),
         is_after_event=is_after_event(shard, subject, time),
         has_events_that_day=times.count_until(subject, time) > times.count_until(subject, midnight),
     )

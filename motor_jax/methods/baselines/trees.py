@@ -23,6 +23,7 @@ from motor_jax.methods.problem import Problem, Search
 from motor_jax.predictions.curves import BinaryPredictions, Predicted
 
 _PATIENCE_TIMES_RATE = 2  # so 100 rounds at a learning rate of 0.02
+_MOSTLY = 0.65  # of the rows
 _MEAN_LEAD = 3.0  # in log likelihood: of the mean of the fits over any one, which tuning also stopped
 
 
@@ -33,6 +34,7 @@ class BoostedTrees:
     model_text: np.ndarray
     piece_starts_days: np.ndarray = field(default_factory=lambda: np.zeros(0))  # yes/no labels have none
     baseline_per_day: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    lifts: np.ndarray = field(default_factory=lambda: np.zeros(0))  # see `_lifts`
 
     def __call__(self, matrix: Matrix) -> Predicted:
         if not len(self.piece_starts_days):
@@ -40,7 +42,7 @@ class BoostedTrees:
         return proportional(self.score(matrix), self.piece_starts_days, self.baseline_per_day)
 
     def score(self, matrix: Matrix) -> np.ndarray:
-        values = sparse.csr_matrix(matrix.values[:, self.columns])
+        values = _values(matrix, self.columns, self.lifts)
         return np.mean(
             [np.asarray(booster.predict(values, raw_score=True)) for booster in self._boosters], axis=0
         )
@@ -60,6 +62,24 @@ class BoostedTrees:
         return [lightgbm.Booster(model_str=text) for text in self.model_text.tobytes().decode().split("\0")]
 
 
+def _lifts(matrix: Matrix, columns: np.ndarray) -> np.ndarray:
+    """What to add to each column's values, so that none is mostly negative. Their order, and so the trees, stay.
+
+    Where zero is missing and 70% of rows are in the lowest bin, below zero, LightGBM can split off no rows, and fails.
+    """
+    values = sparse.csr_matrix(matrix.values[:, columns])
+    negatives = np.bincount(values.indices[values.data < 0], minlength=len(columns))
+    is_lifted = negatives > _MOSTLY * values.shape[0]
+    return np.where(is_lifted, 1 - values.min(axis=0).toarray()[0], 0) if is_lifted.any() else np.zeros(0)
+
+
+def _values(matrix: Matrix, columns: np.ndarray, lifts: np.ndarray) -> sparse.csr_matrix:
+    values = sparse.csr_matrix(matrix.values[:, columns])
+    if len(lifts):
+        values.data = values.data + lifts[values.indices] * (values.data != 0)
+    return values
+
+
 class _Fit(NamedTuple):
     text: str
     score: np.ndarray  # of each label
@@ -74,7 +94,8 @@ def fit_trees(matrix: Matrix, problem: Problem) -> Search:
     unknown = matrix[~problem.is_train]
 
     def add(tried: dict[str, Any], columns: np.ndarray, fits: list[_Fit], handicap: float) -> None:
-        head = BoostedTrees(columns, np.frombuffer("\0".join(fit.text for fit in fits).encode(), np.uint8))
+        text = np.frombuffer("\0".join(fit.text for fit in fits).encode(), np.uint8)
+        head = BoostedTrees(columns, text, lifts=_lifts(known, columns))
         score = np.mean([fit.score for fit in fits], axis=0)
         unknown_score = score[~problem.is_train]
         if problem.labels.is_binary:
@@ -83,21 +104,22 @@ def fit_trees(matrix: Matrix, problem: Problem) -> Search:
         baselines = breslow(CoxProblem(*problem.train.outcomes), score[problem.is_train], problem.edges)
         curves = {size: proportional(unknown_score, *own) for size, own in baselines.items()}
         size = min(curves, key=lambda size: problem.tuning.loss(curves[size]))
-        head = BoostedTrees(columns, head.model_text, *baselines[size])
+        head = BoostedTrees(columns, text, *baselines[size], head.lifts)
         search.add(tried | {"quantiles": size}, head, curves[size], handicap)
 
     for least in config.counts.min_subjects:
         columns = np.flatnonzero(known.common(problem.train.subject_ids, least))
+        lifts = _lifts(known, columns)
         train, tuning = (
             lightgbm.Dataset(
-                sparse.csr_matrix(own.values[:, columns]),
+                _values(own, columns, lifts),
                 labels.observed,
                 weight=labels.weight,
                 init_score=None if labels.is_binary else _log_exposure(problem.train, labels.days),
             )
             for own, labels in [(known, problem.train), (unknown, problem.tuning)]
         )
-        values = sparse.csr_matrix(matrix.values[:, columns])
+        values = _values(matrix, columns, lifts)
         fits = []
         for leaves, randomised in product(config.trees.leaves, config.trees.random_splits):
             settings = _settings(problem, leaves, randomised)
