@@ -116,6 +116,8 @@ before:
     - father|mother|parent|parents|brother|sister|sibling|siblings|son|daughter had|has|have|with|died|was|were|s/p
     - aunt|uncle|cousin|grandfather|grandmother|wife|husband|partner|twin had|has|with|died|was|s/p
     - father's|mother's|brother's|sister's|son's|daughter's|wife's|husband's
+    - father|mother|parent|brother|sister|sibling|son|daughter|aunt|uncle|cousin|grandfather|grandmother|wife|husband|partner|twin treated|diagnosed|admitted|hospitalized|hospitalised|developed|suffered|suffers
+    - father|mother|parent|brother|sister|sibling|son|daughter|aunt|uncle|cousin|grandfather|grandmother|wife|husband|partner|twin is|recently|previously|also|being|currently treated|diagnosed|admitted|hospitalized|hospitalised|had
   resolved:
     - resolution|clearing|removal|history of
     - resolved|removed|hx|h/o|pmh

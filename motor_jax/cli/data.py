@@ -104,6 +104,10 @@ def convert_table(
         str | None,
         typer.Option(metavar="COLUMN", help="Subjects to keep in one split, such as a patient's stays."),
     ] = None,
+    missing: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[CODE=]VALUE", help="A value that stands for not measured. Repeatable."),
+    ] = None,
     birth: Annotated[str | None, typer.Option(metavar="CODE", help="The code that stands for birth.")] = None,
     death: Annotated[str | None, typer.Option(metavar="CODE", help="The code that stands for death.")] = None,
     vocabulary: _Vocabulary = None,
@@ -130,6 +134,7 @@ def convert_table(
         value=value,
         unit=unit,
         group=group,
+        missing=missing or (),
         birth=birth,
         death=death,
         vocabulary=vocabulary,

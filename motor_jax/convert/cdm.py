@@ -82,8 +82,12 @@ _ORDERS = {
         "visit_end_datetime . . . visit_source_value visit_source_concept_id ^. ^. ^. ^. ^."
     ],
     "visit_detail": [
+        # 5.3.0 and 5.3.1 have as many columns as later versions, with the discharge in the source's place. Only
+        # a text in the eleventh tells them apart.
         ". person_id visit_detail_concept_id visit_detail_start_date visit_detail_start_datetime . . . . . "
-        "visit_detail_source_value visit_detail_source_concept_id . . . . . . visit_occurrence_id"
+        "admitting_source_concept_id discharge_to_concept_id . . . . . . visit_occurrence_id",
+        ". person_id visit_detail_concept_id visit_detail_start_date visit_detail_start_datetime . . . . . "
+        "visit_detail_source_value visit_detail_source_concept_id . . . . . . visit_occurrence_id",
     ],
     "condition_occurrence": [
         ". person_id condition_concept_id condition_start_date condition_start_datetime . . . . . . "

@@ -16,6 +16,7 @@ import pyarrow as pa
 from motor_jax.convert import cdm
 from motor_jax.io import tables
 from motor_jax.io.tables.cells import find_header
+from motor_jax.io.tables.read import require_plain_folder
 from motor_jax.limits import MOST_VALUE_BYTES
 from motor_jax.messages import MotorError, reading
 from motor_jax.parallel import sql
@@ -53,6 +54,7 @@ class Files:
                 raise MotorError(
                     f"{folder}: has both {seen[stem].name} and {path.name}. Keep one of the two."
                 )
+            require_plain_folder(path)
             inside = [f for f in path.rglob("*") if not any(p[0] in "._" for p in f.relative_to(path).parts)]
             self._files[match[1]] += sorted(file for file in [path, *inside] if file.is_file())
         self.tables = list(self._files)

@@ -8,6 +8,7 @@ from typing import Self
 import polars as pl
 
 from motor_jax.io import tables
+from motor_jax.io.tables.form import PLAIN
 from motor_jax.messages import MotorError
 from motor_jax.records import meds
 from motor_jax.records.blocks import UNIT
@@ -17,10 +18,10 @@ from motor_jax.records.zones import Zone
 DAY_ZERO = datetime.datetime(2000, 1, 1)
 REMEDY = "Name the columns with --subject, --time, --code, --value and --unit."
 
-_VALUE_COLUMNS = ("numeric_value", "value", "text_value")
+VALUE_COLUMNS = ("numeric_value", "value", "text_value")
 _UNIT_COLUMNS = (UNIT, "units", "valueuom", "unit_of_measure")
 _MOST_DAYS = 150 * 366
-_MISSING = ["", "NA", "NULL"]
+_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", ".", "\\n"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Roles:
     status: str | None
     status_code: str
     group: str | None = None
+    flags: Sequence[str] = ()  # those of `wide` that say only yes or no
 
     @property
     def of_subjects(self) -> list[str]:
@@ -80,6 +82,10 @@ class Roles:
             tables.require_columns(path, present, [" or ".join([*self.codes, *self.of_subjects])], REMEDY)
         if self.time and own.codes:  # else its events would be static facts, and seen before they happened
             tables.require_columns(path, present, [self.time], REMEDY)
+        if self.status and own.follow_up:  # else its subjects would all survive
+            tables.require_columns(
+                path, present, [self.status], "Add it, with 0 for a subject who had no event."
+            )
         if own.time is None and not self.in_days and (own.age or own.follow_up or (own.wide and self.time)):
             raise MotorError(
                 f"{path}: has no column {self.time}, so it does not say when {own.of_subjects[0]} was known. Add that "
@@ -102,7 +108,7 @@ class Roles:
 
     @property
     def _values(self) -> list[str]:
-        return [self.value] if self.value else [name for name in _VALUE_COLUMNS if name not in self.named]
+        return [self.value] if self.value else [name for name in VALUE_COLUMNS if name not in self.named]
 
     def events(self, path: tables.Source, rows: pl.DataFrame, zone: Zone) -> Iterator[pl.DataFrame]:
         """`source_id`, `time`, `code`, `numeric_value`, `text_value` and `unit`."""
@@ -130,14 +136,17 @@ class Roles:
             units = [own for own in _UNIT_COLUMNS if own in rows and own not in self.named]
             given = [pl.col(own) for own in self._values if own in rows]
             code = pl.col(name).str.strip_chars().replace("", None)
-            yield event(time, code, given, pl.coalesce(*units, nothing).replace(_MISSING[1:], None))
+            yield event(time, code, given, pl.coalesce(*units, nothing).replace(["NA", "NULL"], None))
         for name, spelt in self.wide:
-            yield event(time, pl.lit(spelt), [pl.col(name)]).filter(~rows[name].fill_null("").is_in(_MISSING))
+            is_event = (
+                says_yes(rows[name]).fill_null(False) if name in self.flags else ~is_missing(rows[name])
+            )
+            yield event(time, pl.lit(spelt), [pl.col(name)]).filter(is_event)
         if self.sex:
             prefix = "SEX/" if self.sex in ("sex", "gender") else f"SEX/{self.sex}="
             yield (
-                event(always, prefix + pl.col(self.sex).replace(_MISSING, None))
-                .drop_nulls("code")
+                event(always, prefix + pl.col(self.sex))
+                .filter(~is_missing(rows[self.sex]))
                 .unique(maintain_order=True)
             )
         if self.age:
@@ -216,6 +225,15 @@ def named_roles(
             "--subject, --time, --code, --value and the other options must name different columns."
         )
     return roles
+
+
+def is_missing(cells: pl.Series) -> pl.Series:
+    return cells.fill_null("").str.strip_chars().str.to_lowercase().is_in(_MISSING)
+
+
+def says_yes(cells: pl.Series) -> pl.Series:
+    """Null for a cell that says neither yes nor no."""
+    return tables.as_boolean(cells, PLAIN)
 
 
 def _span(days: pl.Series) -> pl.Expr:

@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from motor_jax.config.arguments import public
 from motor_jax.convert.athena import Vocabulary, codes_table, open_vocabulary
+from motor_jax.convert.missing import is_declared, require_no_sentinel
 from motor_jax.convert.roles import REMEDY, Roles, named_roles
 from motor_jax.convert.shards import Account, Range, Written, finish, sort_by_subject, write_shards
+from motor_jax.convert.sources import File, of_files
 from motor_jax.io import layouts, tables
 from motor_jax.io.outputs import PathLike, new_folder
 from motor_jax.io.tables.form import PLAIN, TableFormat
@@ -23,7 +23,6 @@ from motor_jax.parallel import sql
 from motor_jax.parallel.journal import Parts, resumable, temporary
 from motor_jax.parallel.sql import Database
 from motor_jax.records import meds
-from motor_jax.records.blocks import UNIT
 from motor_jax.records.groups import GROUP, group_ids_of, write_groups
 from motor_jax.records.splits import hash_splits
 from motor_jax.records.zones import Zone, zone_of_moments
@@ -46,6 +45,7 @@ def convert_table(
     follow_up: str | None = None,
     status: str | None = None,
     group: str | None = None,
+    missing: str | Sequence[str] = (),
     birth: str | None = None,
     death: str | None = None,
     vocabulary: PathLike | None = None,
@@ -77,7 +77,7 @@ def convert_table(
     unit
         The column of units.
     wide
-        Columns whose name is a code, and whose cells are its values.
+        Columns whose name is a code, and whose cells are its values. In one of yes and no, only a yes is an event.
     sex
         A column of sexes.
     age
@@ -88,6 +88,8 @@ def convert_table(
         A column that is 1 if follow-up ended in death. With `COLUMN=CODE`, in that event.
     group
         A column whose subjects share a split, a fold and a resample, such as the patient when subjects are stays.
+    missing
+        Values that stand for not measured, such as `-1` or `?`. With `CODE=-1`, for that code alone.
     birth
         The code that stands for birth.
     death
@@ -113,7 +115,8 @@ def convert_table(
     path = " and ".join(map(str, paths))
     form = table_format or PLAIN
     roles = named_roles(subject, time, days, code, value, wide, sex, age, follow_up, status, group)
-    of_files = _of_files(paths, roles, form, unit)
+    tables_read = of_files(paths, roles, form, unit)
+    marks = [missing] if isinstance(missing, str) else list(missing)
     renamed = {
         own: standard for own, standard in [(birth, meds.BIRTH), (death, meds.DEATH)] if own is not None
     }
@@ -123,14 +126,14 @@ def convert_table(
         inputs = [*files, *(own for source in sources for own in source.inputs)]
         folder = stack.enter_context(new_folder(data, overwrite, layouts.CONVERTED, inputs))
         work = stack.enter_context(
-            resumable(data, scheduler, (of_files, renamed), inputs)
+            resumable(data, scheduler, (tables_read, renamed, marks), inputs)
             if files == paths
             else temporary(scheduler)
         )
 
         copies = work.scratch()
         scratch = work.scratch()
-        read = work.once("Reading", partial(_copy, of_files, renamed, copies))
+        read = work.once("Reading", partial(_copy, tables_read, renamed, marks, copies))
         ordered = work.once("Sorting by subject", partial(sort_with_ids, path, read["files"], scratch))
         written = write_shards(path, {"events": ordered["files"]}, None, events_as_they_are, work, folder)
         for own, standard in renamed.items():
@@ -157,36 +160,6 @@ def convert_table(
         )
 
 
-class _File(NamedTuple):
-    path: tables.Source
-    roles: Roles
-    form: TableFormat
-
-
-def _of_files(
-    paths: Sequence[tables.Source], roles: Roles, form: TableFormat, unit: str | None
-) -> list[_File]:
-    """Every column that is named must be in some file."""
-    with_code = roles if roles.codes else replace(roles, codes=["code"])
-    with_unit = form if unit is None else replace(form, columns={**form.columns, UNIT: unit})
-    if len(paths) == 1 and not roles.of_subjects:
-        return [_File(paths[0], with_code, with_unit)]
-    renamed = {tables.plain_name(theirs): ours for ours, theirs in form.columns.items()}
-    present = [
-        [renamed.get(name, name) for name in tables.column_names(path, [roles.subject], REMEDY, form)]
-        for path in paths
-    ]
-    needed = [
-        name for name in (*roles.required, unit and tables.plain_name(unit)) if name and name != roles.time
-    ]
-    every = list(dict.fromkeys(name for own in present for name in own))
-    tables.require_columns(" and ".join(map(str, paths)), every, needed, REMEDY)
-    return [
-        _File(path, with_code.among(path, own), with_unit if tables.plain_name(unit or "") in own else form)
-        for path, own in zip(paths, present, strict=True)
-    ]
-
-
 def _split_by_group(path: object, written: Written, groups: pl.DataFrame) -> tuple[Written, np.ndarray]:
     """Each subject gets the split of its group. Also returns the id of that."""
     subject_ids = written.splits["subject_id"]
@@ -200,8 +173,9 @@ def _split_by_group(path: object, written: Written, groups: pl.DataFrame) -> tup
 
 
 def _copy(
-    sources: Sequence[_File],
+    sources: Sequence[File],
     renamed: Mapping[str, str],
+    marks: Sequence[str],
     scratch: Path,
     repeated: tuple[tables.RepeatedHour, ...] = (),
 ) -> Parts:
@@ -231,6 +205,7 @@ def _copy(
             if roles.has_fractions_of_days(rows):
                 zone = zone._replace(has_offsets=True)
             events = pl.concat(roles.events(path, rows, zone))
+            events, declared = _without_missing(events, roles, marks)
             events = events.insert_column(1, tables.as_id(events["source_id"], form).alias("subject_id"))
             known = events.drop_nulls("subject_id")
             kept = known.drop_nulls("code").with_columns(pl.col("code").replace(renamed))
@@ -241,6 +216,7 @@ def _copy(
                     "dropped: no subject": len(events) - len(known),
                     "dropped: no code": len(known) - len(kept),
                     "(with no time, as static facts)": kept["time"].null_count(),
+                    "(values that are declared missing)": declared,
                     "(with a number)": kept["numeric_value"].count(),
                     "(with a text)": kept["text_value"].count(),
                 }
@@ -256,8 +232,19 @@ def _copy(
         and not repeated
         and (found := tables.repeated_hours(pl.concat(offsets)))
     ):
-        return _copy(sources, renamed, scratch, found)
+        return _copy(sources, renamed, marks, scratch, found)
+    if files:
+        require_no_sentinel(" and ".join(accounts), files)
     return {"files": files, "accounts": accounts, "zone": zone.recorded(), "groups": pl.concat(groups)}
+
+
+def _without_missing(events: pl.DataFrame, roles: Roles, marks: Sequence[str]) -> tuple[pl.DataFrame, int]:
+    """Such a cell of a wide table is no event. A row of a long one keeps its code. Also returns their number."""
+    is_mark = is_declared(marks)
+    is_wide = pl.col("code").is_in([code for _, code in roles.wide]).fill_null(False)
+    kept = events.filter(~(is_mark & is_wide))
+    values = (pl.when(~is_mark).then(name).alias(name) for name in ("numeric_value", "text_value"))
+    return kept.with_columns(values), events.select(is_mark.sum()).item()
 
 
 def sort_with_ids(path: object, files: list[str], scratch: Path) -> Parts:

@@ -33,6 +33,7 @@ def read_map(given: TableLike | None, form: TableFormat | None = None) -> pl.Dat
     )
     # A quote keeps a formula as text.
     table = table.select(pl.col(*NO_MAP.columns).str.replace(r"^'([=+\-@])", "${1}").replace("", None))
+    table = table.with_columns(pl.col("to_code").replace("NA", None))  # as R saves an empty cell
     if len(lost := table.filter(pl.col("code").is_null(), pl.col("to_code").is_not_null())):
         raise MotorError(
             f"{path}: a row has the to_code {lost['to_code'][0]}, but no code. Fill it in, or remove it."

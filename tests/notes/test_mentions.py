@@ -128,6 +128,7 @@ def test_templates_lists_and_headings_are_read_as_a_person_would(report, verdict
         ("Nodules, none larger than 4 mm.", "positive"),
         # Someone else's, or past
         ("Her father had a lung mass. Family history of pneumothorax. Mass in her sister.", "family " * 3),
+        ("Brother treated for pneumonia. Aunt recently diagnosed with a lung mass.", "family family"),
         ("Discussed the effusion with her father.", "positive"),
         ("Pneumonia in 2015. Pneumothorax 3 years ago. She had edema.", "resolved " * 3),
         ("The nodule is unchanged from 3 years ago. Old rib fracture.", "positive positive"),

@@ -105,8 +105,18 @@ def table_files(path: Source, remedy: str) -> Sequence[Source]:
     return found
 
 
+def require_plain_folder(folder: Path) -> None:
+    """The folder of a Delta or an Iceberg table also holds the rows that were deleted or replaced."""
+    if (folder / "_delta_log").is_dir() or any(folder.glob("metadata/*.metadata.json")):
+        raise MotorError(
+            f"{folder}: is a Delta or Iceberg table, whose files also hold deleted and superseded rows. Write its "
+            "current rows as plain Parquet, and give that."
+        )
+
+
 def shards_in(folder: Path, is_read: Callable[[Path], bool]) -> list[Path]:
     """The files at any depth. One that may hold rows and cannot be read is refused, and never passed over."""
+    require_plain_folder(folder)
     files = [
         Path(parent, name)
         for parent, _, names in os.walk(folder, followlinks=True)
