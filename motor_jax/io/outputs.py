@@ -6,19 +6,22 @@ import os
 import re
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from motor_jax import __version__
-from motor_jax.io.layouts import INPUTS, Layout
+from motor_jax.io.layouts import INPUTS, LIST_FILE, Layout, write_list
 from motor_jax.io.locks import sole_writer
 from motor_jax.io.migrations import Kind, format_version, migrate
 from motor_jax.messages import MotorError, log, reading, reporting_a_full_disk
 
 PathLike = str | Path
 
+# Not every folder has these, so only its manifest can show that one was lost.
+_OPTIONAL_FILES = ("map.parquet", "units.parquet", "timed_codes.parquet", "subjects_seen.npy")
 _MADE_BY: dict[Kind, str] = {
     "corpus": "motor prepare",
     "run": "motor pretrain",
@@ -48,6 +51,7 @@ def new_file(path: PathLike, overwrite: bool, inputs: Iterable[object] = ()) -> 
     _check_free(path, path.exists(), overwrite, inputs)
     with scratch_beside(path) as scratch:
         yield scratch / path.name
+        _check_free(path, path.exists(), overwrite, ())  # another job may have finished first
         (scratch / path.name).replace(path.resolve())
 
 
@@ -85,16 +89,19 @@ def new_folder(
     with scratch_beside(path) as scratch:
         (new := scratch / "new").mkdir()
         yield new
-        written, unlisted = layout.parted(new)
+        written, unlisted = layout.matched(new)
         assert not unlisted, f"the layout lacks {unlisted}"
+        if layout.is_listed:
+            write_list(new, written)
+            written.append(Path(LIST_FILE))
         earlier, kept = layout.parted(target) if taken else ([], [])
         if kept:
             if clash := set(written) & set(kept):
                 raise MotorError(
-                    f"{path / min(clash)}: is not from the earlier output, and is in the way. Move it."
+                    f"{path / min(clash)}: was added or edited since the earlier output, and is in the way. Move it."
                 )
             _exchange(target, earlier, new, written, Path(layout.marker))
-            log.info(f"{path}: {len(kept):,} files that were added to it are left as they were.")
+            log.info(f"{path}: {len(kept):,} files that were added to it or edited are left as they were.")
             return
         if taken:
             target.rename(scratch / "old")
@@ -201,11 +208,14 @@ def whole_folder(path: Path) -> Iterator[Path]:
 
 
 def as_file_name(name: str) -> str:
-    return re.sub(r"[^\w-]+", "_", name)[:60]
+    """A long name is cut, and ends in a checksum so that it stays its own."""
+    plain = re.sub(r"[^\w-]+", "_", name)
+    return plain if len(plain) <= 60 else f"{plain[:51]}-{zlib.crc32(name.encode()):08x}"
 
 
 def write_manifest(folder: Path, kind: Kind, facts: Mapping[str, Any]) -> None:
-    header = {"format_version": format_version(kind), "motor_jax_version": __version__}
+    header: dict[str, Any] = {"format_version": format_version(kind), "motor_jax_version": __version__}
+    header |= {"optional_files": [name for name in _OPTIONAL_FILES if (folder / name).is_file()]}
     with new_file(folder / f"{kind}.json", True) as scratch:
         scratch.write_text(json.dumps(header | dict(facts) | header, indent=2) + "\n", "utf-8")
 
@@ -223,6 +233,8 @@ def read_manifest(folder: Path, kind: Kind) -> dict[str, Any]:
                 f"{format_version(kind)}. Upgrade motor-jax."
             )
         migrate(kind, manifest)
+    if lost := [name for name in manifest.pop("optional_files", []) if not (folder / name).is_file()]:
+        raise MotorError(f"{folder}: lacks {', '.join(lost)}. {remedy_for(kind)}")
     return manifest
 
 

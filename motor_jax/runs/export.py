@@ -10,6 +10,7 @@ import polars as pl
 from motor_jax.config.arguments import public
 from motor_jax.io import layouts, tables
 from motor_jax.io.disclosure import without_few
+from motor_jax.io.layouts import CARD, NEW_CARD, is_as_written
 from motor_jax.io.outputs import PathLike, new_file, new_folder
 from motor_jax.io.pages.html import filled
 from motor_jax.messages import MotorError, log, spell_days
@@ -18,7 +19,6 @@ from motor_jax.runs.forecast import list_tasks
 from motor_jax.runs.review import for_sharing, read_approved, words_of
 from motor_jax.runs.run import Run, as_run
 
-CARD = "README.md"
 TEXTS = "texts_to_review.csv"
 
 
@@ -61,7 +61,10 @@ def export(
     with new_folder(out, overwrite, layouts.EXPORT, [run, approved]) as folder:
         shared.save(folder)
         tables.write_csv(words, folder / TEXTS)
-        (folder / CARD).write_text(_card(shared, words), "utf-8")
+        is_filled_in = (Path(out) / CARD).exists() and not is_as_written(Path(out), Path(CARD))
+        (folder / (NEW_CARD if is_filled_in else CARD)).write_text(_card(shared, words), "utf-8")
+    if is_filled_in:
+        log.info(f"Your {CARD} is kept. Bring it up to date from {Path(out) / NEW_CARD}, and delete that.")
     if left_out := len(texts) - words["text"].count():
         listed = Path(approved or Path(out).resolve().with_name(f"{Path(out).resolve().name}-texts.csv"))
         if not listed.exists():  # one that is there may hold the user's answers

@@ -20,7 +20,7 @@ TASKS_AT_ONCE = 128
 
 def write_task_scores(run: Run, tuning: Store) -> None:
     if not (run.path / TASK_SCORES).exists():
-        with new_file(run.path / TASK_SCORES, False) as scratch:
+        with new_file(run.path / TASK_SCORES, True) as scratch:
             task_scores(run, tuning).write_parquet(scratch)
 
 

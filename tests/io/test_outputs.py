@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import stat
+from functools import partial
 from unittest.mock import Mock
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 import motor_jax
 from motor_jax import MotorError
 from motor_jax.io.layouts import Layout
-from motor_jax.io.outputs import new_file, new_folder, read_manifest
+from motor_jax.io.outputs import as_file_name, new_file, new_folder, read_manifest
 from tests.builders import read_meds
 
 
@@ -87,7 +88,7 @@ def test_a_live_jobs_scratch_survives_where_locks_on_folders_are_not_shared(tmp_
     monkeypatch.setattr(fcntl, "flock", as_over_nfs)
     abandoned = tmp_path / ".out.0123abcd.partial"
     abandoned.mkdir()
-    with new_file(tmp_path / "out", False) as first:
+    with new_file(tmp_path / "out", True) as first:
         assert not abandoned.exists()
         first.write_text("first")
         with new_file(tmp_path / "out", False) as second:
@@ -155,3 +156,51 @@ def test_a_full_disk_says_so(tmp_path):
     with pytest.raises(MotorError, match="The disk is full"), new_file(tmp_path / "out", False):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     assert not list(tmp_path.iterdir())
+
+
+def test_of_two_jobs_that_write_one_new_file_the_later_fails(tmp_path):
+    def write_both():
+        with new_file(tmp_path / "out", False) as slow, new_file(tmp_path / "out", False) as fast:
+            slow.write_text("slow")
+            fast.write_text("fast")
+
+    with pytest.raises(MotorError, match="already exists"):
+        write_both()
+    assert (tmp_path / "out").read_text() == "fast"
+
+
+def test_long_names_that_begin_alike_stay_apart():
+    assert len({as_file_name("LAB/" * 20 + end) for end in "ab"}) == 2
+
+
+def test_overwriting_a_report_loses_no_figure_that_was_edited_or_added(data, labels, models, tmp_path):
+    predictions = motor_jax.predict(models["cox"], data, labels)
+    report = partial(motor_jax.evaluate, labels, predictions, tmp_path / "out", bootstraps=2, overwrite=True)
+    report()
+    edited = min((tmp_path / "out/figures").glob("*.svg"))
+    added = edited.with_name("1-mine.svg")
+    for figure in (edited, added):
+        figure.write_text("mine")
+    with pytest.raises(MotorError, match=f"{edited.name}: was added or edited"):
+        report()
+    assert edited.read_text() == "mine"
+    edited.unlink()
+    report()
+    assert added.read_text() == "mine"
+
+
+def test_overwriting_labels_keeps_the_users_own_parquet(data, tmp_path):
+    label = partial(motor_jax.label, data, tmp_path / "each", each="ICD10CM/???", overwrite=True)
+    many = len(label(min_events=5))
+    (tmp_path / "each/mine.parquet").write_text("mine")
+    few = len(label(min_events=25))
+    assert few < many
+    assert len(list((tmp_path / "each").glob("*.parquet"))) == few + 1
+    assert (tmp_path / "each/mine.parquet").read_text() == "mine"
+
+
+def test_a_model_that_has_lost_its_subjects_is_refused(models, tmp_path):
+    model = shutil.copytree(models["cox"], tmp_path / "model")
+    (model / "subjects_seen.npy").unlink()
+    with pytest.raises(MotorError, match=r"lacks subjects_seen\.npy"):
+        motor_jax.load_model(model)

@@ -102,3 +102,18 @@ def test_the_first_sites_end_of_follow_up_is_not_inherited(exported, tmp_path):
     )
     assert motor_jax.load_run(tmp_path / "run").config.records.follow_up_end_date.year == 2030
     assert Inheritance.of(tmp_path / "run", NO_MAP).config.records.follow_up_end_date is None
+
+
+@pytest.mark.parametrize("has_list", [True, False])
+def test_a_card_that_was_filled_in_outlasts_further_exports(causal, tmp_path, has_list):
+    out = tmp_path / "out"
+    for _ in range(2):
+        motor_jax.export(causal.run, out, overwrite=True)
+    assert not (out / "README.new.md").exists()
+    (out / "README.md").write_text("Ours")
+    if not has_list:
+        (out / ".written.json").unlink()
+    for _ in range(2):
+        motor_jax.export(causal.run, out, overwrite=True)
+    assert (out / "README.md").read_text() == "Ours"
+    assert "Model card" in (out / "README.new.md").read_text()
