@@ -118,6 +118,8 @@ before:
     - father's|mother's|brother's|sister's|son's|daughter's|wife's|husband's
     - father|mother|parent|brother|sister|sibling|son|daughter|aunt|uncle|cousin|grandfather|grandmother|wife|husband|partner|twin treated|diagnosed|admitted|hospitalized|hospitalised|developed|suffered|suffers
     - father|mother|parent|brother|sister|sibling|son|daughter|aunt|uncle|cousin|grandfather|grandmother|wife|husband|partner|twin is|recently|previously|also|being|currently treated|diagnosed|admitted|hospitalized|hospitalised|had
+    - father|mother|parent|brother|sister|sibling|son|daughter|aunt|uncle|cousin|grandfather|grandmother|wife|husband|partner|twin diagnosed|admitted|hospitalized|hospitalised with
+    - father|mother|parent|brother|sister|sibling|son|daughter|aunt|uncle|cousin|grandfather|grandmother|wife|husband|partner|twin is|was|recently|previously|also diagnosed|admitted|hospitalized|hospitalised with
   resolved:
     - resolution|clearing|removal|history of
     - resolved|removed|hx|h/o|pmh

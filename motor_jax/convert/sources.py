@@ -91,7 +91,8 @@ def _with_flags(files: list[File]) -> list[File]:
             if names
             else ()
         ):
-            flags -= {name for name in names if not _is_flag(rows[name])}
+            of_subjects = rows.drop_nulls(roles.subject)  # a row of units or of totals has none
+            flags -= {name for name in names if not _is_flag(of_subjects[name])}
             if flags.isdisjoint(names):
                 break
     if flags:

@@ -57,7 +57,7 @@ def test_a_missing_cell_is_no_event(convert, mark):
 
 @pytest.mark.parametrize(("no", "yes"), [("0", "1"), ("0.0", "1.0"), ("No", "Yes"), ("FALSE", "TRUE")])
 def test_a_no_is_no_event_but_a_count_of_zero_is(convert, no, yes):
-    texts = [f"id,day,stroke,falls 1,1,{no},0 1,2,{yes},1", f"id,day,stroke,falls 2,1,{no},2 2,2,,"]
+    texts = [f"id,day,stroke,falls 1,1,{no},0 1,2,{yes},1", f"id,day,stroke,falls 2,1,{no},2 2,2,, ,,total,"]
     events = convert(*texts, days="day", wide=["stroke", "falls"])
     assert events.filter(code="stroke").select("subject_id", pl.col("time").dt.day()).rows() == [(1, 3)]
     assert events.filter(code="falls")["numeric_value"].sort().to_list() == [0, 1, 2]

@@ -7,6 +7,7 @@ import stat
 from functools import partial
 from unittest.mock import Mock
 
+import polars as pl
 import pytest
 
 import motor_jax
@@ -191,10 +192,10 @@ def test_overwriting_a_report_loses_no_figure_that_was_edited_or_added(data, lab
 
 def test_overwriting_labels_keeps_the_users_own_parquet(data, tmp_path):
     label = partial(motor_jax.label, data, tmp_path / "each", each="ICD10CM/???", overwrite=True)
-    many = len(label(min_events=5))
+    many = pl.DataFrame(label(min_events=5))
     (tmp_path / "each/mine.parquet").write_text("mine")
-    few = len(label(min_events=25))
-    assert few < many
+    few = len(label(min_events=many["cases_in_train"].max()))
+    assert few < len(many)
     assert len(list((tmp_path / "each").glob("*.parquet"))) == few + 1
     assert (tmp_path / "each/mine.parquet").read_text() == "mine"
 

@@ -114,6 +114,7 @@ def test_a_run_holds_no_subject_id_and_no_pickle(run):
         "corpus_hash",
         "config",
         "origin",
+        "optional_files",
         "familiar",
         "event_rates_loss",
     }
