@@ -43,8 +43,11 @@ def reading(path: object, remedy: str) -> Iterator[None]:
     except (MotorError, MemoryError):
         raise
     except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0][:160]
-        raise MotorError(f"{path}: cannot be read ({cause}). {remedy}") from error
+        raise MotorError(f"{path}: cannot be read ({first_line(error)}). {remedy}") from error
+
+
+def first_line(error: Exception) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:160]
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import typer
 
 from motor_jax import __version__
 from motor_jax.cli import data, forecasts, machine, notes, reports, runs, sites, studies, tasks
-from motor_jax.cli.process import collect_seldom, keep_compiled_programs, tidy_up_on_sigterm
+from motor_jax.cli.process import collect_seldom, keep_compiled_programs, keep_to_quota, tidy_up_on_sigterm
 from motor_jax.cli.progress import clear_progress, show_messages
 from motor_jax.messages import MotorError, SaveFailed, Stopped
 
@@ -87,6 +87,7 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     show_messages()
     keep_compiled_programs()
+    keep_to_quota()
     collect_seldom()
     tidy_up_on_sigterm()
     try:

@@ -26,6 +26,18 @@ def keep_compiled_programs() -> None:
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")  # the small ones add up
 
 
+def keep_to_quota() -> None:
+    """BLAS, Arrow and XLA start a thread for each core of the host, whatever share of it a container has.
+
+    Call before importing them.
+    """
+    import loky
+
+    if (cores := loky.cpu_count()) < (os.cpu_count() or 1):
+        os.environ.setdefault("OMP_NUM_THREADS", str(cores))
+        os.environ.setdefault("PJRT_NPROC", str(cores))
+
+
 def collect_seldom() -> None:
     """Imports and tracing make a million objects that all live on. Python would search them again and again."""
     gc.set_threshold(100_000, 20, 20)

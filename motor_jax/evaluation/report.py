@@ -71,6 +71,11 @@ class Report:
             notes.append(
                 f"The pretraining behind {', '.join(unfinished)} had not finished, or was only a trial."
             )
+        notes += dict.fromkeys(
+            f"A member of {method} failed, and it was fitted without it: {facts['chosen']['failed']}."
+            for method, facts in made
+            if "failed" in facts.get("chosen", {})
+        )
         return notes
 
     @property

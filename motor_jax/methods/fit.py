@@ -30,6 +30,7 @@ from motor_jax.methods.method import Combination
 from motor_jax.methods.on_tuning import on_tuning
 from motor_jax.methods.problem import Problem
 from motor_jax.methods.profile import profile_of
+from motor_jax.parallel.cores import one_thread_each
 from motor_jax.records.dataset import CodeFacts, Dataset, working_on
 from motor_jax.records.guard import refuse_seen
 from motor_jax.records.maps import overlaid, read_map
@@ -180,6 +181,7 @@ def _require_fair(run: Run, features: Features, labels: Labels, screened: Screen
         refuse_seen(features.screen(keys, run.guard).subjects["split"].to_numpy(), run.path, dataset.name)
 
 
+@one_thread_each()
 def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -> Model:
     outcome = _fit_event(name, features, problem, scratch)
     log.info(

@@ -18,9 +18,10 @@ def test_the_weights_go_to_the_method_that_is_right_and_with_few_events_to_the_p
     else:
         tuning = labels_of(days=rng.exponential(np.exp(-truth)), observed=True)
         predictions = [Curves(np.zeros(1), np.exp(score)[:, None]) for score in (noise, truth, other)]
+    predictions = dict(zip(["probe", "trees", "cox"], predictions, strict=True))
     assert posterior_weights(predictions, tuning, 2_000)[1] > 0.7
     few = np.arange(4)
-    assert posterior_weights([own[few] for own in predictions], tuning[few], 10)[0] > 0.8
+    assert posterior_weights({name: own[few] for name, own in predictions.items()}, tuning[few], 10)[0] > 0.8
 
 
 def test_auto_says_what_it_chose_and_explains_like_any_other(causal, tmp_path):
@@ -29,6 +30,21 @@ def test_auto_says_what_it_chose_and_explains_like_any_other(causal, tmp_path):
     time = causal.labels.filter(subject_id=0)["prediction_time"].item()
     effects = motor_jax.explain(tmp_path / "auto", causal.data, subject=0, time=time).to_pylist()
     assert next(row["effect"] for row in effects if row["code"] == "CAUSE") > 0.2
+
+
+def test_auto_goes_on_without_a_member_that_fails_and_says_so(causal, tmp_path, monkeypatch, caplog):
+    def crash(*_, **__):
+        raise RuntimeError("Check failed: a split with no rows")
+
+    monkeypatch.setattr("lightgbm.train", crash)
+    motor_jax.fit("auto", causal.data, causal.labels, tmp_path / "auto", run=causal.run)
+    assert "left out: trees (Check failed" in caplog.text
+    chosen = motor_jax.load_model(tmp_path / "auto").chosen
+    assert chosen["weight of probe"] + chosen["weight of cox"] == pytest.approx(1)
+    predictions = motor_jax.predict(tmp_path / "auto", causal.data, causal.labels)
+    with caplog.at_level("INFO", "motor_jax"):
+        motor_jax.evaluate(causal.labels, predictions, bootstraps=0)
+    assert "A member of auto failed, and it was fitted without it: trees" in caplog.text
 
 
 def test_the_untrained_control_ignores_the_pretrained_weights(data, labels, run):

@@ -6,6 +6,7 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
+from motor_jax.methods.baselines import trees
 from tests.builders import at
 
 STAYS = 1_000
@@ -31,6 +32,32 @@ def test_trees_learn_from_a_value_that_is_mostly_at_its_lowest(stays, tmp_path):
     )
     means = risks.group_by(pl.col("numeric_value") > 0).agg(pl.mean("predicted_boolean_probability"))
     assert dict(means.rows()) == pytest.approx({False: 0.1, True: 0.45}, abs=0.08)
+
+
+def test_each_fit_has_one_thread_and_the_result_is_the_same_on_any_number_of_cores(stays, monkeypatch):
+    import lightgbm
+
+    threads, train = [], lightgbm.train
+
+    def spy(settings, *others, **named):
+        threads.append(settings["num_threads"])
+        return train(settings, *others, **named)
+
+    monkeypatch.setattr(lightgbm, "train", spy)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    texts = []
+    for cores in (1, 128):
+        monkeypatch.setattr("loky.cpu_count", lambda cores=cores: cores)
+        texts.append(motor_jax.fit("trees", *stays).outcome[0].head.model_text.tobytes())
+    assert set(threads) == {1}
+    assert texts[0] == texts[1]
+
+
+@pytest.mark.parametrize(("idle", "threads"), [(128, 20), (16, 4), (0, 1)])
+def test_a_large_fit_takes_more_threads_only_from_idle_cores(monkeypatch, idle, threads):
+    monkeypatch.setattr(trees, "usable_cores", lambda: 128)
+    monkeypatch.setattr(trees, "idle_cores", lambda: idle)
+    assert trees._threads_each(fits=4, values=20_000_000) == threads
 
 
 def test_labels_that_all_lie_before_the_records_are_refused(stays):

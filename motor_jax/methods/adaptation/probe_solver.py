@@ -7,7 +7,7 @@ which leaves the common level of the intercepts, the bias, free. The whole is st
 For yes/no labels it is logistic regression, with one piece.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,12 +17,17 @@ from scipy.special import expit
 
 from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError
+from motor_jax.parallel.cores import in_threads
 from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term, piece_of
 
 _MOST_ITERATIONS = 100
 _TOLERANCE = 1e-9  # of the Newton decrement, per event
 _GOOD_PROGRESS = 0.01  # a Hessian serves again while each step cuts the decrement to this share
-_CHUNK_ROWS = 2_048
+_CHUNK_ROWS = 2_048  # which fit in the cache
+
+# From some rows, with their log λ and weight × U as [pieces that any of them reaches, rows], to a term to be summed
+# and a weight for each of those cells.
+_OfChunk = Callable[[slice, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def events_and_exposure(labels: Labels, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -100,52 +105,60 @@ class ProbeProblem:
 
     def _objective(self, theta: np.ndarray, penalty: np.ndarray) -> tuple[float, np.ndarray]:
         """Its value and gradient."""
-        cost = 0.0
-        totals = np.zeros(len(self.enclosing))
-        moments = np.zeros(self._moment_shape)
-        for rows, linear, exposure in self._chunks(theta):
+
+        def of_chunk(rows: slice, linear: np.ndarray, exposure: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             events = self.events[rows, : len(linear)].T
             if self.logistic:
                 terms = np.logaddexp(0, linear) * exposure - events * linear
-                expected = expit(linear) * exposure
-            else:
-                terms, expected = likelihood_term(linear, events, exposure)
-            cost += terms.sum()
-            totals[: len(linear)] += expected.sum(axis=1)
-            moments[: len(linear)] += expected @ self.states[rows]
+                return terms.sum(), expit(linear) * exposure
+            terms, expected = likelihood_term(linear, events, exposure)
+            return terms.sum(), expected
+
+        cost, totals, moments = self._summed(theta, of_chunk)
         gradient = np.concatenate([self._through_maps(moments).sum(axis=1), totals]) - self._observed
-        return cost + theta @ penalty @ theta / 2, gradient + penalty @ theta
+        return float(cost) + theta @ penalty @ theta / 2, gradient + penalty @ theta
 
     def _hessian(self, theta: np.ndarray) -> np.ndarray:
         """Of the likelihood. Its costliest block is summed in float32, as it only steers the steps."""
-        totals = np.zeros(len(self.enclosing))
-        moments = np.zeros(self._moment_shape)
-        grams = np.zeros((len(self.maps), *(self.states.shape[1],) * 2))
-        for rows, linear, exposure in self._chunks(theta):
+
+        def of_chunk(rows: slice, linear: np.ndarray, exposure: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             curvature = exposure * (expit(linear) * expit(-linear) if self.logistic else np.exp(linear))
-            totals[: len(linear)] += curvature.sum(axis=1)
-            moments[: len(linear)] += curvature @ self.states[rows]
             states = self.states[rows].astype(np.float32)
+            grams = np.zeros((len(self.maps), *(states.shape[1],) * 2), np.float32)
             enclosing = self.enclosing[: len(linear)]
             for piece in np.unique(enclosing):
-                scaled = (
-                    states * np.sqrt(curvature[enclosing == piece].sum(axis=0)).astype(np.float32)[:, None]
-                )
-                grams[piece] += scaled.T @ scaled
+                root = np.sqrt(curvature[enclosing == piece].sum(axis=0)).astype(np.float32)
+                scaled = states * root[:, None]
+                grams[piece] = scaled.T @ scaled
+            return grams, curvature
+
+        grams, totals, moments = self._summed(theta, of_chunk)
         by_beta = (self.maps.mT @ grams @ self.maps).sum(axis=0)
         cross = self._through_maps(moments)
         return np.block([[by_beta, cross], [cross.T, np.diag(totals)]])
 
-    def _chunks(self, theta: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Rows that fit in the cache, with log λ and weight × U as [pieces that any of them reaches, rows]."""
+    def _summed(self, theta: np.ndarray, of_chunk: _OfChunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Over all rows: the term of `of_chunk`, and in each piece its weights and the states times those."""
         coefficients = self.coefficients(theta).T
         intercepts = theta[self.rank :, None]
-        for start in range(0, len(self.states), _CHUNK_ROWS):
+
+        def sums(start: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             rows = slice(start, start + _CHUNK_ROWS)
             pieces = self._pieces_reached(start)
             linear = coefficients[:pieces] @ self.states[rows].T + intercepts[:pieces]
-            # Only a step that will be rejected gets as high as the cap.
-            yield rows, linear if self.logistic else np.minimum(linear, 100), self.exposure[rows, :pieces].T
+            if not self.logistic:  # only a step that will be rejected gets as high as the cap
+                linear = np.minimum(linear, 100)
+            term, weights = of_chunk(rows, linear, self.exposure[rows, :pieces].T)
+            return term, weights.sum(axis=1), weights @ self.states[rows]
+
+        total = np.zeros(())
+        totals = np.zeros(len(self.enclosing))
+        moments = np.zeros(self._moment_shape)
+        for term, weight, moment in in_threads(sums, range(0, len(self.states), _CHUNK_ROWS)):
+            total = total + term
+            totals[: len(weight)] += weight
+            moments[: len(weight)] += moment
+        return total, totals, moments
 
     def _pieces_reached(self, first_row: int) -> int:
         """By that row or a later one. An event exactly at a piece's start is in that piece, with no time at risk."""

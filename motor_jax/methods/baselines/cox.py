@@ -6,7 +6,6 @@ from itertools import product, repeat
 
 import numpy as np
 from scipy import sparse
-from threadpoolctl import threadpool_limits
 
 from motor_jax.labels.file import Labels
 from motor_jax.methods.baselines.cox_solver import CoxProblem
@@ -37,7 +36,6 @@ class ProportionalHazards:
         return proportional(score, self.piece_starts_days, self.baseline_per_day)
 
 
-@threadpool_limits.wrap(1, "blas")  # the solver's vectors are so short that threads only wait
 def fit_cox(matrix: Matrix, problem: Problem) -> Search:
     """Tries each setting along its penalty path, and each grid."""
     config = problem.config

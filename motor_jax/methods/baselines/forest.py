@@ -4,13 +4,11 @@ A leaf keeps its events and days at risk in each piece of that grid, and no curv
 row's hazard is the events over the days at risk of the leaves that it falls in, each leaf weighing the same.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
-import loky
 import numpy as np
 from scipy import sparse
 
@@ -21,6 +19,7 @@ from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.counts import Matrix
 from motor_jax.methods.method import Method
 from motor_jax.methods.problem import Problem, Search
+from motor_jax.parallel.cores import in_threads
 from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.likelihood import exposure_days
 from motor_jax.ragged import keyed_uniform, offsets_of
@@ -104,10 +103,9 @@ def fit_forest(matrix: Matrix, problem: Problem) -> Search:
     for least, node_size in product(config.counts.min_subjects, config.rsf.node_sizes):
         grower = _Grower(known, np.flatnonzero(known.common(train.subject_ids, least)), train, totals)
         trees = []
-        with ThreadPoolExecutor(loky.cpu_count()) as pool:
-            for tree in pool.map(partial(grower.grow, node_size, config.fit.seed), range(config.rsf.trees)):
-                trees.append(tree)
-                show_progress("Growing trees", len(trees), config.rsf.trees)
+        for tree in in_threads(partial(grower.grow, node_size, config.fit.seed), range(config.rsf.trees)):
+            trees.append(tree)
+            show_progress("Growing trees", len(trees), config.rsf.trees)
         prior = np.average(totals, axis=0, weights=train.weight) / (config.rsf.trees * node_size) ** 0.5
         forest = _joined(trees, prior, starts)
         reached = forest.mean_totals(unknown)

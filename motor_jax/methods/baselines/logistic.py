@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 from scipy import optimize
 from scipy.special import expit
-from threadpoolctl import threadpool_limits
 
 from motor_jax.labels.file import Labels
 from motor_jax.methods.baselines.ridge import ridge_path
@@ -29,7 +28,6 @@ class Logistic:
         return BinaryPredictions(expit(matrix.logged() @ self.coefficients + self.intercept))
 
 
-@threadpool_limits.wrap(1, "blas")
 def fit_logistic(matrix: Matrix, problem: Problem) -> Search:
     train = problem.train
     search = Search(problem.tuning)

@@ -4,7 +4,9 @@ For times to an event they fit proportional hazards: a Poisson regression of δ,
 hazard as its exposure. The baseline hazard is then estimated anew, as for Cox.
 """
 
-from dataclasses import dataclass, field
+import threading
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -20,10 +22,13 @@ from motor_jax.methods.features.counts import Matrix
 from motor_jax.methods.method import Method
 from motor_jax.methods.predictors import Importance
 from motor_jax.methods.problem import Problem, Search
+from motor_jax.parallel.cores import idle_cores, in_threads, one_thread_each, usable_cores
 from motor_jax.predictions.curves import BinaryPredictions, Predicted
 
 _PATIENCE_TIMES_RATE = 2  # so 100 rounds at a learning rate of 0.02
 _MOSTLY = 0.65  # of the rows
+_VALUES_PER_THREAD = 1_000_000  # with fewer, a thread waits longer than it works
+_ROWS_AT_ONCE = 20_000
 _MEAN_LEAD = 3.0  # in log likelihood: of the mean of the fits over any one, which tuning also stopped
 
 
@@ -43,8 +48,15 @@ class BoostedTrees:
 
     def score(self, matrix: Matrix) -> np.ndarray:
         values = _values(matrix, self.columns, self.lifts)
-        return np.mean(
-            [np.asarray(booster.predict(values, raw_score=True)) for booster in self._boosters], axis=0
+        boosters = self._boosters
+
+        def mean_score(start: int) -> np.ndarray:
+            return np.mean(
+                [_score(booster, values[start : start + _ROWS_AT_ONCE]) for booster in boosters], 0
+            )
+
+        return np.concatenate(
+            [np.zeros(0), *in_threads(mean_score, range(0, values.shape[0], _ROWS_AT_ONCE))]
         )
 
     def gains(self, matrix: Matrix) -> np.ndarray:
@@ -59,7 +71,14 @@ class BoostedTrees:
     def _boosters(self) -> list[Any]:
         import lightgbm
 
-        return [lightgbm.Booster(model_str=text) for text in self.model_text.tobytes().decode().split("\0")]
+        with one_thread_each():
+            return [
+                lightgbm.Booster(model_str=text) for text in self.model_text.tobytes().decode().split("\0")
+            ]
+
+
+def _score(booster: Any, values: sparse.csr_matrix) -> np.ndarray:
+    return np.asarray(booster.predict(values, raw_score=True, num_threads=1))
 
 
 def _lifts(matrix: Matrix, columns: np.ndarray) -> np.ndarray:
@@ -81,21 +100,18 @@ def _values(matrix: Matrix, columns: np.ndarray, lifts: np.ndarray) -> sparse.cs
 
 
 class _Fit(NamedTuple):
+    tried: dict[str, Any]
     text: str
     score: np.ndarray  # of each label
 
 
 def fit_trees(matrix: Matrix, problem: Problem) -> Search:
-    import lightgbm  # it takes seconds to import
-
-    config = problem.config
     search = Search(problem.tuning)
     known = matrix[problem.is_train]
-    unknown = matrix[~problem.is_train]
 
-    def add(tried: dict[str, Any], columns: np.ndarray, fits: list[_Fit], handicap: float) -> None:
+    def add(tried: dict[str, Any], bare: BoostedTrees, fits: list[_Fit], handicap: float) -> None:
         text = np.frombuffer("\0".join(fit.text for fit in fits).encode(), np.uint8)
-        head = BoostedTrees(columns, text, lifts=_lifts(known, columns))
+        head = replace(bare, model_text=text)
         score = np.mean([fit.score for fit in fits], axis=0)
         unknown_score = score[~problem.is_train]
         if problem.labels.is_binary:
@@ -104,32 +120,60 @@ def fit_trees(matrix: Matrix, problem: Problem) -> Search:
         baselines = breslow(CoxProblem(*problem.train.outcomes), score[problem.is_train], problem.edges)
         curves = {size: proportional(unknown_score, *own) for size, own in baselines.items()}
         size = min(curves, key=lambda size: problem.tuning.loss(curves[size]))
-        head = BoostedTrees(columns, text, *baselines[size], head.lifts)
+        starts, baseline = baselines[size]
+        head = replace(head, piece_starts_days=starts, baseline_per_day=baseline)
         search.add(tried | {"quantiles": size}, head, curves[size], handicap)
 
-    for least in config.counts.min_subjects:
+    for least in problem.config.counts.min_subjects:
         columns = np.flatnonzero(known.common(problem.train.subject_ids, least))
-        lifts = _lifts(known, columns)
-        train, tuning = (
-            lightgbm.Dataset(
-                _values(own, columns, lifts),
-                labels.observed,
-                weight=labels.weight,
-                init_score=None if labels.is_binary else _log_exposure(problem.train, labels.days),
-            )
-            for own, labels in [(known, problem.train), (unknown, problem.tuning)]
-        )
-        values = _values(matrix, columns, lifts)
-        fits = []
-        for leaves, randomised in product(config.trees.leaves, config.trees.random_splits):
-            settings = _settings(problem, leaves, randomised)
-            booster = lightgbm.train(settings, train, config.trees.rounds, valid_sets=[tuning])
-            fits.append(_Fit(booster.model_to_string(), np.asarray(booster.predict(values, raw_score=True))))
-            tried = {"leaves": leaves, "random_splits": randomised, "rounds": booster.best_iteration}
-            add({"min_subjects": least, **tried}, columns, fits[-1:], _MEAN_LEAD)
+        bare = BoostedTrees(columns, np.zeros(0, np.uint8), lifts=_lifts(known, columns))
+        fits = _fit_grid(_values(matrix, columns, bare.lifts), problem)
+        for fit in fits:
+            add({"min_subjects": least, **fit.tried}, bare, [fit], _MEAN_LEAD)
         if len(fits) > 1:
-            add({"min_subjects": least, "mean_of": len(fits)}, columns, fits, 0)
+            add({"min_subjects": least, "mean_of": len(fits)}, bare, fits, 0)
     return search
+
+
+def _fit_grid(values: sparse.csr_matrix, problem: Problem) -> list[_Fit]:
+    """The fits run side by side. Their results do not depend on the number of threads."""
+    import lightgbm  # it takes seconds to import
+
+    config = problem.config.trees
+    grid = list(product(config.leaves, config.random_splits))
+    shared = _settings(problem) | {"num_threads": _threads_each(len(grid), values.nnz)}
+
+    def dataset(rows: np.ndarray, labels: Labels, reference: Any = None) -> Any:
+        offset = None if labels.is_binary else _log_exposure(problem.train, labels.days)
+        return lightgbm.Dataset(
+            values[rows], labels.observed, reference, labels.weight, init_score=offset, params=shared
+        ).construct()
+
+    train = dataset(problem.is_train, problem.train)
+    tuning = dataset(~problem.is_train, problem.tuning, train)
+    abandoned = threading.Event()  # as by Ctrl-C, which only the main thread hears
+
+    def stop_if_abandoned(_: object) -> None:
+        if abandoned.is_set():
+            raise CancelledError
+
+    def fit(point: tuple[int, bool]) -> _Fit:
+        leaves, randomised = point
+        settings = shared | {"num_leaves": max(leaves, 2), "extra_trees": randomised}
+        booster = lightgbm.train(settings, train, config.rounds, [tuning], callbacks=[stop_if_abandoned])
+        tried = {"leaves": leaves, "random_splits": randomised, "rounds": booster.best_iteration}
+        return _Fit(tried, booster.model_to_string(), _score(booster, values))
+
+    try:
+        return list(in_threads(fit, grid))
+    finally:
+        abandoned.set()
+
+
+def _threads_each(fits: int, values: int) -> int:
+    """More than one only for a large table, on a machine with idle cores beyond one for each fit."""
+    wanted = min(usable_cores() // fits, values // _VALUES_PER_THREAD)
+    return max(min(wanted, idle_cores() // fits), 1) if wanted > 1 else 1
 
 
 def _log_exposure(train: Labels, days: np.ndarray) -> np.ndarray:
@@ -139,15 +183,13 @@ def _log_exposure(train: Labels, days: np.ndarray) -> np.ndarray:
     return np.log(np.interp(days, [0, *cox.event_days], [0, *cumulative]))
 
 
-def _settings(problem: Problem, leaves: int, random_splits: bool) -> dict[str, Any]:
+def _settings(problem: Problem) -> dict[str, Any]:
     rate = problem.config.trees.learning_rate
     return {
         "objective": "binary" if problem.labels.is_binary else "poisson",
         "poisson_max_delta_step": 1e-6,
         "max_delta_step": 3,
-        "num_leaves": max(leaves, 2),
         "learning_rate": rate,
-        "extra_trees": random_splits,
         "feature_fraction": 0.15,
         "max_bin": 63,
         "lambda_l2": 10,
