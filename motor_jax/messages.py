@@ -3,9 +3,11 @@
 import difflib
 import heapq
 import logging
+import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
+from pathlib import Path
 
 log = logging.getLogger("motor_jax")
 progress = logging.getLogger("motor_jax.progress")
@@ -38,11 +40,14 @@ def reading(path: object, remedy: str) -> Iterator[None]:
     Arrow, Polars, NumPy and Orbax each raise several unrelated types for a damaged file.
     """
     try:
-        with reporting_a_full_disk(path):
-            yield
+        yield
     except (MotorError, MemoryError):
         raise
     except Exception as error:
+        if _is_of_a_full_disk(
+            error
+        ):  # of what is being written meanwhile, which `reporting_a_full_disk` knows
+            raise
         raise MotorError(f"{path}: cannot be read ({first_line(error)}). {remedy}") from error
 
 
@@ -50,20 +55,33 @@ def first_line(error: Exception) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0][:160]
 
 
-@contextmanager
-def reporting_a_full_disk(path: object) -> Iterator[None]:
+def _is_of_a_full_disk(error: Exception) -> bool:
     """Each library has its own type for it, and all quote the system's words."""
+    return any(words in str(error) for words in ("No space left on device", "Disk quota exceeded"))
+
+
+_being_written: list[Path] = []
+
+
+@contextmanager
+def reporting_a_full_disk(path: Path) -> Iterator[None]:
+    """A command writes in several places at once, and the error seldom says in which. So it names the fullest."""
+    _being_written.append(path)
     try:
         yield
     except MotorError:
         raise
     except Exception as error:
-        if not any(words in str(error) for words in ("No space left on device", "Disk quota exceeded")):
+        if not _is_of_a_full_disk(error):
             raise
+        folders = [next(filter(Path.is_dir, place.resolve().parents)) for place in _being_written]
+        fullest = min(folders, key=lambda folder: shutil.disk_usage(folder).free)
         raise Interrupted(
-            f"The disk is full, or its quota is used up, so the work on {path} has stopped. Make room there and in "
-            "TMPDIR, and run the command again."
+            f"The disk is full, or its quota is used up, so the work has stopped. Make room in {fullest}, which "
+            "has the least of the folders being written to, and run the command again. TMPDIR moves temporary files."
         ) from error
+    finally:
+        _being_written.remove(path)
 
 
 @contextmanager

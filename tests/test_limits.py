@@ -1,5 +1,6 @@
 """What is too large is refused before it costs anything."""
 
+import polars as pl
 import pytest
 
 import motor_jax
@@ -50,3 +51,22 @@ def test_a_list_where_one_value_is_wanted():
     ]:
         with pytest.raises(MotorError, match="takes one value, not a list"):
             call()
+
+
+@pytest.mark.parametrize("name", ["horizons", "thresholds"])
+def test_thousands_of_horizons_or_thresholds(name):
+    with pytest.raises(MotorError, match="the limit is 1,000"):
+        motor_jax.evaluate("labels.parquet", "cox.parquet", **{name: [n / 2_000 for n in range(1, 2_000)]})
+
+
+def test_too_many_outcomes():
+    with pytest.raises(MotorError, match="the limit is 20,000"):
+        motor_jax.compare("DATA", ["labels.parquet"] * 20_001, "report")
+
+
+def test_too_many_rows_of_one_subject():
+    labels = pl.select(
+        subject_id=1, prediction_time=pl.int_range(100_001).cast(pl.Datetime), boolean_value=True
+    )
+    with pytest.raises(MotorError, match="over 100,000 rows"):
+        motor_jax.fit("logistic", "DATA", labels)

@@ -64,17 +64,29 @@ def convert_omop(
 
 
 def convert_table(
-    files: Annotated[list[Path], argument("FILE...", "CSV, TSV, Parquet or Excel, or a folder of shards.")],
+    files: Annotated[
+        list[Path], argument("FILE...", "Delimited text, Parquet or Excel, or a folder or archive of such.")
+    ],
     data: NewData,
-    subject: Annotated[str, typer.Option(metavar="COLUMN", help="Whose event it is.")] = "subject_id",
+    subject: Annotated[
+        str,
+        typer.Option(metavar="COLUMN", help="Whose event it is. Or @file or @row, if each is one subject."),
+    ] = "subject_id",
     time: Annotated[
-        str, typer.Option(metavar="COLUMN", help="When it was known. Empty for a static fact.")
+        str, typer.Option(metavar="COLUMN", help="When it was known. Empty for a static fact. Or none.")
     ] = "time",
     days: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="In place of --time: days from each subject's day 0.")
     ] = None,
+    hours: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The same in hours. @row counts rows.")
+    ] = None,
+    minutes: Annotated[str | None, typer.Option(metavar="COLUMN", help="The same in minutes.")] = None,
     code: Annotated[
-        list[str] | None, typer.Option(metavar="COLUMN", help="What it was. By default code. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN[=TERMINOLOGY]", help="What it was, as in dx=ICD10CM. By default code. Repeatable."
+        ),
     ] = None,
     value: Annotated[
         str | None,
@@ -88,14 +100,26 @@ def convert_table(
     ] = None,
     wide: Annotated[
         str | None,
-        typer.Option(metavar="COLUMN,COLUMN", help="Columns that are codes, with values in their cells."),
+        typer.Option(
+            metavar="COLUMN,COLUMN",
+            help="Columns that are codes, with values in their cells. Or FIRST..LAST.",
+        ),
+    ] = None,
+    static: Annotated[
+        str | None, typer.Option(metavar="COLUMN,COLUMN", help="The same for what never changes.")
+    ] = None,
+    category: Annotated[
+        str | None, typer.Option(metavar="NAME,NAME", help="Columns or codes whose values are categories.")
     ] = None,
     sex: Annotated[str | None, typer.Option(metavar="COLUMN", help="The subject's sex.")] = None,
     age: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Years of age, in place of a birth.")
     ] = None,
     follow_up: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Days of observation, from the row's time or day 0.")
+        str | None,
+        typer.Option(
+            metavar="COLUMN[=UNIT]", help="Days of observation, or hours or the like, from the row's time."
+        ),
     ] = None,
     status: Annotated[
         str | None, typer.Option(metavar="COLUMN[=CODE]", help="1 if follow-up ended in death, or in CODE.")
@@ -125,8 +149,12 @@ def convert_table(
         subject=subject,
         time=time,
         days=days,
+        hours=hours,
+        minutes=minutes,
         code=code or (),
         wide=names(wide),
+        static=names(static),
+        category=names(category),
         sex=sex,
         age=age,
         follow_up=follow_up,

@@ -74,7 +74,8 @@ ProcessId = Annotated[int | None, typer.Option(help="With --coordinator: which t
 
 Encoding = Annotated[str, typer.Option(metavar="NAME", help="Of a CSV file, such as cp1252.")]
 Dates = Annotated[
-    str | None, typer.Option(metavar="day-first|month-first", help="For dates such as 01/02/2020.")
+    str | None,
+    typer.Option(metavar="day-first|month-first|excel", help="For dates such as 01/02/2020 or 43862."),
 ]
 Decimal = Annotated[str | None, typer.Option(metavar="point|comma", help="What marks decimals in a table.")]
 Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="Of an Excel file.")]

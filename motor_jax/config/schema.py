@@ -81,6 +81,7 @@ class RecordsConfig:
     )
     birth_codes: tuple[str, ...] = ()  # beside those that MEDS and FEMR have used
     death_codes: tuple[str, ...] = ()
+    missing_values: tuple[str, ...] = ()  # each VALUE or CODE=VALUE
     longest_stay_days: int = _bounded(180, ge=1, le=36_500)
     transfer_hours: float = _bounded(12.0, ge=0, le=720)
     follow_up_end_date: datetime.date | None = None

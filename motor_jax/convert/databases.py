@@ -14,13 +14,21 @@ import duckdb
 from motor_jax.convert import cdm
 from motor_jax.convert.files import Part, exported_part
 from motor_jax.io import tables
-from motor_jax.messages import Interrupted, MotorError, reading
+from motor_jax.messages import Interrupted, MotorError, log, reading
 from motor_jax.parallel import sql
 from motor_jax.parallel.sql import Database
 
 _COLUMNS = (
     "SELECT table_schema, table_name, column_name FROM information_schema.columns "
     "WHERE table_schema NOT IN ('information_schema', 'pg_catalog') ORDER BY 1, 2, ordinal_position"
+)
+# Its information_schema lacks materialised views, and whatever the user may not read.
+_POSTGRES_COLUMNS = (
+    "SELECT nspname, relname, attname, has_column_privilege(c.oid, attnum, 'SELECT') FROM pg_attribute "
+    "JOIN pg_class c ON c.oid = attrelid JOIN pg_namespace n ON n.oid = relnamespace "
+    "WHERE relkind IN ('r', 'v', 'm', 'p', 'f') AND attnum > 0 AND NOT attisdropped "
+    "AND has_schema_privilege(n.oid, 'USAGE') AND nspname NOT IN ('information_schema', 'pg_catalog') "
+    "ORDER BY 1, 2, attnum"
 )
 _PASSWORDS = (r"(?s)://[^:/]*:(.*)@", r"(?is)password\s*=\s*(.*?)(?:&\w+=|\s+\w+\s*=|$)")
 
@@ -157,12 +165,26 @@ class Postgres(_Catalogue):
             self.time_zone = getattr(self._connection.info.timezone, "key", None)  # the server's own
             self.inputs: list[Path] = []
             self.state = str(self._connection.execute("SELECT txid_current_snapshot()::text").fetchall())
-            columns = self._connection.execute(_COLUMNS).fetchall()
+            columns = self._connection.execute(_POSTGRES_COLUMNS).fetchall()
         try:
-            super().__init__(self.name, columns, schema)
+            super().__init__(self.name, [row[:3] for row in columns if row[3]], schema)
+            denied = [
+                (table, name) for within, table, name, may in columns if within == self._schema and not may
+            ]
+            self._denied = [(table.lower(), tables.plain_name(name)) for table, name in denied]
+            for table in sorted({table for table, _ in self._denied} - set(self.tables)):
+                if table in cdm.EVENT_TABLES:
+                    raise self._not_granted(table)
+                self.unread.append(table)
         except MotorError:
             self.close()
             raise
+
+    def _not_granted(self, what: str) -> MotorError:
+        return MotorError(
+            f"{self.name}: this user may not read {what}, so its rows or values would be lost. Ask for SELECT on it, "
+            "or name with --schema a schema of views that leaves it out."
+        )
 
     @contextmanager
     def _speaking(self, kind: type[MotorError], remedy: str) -> Iterator[None]:
@@ -177,6 +199,12 @@ class Postgres(_Catalogue):
     def parts(self, database: Database, table: str, wanted: list[str], scratch: Path) -> list[Part]:
         if table not in self.tables:
             return []
+        for name in (name for within, name in self._denied if within == table and name in wanted):
+            if not name.endswith(
+                ("_source_value", "_of_birth", "birth_datetime")
+            ):  # often kept back, as identifying
+                raise self._not_granted(f"{table}.{name}")
+            log.warning(f"This user may not read {table}.{name}, so it is taken as empty.")
         columns = self._needed(table, wanted)
         copy = scratch / f"{table}.csv"
         query = f"SELECT {', '.join(map(sql.name, columns))} FROM {self._qualified(table)}"

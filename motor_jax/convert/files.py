@@ -15,8 +15,7 @@ import pyarrow as pa
 
 from motor_jax.convert import cdm
 from motor_jax.io import tables
-from motor_jax.io.tables.cells import find_header
-from motor_jax.io.tables.read import require_plain_folder
+from motor_jax.io.tables.cells import find_header, opened
 from motor_jax.limits import MOST_VALUE_BYTES
 from motor_jax.messages import MotorError, reading
 from motor_jax.parallel import sql
@@ -54,9 +53,7 @@ class Files:
                 raise MotorError(
                     f"{folder}: has both {seen[stem].name} and {path.name}. Keep one of the two."
                 )
-            require_plain_folder(path)
-            inside = [f for f in path.rglob("*") if not any(p[0] in "._" for p in f.relative_to(path).parts)]
-            self._files[match[1]] += sorted(file for file in [path, *inside] if file.is_file())
+            self._files[match[1]] += tables.shards_in(path, Path.is_file) if path.is_dir() else [path]
         self.tables = list(self._files)
         self.time_zone = _zone_of(
             [file for table in cdm.EVENT_TABLES for file in self._files.get(table, [])[:1]]
@@ -64,7 +61,7 @@ class Files:
 
     def parts(self, database: Database, table: str, wanted: list[str], scratch: Path) -> list[Part]:
         files = [file for file in self._files.get(table, []) if file.stat().st_size]
-        parquet = [file for file in files if file.suffix.lower() == ".parquet"]
+        parquet = [file for file in files if _is_parquet(file)]
         parts = []
         if parquet:
             relation = f"read_parquet({sql.paths(parquet)}, union_by_name = true, hive_partitioning = false)"
@@ -82,14 +79,23 @@ class Files:
         """Nothing is held open."""
 
 
+def _is_parquet(path: Path) -> bool:
+    """Hive and Athena write it with no extension."""
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".parquet" or file.read(4) == b"PAR1"
+
+
 def _with_one_line_end(path: Path, quote: str, scratch: Path) -> Path:
     """The file, or a copy if its lines do not all end alike: DuckDB takes the first line's end for all."""
     with reading(path, _REMEDY):
-        feeds = returns = 0
+        feeds = returns = pairs = 0
+        last = b""
         for chunk in _chunks(path):
             feeds += chunk.count(b"\n")
             returns += chunk.count(b"\r")
-        if not returns or returns == feeds:
+            pairs += (last + chunk).count(b"\r\n")
+            last = chunk[-1:]
+        if (not returns or returns == feeds == pairs) and path.suffix != ".GZ":  # DuckDB knows only .gz
             return path
         copy = scratch / f"{secrets.token_hex(8)}.csv"
         quotes = 0
@@ -104,7 +110,7 @@ def _with_one_line_end(path: Path, quote: str, scratch: Path) -> Path:
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
-    with pa.input_stream(path) as stream:
+    with opened(path) as stream:
         while chunk := stream.read(2**22):
             yield chunk
 
@@ -113,7 +119,10 @@ def _with_whole_rows(part: Part, layout: "_Layout", table: str) -> str:
     """Two stray quotes make one cell of the rows between them, which each start with ids or dates."""
     if not layout.quote or table in cdm.UNUSED_TABLES:
         return part.relation
-    row = sql.text(r"\n\d+D[\d-]+D[\d-]".replace("D", re.escape(layout.delimiter)))
+    row = r"\n-?\d+D[\d-]+D[\d-]"
+    if table != "note":  # or with any id, in a cell that has a whole row's delimiters
+        row += rf"|\n-?\d+D([^\nD]*D){{{max(len(layout.names) - 2, 0)}}}|^([^\nD]*D)+[^\nD]*\d\n-?\d+D"
+    row = sql.text(row.replace("D", re.escape(layout.delimiter)))
     swallowed = " OR ".join(
         f"(contains(c{place}, chr(10)) AND regexp_matches(c{place}, {row}))"
         for place in range(len(layout.names))
@@ -124,14 +133,14 @@ def _with_whole_rows(part: Part, layout: "_Layout", table: str) -> str:
 
 def _zone_of(files: list[Path]) -> str | None:
     """The zone of Parquet's times. Text names none, but its first lines show whether its times are local ones."""
-    if zone := zone_of_files(file for file in files if file.suffix.lower() == ".parquet"):
+    if zone := zone_of_files(file for file in files if _is_parquet(file)):
         return zone
     offsets = set[bytes]()
     for file in files:
-        if file.suffix.lower() != ".parquet":
+        if not _is_parquet(file):
             with (
                 suppress(OSError, pa.ArrowException),
-                pa.input_stream(file) as stream,
+                opened(file) as stream,
             ):  # its reader reports damage
                 offsets.update(re.findall(rb"\d:\d\d:\d\d(?:\.\d+)? ?(Z|[+-]\d\d)", stream.read(2**16)))
     return tables.UNNAMED_ZONE if offsets - {b"Z", b"+00"} else "UTC" if offsets else None
@@ -172,7 +181,7 @@ def _layout(path: Path, table: str) -> _Layout | None:
     """None for a file with no line of text."""
     with (
         reading(path, _REMEDY),
-        io.TextIOWrapper(pa.input_stream(path), "utf-8-sig") as file,
+        io.TextIOWrapper(opened(path), "utf-8-sig") as file,
     ):
         lines = [line[:100_000] for line in islice(file, _HEADER_WITHIN)]
     if not any(map(str.strip, lines)):

@@ -40,6 +40,15 @@ CREATE TABLE visit AS
 CREATE VIEW stay_bounds(subject_id, time, is_admission) AS
     SELECT subject_id, time, true FROM visit WHERE is_stay
     UNION ALL SELECT subject_id, ends, false FROM visit WHERE is_stay AND known_by(until) <= ends;
+
+-- The billing codes of a stay with no discharge wait only for its last row: a lapse is no date for an outcome.
+CREATE VIEW undischarged AS FROM visit WHERE is_stay AND (known_by(until) <= ends) IS NOT true;
+CREATE TABLE billed_by AS
+    SELECT subject_id, visit, max(ends) AS ends FROM (
+        SELECT subject_id, visit, ends FROM visit WHERE is_stay IS NOT true OR known_by(until) <= ends
+        UNION ALL SELECT subject_id, visit, least(ends, known_by(source.time))
+            FROM undischarged JOIN source USING (subject_id, visit) WHERE source.time IS NOT NULL
+    ) GROUP BY ALL;
 """
 
 _EVENTS = """
@@ -70,7 +79,7 @@ CREATE TABLE period AS
 CREATE VIEW billed AS
     SELECT k.*, greatest(own.ends, stay.ends) AS assigned, period.ends AS leaves
     FROM (FROM kept WHERE billed) k
-    LEFT JOIN (SELECT subject_id, visit, max(ends) AS ends FROM visit GROUP BY ALL) own USING (subject_id, visit)
+    LEFT JOIN billed_by own USING (subject_id, visit)
     ASOF LEFT JOIN stay ON stay.subject_id = k.subject_id AND stay.time <= known_by(k.time)
     ASOF LEFT JOIN period ON period.subject_id = k.subject_id AND period.time <= known_by(k.time);
 CREATE TABLE billing AS
@@ -108,6 +117,8 @@ UNION ALL SELECT origin, count(*), '(moved to the end of their visit)'
     FROM billing WHERE known > time GROUP BY ALL
 UNION ALL SELECT origin, count(*), '(under their source value, for want of a concept)'
     FROM kept WHERE is_unmapped GROUP BY ALL
+UNION ALL SELECT $visits, count(*), '(stays with no discharge)' FROM undischarged
+UNION ALL SELECT $visits, count(*), '(ending before they start)' FROM visit WHERE known_by(until) < time
 """
 
 
@@ -159,8 +170,11 @@ def make_events(
         )
     )
     account: Account = defaultdict(Counter)
-    for origin, count, fate in sorted(database.execute(_FATES).fetchall()):
-        account[order[origin]][fate] = count
+    for origin, count, fate in sorted(
+        database.execute(_FATES, {"visits": order.index("visit_occurrence")}).fetchall()
+    ):
+        if count:
+            account[order[origin]][fate] = count
     ((listed, people, undated),) = database.execute(
         f"SELECT (SELECT count(*) FROM {part.rows('person')}), count(*), count(*) - count(birth) FROM people"
     ).fetchall()
@@ -175,11 +189,12 @@ def make_events(
 
 
 def _merged_stays(database: Database, rules: StayRules) -> pl.DataFrame:
-    """The stays as the records' reader will find them."""
+    """The stays as the records' reader will find them, if they have a discharge."""
     bounds = sql.table(database, "SELECT subject_id, epoch_us(known_by(time)), is_admission FROM stay_bounds")
     ids, time, is_admission = (column.to_numpy() for column in bounds)
     subject_ids, subject = np.unique(ids, return_inverse=True)
     stays = rules.stays(subject, time, is_admission, Counter())
+    stays = stays[stays["is_discharged"]]
     times = {
         name: stays[field].astype("datetime64[us]") for name, field in [("time", "start"), ("ends", "end")]
     }

@@ -15,10 +15,12 @@ from motor_jax.convert.source import (
     reading_table,
     typed,
 )
+from motor_jax.io.tables.parsers import TYPED, TYPESET
 from motor_jax.parallel import sql
 from motor_jax.parallel.journal import Parts
 
 NOTE_ROW_GROUP = ", ROW_GROUP_SIZE 4096"
+_BOUND = rf"({BOUND_START}=? *[-.\d]+)( *[\pL%/].*)?$"  # with any unit after it
 
 # What to select, from which columns, and which of those must be there.
 Reading = tuple[str, dict[str, Kind], list[list[str]]]
@@ -164,7 +166,8 @@ def _events(name: str, keeps_source: bool) -> Reading:
         bounds = [
             f"CASE operator_concept_id {signs} END || coalesce(value_as_number, TRY_CAST(value_source_value AS FLOAT))",
             *(
-                f"CASE WHEN regexp_matches({own}, '{BOUND_START}=? *[-.\\d]+$') THEN {own} END"
+                f"CASE WHEN regexp_matches({own}, '{BOUND_START}') THEN "
+                f"nullif(regexp_extract(translate({own}, '{TYPESET}', '{TYPED}'), '{_BOUND}', 1), '') END"
                 for own in (spelt, "value_source_value")
             ),
         ]

@@ -1,64 +1,89 @@
-"""What each column of a user's tables stands for, and the events that a row then gives."""
+"""What each column of a user's tables stands for."""
 
-import datetime
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import polars as pl
 
 from motor_jax.io import tables
-from motor_jax.io.tables.form import PLAIN
+from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError
 from motor_jax.records import meds
 from motor_jax.records.blocks import UNIT
-from motor_jax.records.clock import DAY
-from motor_jax.records.zones import Zone
 
-DAY_ZERO = datetime.datetime(2000, 1, 1)
 REMEDY = "Name the columns with --subject, --time, --code, --value and --unit."
-
+NO_TIME = "none"
 VALUE_COLUMNS = ("numeric_value", "value", "text_value")
-_UNIT_COLUMNS = (UNIT, "units", "valueuom", "unit_of_measure")
-_MOST_DAYS = 150 * 366
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", ".", "\\n"]
+UNIT_COLUMNS = (UNIT, "units", "valueuom", "unit_of_measure")
+OPERATOR_COLUMNS = ("operator", "comparator", "value_operator")
+DAYS_IN = {
+    "minutes": 1 / 1_440,
+    "hours": 1 / 24,
+    "days": 1,
+    "weeks": 7,
+    "months": 365.25 / 12,
+    "years": 365.25,
+}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Roles:
     """Names are as `tables.plain_name` spells them. A file uses those that it has."""
 
     subject: str
     time: str | None
-    in_days: bool  # whether `time` counts days from a subject's own day 0
+    time_unit: str | None  # if `time` counts from a subject's own start
     codes: Sequence[str]
+    terminologies: Mapping[str, str] = field(default_factory=dict)  # of columns of bare codes
     value: str | None
-    wide: Sequence[tuple[str, str]]  # each column, and its code
+    wide: Mapping[str, str]  # each column's code
+    static: Sequence[str] = ()  # those of `wide` that never change
+    flags: Sequence[str] = ()  # those of `wide` that say only yes or no
+    categories: Sequence[str] = ()  # codes whose values are no quantities
     sex: str | None
     age: str | None
     follow_up: str | None
+    follow_up_unit: str = "days"
     status: str | None
-    status_code: str
-    group: str | None = None
-    flags: Sequence[str] = ()  # those of `wide` that say only yes or no
+    status_code: str = meds.DEATH
+    group: str | None
+
+    @property
+    def changing(self) -> list[str]:
+        """The columns that need a time."""
+        wide = [name for name in self.wide if name not in self.static]
+        return list(filter(None, [*wide, self.age, self.follow_up]))
 
     @property
     def of_subjects(self) -> list[str]:
         """The columns that give events by themselves."""
-        return [own for own in (*(name for name, _ in self.wide), self.sex, self.age, self.follow_up) if own]
+        return list(filter(None, [*self.wide, self.sex, self.age, self.follow_up]))
 
     @property
     def named(self) -> list[str]:
-        return [
-            own
-            for own in (self.subject, self.time, *self.codes, self.value, *self.of_subjects, self.status)
-            if own
-        ]
+        return list(
+            filter(None, [self.subject, self.time, *self.codes, self.value, *self.of_subjects, self.status])
+        )
 
     @property
     def required(self) -> list[str]:
         """A column of groups may have another role too, as when a site is also a code."""
         return list(dict.fromkeys(filter(None, [*self.named, self.group])))
+
+    @property
+    def made(self) -> list[str]:
+        """What finds a file's header, with those columns that the reader is to make."""
+        return [self.subject, *([self.time] if self.time == tables.ROW else [])]
+
+    @property
+    def values(self) -> list[str]:
+        return [self.value] if self.value else [name for name in VALUE_COLUMNS if name not in self.named]
+
+    @property
+    def units(self) -> list[str]:
+        under_header = map(tables.unit_column, self.values)
+        return [name for name in [*UNIT_COLUMNS, *under_header] if name not in self.named]
 
     def among(self, path: tables.Source, present: Sequence[str]) -> Self:
         """Those that a file with these columns has."""
@@ -66,156 +91,120 @@ class Roles:
         def kept(name: str | None) -> str | None:
             return name if name in present else None
 
-        own = replace(
+        found = replace(
             self,
             time=kept(self.time),
             codes=[name for name in self.codes if name in present],
             value=kept(self.value),
-            wide=[pair for pair in self.wide if pair[0] in present],
+            wide={name: code for name, code in self.wide.items() if name in present},
             sex=kept(self.sex),
             age=kept(self.age),
             follow_up=kept(self.follow_up),
             status=kept(self.status) if self.follow_up in present else None,
             group=kept(self.group),
         )
-        if not own.codes and not own.of_subjects and not own.group:
+        if not found.codes and not found.of_subjects and not found.group:
             tables.require_columns(path, present, [" or ".join([*self.codes, *self.of_subjects])], REMEDY)
-        if self.time and own.codes:  # else its events would be static facts, and seen before they happened
+        if self.time and found.codes:  # else its events would be static facts, and seen before they happened
             tables.require_columns(path, present, [self.time], REMEDY)
-        if self.status and own.follow_up:  # else its subjects would all survive
+        if self.status and found.follow_up:  # else its subjects would all survive
             tables.require_columns(
                 path, present, [self.status], "Add it, with 0 for a subject who had no event."
             )
-        if own.time is None and not self.in_days and (own.age or own.follow_up or (own.wide and self.time)):
+        if self.time and not self.time_unit and found.time is None and found.changing:
             raise MotorError(
-                f"{path}: has no column {self.time}, so it does not say when {own.of_subjects[0]} was known. Add that "
-                "column, and leave it empty for what never changes. If times are days from a start, use --days."
+                f"{path}: has no column {self.time}, so it does not say when {found.changing[0]} was known. Add that "
+                "column, or name what never changes with --static. If times are days from a start, use --days."
             )
-        return own
+        return found
 
     def parsers(self) -> dict[str, tables.Parser]:
         parsers: dict[str | None, tables.Parser] = {self.group: tables.as_source_id}
         if self.codes:
-            parsers |= dict.fromkeys(_UNIT_COLUMNS, tables.as_text)
-            parsers |= dict.fromkeys(self._values, tables.as_value)
+            parsers |= dict.fromkeys([*self.units, *OPERATOR_COLUMNS], tables.as_text)
+            parsers |= dict.fromkeys(self.values, tables.as_value)
             parsers |= {"text_value": tables.as_text} if self.value is None else {}
-        parsers |= dict.fromkeys((name for name, _ in self.wide), tables.as_value)
+        parsers |= dict.fromkeys(self.wide, tables.as_value)
+        parsers |= dict.fromkeys(map(tables.unit_column, self.wide), tables.as_text)
         parsers |= dict.fromkeys([*self.codes, self.sex], tables.as_text)
-        parsers |= dict.fromkeys([self.age, self.follow_up], tables.as_number)
-        parsers |= {self.status: tables.as_boolean, self.subject: tables.as_source_id}
-        parsers[self.time] = tables.as_number if self.in_days else tables.as_moment
+        parsers |= {self.age: as_age, self.follow_up: tables.as_duration, self.status: tables.as_boolean}
+        parsers[self.subject] = tables.as_source_id
+        of_time: dict[str | None, tables.Parser] = {None: tables.as_moment, "hours": tables.as_hours}
+        parsers[self.time] = of_time.get(self.time_unit, tables.as_duration)
         return {name: parser for name, parser in parsers.items() if name is not None}
 
-    @property
-    def _values(self) -> list[str]:
-        return [self.value] if self.value else [name for name in VALUE_COLUMNS if name not in self.named]
 
-    def events(self, path: tables.Source, rows: pl.DataFrame, zone: Zone) -> Iterator[pl.DataFrame]:
-        """`source_id`, `time`, `code`, `numeric_value`, `text_value` and `unit`."""
-        time = self._times(path, rows, zone)
-        always = pl.lit(None, pl.Datetime("us"))
-        nothing = pl.lit(None, pl.String)
-
-        def event(
-            when: pl.Expr, code: pl.Expr, given: Sequence[pl.Expr] = (), unit: pl.Expr = nothing
-        ) -> pl.DataFrame:
-            texts = given or [nothing]
-            numbers = [text.cast(pl.Float64, strict=False) for text in texts]
-            return rows.select(
-                source_id=self.subject,
-                time=when,
-                code=code,
-                numeric_value=pl.coalesce(numbers).cast(pl.Float32).fill_nan(None),
-                text_value=pl.coalesce(
-                    pl.when(n.is_null()).then(text) for n, text in zip(numbers, texts, strict=True)
-                ),
-                unit=unit,
-            )
-
-        for name in self.codes:
-            units = [own for own in _UNIT_COLUMNS if own in rows and own not in self.named]
-            given = [pl.col(own) for own in self._values if own in rows]
-            code = pl.col(name).str.strip_chars().replace("", None)
-            yield event(time, code, given, pl.coalesce(*units, nothing).replace(["NA", "NULL"], None))
-        for name, spelt in self.wide:
-            is_event = (
-                says_yes(rows[name]).fill_null(False) if name in self.flags else ~is_missing(rows[name])
-            )
-            yield event(time, pl.lit(spelt), [pl.col(name)]).filter(is_event)
-        if self.sex:
-            prefix = "SEX/" if self.sex in ("sex", "gender") else f"SEX/{self.sex}="
-            yield (
-                event(always, prefix + pl.col(self.sex))
-                .filter(~is_missing(rows[self.sex]))
-                .unique(maintain_order=True)
-            )
-        if self.age:
-            years = _within(path, rows[self.age], 0, 150, "an age in years")
-            days = (
-                (years + (years == years.floor()) / 2) * 365.25
-            ).floor()  # a whole age is half a year short
-            yield event(time - _span(days), pl.lit(meds.BIRTH)).drop_nulls("time")
-        if self.follow_up:
-            followed = _within(path, rows[self.follow_up], 0, _MOST_DAYS, "a number of days")
-            for name in filter(None, [self.follow_up, self.status]):
-                if missing := rows[name].null_count():
-                    raise MotorError(f"{path}: {missing:,} rows have no {name}. Fill it in, or remove them.")
-            end = time + _span(followed)
-            yield from (
-                event(own, pl.lit(code)).drop_nulls("time")
-                for own, code in [(time, meds.ENTRY), (end, meds.EXIT)]
-            )
-            if self.status:
-                yield event(end, pl.lit(self.status_code)).filter(rows[self.status]).drop_nulls("time")
-
-    def has_fractions_of_days(self, rows: pl.DataFrame) -> bool:
-        """Whether times are offsets that are finer than days."""
-        return bool(self.in_days and self.time and (rows[self.time].fill_nan(None) % 1 != 0).any())
-
-    def _times(self, path: tables.Source, rows: pl.DataFrame, zone: Zone) -> pl.Expr:
-        if self.time is None:
-            return pl.lit(DAY_ZERO if self.in_days else None, pl.Datetime("us"))
-        if self.in_days:
-            return DAY_ZERO + _span(
-                _within(path, rows[self.time], -_MOST_DAYS, _MOST_DAYS, "a number of days")
-            )
-        return pl.lit(tables.on_clock(rows[self.time], zone.name, zone.repeated_hours))
+def as_age(column: pl.Series, form: TableFormat) -> pl.Series:
+    """Write years as plain numbers, or a top-coded age as in > 89 or 90+. If commas mark decimals, pass --decimal
+    comma."""
+    text = column.cast(pl.String)
+    above = text.str.extract(r"^>\s*(\d+)$").cast(pl.Float64) + 1
+    at_least = (
+        text.str.extract(r"^(?:>=|≥)\s*(\d+)$").fill_null(text.str.extract(r"^(\d+)\s*\+$")).cast(pl.Float64)
+    )
+    bound = above.fill_null(at_least).fill_null(text.str.extract(r"^<\s*(1)$").cast(pl.Float64) - 1)
+    years = tables.as_number(column, form).fill_null(bound)
+    parts = pl.DataFrame({"years": years, "is_bound": bound.is_not_null()})
+    return parts.select(pl.when(pl.col("years").is_not_null()).then(pl.struct(pl.all()))).to_series()
 
 
 def named_roles(
+    *,
     subject: str,
     time: str,
-    days: str | None,
-    code: str | Sequence[str],
+    offsets: Mapping[str, str | None],
+    code: Sequence[str],
     value: str | None,
     wide: Sequence[str],
+    static: Sequence[str],
+    category: Sequence[str],
     sex: str | None,
     age: str | None,
     follow_up: str | None,
     status: str | None,
     group: str | None,
 ) -> Roles:
+    """From the options of `convert_table`. `offsets` has the column, if any, for each unit."""
+
     def plain(name: str | None) -> str | None:
         return tables.plain_name(name) if name else None
 
-    codes, columns = ([own] if isinstance(own, str) else list(own) for own in (code, wide))
+    clocks = [(column, unit) for unit, column in offsets.items() if column]
+    if len(clocks) + (time != "time") > 1:
+        raise MotorError(
+            "Give --time or --days, and not both, nor --hours or --minutes beside them: they have no common clock."
+        )
+    time, time_unit = clocks[0] if clocks else (time, None)
     status, _, status_code = (status or "").partition("=")
+    follow_up, _, follow_up_unit = (follow_up or "").partition("=")
     if status and not follow_up:
         raise MotorError("--status says how follow-up ended, so it needs --follow-up.")
-    if days and time != "time":
+    if follow_up and not follow_up_unit and time_unit in ("hours", "minutes"):
         raise MotorError(
-            "Give --time or --days, and not both: dates and days from a start have no common clock."
+            f"Times are in {time_unit}, so say what {follow_up} counts: --follow-up {follow_up}={time_unit}, or "
+            f"--follow-up {follow_up}=days."
         )
+    if follow_up_unit and follow_up_unit not in DAYS_IN:
+        raise MotorError(
+            f"--follow-up {follow_up}={follow_up_unit}: the unit must be one of {', '.join(DAYS_IN)}."
+        )
+    codes = [
+        (tables.plain_name(column), system) for column, _, system in (name.partition("=") for name in code)
+    ]
     roles = Roles(
         subject=tables.plain_name(subject),
-        time=plain(days or time),
-        in_days=bool(days),
-        codes=list(map(tables.plain_name, codes)),
+        time=None if time == NO_TIME else plain(time),
+        time_unit=time_unit,
+        codes=[column for column, _ in codes],
+        terminologies={column: system for column, system in codes if system},
         value=plain(value),
-        wide=[(tables.plain_name(name), name) for name in columns],
+        wide={tables.plain_name(name): name for name in [*wide, *static]},
+        static=list(map(tables.plain_name, static)),
+        categories=list(category),
         sex=plain(sex),
         age=plain(age),
         follow_up=plain(follow_up),
+        follow_up_unit=follow_up_unit or "days",
         status=plain(status),
         status_code=status_code or meds.DEATH,
         group=plain(group),
@@ -225,26 +214,3 @@ def named_roles(
             "--subject, --time, --code, --value and the other options must name different columns."
         )
     return roles
-
-
-def is_missing(cells: pl.Series) -> pl.Series:
-    return cells.fill_null("").str.strip_chars().str.to_lowercase().is_in(_MISSING)
-
-
-def says_yes(cells: pl.Series) -> pl.Series:
-    """Null for a cell that says neither yes nor no."""
-    return tables.as_boolean(cells, PLAIN)
-
-
-def _span(days: pl.Series) -> pl.Expr:
-    return pl.lit((days * DAY).round().cast(pl.Int64).cast(pl.Duration("us")))
-
-
-def _within(path: tables.Source, column: pl.Series, least: float, most: float, what: str) -> pl.Series:
-    column = column.fill_nan(None)
-    if len(bad := column.filter(~column.is_between(least, most))):
-        raise MotorError(
-            f"{path}: {column.name} has {len(bad):,} values, such as {bad[0]:g}, that are not {what} from {least:,} "
-            f"to {most:,}. Correct them, or leave them empty."
-        )
-    return column

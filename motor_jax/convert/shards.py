@@ -19,6 +19,7 @@ from motor_jax.parallel.journal import Parts, Work
 from motor_jax.parallel.sql import Database
 from motor_jax.parallel.tally import Tally
 from motor_jax.records import index, meds
+from motor_jax.records.icd import require_leading_zeros
 from motor_jax.records.numbers import LIKE_A_NUMBER, require_few_odd, spelt_odd
 from motor_jax.records.splits import hash_splits
 from motor_jax.records.zones import Zone
@@ -101,6 +102,7 @@ def write_shards(
         for table, counts in parts["account"].items():
             account[table].update(counts)
         _link(scratch / parts["file"], data / "data" / f"{number:0{len(str(len(ranges) - 1))}}.parquet")
+    require_leading_zeros(source, codes)
     if len(odd := values.total().filter(pl.col("numbers") > 0, pl.col("odd") > 0)):
         require_few_odd(source, odd, int(values.total()["numbers"].sum()))
         log.warning(f"{spelt_odd(odd)}. They are kept as text.")

@@ -1,7 +1,7 @@
 """From a user's own tables to a MEDS folder."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -11,21 +11,21 @@ import polars as pl
 
 from motor_jax.config.arguments import public
 from motor_jax.convert.athena import Vocabulary, codes_table, open_vocabulary
-from motor_jax.convert.missing import is_declared, require_no_sentinel
-from motor_jax.convert.roles import REMEDY, Roles, named_roles
+from motor_jax.convert.copying import copy_events
+from motor_jax.convert.roles import named_roles
 from motor_jax.convert.shards import Account, Range, Written, finish, sort_by_subject, write_shards
-from motor_jax.convert.sources import File, of_files
+from motor_jax.convert.sources import of_files
 from motor_jax.io import layouts, tables
 from motor_jax.io.outputs import PathLike, new_folder
 from motor_jax.io.tables.form import PLAIN, TableFormat
-from motor_jax.messages import MotorError, log, log_counts, nearest, show_progress
+from motor_jax.messages import MotorError, log, log_counts, nearest
 from motor_jax.parallel import sql
 from motor_jax.parallel.journal import Parts, resumable, temporary
 from motor_jax.parallel.sql import Database
 from motor_jax.records import meds
-from motor_jax.records.groups import GROUP, group_ids_of, write_groups
+from motor_jax.records.groups import group_ids_of, write_groups
 from motor_jax.records.splits import hash_splits
-from motor_jax.records.zones import Zone, zone_of_moments
+from motor_jax.records.zones import Zone
 
 
 @public
@@ -36,10 +36,14 @@ def convert_table(
     subject: str = "subject_id",
     time: str = "time",
     days: str | None = None,
+    hours: str | None = None,
+    minutes: str | None = None,
     code: str | Sequence[str] = (),
     value: str | None = None,
     unit: str | None = None,
-    wide: Sequence[str] = (),
+    wide: str | Sequence[str] = (),
+    static: str | Sequence[str] = (),
+    category: str | Sequence[str] = (),
     sex: str | None = None,
     age: str | None = None,
     follow_up: str | None = None,
@@ -61,29 +65,40 @@ def convert_table(
     Parameters
     ----------
     file
-        CSV, TSV, Parquet or Excel, a folder of such shards, or a data frame. Or several of those.
+        Delimited text, Parquet or Excel, a folder or an archive of such shards, or a data frame. Or several of those.
     data
         The MEDS folder to write.
     subject
-        The column of ids.
+        The column of ids. Or `@file` if each file is one subject, or `@row` if each row is.
     time
-        The column of times.
+        The column of times, or `none`.
     days
         In place of `time`, a column of days from each subject's own day 0. A table without it is of day 0.
+    hours
+        The same in hours. `@row` is a row's number in its file.
+    minutes
+        The same in minutes.
     code
-        The column of codes, or one for each table. By default `code`.
+        The column of codes, or one for each table. By default `code`. For bare codes, as in `dx=ICD10CM`, add
+        their terminology.
     value
         The column of numbers or texts.
     unit
         The column of units.
     wide
         Columns whose name is a code, and whose cells are its values. In one of yes and no, only a yes is an event.
+        `A..B` is every column from A through B.
+    static
+        The same for what never changes. It is seen from the start of the record.
+    category
+        Columns or codes whose values are categories. Each value becomes a code, as in `ward/3`.
     sex
         A column of sexes.
     age
         A column of ages in years, at the row's time.
     follow_up
-        A column of the days for which the subject was observed, from the row's time.
+        A column of the days for which the subject was observed, from the row's time. In another unit, as
+        in `stay=hours`, add that.
     status
         A column that is 1 if follow-up ended in death. With `COLUMN=CODE`, in that event.
     group
@@ -114,9 +129,23 @@ def convert_table(
     ]
     path = " and ".join(map(str, paths))
     form = table_format or PLAIN
-    roles = named_roles(subject, time, days, code, value, wide, sex, age, follow_up, status, group)
+    roles = named_roles(
+        subject=subject,
+        time=time,
+        offsets={"days": days, "hours": hours, "minutes": minutes},
+        code=_listed(code),
+        value=value,
+        wide=_listed(wide),
+        static=_listed(static),
+        category=_listed(category),
+        sex=sex,
+        age=age,
+        follow_up=follow_up,
+        status=status,
+        group=group,
+    )
     tables_read = of_files(paths, roles, form, unit)
-    marks = [missing] if isinstance(missing, str) else list(missing)
+    marks = _listed(missing)
     renamed = {
         own: standard for own, standard in [(birth, meds.BIRTH), (death, meds.DEATH)] if own is not None
     }
@@ -133,7 +162,7 @@ def convert_table(
 
         copies = work.scratch()
         scratch = work.scratch()
-        read = work.once("Reading", partial(_copy, tables_read, renamed, marks, copies))
+        read = work.once("Reading", partial(copy_events, tables_read, renamed, marks, copies))
         ordered = work.once("Sorting by subject", partial(sort_with_ids, path, read["files"], scratch))
         written = write_shards(path, {"events": ordered["files"]}, None, events_as_they_are, work, folder)
         for own, standard in renamed.items():
@@ -160,6 +189,10 @@ def convert_table(
         )
 
 
+def _listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
 def _split_by_group(path: object, written: Written, groups: pl.DataFrame) -> tuple[Written, np.ndarray]:
     """Each subject gets the split of its group. Also returns the id of that."""
     subject_ids = written.splits["subject_id"]
@@ -170,81 +203,6 @@ def _split_by_group(path: object, written: Written, groups: pl.DataFrame) -> tup
     )
     splits = hash_splits(group_ids.tolist()).with_columns(subject_ids)
     return written._replace(splits=splits), group_ids
-
-
-def _copy(
-    sources: Sequence[File],
-    renamed: Mapping[str, str],
-    marks: Sequence[str],
-    scratch: Path,
-    repeated: tuple[tables.RepeatedHour, ...] = (),
-) -> Parts:
-    """If the times turn out to have an hour that the clocks repeated, they are read again with that known."""
-    accounts: dict[str, Counter[str]] = {}
-    files: list[str] = []
-    zone = Zone(repeated_hours=repeated)
-    offsets = []
-    groups = [pl.DataFrame(schema={"subject_id": pl.Int64, GROUP: pl.Int64})]
-    for path, roles, form in sources:
-        name = path.name if isinstance(path, Path) else path.stem
-        account = accounts.setdefault(name, Counter())
-        has_events = bool(roles.codes or roles.of_subjects)
-        for rows in tables.read_batches(path, roles.required, roles.parsers(), REMEDY, form):
-            if roles.group:
-                subjects, group = (
-                    tables.as_id(rows[column], form) for column in (roles.subject, roles.group)
-                )
-                groups.append(pl.DataFrame({"subject_id": subjects, GROUP: group}).drop_nulls().unique())
-            if not has_events:
-                account["rows"] += len(rows)
-                continue
-            if roles.time and not roles.in_days:
-                if zone.name in (None, "UTC"):
-                    zone = zone._replace(name=zone_of_moments(rows[roles.time]) or zone.name)
-                offsets.append(tables.night_offsets(rows[roles.time]))
-            if roles.has_fractions_of_days(rows):
-                zone = zone._replace(has_offsets=True)
-            events = pl.concat(roles.events(path, rows, zone))
-            events, declared = _without_missing(events, roles, marks)
-            events = events.insert_column(1, tables.as_id(events["source_id"], form).alias("subject_id"))
-            known = events.drop_nulls("subject_id")
-            kept = known.drop_nulls("code").with_columns(pl.col("code").replace(renamed))
-            account.update(
-                {
-                    "rows": len(rows),
-                    "events" if roles.of_subjects else "kept": len(kept),
-                    "dropped: no subject": len(events) - len(known),
-                    "dropped: no code": len(known) - len(kept),
-                    "(with no time, as static facts)": kept["time"].null_count(),
-                    "(values that are declared missing)": declared,
-                    "(with a number)": kept["numeric_value"].count(),
-                    "(with a text)": kept["text_value"].count(),
-                }
-            )
-            if len(kept):
-                files.append(str(scratch / f"{len(files)}.parquet"))
-                kept.write_parquet(files[-1], compression="lz4")
-            show_progress("Rows read", account["rows"], None)
-        if has_events and not account["kept"] + account["events"]:
-            raise MotorError(f"{path}: has no row with a subject and a code. {REMEDY}")
-    if (
-        zone.name == tables.UNNAMED_ZONE
-        and not repeated
-        and (found := tables.repeated_hours(pl.concat(offsets)))
-    ):
-        return _copy(sources, renamed, marks, scratch, found)
-    if files:
-        require_no_sentinel(" and ".join(accounts), files)
-    return {"files": files, "accounts": accounts, "zone": zone.recorded(), "groups": pl.concat(groups)}
-
-
-def _without_missing(events: pl.DataFrame, roles: Roles, marks: Sequence[str]) -> tuple[pl.DataFrame, int]:
-    """Such a cell of a wide table is no event. A row of a long one keeps its code. Also returns their number."""
-    is_mark = is_declared(marks)
-    is_wide = pl.col("code").is_in([code for _, code in roles.wide]).fill_null(False)
-    kept = events.filter(~(is_mark & is_wide))
-    values = (pl.when(~is_mark).then(name).alias(name) for name in ("numeric_value", "text_value"))
-    return kept.with_columns(values), events.select(is_mark.sum()).item()
 
 
 def sort_with_ids(path: object, files: list[str], scratch: Path) -> Parts:

@@ -9,7 +9,7 @@ import polars as pl
 
 from motor_jax.config.schema import ModelConfig
 from motor_jax.corpus.carrying import Carrier
-from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.corpus.vocabulary import Vocabulary, with_composed_accents
 from motor_jax.records.clock import MINUTES_PER_DAY
 
 _DESCRIPTIONS = "descriptions.parquet"  # there is none if no code has one
@@ -49,4 +49,9 @@ class Catalogue:
         descriptions = tasks.select("code", "description").clear()
         if (folder / _DESCRIPTIONS).exists():
             descriptions = pl.read_parquet(folder / _DESCRIPTIONS, glob=False)
-        return cls(Vocabulary.load(folder), tasks, pieces["start_minutes"].to_numpy(), descriptions)
+        return cls(
+            Vocabulary.load(folder),
+            with_composed_accents(tasks),
+            pieces["start_minutes"].to_numpy(),
+            descriptions,
+        )

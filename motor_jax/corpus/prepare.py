@@ -51,6 +51,7 @@ from motor_jax.records.dataset import CodeFacts, Dataset, working_on
 from motor_jax.records.guard import Guard
 from motor_jax.records.maps import overlaid, read_map
 from motor_jax.records.ontology import Ontology
+from motor_jax.records.patterns import require_markers_match
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, UNASSIGNED
 from motor_jax.records.values import ValueRule
@@ -137,7 +138,10 @@ def prepare(
         working_on(data, corpus, scheduler, inputs, more) as work,
     ):
         learnt = CodeFacts(code_map=overlaid(mapped)) if earlier is None else earlier.learnt(add_codes)
-        dataset = resplit(Dataset(data, settings.records, learnt, work), splits, leave_out).until(date)
+        dataset = Dataset(data, settings.records, learnt, work).checked_against(mapped)
+        if earlier is None:
+            require_markers_match(dataset)
+        dataset = resplit(dataset, splits, leave_out).until(date)
         withheld = withheld_codes(dataset, withhold, of_tasks, required=earlier is None)
         counted = _count(dataset, withheld, settings.corpus, date)
         counted.guard.save(folder)

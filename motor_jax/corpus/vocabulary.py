@@ -12,6 +12,8 @@ from motor_jax.config.schema import CorpusConfig, ModelConfig
 from motor_jax.corpus.bins import quantile_bins, ranges_of, shared_by_many
 from motor_jax.corpus.kinds import kinds_of, required_codes
 from motor_jax.corpus.statistics import CodeCounts
+from motor_jax.io import tables
+from motor_jax.io.tables.form import PLAIN
 from motor_jax.messages import MotorError, log, nearest
 from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN, TokenComposition
 from motor_jax.ragged import Ragged, spans
@@ -198,7 +200,20 @@ class Vocabulary:
         timed = pl.read_parquet(folder / _TIMED, glob=False) if (folder / _TIMED).exists() else table.clear()
         units = pl.read_parquet(folder / _UNITS, glob=False) if (folder / _UNITS).exists() else NO_UNITS
         code_map = pl.read_parquet(folder / _MAP, glob=False) if (folder / _MAP).exists() else NO_MAP
+        table, links, timed, units, code_map = map(
+            with_composed_accents, (table, links, timed, units, code_map)
+        )
         return cls(table, links, timed["code"], units, code_map)
+
+
+def with_composed_accents(table: pl.DataFrame) -> pl.DataFrame:
+    """As records are read. A code that the table has in both forms keeps both, and only the composed one is met."""
+
+    def composed(column: pl.Series) -> pl.Series:
+        plain = tables.as_text(column, PLAIN)
+        return column.zip_with(plain.is_in(column.implode()).fill_null(True), plain)
+
+    return table.with_columns(composed(column) for column in table if column.dtype == pl.String)
 
 
 def _chapters(counts: CodeCounts, chosen: pl.DataFrame, min_subjects: int) -> pl.DataFrame:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from motor_jax.evaluation.groups import SEX_CODES
-from motor_jax.io.disclosure import FEW, is_few
+from motor_jax.io.disclosure import FEW, is_few, spell_count, spell_roughly
 from motor_jax.io.pages.grids import Cell, Grid
 from motor_jax.labels.eligibility import completed_years
 from motor_jax.labels.file import Labels
@@ -78,14 +78,13 @@ def _grid(
         if whole[column].has_nulls():
             add_count(Cell(f"{name.text}, missing"), pl.col(column).is_null())
 
-    grid.append(
-        [Cell("Subjects"), *(Cell(FEW if is_few(len(own)) else f"{len(own):,}") for own in columns.values())]
-    )
+    grid.append([Cell("Subjects"), *(Cell(spell_count(len(own))) for own in columns.values())])
     add_number(Cell("Age in years"), "age")
-    for code in sexes:
-        add_count(names[code], pl.col(str(code)))
+    by_sex = [(names[code], pl.col(str(code))) for code in sexes]
     if len(whole.filter(lacks_sex := ~pl.any_horizontal(False, *map(str, sexes)))):
-        add_count(Cell("Sex, missing"), lacks_sex)
+        by_sex.append((Cell("Sex, missing"), lacks_sex))
+    parts = [_parts([len(own.filter(which)) for _, which in by_sex], len(own)) for own in columns.values()]
+    grid += [[name, *cells] for (name, _), *cells in zip(by_sex, *parts, strict=True)]
     add_number(Cell("Days of history"), "history")
     add_number(Cell("Events in the record"), "events")
     for code in present:
@@ -104,6 +103,13 @@ def _share(count: int, among: int) -> Cell:
     if is_few(count) or is_few(among - count) or is_few(among):
         return Cell(FEW if is_few(count) or is_few(among) else "nearly all")
     return Cell(f"{count:,} ({count / among:.1%})")
+
+
+def _parts(counts: list[int], among: int) -> list[Cell]:
+    """They add up to the whole, so one that is hidden would be the whole minus the others."""
+    if any(map(is_few, counts)):
+        return [Cell(spell_roughly(count)) for count in counts]
+    return [_share(count, among) for count in counts]
 
 
 def _quartiles(values: pl.Series) -> Cell:

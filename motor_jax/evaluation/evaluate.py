@@ -20,7 +20,7 @@ from motor_jax.io.outputs import PathLike, optional_folder
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels.file import read_labels, records_config_of
-from motor_jax.limits import MOST_BOOTSTRAPS
+from motor_jax.limits import MOST_BOOTSTRAPS, MOST_THRESHOLDS
 from motor_jax.messages import MotorError
 from motor_jax.parallel.journal import temporary
 from motor_jax.predictions.file import checked_horizons
@@ -104,6 +104,10 @@ def checked_decisions(horizons: float | Sequence[float], thresholds: float | Seq
     listed = np.ravel(thresholds).tolist()
     if not all(isinstance(risk, float) and 0 < risk < 1 for risk in listed):
         raise MotorError("--thresholds must be risks between 0 and 1, such as 0.05,0.2.")
+    if len(listed) > MOST_THRESHOLDS:
+        raise MotorError(
+            f"--thresholds: has {len(listed):,} risks, and the limit is {MOST_THRESHOLDS:,}. Give fewer."
+        )
     return Decisions(sorted(set(map(float, checked_horizons(None, horizons)))), sorted(set(listed)))
 
 

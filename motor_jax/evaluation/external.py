@@ -11,6 +11,7 @@ from motor_jax.evaluation.metrics import METRICS
 from motor_jax.evaluation.result_tables import by_day, estimate_cell
 from motor_jax.evaluation.score_table import Resampling, resample, score_table
 from motor_jax.evaluation.scoring import ScoredTask
+from motor_jax.io.disclosure import rough_days
 from motor_jax.io.pages.grids import Cell, Grid
 from motor_jax.labels.case_mix import TRAITS
 from motor_jax.predictions.recalibration import corrected
@@ -65,7 +66,7 @@ def _calibration(task: ScoredTask, models: Mapping[str, Mapping[str, Any]], resa
             forms[f"{method}, after recalibration on {done['rows']:,} labels"] = predicted
     labels = task.labels
     days = task.decisions.horizons_days or (
-        [] if labels.is_binary else [float(np.median(labels.days[labels.observed]))]
+        [] if labels.is_binary else [rough_days(np.median(labels.days[labels.observed]), labels.cases)]
     )
     how = Resampling(resamples, Decisions(days), first_alone=True)
     scores = score_table(resample(labels, task.outcomes, forms, how), "").filter(

@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from motor_jax.io.disclosure import FEWEST_SUBJECTS
 from motor_jax.labels.file import Labels, group_column
 from motor_jax.labels.times import visit_ends
+from motor_jax.limits import MOST_SUBGROUPS
 from motor_jax.messages import MotorError
 from motor_jax.parallel.journal import Parts
 from motor_jax.ragged import Ragged
@@ -21,7 +23,7 @@ BY_VISITS = "weighted by visits"
 
 _AGE_BANDS = {"0 to 17": 0, "18 to 39": 18, "40 to 64": 40, "65 to 79": 65, "80 or more": 80}
 SEX_CODES = r"(?i)^(sex|gender)/|^OMOP/(8507|8532)$"
-_MOST_GROUPS = 30
+_RARE = "rare values"
 
 
 class Group(NamedTuple):
@@ -45,10 +47,14 @@ def groups_of(labels: Labels, by: Sequence[str], dataset: Dataset | None) -> Ite
             if name == "visits":
                 yield Group(name, BY_VISITS, np.arange(len(labels)), values.to_numpy())
                 continue
-        if values.n_unique() > _MOST_GROUPS:
+        if values.n_unique() > MOST_SUBGROUPS:
             raise MotorError(
-                f"--by {name}: gives {values.n_unique():,} groups, and the most is {_MOST_GROUPS}. Band it."
+                f"--by {name}: gives {values.n_unique():,} groups, and the most is {MOST_SUBGROUPS}. Band it."
             )
+        counts = pl.DataFrame({"value": values, "subject": labels.subject_ids})
+        is_rare = counts.select(pl.col("subject").n_unique().over("value") < FEWEST_SUBJECTS).to_series()
+        if (is_rare & values.is_not_null()).any():  # its name could be someone's
+            values = values.cast(pl.String).set(is_rare & values.is_not_null(), _RARE)
         for value in values.unique().sort(nulls_last=True):
             yield Group(
                 name,

@@ -1,7 +1,10 @@
 """Predicted risks beside observed ones, for the figures. With a competing death, both are cumulative incidences."""
 
+from itertools import pairwise
+
 import numpy as np
 
+from motor_jax.io.disclosure import pooled_ends
 from motor_jax.labels.file import Labels
 from motor_jax.predictions.curves import BinaryPredictions, Predicted
 from motor_jax.predictions.risks import Scorable, is_absolute
@@ -19,6 +22,13 @@ def aalen_johansen(labels: Labels, days: np.ndarray, competing: bool) -> np.ndar
     )
     before = np.cumprod(np.concatenate([[1], 1 - cases - deaths]))[:-1]
     return np.concatenate([[0], np.cumsum(before * cases)])[np.searchsorted(times, days, "right")]
+
+
+def incidence_curve(labels: Labels, days: np.ndarray, competing: bool) -> tuple[np.ndarray, np.ndarray]:
+    """`aalen_johansen` at day 0, and at those of `days` that enough cases lie between to show no one's own time."""
+    by_then = [labels.subjects_among(labels.observed & (labels.days <= day)) for day in days]
+    shown = np.append(0, days[pooled_ends(np.diff(by_then, prepend=0))])
+    return shown, aalen_johansen(labels, shown, competing)
 
 
 def shows_incidence(labels: Labels, predicted: Scorable) -> bool:
@@ -40,10 +50,14 @@ def risk_groups(labels: Labels, risk: np.ndarray, groups: int) -> list[np.ndarra
 
 
 def calibration_points(labels: Labels, predicted: Predicted, days: float, groups: int) -> np.ndarray:
-    """[2, groups]: the mean predicted risk by `days`, and the observed one."""
+    """[2, groups]: the mean predicted risk by `days`, and the observed one. Groups with few cases are joined."""
     risk = predicted_risk(labels, predicted, days)
     points = []
-    for rows in risk_groups(labels, risk, groups):
+    tenths = risk_groups(labels, risk, groups)
+    is_case = labels.observed if labels.is_binary else labels.observed & (labels.days <= days)
+    ends = pooled_ends([labels.subjects_among(rows[is_case[rows]]) for rows in tenths]) + 1
+    for first, end in pairwise([0, *ends]):
+        rows = np.concatenate(tenths[first:end])
         own = labels[rows]
         observed = (
             np.average(own.observed, weights=own.weight)
@@ -51,4 +65,4 @@ def calibration_points(labels: Labels, predicted: Predicted, days: float, groups
             else aalen_johansen(own, np.array([days]), shows_incidence(labels, predicted))[0]
         )
         points.append((np.average(risk[rows], weights=own.weight), observed))
-    return np.transpose(points)
+    return np.reshape(points, (-1, 2)).T

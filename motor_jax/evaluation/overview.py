@@ -9,7 +9,7 @@ from motor_jax.evaluation.over_tasks import MEAN, is_clear
 from motor_jax.evaluation.result_tables import by_day, difference_cells, score_cells
 from motor_jax.evaluation.score_table import MEASURE
 from motor_jax.evaluation.scoring import LEAST_EVENTS
-from motor_jax.io.disclosure import FEW, is_few
+from motor_jax.io.disclosure import spell_count
 from motor_jax.io.pages.grids import Cell, Grid
 
 MOST_COLUMNS = 6  # of tasks
@@ -63,7 +63,7 @@ def overview_grids(scores: pl.DataFrame, names: Mapping[str, Cell] | None = None
 
 def _events(task: pl.DataFrame) -> Cell:
     events = task["events"][0]
-    return Cell("" if events is None else FEW if is_few(events) else f"{events:,}")
+    return Cell("" if events is None else spell_count(events))
 
 
 def tally_grid(scores: pl.DataFrame) -> Grid:

@@ -14,7 +14,7 @@ from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError, log
 from motor_jax.predictions.curves import KEYS
 from motor_jax.predictions.file import PROBABILITY, REASON, SPLIT, has_own_columns, read_predictions
-from motor_jax.predictions.risks import SCORE, Scorable, risk_columns, risks_in
+from motor_jax.predictions.risks import SCORE, Risks, Scorable, risk_columns, risks_in
 from motor_jax.records.groups import GROUP, group_ids_of
 from motor_jax.records.splits import SPLITS
 
@@ -176,7 +176,7 @@ def _paired(
 ) -> tuple[Labels, dict[str, Scorable]]:
     """The labels that every file predicts, and each file's predictions in their order.
 
-    Beside our own predictions, an outside score may cover more rows.
+    An outside score may cover more rows than our own predictions, or than the labels.
     """
     numbered = labels.table.select(KEYS).with_row_index("label")
     first = max(files.values(), key=lambda own: own.is_ours)
@@ -186,10 +186,18 @@ def _paired(
         return keys.join(numbered, KEYS, "left", maintain_order="left").sort("label")
 
     shared = found_in(first)["label"]
+    covers_all = shared.count() == len(numbered.join(unscored, KEYS, "anti"))
+    is_cut_to_labels = covers_all and not first.is_ours and isinstance(first.predicted, Risks)
+    if is_cut_to_labels:
+        shared = shared.drop_nulls()
+    elif not (first.is_ours or covers_all or shared.has_nulls()):
+        log.warning(
+            f"{first.path}: has predictions for {len(shared):,} of the {len(labels):,} labels. Only those are scored."
+        )
     predicted = {}
     for method, file in sorted(files.items(), key=lambda item: item[1] is not first):
         found = found_in(file)
-        if first.is_ours and not file.is_ours:
+        if (first.is_ours or is_cut_to_labels) and not file.is_ours:
             found = found.filter(pl.col("label").is_in(shared.implode()))
         if len(strays := found.filter(pl.col("label").is_null())):
             raise MotorError(

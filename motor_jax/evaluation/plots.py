@@ -11,14 +11,15 @@ from matplotlib.ticker import MaxNLocator
 
 from motor_jax.evaluation.metrics import METRICS, scorers_of
 from motor_jax.evaluation.observed import (
-    aalen_johansen,
     calibration_points,
+    incidence_curve,
     predicted_risk,
     risk_groups,
     shows_incidence,
 )
 from motor_jax.evaluation.outcomes import Outcomes
-from motor_jax.evaluation.scoring import ALL, ScoredTask
+from motor_jax.evaluation.scoring import ALL, LEAST_EVENTS, ScoredTask
+from motor_jax.io.disclosure import rough_days
 from motor_jax.io.pages.figures import COLOURS, GREY, percent, shortened
 from motor_jax.messages import spell_days
 from motor_jax.predictions.curves import Predicted
@@ -65,14 +66,16 @@ def difference_plot(task: ScoredTask) -> Figure | None:
 
 def calibration_plot(task: ScoredTask) -> Figure | None:
     groups = min(10, task.labels.subjects_among() // _LEAST_SUBJECTS_PER_GROUP)
-    if groups < 2 or not _with_curves(task):
+    if groups < 2 or task.labels.cases < LEAST_EVENTS or not _with_curves(task):
         return None
-    days = task.outcomes.median_days if isinstance(task.outcomes, Outcomes) else 0
+    days = (
+        rough_days(task.outcomes.median_days, task.labels.cases) if isinstance(task.outcomes, Outcomes) else 0
+    )
     figure = _figure(task)
     top = 1e-6
     for axes, predicted in _panels(figure, task):
         points = calibration_points(task.labels, predicted, days, groups)
-        top = max(top, 1.05 * points.max())
+        top = max(top, 1.05 * points.max(initial=0))
         axes.axline((0, 0), slope=1, color=GREY, linewidth=1, linestyle="--")
         axes.plot(*points, marker="o", markersize=3.5, linewidth=1, color=COLOURS[0], clip_on=False)
         axes.set(xlim=(0, top), ylim=(0, top), box_aspect=1)
@@ -89,11 +92,11 @@ def risk_group_plot(task: ScoredTask) -> Figure | None:
         or task.labels.subjects_among() < len(THIRDS) * _LEAST_SUBJECTS_PER_GROUP
     ):
         return None
-    if not _with_curves(task):
+    if task.labels.cases < LEAST_EVENTS or not _with_curves(task):
         return None
     figure = _figure(task)
     labels = task.labels
-    days = np.linspace(0, task.outcomes.tau_days, _CURVE_POINTS)
+    days = np.linspace(0, rough_days(task.outcomes.tau_days, labels.cases), _CURVE_POINTS)
     lines = {}
     for axes, predicted in _panels(figure, task):
         risks = np.stack([predicted_risk(labels, predicted, day) for day in days], axis=1)
@@ -102,8 +105,8 @@ def risk_group_plot(task: ScoredTask) -> Figure | None:
             len(groups)
         ]
         for rows, (name, colour) in zip(groups, styles, strict=True):
-            observed = aalen_johansen(labels[rows], days, shows_incidence(labels, predicted))
-            (lines[name],) = axes.step(days, observed, where="mid", color=colour, linewidth=1.2)
+            observed = incidence_curve(labels[rows], days, shows_incidence(labels, predicted))
+            (lines[name],) = axes.plot(*observed, color=colour, linewidth=1.2, marker=".", markersize=4)
             axes.plot(
                 days,
                 np.average(risks[rows], 0, labels.weight[rows]),

@@ -19,7 +19,7 @@ from motor_jax.evaluation.scoring import ALL, LEAST_EVENTS, ScoredTask
 from motor_jax.evaluation.section import Section
 from motor_jax.evaluation.tripod import checklist
 from motor_jax.io import tables
-from motor_jax.io.disclosure import without_few
+from motor_jax.io.disclosure import without_differences
 from motor_jax.io.outputs import as_file_name
 from motor_jax.io.pages.grids import Cell, Grid, as_latex, as_markdown, as_text
 from motor_jax.io.pages.html import write_page
@@ -201,4 +201,5 @@ def _name_of(task: ScoredTask) -> Cell:
 
 
 def _shareable(facts: dict[str, Any]) -> dict[str, Any]:
-    return facts | {name: without_few(facts[name]) for name in ("attrition", "follow_up") if name in facts}
+    names = [name for name in ("attrition", "follow_up") if name in facts]
+    return facts | dict(zip(names, without_differences([facts[name] for name in names]), strict=True))

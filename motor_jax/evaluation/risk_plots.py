@@ -7,13 +7,13 @@ from matplotlib.figure import Figure
 
 from motor_jax.evaluation.at_horizon import by_threshold
 from motor_jax.evaluation.calendar import can_be_followed, cases_by
-from motor_jax.evaluation.observed import aalen_johansen, risk_groups, shows_incidence
+from motor_jax.evaluation.observed import incidence_curve, risk_groups, shows_incidence
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.plots import THIRDS, WIDTH, few_ticks
 from motor_jax.evaluation.scoring import LEAST_EVENTS, ScoredTask
 from motor_jax.evaluation.smooth_calibration import calibration_curve
 from motor_jax.evaluation.status import Status, incidence
-from motor_jax.io.disclosure import FEWEST_SUBJECTS, is_few
+from motor_jax.io.disclosure import FEWEST_SUBJECTS, is_few, rough_days
 from motor_jax.io.pages.figures import COLOURS, GREY, LINES, percent, shortened
 from motor_jax.messages import spell_days
 from motor_jax.predictions.risks import Risks, is_absolute, risk_by
@@ -109,7 +109,8 @@ def incidence_plot(task: ScoredTask) -> Figure | None:
     labels = task.labels
     if not isinstance(task.outcomes, Outcomes) or labels.cases < len(THIRDS) * LEAST_EVENTS:
         return None
-    last = min(max(task.decisions.horizons_days, default=task.outcomes.tau_days), labels.days.max())
+    tau, longest = (rough_days(days, labels.cases) for days in (task.outcomes.tau_days, labels.days.max()))
+    last = min(max(task.decisions.horizons_days, default=tau), longest)
     method, first = next(iter(task.predicted.items()))
     risk = first.score if isinstance(first, Risks) else risk_by(first, last)
     assert risk is not None
@@ -122,8 +123,8 @@ def incidence_plot(task: ScoredTask) -> Figure | None:
     days = np.linspace(0, last, _CURVE_POINTS)
     ticks = [day for day in few_ticks(6).tick_values(0, last) if 0 <= day <= last]
     for place, (rows, (name, colour)) in enumerate(zip(groups, names, strict=True)):
-        observed = aalen_johansen(labels[rows], days, competing=True)
-        axes.step(days, observed, where="post", color=colour, linestyle=LINES[place], label=name)
+        observed = incidence_curve(labels[rows], days, competing=True)
+        axes.plot(*observed, marker=".", color=colour, linestyle=LINES[place], label=name)
         for day in ticks:
             at_risk = labels.subjects_among(rows[labels.days[rows] >= day])
             text = f"<{FEWEST_SUBJECTS}" if is_few(at_risk) else f"{at_risk:,}"

@@ -184,7 +184,9 @@ def _horizons(scores: pl.DataFrame, outcomes: AnyOutcomes, rows: Labels) -> pl.D
     if not isinstance(outcomes, Outcomes):
         return pl.DataFrame()
     scores = scores.filter(pl.col("decile") > 0)
-    edges = outcomes.decile_edges_days
+    *inner, latest = outcomes.decile_edges_days
+    step = 10 ** np.floor(np.log10(latest) - 1)
+    edges = np.array([*inner, np.ceil(latest / step) * step])  # the latest is one person's own time
     decile = scores["decile"].to_numpy() - 1
     few = pl.col("events") < LEAST_EVENTS
     cases = outcomes.order[outcomes.events]

@@ -15,7 +15,7 @@ from motor_jax.evaluation.external import external_grids
 from motor_jax.evaluation.observed import shows_incidence
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import ALL, FOLD, ScoredTask
-from motor_jax.io.disclosure import FEW, is_few
+from motor_jax.io.disclosure import is_few, rough_days, spell_count, without_differences
 from motor_jax.io.pages.grids import Cell, Grid
 from motor_jax.messages import spell_days, spell_settings
 from motor_jax.predictions.risks import risk_by
@@ -48,7 +48,10 @@ class Section:
         self.external = external_grids(task, resamples)
         self.definition = definition_of(task.labels.facts)
         self.reference = whole["reference"][0]
-        self.tau_days = spell_days(task.outcomes.tau_days) if isinstance(task.outcomes, Outcomes) else None
+        self.has_times = isinstance(task.outcomes, Outcomes)
+        self.tau_days = None
+        if isinstance(task.outcomes, Outcomes) and not is_few(task.labels.cases):
+            self.tau_days = spell_days(rough_days(task.outcomes.tau_days, task.labels.cases))
         self.has_incidence = any(shows_incidence(task.labels, own) for own in task.predicted.values())
         self.has_deaths = task.labels.competing is not None and task.labels.competing.any()
         self.choices = {
@@ -87,7 +90,7 @@ class Section:
         if population := population_of(self.labels):
             sentences.append(population)
         sentences += [
-            f"{_spelt(count).capitalize()} more rows have no prediction, and are left out: {reason}."
+            f"{spell_count(count).capitalize()} more rows have no prediction, and are left out: {reason}."
             for reason, count in self.task.left_out.items()
         ]
         sentences += [f"{note[0].upper()}{note[1:]}." for note in self._certain_risks()]
@@ -98,17 +101,17 @@ class Section:
     def _by_horizon(self, days: float) -> Iterator[str]:
         by = f"by day {spell_days(days)}"
         if late := int(np.sum(~can_be_followed(self.labels, days))):
-            yield f"The risks {by} are scored without {_spelt(late)} rows, for which the data ends sooner."
+            yield f"The risks {by} are scored without {spell_count(late)} rows, for which the data ends sooner."
         if (cases := cases_by(self.labels, days)) < _FEW_EVENTS <= self.labels.cases:
-            yield f"Only {_spelt(cases)} subjects have the outcome {by}, so those figures are unreliable."
+            yield f"Only {spell_count(cases)} subjects have the outcome {by}, so those figures are unreliable."
 
     def _certain_risks(self) -> Iterator[str]:
         for method, predicted in self.task.predicted.items():
             risks = [risk_by(predicted, days) for days in self.task.decisions.days_for(self.labels)]
             if count := max((int(is_certain(risk).sum()) for risk in risks if risk is not None), default=0):
-                yield f"{_spelt(count)} risks from {method} are exactly 0 or 1, and are left out of its slope"
+                yield f"{spell_count(count)} risks from {method} are exactly 0 or 1, and are left out of its slope"
 
-    def _flow(self) -> dict[str, int]:
+    def _flow(self) -> dict[str, int | str]:
         """What `label` left out, and then the rows with no prediction."""
         attrition = self.labels.facts.get("attrition", {})
         left_out = {
@@ -116,7 +119,7 @@ class Section:
         }
         if not attrition and (left_out or any(self._certain_risks())):
             attrition = {"labels": len(self.labels) + sum(left_out.values())}
-        return attrition | left_out
+        return without_differences([attrition | left_out, self.labels.facts.get("follow_up", {})])[0]
 
     @property
     def known_shares(self) -> dict[str, str]:
@@ -159,10 +162,6 @@ class Section:
             "subgroups": self.subgroups,
         }
         return {name for name, part in parts.items() if part}
-
-
-def _spelt(count: int) -> str:
-    return FEW if is_few(count) else f"{count:,}"
 
 
 def _choice(facts: Mapping[str, Any]) -> str:

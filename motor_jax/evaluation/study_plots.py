@@ -12,7 +12,6 @@ from motor_jax.evaluation.over_tasks import MEAN, is_clear
 from motor_jax.evaluation.overview import title_of
 from motor_jax.evaluation.plots import WIDTH
 from motor_jax.evaluation.scoring import LEAST_EVENTS
-from motor_jax.io.disclosure import without_few
 from motor_jax.io.pages.figures import COLOURS, GREY, shortened
 from motor_jax.labels.times import CANDIDATES
 
@@ -21,10 +20,10 @@ _LINE_INCHES = 0.17
 _MOST_NAMED = 40
 
 
-def flow_diagram(attrition: Mapping[str, int], scored: str) -> Figure | None:
+def flow_diagram(attrition: Mapping[str, int | str], scored: str) -> Figure | None:
     """Totals run down the left, with what was left out between them on the right."""
     boxes: list[tuple[bool, list[str]]] = []
-    for name, count in without_few(attrition).items():
+    for name, count in attrition.items():
         is_total = name in _TOTALS
         line = f"{count if isinstance(count, str) else f'{count:,}'} {name}"
         if is_total:

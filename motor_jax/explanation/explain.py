@@ -174,7 +174,7 @@ def _open(
     if code is not None:
         run = as_run(given, overrides, code_map)
         head = TaskHead.of(run, code)
-        dataset = run.open_data(data, work)
+        dataset = run.open_data(data, work).checked_against(code_map)
         read = head.forecaster(dataset)
         return _Explained(
             Context.of_task(head, days),
@@ -183,7 +183,7 @@ def _open(
             as_predictor(run, dataset),
         )
     fitted = as_model(given, overrides, code_map)
-    dataset = fitted.open_data(data, work)
+    dataset = fitted.open_data(data, work).checked_against(code_map)
     readers = [reader.shard_reader(dataset) for reader in fitted.readers]
 
     def predict(shard: Shard, subject: np.ndarray, time: np.ndarray) -> Predicted:

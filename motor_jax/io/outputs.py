@@ -7,13 +7,13 @@ import re
 import secrets
 import shutil
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from motor_jax import __version__
-from motor_jax.io.layouts import INPUTS, LIST_FILE, Layout, write_list
+from motor_jax.io.layouts import INPUTS, LIST_FILE, Layout, add_to_list
 from motor_jax.io.locks import sole_writer
 from motor_jax.io.migrations import Kind, format_version, migrate
 from motor_jax.messages import MotorError, log, reading, reporting_a_full_disk
@@ -86,26 +86,33 @@ def new_folder(
     if Path.cwd().is_relative_to(target):
         raise MotorError(f"{path}: the output would replace the working folder. Name a folder inside it.")
     _check_free(path, taken, overwrite, inputs)
+    if taken and layout.is_read_back:
+        _require_out_of_the_way(path, layout.parted(target)[1])  # before the work, and not after it
     with scratch_beside(path) as scratch:
         (new := scratch / "new").mkdir()
         yield new
         written, unlisted = layout.matched(new)
         assert not unlisted, f"the layout lacks {unlisted}"
-        if layout.is_listed:
-            write_list(new, written)
-            written.append(Path(LIST_FILE))
-        earlier, kept = layout.parted(target) if taken else ([], [])
-        if kept:
-            if clash := set(written) & set(kept):
-                raise MotorError(
-                    f"{path / min(clash)}: was added or edited since the earlier output, and is in the way. Move it."
-                )
+        add_to_list(new, [file for file in written if not re.fullmatch(layout.later, file.as_posix())])
+        written.append(Path(LIST_FILE))
+        if not taken:  # another job may have finished first
+            _check_free(path, path.exists() and any(path.iterdir()), False, ())
+        earlier, alike, others = layout.parted(target) if taken else ([], [], [])
+        if kept := alike + others:
+            _require_out_of_the_way(path, set(written) & set(kept))
             _exchange(target, earlier, new, written, Path(layout.marker))
             log.info(f"{path}: {len(kept):,} files that were added to it or edited are left as they were.")
             return
         if taken:
             target.rename(scratch / "old")
         new.replace(target)
+
+
+def _require_out_of_the_way(folder: Path, files: Collection[Path]) -> None:
+    if files:
+        raise MotorError(
+            f"{folder / min(files)}: was added or edited since the earlier output, and is in the way. Move it."
+        )
 
 
 def _exchange(folder: Path, earlier: list[Path], new: Path, written: list[Path], marker: Path) -> None:
@@ -142,7 +149,7 @@ def _would_harm(target: Path, taken: bool, source: Path) -> bool:
     if is_meds and within.parts[0] in ("data", "metadata"):
         return True
     if layout := next((own for own in INPUTS if own.describes(source)), None):
-        return any(file.is_relative_to(within) for file in layout.parted(source)[0])
+        return any(file.is_relative_to(within) for file in layout.matched(source)[0])
     return taken and not is_meds and target.is_file()
 
 

@@ -11,6 +11,7 @@ from motor_jax.io import tables
 from motor_jax.io.outputs import as_file_name
 from motor_jax.labels.file import BOOLEAN, write_labels
 from motor_jax.labels.scan import Scan
+from motor_jax.limits import MOST_OUTCOMES
 from motor_jax.messages import MotorError, log, show_progress
 from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset
@@ -25,6 +26,11 @@ def write_each(
     """A file for each of `codes` that enough training subjects have. Returns the list of them."""
     descriptions = dict(meds.read_descriptions(dataset.path).select("code", "description").rows())
     possible = np.bincount(found.occurrences["outcome"].to_numpy(), minlength=len(codes)) >= min_events
+    if (count := int(possible.sum())) > MOST_OUTCOMES:
+        raise MotorError(
+            f"{dataset.name}: {count:,} codes could be outcomes, and the limit is {MOST_OUTCOMES:,}. Raise "
+            "--min-events, or narrow the pattern."
+        )
     stems: Counter[str] = Counter()
     listed = []
     for done, outcome in enumerate(np.flatnonzero(possible).tolist(), 1):

@@ -16,6 +16,7 @@ from motor_jax.config.schema import Config, RecordsConfig, stored_config
 from motor_jax.io import tables
 from motor_jax.io.migrations import format_version, migrate
 from motor_jax.io.tables.form import PLAIN, TableFormat
+from motor_jax.limits import MOST_TIMES_PER_SUBJECT
 from motor_jax.messages import MotorError, reading
 from motor_jax.predictions.curves import KEYS, BinaryPredictions, Predicted
 from motor_jax.predictions.file import SPLIT
@@ -36,7 +37,7 @@ _OUTCOME = ["days", "observed"]
 _PARSERS: dict[str, tables.Parser] = {
     "subject_id": tables.as_source_id,
     "prediction_time": tables.as_moment,
-    "days": tables.as_number,
+    "days": tables.as_duration,
     "observed": tables.as_boolean,
     "competing": tables.as_boolean,
     "weight": tables.as_number,
@@ -250,6 +251,10 @@ def read_labels(
     if "days" in table and (gap_days := _gap_days(facts)):
         refuse(table["days"] <= gap_days, f"days within their gap of {gap_days:g}", "Label them again.")
     refuse(table.select(KEYS).is_duplicated(), "the same subject_id and prediction_time", "Keep one of each.")
+    is_past_limit = table.select(pl.len().over("subject_id") > MOST_TIMES_PER_SUBJECT).to_series()
+    refuse(
+        is_past_limit, f"a subject with over {MOST_TIMES_PER_SUBJECT:,} rows", "That is the limit: thin them."
+    )
     if "observed" in table and "competing" in table:
         refuse(
             table["observed"] & table["competing"], "both observed and competing", "Only one can come first."

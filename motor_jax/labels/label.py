@@ -18,12 +18,13 @@ from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels.each import write_each
 from motor_jax.labels.file import BOOLEAN, read_labels, write_labels
 from motor_jax.labels.scan import one_outcome, scan, with_settled_rules
+from motor_jax.labels.splits import splits_of
 from motor_jax.labels.task import TASKS, Task, read_task
 from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.records import meds
 from motor_jax.records.cutoff import DateLike, as_date
 from motor_jax.records.dataset import Dataset, working_on
-from motor_jax.records.patterns import require_each_matches
+from motor_jax.records.patterns import require_each_matches, require_markers_match
 from motor_jax.records.splits import SPLITS
 from motor_jax.records.values import ValueRule
 
@@ -159,6 +160,7 @@ def label(
 
 
 def _require_patterns(dataset: Dataset, outcome: Task, task: PathLike | None, settings: Config) -> None:
+    require_markers_match(dataset)
     if task is None:
         for pattern in outcome.codes:
             dataset.matching([pattern], outcome.mapped)
@@ -191,5 +193,5 @@ def _names(dataset: Dataset, covered: np.ndarray) -> dict[str, object]:
 
 def _index_dates(dataset: Dataset, index: TableLike, form: TableFormat | None) -> pl.DataFrame:
     given = read_labels(index, need_outcomes=False, form=form).on_clock_of(dataset)
-    dataset.find(given.subject_ids, given.path)
+    splits_of(dataset, given)
     return pl.DataFrame({"subject_id": given.subject_ids, "time": given.times}).sort(pl.all())

@@ -25,11 +25,14 @@ from motor_jax.records.clock import date_of
 from motor_jax.records.corrections import BOOKED, is_death
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.groups import GROUP
-from motor_jax.records.numbers import odd_texts, require_few_odd
+from motor_jax.records.missing import SENTINELS, require_no_sentinel
+from motor_jax.records.numbers import WITH_A_NUMBER, odd_texts, require_few_odd
 from motor_jax.records.patterns import in_one_unit
 from motor_jax.records.shard import Shard
 from motor_jax.records.stays import MERGED, SWAPPED
-from motor_jax.records.values import RuleFinder, ValueRule, count_numbers, settle
+from motor_jax.records.values import RuleFinder, ValueRule, count_numbers, rounded_down, settle
+
+_ROUNDED_SENTINELS = rounded_down(np.array(SENTINELS, np.float32)).tolist()
 
 
 @dataclass(frozen=True)
@@ -162,12 +165,23 @@ def _settled(dataset: Dataset, rules: Sequence[ValueRule]) -> list[ValueRule]:
     numbers, odd = (pl.concat(parts[name] for parts in shards) for name in ("numbers", "odd"))
     odd = odd.with_columns(code=dataset.ontology.codes.gather(odd["code"]))
     require_few_odd(dataset.name, odd, int(numbers["count"].sum()))
+    sentinels = pl.concat(parts["sentinels"] for parts in shards)
+    exact = pl.concat(
+        [numbers.filter(~pl.col("number").is_in(_ROUNDED_SENTINELS)), sentinels], how="vertical_relaxed"
+    )
+    exact = exact.with_columns(code=dataset.ontology.codes.gather(exact["code"]))
+    option = "--set 'records.missing_values=[\"{}\"]'".format
+    require_no_sentinel(dataset.name, exact.lazy(), dataset.config.missing_values, option)
     return settle(rules, numbers, covered)
 
 
 def _count_numbers(codes: np.ndarray, shard: Shard) -> Parts:
     events = shard.history.where(codes[shard.history.code])
+    suspects = events.where(np.isin(events.number, SENTINELS))
     return {
         "numbers": count_numbers(events.where(~np.isnan(events.number))),
-        "odd": odd_texts(events, shard.texts),
+        "sentinels": pl.DataFrame(
+            {"code": suspects.code, "number": suspects.number, "count": np.ones(len(suspects.code), np.int64)}
+        ),
+        "odd": odd_texts(events, shard.texts, WITH_A_NUMBER),
     }

@@ -185,8 +185,9 @@ def _screen(
     midnight = time // DAY * DAY
     first_event = history.where(history.time != ALWAYS).first_time(len(shard))
     began = np.minimum(first_event, np.where(shard.entry == ALWAYS, NEVER, shard.entry))[subject]
+    death = shard.death[subject]
     reason = (
-        pl.when(pl.Series(shard.death[subject] <= time))
+        pl.when(pl.Series(death <= time))
         .then(pl.lit(AFTER_DEATH))
         .when(pl.Series((birth != NEVER) & (time < birth)))
         .then(pl.lit(BEFORE_BIRTH))
@@ -194,6 +195,7 @@ def _screen(
     rows = pl.select(
         reason=reason,
         has_birth=birth != NEVER,
+        is_at_death=(death <= time) & (time - DAY <= death),  # as a discharge that records it is
         precedes_record=(time < began) & (began != NEVER),
         is_after_event=is_after_event(shard, subject, time),
         has_events_that_day=times.count_until(subject, time) > times.count_until(subject, midnight),

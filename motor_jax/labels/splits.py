@@ -23,7 +23,8 @@ from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
 from motor_jax.records.splits import SPLITS, SPLITS_FILE
 
 
-def in_split(dataset: Dataset, labels: Labels, split: str) -> np.ndarray:
+def splits_of(dataset: Dataset, labels: Labels) -> np.ndarray:
+    """Refuses rows of unknown subjects, and rows that state another split."""
     own = dataset.split[dataset.find(labels.subject_ids, labels.path)]
     if SPLIT in labels.table and (
         count := (labels.table[SPLIT].to_physical().cast(pl.Int8) != pl.Series(own)).sum()
@@ -32,7 +33,11 @@ def in_split(dataset: Dataset, labels: Labels, split: str) -> np.ndarray:
             f"{labels.path}: its column {SPLIT} puts {count:,} rows in another split than {dataset.name} does. Remove "
             f"the column, or write those splits to the data's {SPLITS_FILE} before pretraining."
         )
-    inside = own == SPLITS.index(split)
+    return own
+
+
+def in_split(dataset: Dataset, labels: Labels, split: str) -> np.ndarray:
+    inside = splits_of(dataset, labels) == SPLITS.index(split)
     if not inside.any():
         raise MotorError(
             f"{labels.path}: none of its {len(labels):,} rows is of a subject in the {split} split of "

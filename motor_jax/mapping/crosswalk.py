@@ -1,18 +1,26 @@
 """Matches through a table of the user's, such as the General Equivalence Mappings between ICD's editions."""
 
+import io
+import re
+from pathlib import Path
+
 import polars as pl
+import pyarrow as pa
 
 from motor_jax.io import tables
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.mapping.known import MATCHES, Known
-from motor_jax.messages import MotorError
-from motor_jax.records.icd import ICD, standard_spelling, with_spelt_parents
+from motor_jax.messages import MotorError, reading
+from motor_jax.records.icd import EDITIONS, standard_spelling, with_spelt_parents
 from motor_jax.records.ontology import Ontology
 
-_SYSTEMS = {system.lower(): system for system in ICD} | {
-    "icd9": "ICD9CM",
-    "icd10": "ICD10CM",
-    "icd9pcs": "ICD9Proc",
+_SYSTEMS = EDITIONS | {"icd10": "ICD10CM"}
+_GEM_LINE = r"^(\w{3,7})[ \t]+(\w{3,7})[ \t]+\d{5}\s*$"  # as CMS publishes them: source, target and flags
+_GEM_SHAPES = {
+    "icd9cm": r"^(\d{3,5}|V\d{2,4}|E\d{3,4}|NoDx)$",
+    "icd10cm": r"^([A-Z]\d\w{1,5}|NoDx)$",
+    "icd9pcs": r"^(\d{3,4}|NoI9|NoPCS)$",
+    "icd10pcs": r"^(\w{7}|NoI9|NoPCS)$",
 }
 _REMEDY = "Give it a header with code and to_code, or with two editions of ICD, such as icd10cm and icd9cm."
 _EACH_STEP = 0.9  # of the confidence is kept, from a code up to one that the crosswalk has
@@ -21,7 +29,12 @@ _EACH_STEP = 0.9  # of the confidence is kept, from a code up to one that the cr
 def read_crosswalk(path: tables.Source, form: TableFormat) -> pl.DataFrame:
     """`code` and `other`, both ways round."""
     parsers = dict.fromkeys(["code", "to_code", *_SYSTEMS], tables.as_text)
-    table = tables.read_table(path, [], parsers, _REMEDY, form).select(pl.all().str.strip_chars())
+    table = (
+        _read_gems(path, form)
+        if _is_gems(path, form)
+        else tables.read_table(path, [], parsers, _REMEDY, form)
+    )
+    table = table.select(pl.all().str.strip_chars())
     if {"code", "to_code"} <= set(table.columns):
         columns = [
             [code and (standard_spelling(code) or code) for code in table[name]]
@@ -33,6 +46,27 @@ def read_crosswalk(path: tables.Source, form: TableFormat) -> pl.DataFrame:
         raise MotorError(f"{path}: does not say what its columns are. {_REMEDY}")
     pairs = pl.DataFrame(columns, dict.fromkeys(["code", "other"], pl.String), orient="col").drop_nulls()
     return pl.concat([pairs, pairs.select(code="other", other="code")]).unique()
+
+
+def _is_gems(path: tables.Source, form: TableFormat) -> bool:
+    header, *_ = tables.headers_of(path, [], _REMEDY, form).values()
+    return isinstance(path, Path) and path.is_file() and bool(re.match(_GEM_LINE, " ".join(header)))
+
+
+def _read_gems(path: tables.Source, form: TableFormat) -> pl.DataFrame:
+    """The file has no header, so the shapes of its codes show their editions."""
+    with reading(path, _REMEDY), io.TextIOWrapper(pa.input_stream(path), form.encoding) as file:
+        lines = pl.Series(file.read().removeprefix("\ufeff").splitlines())
+    lines = lines.filter(lines.str.contains(r"\w"))
+    codes = lines.str.extract_groups(_GEM_LINE).struct.unnest()
+    for editions in [("icd9cm", "icd10cm"), ("icd9pcs", "icd10pcs")]:
+        for names in (editions, editions[::-1]):
+            table = codes.rename(dict(zip(codes.columns, names, strict=True)))
+            if all(column.str.contains(_GEM_SHAPES[column.name]).all(ignore_nulls=False) for column in table):
+                return table
+    raise MotorError(
+        f"{path}: starts as a GEMs file does, but not all its lines map between ICD-9 and ICD-10. {_REMEDY}"
+    )
 
 
 def _standard(path: tables.Source, column: pl.Series) -> list[str | None]:

@@ -107,7 +107,7 @@ def fit(
     ):
         scratch = work.scratch()
         learnt = run.vocabulary.learnt if run else CodeFacts(code_map=overlaid(mapped))
-        dataset = Dataset(data, settings.records, learnt, work, follows_up=False)
+        dataset = Dataset(data, settings.records, learnt, work, follows_up=False).checked_against(mapped)
         features = Features(dataset)
         fitted = fit_method(method, features, make_problem(features, rows, settings, run), scratch)
         if folder is not None:
@@ -141,8 +141,24 @@ def make_problem(features: Features, labels: Labels, config: Config, run: Run | 
     if run is not None:
         run.guard.require_same_split(dataset.fingerprint, run.path, dataset.name)
     labels = labels[np.lexsort((labels.times, labels.subject_ids))]
-    train, tuning = (in_split(dataset, labels, split) for split in ("train", "tuning"))
-    for split, inside in [("train", train), ("tuning", tuning)]:
+    guard = None if run is None else run.guard
+    is_learnt = in_split(dataset, labels, "train") | in_split(dataset, labels, "tuning")
+    screened = features.screen(labels[is_learnt], guard, marking=True)
+    if (is_at_death := screened.rows["is_at_death"].to_numpy()).any():
+        log.info(
+            f"{is_at_death.sum():>14,}  labels are left out, as their prediction time is the subject's death"
+        )
+        screened = features.screen(labels[is_learnt][~is_at_death], guard, marking=True)
+    screened.require_possible()
+    is_train = in_split(dataset, screened.labels, "train")
+    _require_outcomes(screened.labels, is_train)
+    if run is not None:
+        _require_fair(run, features, labels, screened)
+    return Problem(screened.labels.from_end_of_gap(), is_train, config, run, screened)
+
+
+def _require_outcomes(labels: Labels, train: np.ndarray) -> None:
+    for split, inside in [("train", train), ("tuning", ~train)]:
         events = labels[inside].cases
         if not events and not (labels.is_binary and split == "tuning"):
             raise MotorError(
@@ -159,12 +175,6 @@ def make_problem(features: Features, labels: Labels, config: Config, run: Run | 
         )
     if labels.is_binary and labels.observed[train].all():
         raise MotorError(f"{labels.path}: every label in the train split is true. Give some that are false.")
-    guard = None if run is None else run.guard
-    screened = features.screen(labels[train | tuning], guard, marking=True)
-    screened.require_possible()
-    if run is not None:
-        _require_fair(run, features, labels, screened)
-    return Problem(screened.labels.from_end_of_gap(), train[train | tuning], config, run, screened)
 
 
 def _require_fair(run: Run, features: Features, labels: Labels, screened: Screened) -> None:

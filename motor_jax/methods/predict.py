@@ -72,7 +72,8 @@ def predict(
     --------
     >>> motor_jax.predict("probe", "DATA", "today.csv", horizons=[30, 365])
     """
-    fitted = as_model(model, overrides, read_map(code_map, table_format))
+    mapped = read_map(code_map, table_format)
+    fitted = as_model(model, overrides, mapped)
     horizons = checked_horizons(None if fitted.facts["yes_no"] else predictions, horizons)
     fitted.require_horizons_apply(horizons)
     with (
@@ -82,7 +83,7 @@ def predict(
         ) as work,
     ):
         rows = read_labels(labels, need_outcomes=False, form=table_format)
-        dataset = fitted.open_data(data, work)
+        dataset = fitted.open_data(data, work).checked_against(mapped)
         return predict_rows(fitted, Features(dataset), rows, split, horizons, scratch)
 
 

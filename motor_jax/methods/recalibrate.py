@@ -80,7 +80,8 @@ def recalibrate(
     --------
     >>> motor_jax.recalibrate("probe", "DATA", "local.parquet", "probe_here")
     """
-    fitted = as_model(model, overrides, read_map(code_map, table_format))
+    mapped = read_map(code_map, table_format)
+    fitted = as_model(model, overrides, mapped)
     fitted = replace(fitted, facts=fitted.facts | {"recalibration": None})
     given = read_labels(labels, form=table_format)
     if given.is_binary != fitted.facts["yes_no"]:
@@ -95,7 +96,7 @@ def recalibrate(
         optional_folder(out, overwrite, layouts.MODEL, [model, data, labels, code_map]) as folder,
         temporary(None) as work,
     ):
-        dataset = fitted.open_data(data, work)
+        dataset = fitted.open_data(data, work).checked_against(mapped)
         rows = _usable(fitted, dataset, given, split).with_groups_of(dataset)
         rows = rows[np.lexsort((rows.times, rows.subject_ids))]
         features = Features(dataset.with_splits(np.full_like(dataset.split, SPLITS.index("tuning"))))

@@ -89,7 +89,8 @@ def score(
     --------
     >>> motor_jax.score("probe", "DATA", "risks.csv", on="2026-03-01")["has_drifted"]
     """
-    fitted = as_model(model, overrides, read_map(code_map, table_format))
+    mapped = read_map(code_map, table_format)
+    fitted = as_model(model, overrides, mapped)
     horizons = checked_horizons(None, horizons)
     fitted.require_horizons_apply(horizons)
     if task is None and not fitted.facts["definition"]:
@@ -105,7 +106,7 @@ def score(
         )
     asked_day = as_date(on, "--on")
     with new_file(risks, overwrite, [model, data, task, index, code_map]) as scratch, temporary(None) as work:
-        dataset = fitted.open_data(data, work)
+        dataset = fitted.open_data(data, work).checked_against(mapped)
         date = _checked_day(dataset, asked_day)
         dataset = dataset.as_of(date)
         membership, kind = cohort_of(fitted, dataset, task)

@@ -15,7 +15,7 @@ from motor_jax.records import meds
 from motor_jax.records.blocks import blocks_of, read_block
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.groups import GROUPS_FILE
-from motor_jax.records.splits import SPLITS_FILE
+from motor_jax.records.splits import SPLITS_FILE, splits_file
 from motor_jax.records.zones import Zone
 
 _SCHEMA = pl.Schema({"source_id": pl.String} | pl.Schema(meds.WITH_UNITS_SCHEMA))
@@ -51,7 +51,9 @@ def write_events(
     )
     if len(ordered["ids"]):
         ordered["ids"].write_parquet(folder / meds.SOURCE_IDS_FILE)
-    for name in (SPLITS_FILE, GROUPS_FILE, meds.SOURCE_IDS_FILE):
+    if dataset is not None and (splits := splits_file(dataset.path)):
+        shutil.copyfile(splits, folder / SPLITS_FILE)
+    for name in (GROUPS_FILE, meds.SOURCE_IDS_FILE):
         if dataset is not None and (dataset.path / name).exists():
             shutil.copyfile(dataset.path / name, folder / name)
 

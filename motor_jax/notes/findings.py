@@ -85,7 +85,7 @@ def notes_findings(
     path = Path(notes)
     lists = Phrases.load(phrases)
     with ExitStack() as stack:
-        folder = stack.enter_context(new_folder(out, overwrite, layouts.CONVERTED, [path, add_to]))
+        folder = stack.enter_context(new_folder(out, overwrite, layouts.NOTE_EVENTS, [path, add_to]))
         audit = stack.enter_context(optional_file(mentions, overwrite, [path, add_to, phrases]))
         work = stack.enter_context(temporary(None))
         dataset = None if add_to is None else Dataset(add_to, RecordsConfig(), work=work)

@@ -15,6 +15,7 @@ from motor_jax.notes.spans import unit
 from motor_jax.notes.stack import STATES
 from motor_jax.notes.table import Notes
 from motor_jax.notes.words import Terms
+from motor_jax.parallel.cores import one_thread_each
 
 _TFIDF_INVERSE_PENALTIES = (0.1, 1.0, 10.0, 100.0, 1_000.0)
 _KEYWORD_INVERSE_PENALTIES = (0.1, 0.3, 1.0)
@@ -45,6 +46,7 @@ class Splits:
         terms = self.terms[view] = self.terms.get(view) or Terms.learnt_from(view, self.train.texts)
         return terms(self.train.texts), terms(self.tuning.texts)
 
+    @one_thread_each()
     def best(self, title: str, fit: Callable[[float], Member], settings: Sequence[float]) -> Member:
         def tried() -> Iterable[Member]:
             for done, setting in enumerate(settings, 1):

@@ -120,7 +120,7 @@ def notes_predict(
         events = None
         if add_to is not None and out is not None:
             folder = stack.enter_context(
-                new_folder(out, overwrite, layouts.CONVERTED, [model, notes, add_to])
+                new_folder(out, overwrite, layouts.NOTE_EVENTS, [model, notes, add_to])
             )
             adding = stack.enter_context(temporary(None))
             dataset = Dataset(add_to, RecordsConfig(), work=adding)

@@ -13,6 +13,7 @@ from motor_jax.messages import MotorError, log
 
 SUBJECT_COLUMNS = ("subject_id", "patient_id", "person_id", "pat_id", "mrn")
 _LINES = ("line", "note_line", "line_number")
+_WIDTHS_OF_COLUMNS = (254, 255, 256, 512, 1_024, 2_048, 4_096, 32_767)  # beside round numbers
 _TYPESET = re.compile("[\ufb00-\ufb06\u00a0\u2000-\u200a\u202f]")  # ligatures and spaces
 _INVISIBLE = re.compile("[\u00ad\u200b\ufeff]")
 
@@ -23,9 +24,8 @@ def clean_texts(texts: pl.Series) -> pl.Series:
 
 
 def _clean(text: str) -> str:
-    if "\n" not in text:
-        text = re.sub(r"(\\r)?\\n|\\r", "\n", text).replace("\\t", "\t")
-    text = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
+    text = re.sub(r"(\\r)?\\n|\\r", "\n", text).replace("\\t", "\t")
+    text = re.sub(r"&(?:amp;)*(#?\w+;)", lambda entity: html.unescape(f"&{entity[1]}"), text)
     text = _TYPESET.sub(lambda typeset: unicodedata.normalize("NFKC", typeset[0]), _INVISIBLE.sub("", text))
     return re.sub(r"\r\n?", "\n", text)
 
@@ -50,13 +50,16 @@ def note_batches(
     before = 0
     for read in tables.read_batches(source, required, parsers, remedy, form):
         batch = with_subject(read).with_row_index("row", before + 1)
-        batch = batch.with_columns(clean_texts(batch["text"]))
         held = is_part[before : before + len(batch)]
         before = before + len(batch)
         parts.append(batch.filter(held))
-        yield batch.filter(~held).drop(_LINES, strict=False)
+        yield _cleaned(batch.filter(~held).drop(_LINES, strict=False))
     if is_part.any():
-        yield _joined(source, pl.concat(parts, how="diagonal"))
+        yield _cleaned(_joined(source, pl.concat(parts, how="diagonal")))
+
+
+def _cleaned(notes: pl.DataFrame) -> pl.DataFrame:
+    return notes.with_columns(clean_texts(notes["text"]))
 
 
 def _as_nothing(column: pl.Series, form: TableFormat) -> pl.Series:
@@ -66,6 +69,15 @@ def _as_nothing(column: pl.Series, form: TableFormat) -> pl.Series:
 def with_subject(table: pl.DataFrame) -> pl.DataFrame:
     named = [name for name in SUBJECT_COLUMNS if name in table]
     return table.drop(named[1:]).rename(dict.fromkeys(named[:1], "subject_id"))
+
+
+def _what_follows(parts: pl.Series) -> pl.Expr:
+    """A line break, unless the part fills a database's column: it was then cut wherever it reached the end."""
+    width = int(parts.str.len_chars().fill_null(0).to_numpy().max())
+    if width < 200 or (width % 50 and width not in _WIDTHS_OF_COLUMNS):
+        return pl.lit("\n")
+    lacking = width - pl.col("text").str.len_chars()  # a space at its end is stripped
+    return pl.when(lacking == 0).then(pl.lit("")).when(lacking == 1).then(pl.lit(" ")).otherwise(pl.lit("\n"))
 
 
 def _joined(source: object, parts: pl.DataFrame) -> pl.DataFrame:
@@ -84,7 +96,9 @@ def _joined(source: object, parts: pl.DataFrame) -> pl.DataFrame:
         .group_by(keys, maintain_order=True)
         .agg(
             pl.col("row").min(),
-            pl.when(text.n_unique() == 1).then(text.first()).otherwise(text.str.join("\n")),
+            pl.when(text.n_unique() == 1)
+            .then(text.first())
+            .otherwise((text + _what_follows(parts["text"])).str.join("").str.strip_suffix("\n")),
             *(pl.col(name).drop_nulls().first() for name in others.columns),
             *([pl.col("labels").explode().drop_nulls().unique().sort()] if "labels" in parts else []),
         )

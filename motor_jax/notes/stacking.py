@@ -10,6 +10,7 @@ from scipy import optimize, special
 from motor_jax.notes.members import Member, Splits
 from motor_jax.notes.precision import best_thresholds, macro_average_precision
 from motor_jax.notes.stack import Stack
+from motor_jax.parallel.cores import one_thread_each
 
 _WEIGHT_PENALTY = 0.1
 _BIAS_PENALTY = 1.0
@@ -22,6 +23,7 @@ class Fitted(NamedTuple):
     facts: dict[str, Any]
 
 
+@one_thread_each()
 def stacked(splits: Splits, members: Mapping[str, Member]) -> Fitted:
     """One weight for each member serves all labels, as a label may have only a handful of positive tuning notes."""
     answers = splits.tuning.answers

@@ -15,7 +15,14 @@ from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.notes.rows import note_batches
 from motor_jax.notes.texts import Texts, TextStore
-from motor_jax.records.splits import SPLITS, SPLITS_FILE, as_split, hash_splits, read_splits, split_table
+from motor_jax.records.splits import (
+    SPLITS,
+    as_split,
+    hash_splits,
+    read_splits,
+    split_table,
+    splits_file,
+)
 
 _SUBJECTS_AT_ONCE = 1_000
 
@@ -160,7 +167,7 @@ def _report_conflicts(source: object, table: pl.DataFrame) -> None:
 
 def _splits_beside(source: tables.Source, subject_ids: pl.Series) -> pl.DataFrame:
     """Notes that lie in a MEDS folder take its splits."""
-    if not isinstance(source, Path) or not (source.parent / SPLITS_FILE).exists():
+    if not isinstance(source, Path) or splits_file(source.parent) is None:
         return hash_splits(subject_ids)
     return split_table(subject_ids.to_numpy(), read_splits(source.parent, subject_ids.to_numpy()))
 

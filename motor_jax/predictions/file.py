@@ -12,6 +12,7 @@ import pyarrow as pa
 from motor_jax.io import tables
 from motor_jax.io.outputs import PathLike
 from motor_jax.io.tables.form import PLAIN, TableFormat
+from motor_jax.limits import MOST_HORIZONS
 from motor_jax.messages import MotorError, log
 from motor_jax.predictions.curves import KEYS, BinaryPredictions, Curves, Predicted, list_column
 from motor_jax.predictions.likelihood import piece_of
@@ -91,6 +92,10 @@ def checked_horizons(path: PathLike | None, horizons: float | Sequence[float]) -
     listed = np.ravel(horizons).tolist()
     if not all(isinstance(days, int | float) and 0 < days < math.inf for days in listed):
         raise MotorError("--horizons must be numbers of days above 0, such as 30,365.")
+    if len(listed) > MOST_HORIZONS:
+        raise MotorError(
+            f"--horizons: has {len(listed):,} days, and the limit is {MOST_HORIZONS:,}. Give fewer."
+        )
     if path is not None and not listed:
         tables.require_parquet_name(path, "CSV holds only risks by a day, so it needs --horizons")
     return listed

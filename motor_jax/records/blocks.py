@@ -150,7 +150,11 @@ def _flattened(table: pl.DataFrame, subject: str) -> pl.DataFrame:
     def opened(table: pl.DataFrame, keys: list[str], name: str) -> pl.DataFrame:
         items = table.select(*keys, name).explode(name).drop_nulls(name)
         fields = [field for field in items[name].struct.fields if field in (*COLUMNS, UNIT, "measurements")]
-        return items.select(*keys, *(pl.col(name).struct[field] for field in fields if field not in keys))
+        columns = [pl.col(name).struct[field] for field in fields if field not in keys]
+        extras = items[name].struct.schema.get("metadata")
+        if UNIT not in fields and isinstance(extras, pl.Struct) and UNIT in extras.to_schema():
+            columns.append(pl.col(name).struct["metadata"].struct[UNIT])
+        return items.select(*keys, *columns)
 
     events = opened(table, [subject], "events")
     parts = [opened(events, [subject, "time"], "measurements") if "measurements" in events else events]

@@ -26,7 +26,7 @@ from motor_jax.records.corrections import Corrector, is_death
 from motor_jax.records.follow_up import FollowUp
 from motor_jax.records.groups import read_groups, require_whole_groups
 from motor_jax.records.guard import Marker
-from motor_jax.records.icd import with_spelt_parents
+from motor_jax.records.icd import require_leading_zeros, with_spelt_parents
 from motor_jax.records.index import Index
 from motor_jax.records.leaving import Leaving, Visits
 from motor_jax.records.maps import NO_MAP, Renaming, overlaid, units_through
@@ -105,6 +105,7 @@ class Dataset:
         files = meds.event_files(self.path)
         self.zone = Zone.of(self.path, files, config.time_zone)
         self._index = Index.of(files, self.work, self.path, self.zone)
+        require_leading_zeros(self.name, self._index.codes)
         self._regrouped = False
         self._follows_up = follows_up
         self._until: datetime.date | None = None
@@ -137,6 +138,16 @@ class Dataset:
         self.ontology = Ontology(pl.concat([codes, self.units.others["apart"].alias("code")]), self._links)
         self.renaming = Renaming.of(used, self.ontology)
         vars(self).pop("timed_codes", None)
+
+    def checked_against(self, code_map: pl.DataFrame) -> Self:
+        """Refuses a map that the user gave, if it would change nothing."""
+        listed = code_map.drop_nulls("to_code")["code"]
+        if len(listed) and not listed.is_in(self.codes_in_use.implode()).any():
+            raise MotorError(
+                f"{self.name}: has none of the {len(listed):,} codes of the map, such as {listed[0]}. The nearest to "
+                f"that: {nearest(listed[0], self.codes_in_use)}. Its column code must hold this data's own codes."
+            )
+        return self
 
     def knowing(self, learnt: CodeFacts) -> Self:
         """The same data as another run or model reads it."""
@@ -246,9 +257,8 @@ class Dataset:
 
     @property
     def _reader(self) -> Reader:
-        return Reader(
-            self.ontology, self.corrector, self.units, self.renaming if self._renames else Renaming()
-        )
+        renaming = self.renaming if self._renames else Renaming()
+        return Reader(self.ontology, self.corrector, self.units, renaming, self.config.missing_values)
 
     def _leaving(self, corrector: Corrector) -> Leaving:
         """From subjects with no stated end, and never from held-out ones."""

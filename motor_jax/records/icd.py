@@ -5,7 +5,11 @@ from bisect import bisect
 
 import polars as pl
 
+from motor_jax.messages import MotorError
+
 ICD = ("ICD9CM", "ICD9Proc", "ICD10", "ICD10CM", "ICD10PCS")
+# As people name them, in lower case.
+EDITIONS = {system.lower(): system for system in ICD} | {"icd9": "ICD9CM", "icd9pcs": "ICD9Proc"}
 
 _MIMIC_PREFIXES = {
     "DIAGNOSIS//ICD//9//": "ICD9CM",
@@ -47,6 +51,19 @@ def standard_spelling(code: str) -> str | None:
     parts = re.fullmatch(rf"({_CATEGORY.get(system, _ICD10)})\.?([0-9A-Z]{{0,4}})", match[2].upper())
     dot = "" if system == "ICD10PCS" else "."
     return parts and f"{system}/{parts[1]}{dot}{parts[2]}".rstrip(".")
+
+
+def require_leading_zeros(source: object, codes: pl.Series) -> None:
+    """Refuses ICD-9 codes that were once read as numbers: some are then too short, and none starts with a zero."""
+    for system, too_short in [("ICD9CM", r"^\d\d?(\.|$)"), ("ICD9Proc", r"^\d(\.|$)")]:
+        prefixes = "|".join(prefix for prefix, named in _PREFIXES.items() if named == system)
+        bare = codes.str.extract(f"^(?:{prefixes})(.*)").drop_nulls()
+        short = bare.filter(bare.str.contains(too_short) & ~bare.str.contains(r"^[0.]*$"))
+        if len(short) and not bare.str.contains(r"^0.*[1-9]").any():
+            raise MotorError(
+                f"{source}: has the {system} code {short.min()!s}, and none that starts with 0. So its codes have lost "
+                "their leading zeros, and 041.04 cannot be told from 410.4. Export them again, as text."
+            )
 
 
 def spelt_parent(code: str) -> str | None:

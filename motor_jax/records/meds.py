@@ -74,13 +74,25 @@ def read_codes(data: Path) -> pl.DataFrame:
     path = data / _CODES_FILE
     empty = pl.DataFrame(schema=pl.Schema(_CODES_SCHEMA))
     if not path.exists():
-        return empty
+        return _codes_of_first_meds(data)
     with reading(path, "It needs a column code, and lists of codes in parent_codes."):
         codes = pl.read_parquet(path, glob=False)
         tables.require_columns(
             path, codes.columns, ["code"], "Correct it, or remove it to do without an ontology."
         )
-        return pl.concat([empty, codes], how="diagonal_relaxed").select(empty.columns).cast(empty.schema)
+        codes = pl.concat([empty, codes], how="diagonal_relaxed").select(empty.columns).cast(empty.schema)
+    parents = pl.col("parent_codes").list.eval(pl.element().str.normalize("NFC"))
+    return codes.with_columns(pl.col("code").str.normalize("NFC"), parents)
+
+
+def _codes_of_first_meds(data: Path) -> pl.DataFrame:
+    """MEDS 0.1 lists them in metadata.json."""
+    schema = pl.Schema(_CODES_SCHEMA)
+    if not (path := data / "metadata.json").exists():
+        return pl.DataFrame(schema=schema)
+    with reading(path, "Correct it, or remove it to do without an ontology."):
+        listed = json.loads(path.read_bytes()).get("code_metadata") or {}
+        return pl.DataFrame([{**facts, "code": code} for code, facts in listed.items()], schema)
 
 
 def read_descriptions(data: Path) -> pl.DataFrame:

@@ -2,8 +2,9 @@
 
 import fnmatch
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -104,7 +105,7 @@ class Ontology:
     def named(self, patterns: Sequence[str]) -> np.ndarray:
         """Marks the codes that a glob matches or spells out."""
         named = np.zeros(len(self), bool)
-        for pattern in patterns:
+        for pattern in map(partial(unicodedata.normalize, "NFC"), patterns):
             start = re.split(r"[*?[]", pattern)[0]
             places = self.codes.str.starts_with(start).arg_true()
             glob = re.compile(fnmatch.translate(pattern))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from motor_jax.config.schema import RecordsConfig
 from motor_jax.messages import MotorError, log, nearest
 from motor_jax.records import units
 from motor_jax.records.dataset import Dataset
@@ -28,6 +29,18 @@ def require_each_matches(dataset: Dataset, patterns: Sequence[str], source: obje
         unused.append(pattern)
     if unused:
         log.info(f"Passed over, as the data has no code of their terminology: {', '.join(unused)}")
+
+
+def require_markers_match(dataset: Dataset) -> None:
+    """A setting that names no code would lose every death, or every stay."""
+    for name in ("birth_codes", "death_codes", "admission_codes", "discharge_codes"):
+        usual = getattr(RecordsConfig(), name)
+        added = [pattern for pattern in getattr(dataset.config, name) if pattern not in usual]
+        if added and not any(map(dataset.lists, added)):
+            raise MotorError(
+                f"records.{name}: no code of {dataset.name} matches {' or '.join(added)}. The nearest codes: "
+                f"{nearest(added[0].strip('*'), dataset.ontology.codes)}."
+            )
 
 
 def in_one_unit(dataset: Dataset, rule: ValueRule) -> tuple[ValueRule, np.ndarray]:

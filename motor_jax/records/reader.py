@@ -1,5 +1,6 @@
 """From blocks on disk to a shard."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from motor_jax.records.blocks import Batch, Block, read_block
 from motor_jax.records.clock import ALWAYS
 from motor_jax.records.corrections import Corrector
 from motor_jax.records.maps import Renaming
+from motor_jax.records.missing import is_declared
 from motor_jax.records.numbers import ODD, numbers_in, odd_texts
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import NO_TEXT, Events, Shard
@@ -32,11 +34,13 @@ class Reader:
     corrector: Corrector
     units: Units
     renaming: Renaming
+    missing_values: Sequence[str] = ()
 
     def __call__(self, place: Place) -> Shard:
         parts = []
         texts = list[str]()
         for batch in (batch for block in place.blocks for batch in read_block(block)):
+            batch = _without_marks(batch, self.missing_values) if self.missing_values else batch
             parts.append(self._events(batch, place.subject_ids, texts))
         events = Events.joined(*parts)
         spelt = pl.Series(texts, dtype=pl.String)
@@ -85,3 +89,11 @@ class Reader:
         )
         texts += values.filter(is_text).to_list()
         return events
+
+
+def _without_marks(batch: Batch, marks: Sequence[str]) -> Batch:
+    """An event whose value is declared missing keeps its code."""
+    table = batch.table().with_columns(pl.col("numeric_value").cast(pl.Float32))
+    is_mark = table.select(is_declared(marks)).to_series()
+    text = batch.text._replace(places=np.where(is_mark, -1, batch.text.places))
+    return batch._replace(number=batch.number.set(is_mark, None), text=text)

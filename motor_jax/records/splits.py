@@ -32,30 +32,37 @@ def hash_splits(subject_ids: Iterable[int]) -> pl.DataFrame:
     )
 
 
+def splits_file(data: Path) -> Path | None:
+    """MEDS 0.3 began with another name."""
+    return next(
+        (data / name for name in (SPLITS_FILE, "metadata/patient_splits.parquet") if (data / name).exists()),
+        None,
+    )
+
+
+def _listed(path: tables.Source, remedy: str) -> pl.DataFrame:
+    parsers = {"subject_id": tables.as_id, "patient_id": tables.as_id, "split": tables.as_text}
+    table = tables.read_table(path, ["split"], parsers, remedy)
+    table = table if "subject_id" in table else table.rename({"patient_id": "subject_id"}, strict=False)
+    tables.require_columns(path, table.columns, ["subject_id"], remedy)
+    return table.select("subject_id", "split").drop_nulls().unique()
+
+
 def read_splits(data: Path, subject_ids: np.ndarray) -> np.ndarray:
     """Each subject's index into SPLITS, or UNASSIGNED if the splits file leaves the subject out."""
-    path = data / SPLITS_FILE
-    if not path.exists():
+    if (path := splits_file(data)) is None:
         return np.array([hash_split(subject) for subject in subject_ids.tolist()], np.int8)
     return splits_in(path, subject_ids, "Correct it, or remove it to split by a hash of each id.")
 
 
 def absent_share(data: Path, subject_ids: np.ndarray) -> float | None:
-    if not (path := data / SPLITS_FILE).exists():
+    if (path := splits_file(data)) is None or not len(listed := _listed(path, "Correct it.")):
         return None
-    listed = tables.read_table(path, ["subject_id"], {"subject_id": tables.as_id}, "Correct it.")[
-        "subject_id"
-    ]
-    return (
-        float(np.isin(listed.drop_nulls().to_numpy(), subject_ids, invert=True).mean())
-        if listed.count()
-        else None
-    )
+    return float(np.isin(listed["subject_id"].to_numpy(), subject_ids, invert=True).mean())
 
 
 def splits_in(path: tables.Source, subject_ids: np.ndarray, remedy: str) -> np.ndarray:
-    parsers = {"subject_id": tables.as_id, "split": tables.as_text}
-    table = tables.read_table(path, list(parsers), parsers, remedy).drop_nulls().unique()
+    table = _listed(path, remedy)
     if len(others := table.filter(~pl.col("split").is_in(SPLITS))):
         names = ", ".join(others["split"].unique().sort()[:5])
         log.warning(

@@ -79,8 +79,9 @@ def embed(
         working_on(data, embeddings, None, "embed", [labels, code_map]) as work,
     ):
         rows = read_labels(labels, need_outcomes=False, form=table_format)
-        run = as_run(run, overrides, read_map(code_map, table_format))
-        dataset = run.open_data(data, work)
+        mapped = read_map(code_map, table_format)
+        run = as_run(run, overrides, mapped)
+        dataset = run.open_data(data, work).checked_against(mapped)
         screened = screen(dataset, rows)
         table = rows.keys.with_columns(list_column("embedding", states_at(run, dataset, screened.labels)))
         table = with_reasons(table, screened.rows["reason"], rows.keys.columns)

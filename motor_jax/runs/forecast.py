@@ -100,11 +100,12 @@ def forecast(
         optional_file(predictions, overwrite, [run, data, labels, code_map]) as scratch,
         working_on(data, predictions, None, "forecast", [labels, code_map]) as work,
     ):
-        run = as_run(run, overrides, read_map(code_map, table_format))
+        mapped = read_map(code_map, table_format)
+        run = as_run(run, overrides, mapped)
         require_forecasts(run)
         heads = [TaskHead.of(run, own) for own in codes]
         rows = read_labels(labels, need_outcomes=False, form=table_format)
-        dataset = run.open_data(data, work)
+        dataset = run.open_data(data, work).checked_against(mapped)
         asked = rows_to_predict(dataset, rows, split, as_predictor(run, dataset))
         asked.predictor.familiar.require_followed(horizons, run.catalogue.piece_starts_days, run.path)
         log.info("This is the time to the next occurrence, whether or not the subject has had one before.")

@@ -40,7 +40,11 @@ def read_approved(path: PathLike | None) -> pl.DataFrame:
         return pl.DataFrame(schema={"code": pl.String, "text": pl.String})
     parsers = {"code": tables.as_text, "text": tables.as_text, "approved": tables.as_boolean}
     remedy = "Give the list that `motor export` wrote, with yes in the column approved for each text to keep."
-    rows = tables.read_table(Path(path), list(parsers), parsers, remedy).filter("approved").drop("approved")
+    rows = (
+        tables.read_table(Path(path), list(parsers), parsers, remedy)
+        .filter("approved")
+        .select("code", "text")
+    )
     return pl.concat([rows, rows.select(pl.all().str.strip_prefix("'"))])  # a quote keeps a formula as text
 
 

@@ -69,11 +69,12 @@ def rank_risks(
     if by not in ("risk", "ratio"):
         raise MotorError(f"by must be risk or ratio, not {by!r}.")
     checked_horizons(None, [horizon])
-    run = as_run(run, overrides, read_map(code_map))
+    mapped = read_map(code_map)
+    run = as_run(run, overrides, mapped)
     moment = one_moment(subject, time)
     require_forecasts(run)
     with temporary(None) as work:
-        dataset = run.open_data(data, work)
+        dataset = run.open_data(data, work).checked_against(mapped)
         with quietly():
             asked = rows_to_predict(dataset, moment, "all", as_predictor(run, dataset))
         asked.require_all()

@@ -139,7 +139,8 @@ class Run:
         >>> run.packs("DATA", "labels.parquet", "train")[0].is_label
         """
         with temporary(None) as work:
-            dataset = as_run(self, code_map=read_map(code_map)).open_data(data, work)
+            mapped = read_map(code_map)
+            dataset = as_run(self, code_map=mapped).open_data(data, work).checked_against(mapped)
             given = read_labels(labels, need_outcomes=False)
             asked = rows_to_predict(dataset, given, split, self.predictor(dataset))
             rows = asked.labels[asked.reason.is_null().to_numpy()]

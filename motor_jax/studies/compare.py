@@ -19,6 +19,7 @@ from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels.each import LIST_FILE
 from motor_jax.labels.file import Labels, read_labels
+from motor_jax.limits import MOST_OUTCOMES
 from motor_jax.messages import MotorError
 from motor_jax.methods import METHODS, methods_for
 from motor_jax.methods.fit import require_run
@@ -164,6 +165,10 @@ def _read_tasks(labels: TableLike, form: TableFormat | None, by: Sequence[str]) 
     for own in labels if isinstance(labels, list | tuple) else [labels]:
         has_each = isinstance(own, str | Path) and (Path(own) / LIST_FILE).is_file()
         sources += sorted(Path(own).glob("*.parquet")) if has_each else [own]
+    if len(sources) > MOST_OUTCOMES:
+        raise MotorError(
+            f"There are {len(sources):,} labels files, and the limit is {MOST_OUTCOMES:,}. Give fewer."
+        )
     return [read_labels(own, form=form, groups=by) for own in sources]
 
 

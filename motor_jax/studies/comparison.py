@@ -20,6 +20,7 @@ from motor_jax.evaluation.report import CROSS_VALIDATED, MOST_SECTIONS
 from motor_jax.evaluation.score_table import Resampling
 from motor_jax.evaluation.scoring import FOLD, ScoredTask, score_task
 from motor_jax.io import tables
+from motor_jax.io.layouts import add_to_list, is_as_written
 from motor_jax.io.outputs import PathLike, as_file_name, new_file
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels.file import Labels, group_column
@@ -134,7 +135,7 @@ class Comparison:
                 self.tasks, self._fitted(self._dataset, self.tasks, self.kept), strict=True
             ):
                 for name, path in made.items():
-                    with new_file(self._named_file(task, name), True) as scratch:
+                    with self._naming(task, name) as scratch:
                         shutil.copyfile(path, scratch)
                 yield made
             return
@@ -149,8 +150,17 @@ class Comparison:
         for task, *of_folds in zip(tasks, *by_fold, strict=True):
             whole = [name for name in self.entrants if all(name in own for own in of_folds)]
             for name in whole:
-                folds.write_pooled([own[name] for own in of_folds], self._named_file(task, name))
+                with self._naming(task, name) as scratch:
+                    folds.write_pooled([own[name] for own in of_folds], scratch)
             yield {name: self._named_file(task, name) for name in whole}
+
+    @contextmanager
+    def _naming(self, task: Labels, entrant: str) -> Iterator[Path]:
+        """Without `overwrite`, it replaces only what an earlier comparison left there."""
+        path = self._named_file(task, entrant)
+        with new_file(path, self.overwrite or is_as_written(path.parent, Path(path.name))) as scratch:
+            yield scratch
+        add_to_list(path.parent, [Path(path.name)])
 
     def _named_file(self, task: Labels, entrant: str) -> Path:
         kind = f"-{self.folds}-folds" if self.folds else "" if self.split == "held_out" else f"-{self.split}"
@@ -211,7 +221,8 @@ class Comparison:
 
     @cached_property
     def _dataset(self) -> Dataset:
-        return Dataset(self.data, self._settings.records, work=self.work, follows_up=False)
+        dataset = Dataset(self.data, self._settings.records, work=self.work, follows_up=False)
+        return dataset.checked_against(self.code_map)
 
     @cached_property
     def _data_identity(self) -> str:

@@ -169,5 +169,4 @@ def write_pooled(files: Sequence[Path], path: Path) -> None:
     """Every fold's predictions, with the column `fold`. The facts are the first one's."""
     parts = [pl.read_parquet(file, glob=False).with_columns(fold=fold) for fold, file in enumerate(files, 1)]
     table = pl.concat(on_pieces_of_all(parts), how="diagonal").sort(KEYS)
-    with new_file(path, True) as scratch:
-        tables.write_table(table, scratch, tables.stored_facts(files[0]) | {"folds": len(files)})
+    tables.write_table(table, path, tables.stored_facts(files[0]) | {"folds": len(files)})

@@ -90,3 +90,25 @@ def test_no_error_shows_a_password(server, tmp_path, spell, message):
     with pytest.raises(motor_jax.MotorError, match=message) as caught:
         motor_jax.convert_omop(spell(server), tmp_path / "data")
     assert "s3cr" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_materialised_view_is_read_and_a_table_that_is_not_granted_is_named(server, clean, tmp_path):
+    guest = server.replace("reader", "guest").format("guest")
+    with psycopg.connect(server.format(QUOTED), autocommit=True) as database:
+        database.execute("CREATE ROLE guest LOGIN PASSWORD 'guest'; CREATE SCHEMA copy")
+        try:
+            for table in TABLES:
+                database.execute(f"CREATE MATERIALIZED VIEW copy.{table} AS SELECT * FROM cdm.{table}")
+            database.execute(
+                "GRANT USAGE ON SCHEMA copy TO guest; GRANT SELECT ON ALL TABLES IN SCHEMA copy TO guest"
+            )
+            motor_jax.convert_omop(guest, tmp_path / "data")
+            assert read_meds(tmp_path / "data").equals(read_meds(clean))
+            for grant, lost in [("", "measurement"), ("(person_id, measurement_date)", r"measurement\.\w+")]:
+                database.execute("REVOKE SELECT ON copy.measurement FROM guest")
+                if grant:
+                    database.execute(f"GRANT SELECT {grant} ON copy.measurement TO guest")
+                with pytest.raises(motor_jax.MotorError, match=f"may not read {lost},"):
+                    motor_jax.convert_omop(guest, tmp_path / "other")
+        finally:
+            database.execute("DROP SCHEMA copy CASCADE")

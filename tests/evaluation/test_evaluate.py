@@ -81,6 +81,14 @@ def test_predictions_must_cover_the_same_labelled_rows(tmp_path):
         evaluate(labels, [truth], report, overwrite=True)
 
 
+def test_an_outside_score_may_cover_more_subjects_than_the_labels(tmp_path):
+    labels, _, _ = write(tmp_path)
+    scores = pl.read_parquet(labels).select("subject_id", score=-pl.col("days"))
+    assert set(
+        motor_jax.evaluate(pl.read_parquet(labels).head(200), scores, bootstraps=0)["rows"].to_pylist()
+    ) == {200}
+
+
 def test_a_metric_that_few_rows_cannot_define_says_so(tmp_path):
     labels, predictions, report = write(tmp_path, subjects=6)
     pl.read_parquet(labels).with_columns(observed=pl.col("days") == pl.col("days").min()).write_parquet(

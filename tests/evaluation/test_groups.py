@@ -128,7 +128,7 @@ def test_a_report_counts_subjects_and_scores_no_subgroup_from_one_of_them(tmp_pa
     assert table.filter(subgroup="all").select("rows", "subjects", "events").unique().rows() == [
         (8_000, 200, 11)
     ]
-    assert set(table.filter(subgroup="ward=1")["note"]) == {"too few events"}
+    assert set(table.filter(subgroup="ward=rare values")["note"]) == {"too few events"}
     page = (tmp_path / "report/report.html").read_text()
     assert "8,000 rows of 200 subjects, 11 with the outcome. With so few events" in page
 

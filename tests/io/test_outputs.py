@@ -14,6 +14,7 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.io.layouts import Layout
 from motor_jax.io.outputs import as_file_name, new_file, new_folder, read_manifest
+from motor_jax.messages import reading
 from tests.builders import read_meds
 
 
@@ -122,6 +123,9 @@ def test_what_users_put_inside_an_output_outlives_it(tmp_path):
         (tmp_path / "data" / name).parent.mkdir(exist_ok=True)
         (tmp_path / "data" / name).write_text("mine")
     (tmp_path / "data/data/7.parquet").write_bytes((tmp_path / "data/data/0.parquet").read_bytes())
+    with pytest.raises(MotorError, match=r"7\.parquet: was added or edited"):  # it would join the new events
+        motor_jax.simulate(tmp_path / "data", subjects=20, overwrite=True)
+    (tmp_path / "data/.written.json").unlink()  # as earlier releases have none
     motor_jax.simulate(tmp_path / "data", subjects=20, overwrite=True)
     assert read_meds(tmp_path / "data")["subject_id"].n_unique() == 20
     for name in ("labels/stroke.csv", "run/run.json", "metadata/README.txt"):
@@ -205,3 +209,45 @@ def test_a_model_that_has_lost_its_subjects_is_refused(models, tmp_path):
     (model / "subjects_seen.npy").unlink()
     with pytest.raises(MotorError, match=r"lacks subjects_seen\.npy"):
         motor_jax.load_model(model)
+
+
+def test_splits_that_were_edited_are_not_lost_to_a_new_conversion(tmp_path):
+    convert = partial(motor_jax.convert_table, pl.DataFrame({"subject_id": [1], "code": ["K"]}), tmp_path)
+    convert()
+    pl.DataFrame({"subject_id": [1], "split": ["mine"]}).write_parquet(
+        tmp_path / "metadata/subject_splits.parquet"
+    )
+    with pytest.raises(MotorError, match=r"subject_splits\.parquet: was added or edited"):
+        convert(overwrite=True)
+
+
+def test_findings_do_not_replace_converted_records_nor_the_reverse(tmp_path):
+    (tmp_path / "reports.csv").write_text("subject_id,time,text\n1,2020-01-01,Large pneumothorax.\n")
+    convert = partial(motor_jax.convert_table, tmp_path / "reports.csv", code="text", overwrite=True)
+    findings = partial(motor_jax.notes_findings, tmp_path / "reports.csv", overwrite=True)
+    for name, first, second in [("a", convert, findings), ("b", findings, convert)]:
+        first(tmp_path / name)
+        first(tmp_path / name)
+        with pytest.raises(MotorError, match="not an earlier output of this command"):
+            second(tmp_path / name)
+
+
+def test_compare_replaces_its_own_predictions_but_not_the_users(data, labels, tmp_path):
+    compare = partial(motor_jax.compare, data, labels, methods="age_sex", fits=tmp_path, bootstraps=0)
+    compare()
+    compare()
+    (tmp_path / "heart_attack/age_sex.parquet").write_text("mine")
+    with pytest.raises(MotorError, match="already exists"):
+        compare()
+    assert (tmp_path / "heart_attack/age_sex.parquet").read_text() == "mine"
+
+
+def test_a_full_disk_is_blamed_on_the_fullest_folder_and_never_on_an_input(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: Mock(free=0 if folder.name == "full" else 10**9))
+    with (
+        pytest.raises(MotorError, match=r"Make room in \S*/full,"),
+        new_file(tmp_path / "full/out", False),
+        new_file(tmp_path / "empty/out", False),
+        reading(tmp_path / "input", ""),
+    ):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

@@ -5,6 +5,8 @@ import pytest
 import motor_jax
 from motor_jax import MotorError
 from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.io.tables.form import PLAIN
+from motor_jax.mapping.crosswalk import read_crosswalk
 from motor_jax.mapping.descriptions import spelt_out
 from motor_jax.mapping.spelling import icd_readings, plain_spelling
 from motor_jax.records.icd import chapter_of
@@ -161,7 +163,8 @@ def test_data_that_is_all_known_gives_an_empty_map_that_can_be_used(home, tmp_pa
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("A000 0010 00000\nA001 0011 00000\n", "does not say what its columns are"),
+        ("A000,0010\nA001,0011\n", "does not say what its columns are"),
+        ("A000 0010 00000\nA001 11 00000\n", "not all its lines"),
         ("icd10cm,icd9cm\nA000,10\n", "zeros"),
     ],
 )
@@ -204,3 +207,34 @@ def test_short_words_are_spelt_out_from_the_other_side():
     assert spelt_out(["MALIG NEO HX, TYPE 1*"], ["malignant neoplasm", "type 10"]) == [
         "malignant neoplasm history type 1"
     ]
+
+
+@pytest.mark.parametrize(
+    ("lines", "pair"),
+    [
+        ("0010  A000    00000\r\nV700  NoDx    11000\r\n", {"ICD9CM/001.0", "ICD10CM/A00.0"}),
+        ("E119    25000 10000\n", {"ICD9CM/250.00", "ICD10CM/E11.9"}),
+        ("0001 6A750Z4 10000\n", {"ICD9Proc/00.01", "ICD10PCS/6A750Z4"}),
+    ],
+)
+def test_gems_are_read_as_they_are_published(tmp_path, lines, pair):
+    (tmp_path / "2018_gem.txt").write_text(lines)
+    assert [set(row) for row in read_crosswalk(tmp_path / "2018_gem.txt", PLAIN).rows()] == [pair, pair]
+
+
+def test_codes_with_no_prefix_and_drugs_with_hyphens_are_known_by_their_shape():
+    assert set(icd_readings(pl.Series(["250.00", "V58.61", "MEDS_BIRTH"]))["icd"]) == {
+        "ICD9CM/250.00",
+        "ICD9CM/V58.61",
+    }
+    assert icd_readings(pl.Series(["250", "401"])).is_empty()
+    spellings = ["NDC/0111-2223-03", "ndc:00111-2223-3", "NDC/00111222303"]
+    assert set(map(plain_spelling, spellings)) == {"NDC/00111222303"}
+
+
+def test_a_map_that_matches_nothing_is_refused(home, tmp_path):
+    data = site(tmp_path / "data", {"DM": None}, {})
+    keys = pl.DataFrame({"subject_id": [1], "prediction_time": [at(500)]})
+    backwards = pl.DataFrame({"code": ["ICD9CM/250"], "to_code": ["DM"]})
+    with pytest.raises(MotorError, match="has none of the 1 codes of the map"):
+        motor_jax.embed(home, data, keys, code_map=backwards)

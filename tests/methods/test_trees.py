@@ -64,3 +64,13 @@ def test_labels_that_all_lie_before_the_records_are_refused(stays):
     events, labels = stays
     with pytest.raises(MotorError, match="before its subject's first event"):
         motor_jax.fit("trees", events, labels.with_columns(pl.col("prediction_time") - datetime.timedelta(9)))
+
+
+def test_a_row_at_the_death_is_left_out_and_one_long_after_it_is_refused(stays):
+    events, labels = stays
+    deaths = events.head(30).with_columns(code=pl.lit("MEDS_DEATH"), numeric_value=None)
+    as_if_absent = motor_jax.fit("logistic", events, labels[30:]).chosen
+    at_death = pl.concat([events, deaths.with_columns(time=at(1))], how="vertical_relaxed")
+    assert motor_jax.fit("logistic", at_death, labels).chosen == as_if_absent
+    with pytest.raises(MotorError, match="after the subject's death"):
+        motor_jax.fit("logistic", at_death, labels.with_columns(prediction_time=at(3)))

@@ -94,6 +94,7 @@ def test_a_run_holds_no_subject_id_and_no_pickle(run):
             "progress.html",
             "checkpoints",
             ".lock",
+            ".written.json",
             "subjects_seen.npy",
             "timed_codes.parquet",
         ),

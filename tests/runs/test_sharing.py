@@ -10,6 +10,7 @@ from motor_jax import MotorError
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.inheritance import Inheritance
 from motor_jax.records.maps import NO_MAP
+from motor_jax.runs.review import read_approved
 from motor_jax.training.ledger import best_parameters
 from tests.builders import export_with_texts, read_meds, rewrite_meds, write_meds
 
@@ -117,3 +118,8 @@ def test_a_card_that_was_filled_in_outlasts_further_exports(causal, tmp_path, ha
         motor_jax.export(causal.run, out, overwrite=True)
     assert (out / "README.md").read_text() == "Ours"
     assert "Model card" in (out / "README.new.md").read_text()
+
+
+def test_the_approved_list_may_have_its_columns_in_any_order(tmp_path):
+    (tmp_path / "texts.csv").write_text("approved,text,code\nyes,often,SMOKES\n,never,SMOKES\n")
+    assert set(read_approved(tmp_path / "texts.csv").rows()) == {("SMOKES", "often")}

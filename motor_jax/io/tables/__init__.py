@@ -1,9 +1,14 @@
 """Tables in Parquet, CSV or Excel, read as people save them and typed with a message for each bad value."""
 
+from motor_jax.io.tables.cells import plain_name, unit_column
 from motor_jax.io.tables.clocks import UNNAMED_ZONE, RepeatedHour, night_offsets, on_clock, repeated_hours
+from motor_jax.io.tables.joined import FILE, ROW
+from motor_jax.io.tables.names import PARQUET_SUFFIXES, is_parquet_name, is_text_name, require_parquet_name
 from motor_jax.io.tables.parsers import (
     Parser,
     as_boolean,
+    as_duration,
+    as_hours,
     as_id,
     as_moment,
     as_number,
@@ -15,32 +20,14 @@ from motor_jax.io.tables.parsers import (
     parse_column,
     plain_digits,
 )
-from motor_jax.io.tables.read import (
-    PARQUET_SUFFIXES,
-    InMemory,
-    Source,
-    TableLike,
-    column_names,
-    plain_name,
-    read_batches,
-    read_table,
-    require_columns,
-    shards_in,
-    source_of,
-    stored_facts,
-)
-from motor_jax.io.tables.write import (
-    as_arrow,
-    is_parquet_name,
-    is_text_name,
-    require_parquet_name,
-    write_and_map,
-    write_csv,
-    write_table,
-)
+from motor_jax.io.tables.read import column_names, headers_of, read_batches, read_table, require_columns
+from motor_jax.io.tables.sources import InMemory, Source, TableLike, shards_in, source_of, stored_facts
+from motor_jax.io.tables.write import as_arrow, write_and_map, write_csv, write_table
 
 __all__ = [
+    "FILE",
     "PARQUET_SUFFIXES",
+    "ROW",
     "UNNAMED_ZONE",
     "InMemory",
     "Parser",
@@ -49,6 +36,8 @@ __all__ = [
     "TableLike",
     "as_arrow",
     "as_boolean",
+    "as_duration",
+    "as_hours",
     "as_id",
     "as_moment",
     "as_number",
@@ -58,6 +47,7 @@ __all__ = [
     "as_time",
     "as_value",
     "column_names",
+    "headers_of",
     "is_parquet_name",
     "is_text_name",
     "night_offsets",
@@ -73,6 +63,7 @@ __all__ = [
     "shards_in",
     "source_of",
     "stored_facts",
+    "unit_column",
     "write_and_map",
     "write_csv",
     "write_table",

@@ -4,14 +4,17 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import IO, NamedTuple
 
 import polars as pl
 import pyarrow as pa
 from python_calamine import CalamineWorkbook
 
 from motor_jax.io.tables.form import TableFormat
+from motor_jax.io.tables.margins import Row, units_in, without_totals
 from motor_jax.limits import MOST_VALUE_BYTES
 from motor_jax.messages import MotorError
 
@@ -19,26 +22,58 @@ BATCH_ROWS = 200_000
 _STEP_ROWS = 500
 _BATCH_BYTES = 2**26
 _HEADER_WITHIN = 20
+_ROWS_UNDER_UNITS = 30
 _DELIMITERS = ",;\t|"
 
-Row = list[str]
+
+class Sheet(NamedTuple):
+    header: Row
+    units: Row  # empty, unless a row of them stood under the header
+    rows: Iterator[Row]
 
 
+@lru_cache(maxsize=4_096)
 def plain_name(name: str) -> str:
     return "_".join(name.lower().replace("-", " ").split())
 
 
-def csv_cells(path: Path, required: Sequence[str], form: TableFormat) -> Iterator[list[pl.Series]]:
+def unit_column(name: str) -> str:
+    """What to ask for to get the unit that stood under this heading."""
+    return f"{name} unit"
+
+
+def csv_sheet(path: Path, content: Path | IO[bytes], required: Sequence[str], form: TableFormat) -> Sheet:
+    rows = _csv_rows(path, content, required, form)
+    return _sheet(path, next(rows), rows, required)
+
+
+def _sheet(path: Path, header: Row, rows: Iterator[Row], required: Sequence[str]) -> Sheet:
+    rows = filter(any, rows)
+    top = list(islice(rows, _ROWS_UNDER_UNITS))
+    names = list(map(plain_name, header))
+    key = names.index(required[0]) if required and required[0] in names else None
+    units = units_in(top[0], top[1:], key) if top else None
+    return Sheet(header, units or [], without_totals(path, chain(top[bool(units) :], rows)))
+
+
+def opened(path: Path, content: Path | IO[bytes] | None = None) -> pa.NativeFile:
+    return pa.input_stream(content or path, "gzip" if path.suffix.lower() == ".gz" else None)
+
+
+def _csv_rows(
+    path: Path, content: Path | IO[bytes], required: Sequence[str], form: TableFormat
+) -> Iterator[Row]:
+    """From the header on."""
     csv.field_size_limit(max(csv.field_size_limit(), MOST_VALUE_BYTES))
     try:
-        with io.TextIOWrapper(pa.input_stream(path), form.encoding, newline="") as file:
+        with io.TextIOWrapper(opened(path, content), form.encoding, newline="") as file:
             top = [line.removeprefix("\ufeff") for line in islice(file, _HEADER_WITHIN)]
             if any("\0" in line for line in top):
                 raise UnicodeError
             at, delimiter, _ = find_header(top, required)
             lines = chain(top[at:], file)
-            header = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
-            yield from _batches(path, header, _rows(lines, delimiter), required)
+            yield next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
+            yield from _rows(lines, delimiter)
     except UnicodeError as error:
         raise MotorError(
             f"{path}: is not text in {form.encoding}. Save it as CSV in UTF-8, or name its encoding, as in "
@@ -57,6 +92,7 @@ def find_header(lines: Sequence[str], required: Sequence[str]) -> tuple[int, str
         (_covered(cells, required), -at, delimiter, cells)
         for at, line in enumerate(lines or [""])
         for delimiter in _DELIMITERS
+        if delimiter in line or delimiter == _DELIMITERS[-1]
         for cells in csv.reader([line], delimiter=delimiter, skipinitialspace=True)
     )
     return -at, delimiter, cells
@@ -81,7 +117,7 @@ def _has_swallowed(row: Row, delimiter: str) -> bool:
             numbered = [at for at, shape in enumerate(own) if at != place and "0" in shape]
             if before := [at for at in numbered if at < place]:
                 return len(lines) > 1 - (not inside[0]) and all(
-                    len(line) > place and all(_shape(line[at]) == own[at] for at in before[:1])
+                    len(line) > place and all(_shape(line[at]) in (own[at], "") for at in before[:1])
                     for line in lines[bool(inside[0]) :]
                 )
             return bool(numbered) and all(
@@ -92,16 +128,17 @@ def _has_swallowed(row: Row, delimiter: str) -> bool:
 
 
 def _shape(cell: str) -> str:
-    return re.sub(r"\d+", "0", cell[:40].strip('" '))
+    """Ids such as A1 and B27 have one shape."""
+    return re.sub(r"^[A-Za-z]{1,3}(?=[-_]?0)", "A", re.sub(r"\d+", "0", cell[:40].strip('" ')))
 
 
-def excel_cells(path: Path, required: Sequence[str], form: TableFormat) -> Iterator[list[pl.Series]]:
+def excel_sheet(path: Path, content: Path | IO[bytes], required: Sequence[str], form: TableFormat) -> Sheet:
     def spelt(cell: object) -> str:
         if not isinstance(cell, float):
             return str(cell)
         return f"{cell:.15g}".replace(".", "," if form.decimal == "comma" else ".")  # Excel keeps 15 digits
 
-    with CalamineWorkbook.from_path(path) as book:
+    with CalamineWorkbook.from_object(content) as book:
         if form.sheet not in (None, *book.sheet_names):
             raise MotorError(f"{path}: has no sheet {form.sheet}. Its sheets: {', '.join(book.sheet_names)}.")
         found = {}
@@ -112,8 +149,8 @@ def excel_cells(path: Path, required: Sequence[str], form: TableFormat) -> Itera
             raise MotorError(f"{path}: the sheets {', '.join(whole)} all have these columns. Pass --sheet.")
         name = max(found, key=found.__getitem__)
         cells = book.get_sheet_by_name(name).to_python()[-found[name][1] :]
-        rows = (list(map(spelt, row)) for row in cells)
-        yield from _batches(path, next(rows, []), rows, required)
+    rows = (list(map(spelt, row)) for row in cells)
+    return _sheet(path, next(rows, []), rows, required)
 
 
 def _covered(cells: Iterable[str], required: Sequence[str]) -> tuple[int, int]:
@@ -122,12 +159,12 @@ def _covered(cells: Iterable[str], required: Sequence[str]) -> tuple[int, int]:
     return len(set(names) & set(required)), sum(map(bool, names))
 
 
-def _batches(
-    path: Path, header: Row, rows: Iterator[Row], required: Sequence[str]
-) -> Iterator[list[pl.Series]]:
+def batches(path: object, sheet: Sheet, required: Sequence[str]) -> Iterator[list[pl.Series]]:
     """At least one batch, so that a table with no rows still has its names."""
+    header, units, rows = sheet
     names = list(map(plain_name, header))
-    yield [pl.Series(name, [], pl.String) for name in names]
+    units_of = {unit_column(name): unit for name, unit in zip(names, units, strict=False) if unit}
+    yield [pl.Series(name, [], pl.String) for name in [*names, *units_of]]
     before = 0
     while len(lists := _next_lists(rows)):
         columns = [
@@ -144,7 +181,8 @@ def _batches(
                     f"{path}: row {before + long[0] + 1} has more cells than the {len(names)} headings. "
                     "Quote any cell that holds the delimiter, such as a number with a decimal comma."
                 )
-        yield [column.alias(name) for name, column in zip(names, table, strict=False)]
+        named = [column.alias(name) for name, column in zip(names, table, strict=False)]
+        yield named + [pl.repeat(unit, len(table), eager=True).alias(name) for name, unit in units_of.items()]
         before += len(table)
 
 

@@ -16,7 +16,7 @@ class TableFormat:
     encoding
         Of a CSV file, such as `cp1252`.
     dates
-        `day-first` or `month-first`, for dates such as 01/02/2020.
+        `day-first` or `month-first`, for dates such as 01/02/2020. Or `excel`, for its serial numbers, such as 43862.
     decimal
         `point` or `comma`.
     sheet
@@ -36,8 +36,8 @@ class TableFormat:
     columns: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if self.dates not in (None, "day-first", "month-first"):
-            raise MotorError(f"--dates must be day-first or month-first, not {self.dates!r}.")
+        if self.dates not in (None, "day-first", "month-first", "excel"):
+            raise MotorError(f"--dates must be day-first, month-first or excel, not {self.dates!r}.")
         if self.decimal not in (None, "point", "comma"):
             raise MotorError(f"--decimal must be point or comma, not {self.decimal!r}.")
         try:

@@ -12,7 +12,8 @@ from motor_jax.messages import MotorError
 Parser = Callable[[pl.Series, TableFormat], pl.Series]
 
 YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
-MISSING = ["", "na", "n/a", "#n/a", "null", "none", "\\n"]  # in any case
+MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", ".", "\\n"]  # in any case
+SIGNS = r"(?:[<>≤≥]=?\s*)?[+-]?"  # of a bound, and of the number
 UTC_OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 WITH_EXPONENT = r"^-?\d([.,]\d+)?[eE]\+\d+$"
 TYPED = "0123456789.,+-<>=--"
@@ -100,26 +101,62 @@ def plain_digits(text: pl.Series) -> pl.Series:
     return text.str.replace_many(dict(zip(TYPESET, TYPED, strict=True)))
 
 
+def grouped_by(separators: str) -> str:
+    """A pattern for numbers with one of these between their thousands."""
+    decimal = {",": ".", ".": ","}.get(separators, ".,")
+    return rf"^{SIGNS}[1-9]\d{{0,2}}([{separators}]\d{{3}})+([{decimal}]\d+)?$"
+
+
+def ungrouped(text: pl.Series, separators: str) -> pl.Series:
+    is_grouped = text.str.contains(grouped_by(separators)).fill_null(False)
+    return (
+        text.str.replace_all(f"[{separators}]", "").zip_with(is_grouped, text) if is_grouped.any() else text
+    )
+
+
+def _without_thousands(text: pl.Series, form: TableFormat) -> pl.Series:
+    text = ungrouped(text, " '\u00a0\u2009\u202f\u2019")
+    return text if form.decimal is None else ungrouped(text, "," if form.decimal == "point" else ".")
+
+
 def as_number(column: pl.Series, form: TableFormat) -> pl.Series:
-    """Write plain numbers, with no thousands separator. If commas mark decimals, pass --decimal comma."""
+    """Write plain numbers. If commas mark decimals, pass --decimal comma, and if thousands, --decimal point."""
     if column.dtype.is_temporal():
         raise pl.exceptions.InvalidOperationError  # a duration would cast to its count of microseconds
     if column.dtype == pl.String:
-        column = plain_digits(column)
+        column = _without_thousands(plain_digits(column), form)
         if form.decimal == "comma":
             column = column.str.replace_many({",": ".", ".": ","})
     return column.cast(pl.Float64, strict=False)
 
 
+def as_duration(column: pl.Series, form: TableFormat) -> pl.Series:
+    """Write plain numbers. If commas mark decimals, pass --decimal comma, and if thousands, --decimal point."""
+    return as_number(column, form)
+
+
+def as_hours(column: pl.Series, form: TableFormat) -> pl.Series:
+    """Write plain numbers, or hours and minutes, as in 36:05. If commas mark decimals, pass --decimal comma."""
+    if column.dtype != pl.String:
+        return as_number(column, form)
+    sign, *parts = column.str.extract_groups(r"^(-?)(\d+):([0-5]\d)(?::([0-5]\d))?$").struct.unnest()
+    hours, minutes, seconds = (part.cast(pl.Float64) for part in parts)
+    clock = (hours + minutes / 60 + seconds.fill_null(0) / 3_600) * (1 - 2 * (sign == "-").cast(pl.Int8))
+    return as_number(column, form).fill_null(clock)
+
+
 def as_value(column: pl.Series, form: TableFormat) -> pl.Series:
-    """Write numbers one way, with no thousands separator. If commas mark decimals, pass --decimal comma.
-    If such a value is text, pass --decimal point."""
+    """Write numbers one way. If commas mark decimals, pass --decimal comma. If they mark thousands, or such a value
+    is text, pass --decimal point."""
     text = column.cast(pl.String)
     plain = plain_digits(text)
     text = plain.zip_with(plain.str.contains(r"^[^\pL]*(\d[eE][^\pL]*)?$").fill_null(False), text)
-    if column.dtype != pl.String or form.decimal == "point":
+    if column.dtype != pl.String:
         return text
-    with_comma = text.str.contains(r"^([<>≤≥]=?\s*)?[+-]?[\d.]*\d,\d[\d,.]*([eE][+-]?\d+)?$").fill_null(False)
+    text = _without_thousands(text, form)
+    if form.decimal == "point":
+        return text
+    with_comma = text.str.contains(rf"^{SIGNS}[\d.]*\d,\d[\d,.]*([eE][+-]?\d+)?$").fill_null(False)
     if form.decimal is None:
         return text.set(with_comma, None)
     ambiguous = (with_comma | text.cast(pl.Float64, strict=False).is_not_null()) & text.str.contains(r"\.")
@@ -134,7 +171,7 @@ def as_boolean(column: pl.Series, form: TableFormat) -> pl.Series:
 
 def as_time(column: pl.Series, form: TableFormat) -> pl.Series:
     """Times must be timestamps, or dates with a four-digit year, as in 2020-01-31 23:59:00. If the year
-    comes last, pass --dates day-first or --dates month-first."""
+    comes last, pass --dates day-first or --dates month-first. For Excel's serial numbers, pass --dates excel."""
     if column.dtype.is_integer() and column.is_between(18_000_101, 29_991_231).all():
         column = column.cast(pl.String)
     if column.dtype == pl.String:
@@ -148,7 +185,7 @@ def as_time(column: pl.Series, form: TableFormat) -> pl.Series:
 
 def as_moment(column: pl.Series, form: TableFormat) -> pl.Series:
     """Times must be timestamps, or dates with a four-digit year, as in 2020-01-31 23:59:00. If the year
-    comes last, pass --dates day-first or --dates month-first."""
+    comes last, pass --dates day-first or --dates month-first. For Excel's serial numbers, pass --dates excel."""
     # `time` is as `as_time` gives it, so in UTC if it has a `zone`. `clock` is what a clock on the wall showed.
     time = as_time(column, form)
     clock = time
@@ -175,7 +212,7 @@ def _time_of_text(text: pl.Series, form: TableFormat) -> pl.Series:
         .str.replace(r"(\d)T(\d)|([a-zA-Z]\d{4}):", "${1}${3} ${2}")
         .str.replace(r" ?(UTC|Z)$", "")
     )
-    if form.dates:
+    if form.dates in ("day-first", "month-first"):
         tidy = tidy.str.replace(
             YEAR_LAST, "${3}-${2}-${1}" if form.dates == "day-first" else "${3}-${1}-${2}"
         )
@@ -190,9 +227,15 @@ def _time_of_text(text: pl.Series, form: TableFormat) -> pl.Series:
 
 def as_text(column: pl.Series, form: TableFormat) -> pl.Series:
     """It must be text."""
-    return column.cast(pl.String)
+    text = column.cast(pl.String)
+    is_ascii = text.str.len_bytes().sum() == text.str.len_chars().sum()
+    return text if is_ascii else text.str.normalize("NFC")  # a Mac writes é as two characters
 
 
 def as_numbers(column: pl.Series, form: TableFormat) -> pl.Series:
     """It must hold a list of numbers in each row."""
     return column.cast(pl.List(pl.Float64))
+
+
+OF_TIMES = (as_time, as_moment)
+OF_NUMBERS = (as_number, as_duration, as_hours, as_value)

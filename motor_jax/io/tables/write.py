@@ -1,4 +1,4 @@
-"""The kind of table that a name stands for, and writing tables."""
+"""Writing tables."""
 
 import json
 import mmap
@@ -13,24 +13,16 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from motor_jax.io.tables.names import (
+    delimiter_for,
+    is_archive_name,
+    is_excel_name,
+    is_parquet_name,
+    is_text_name,
+)
 from motor_jax.messages import MotorError
 
 FACTS_KEY = "motor_jax"
-
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-_EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-
-
-def is_text_name(path: Path) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith(_TEXT_SUFFIXES)
-
-
-def is_excel_name(path: Path) -> bool:
-    return path.suffix.lower() in _EXCEL_SUFFIXES
-
-
-def is_parquet_name(path: Path) -> bool:
-    return not is_text_name(path) and not is_excel_name(path)
 
 
 def write_csv(table: pl.DataFrame, path: Path, appending: bool = False) -> None:
@@ -40,7 +32,7 @@ def write_csv(table: pl.DataFrame, path: Path, appending: bool = False) -> None:
         table.with_columns(safe).write_csv(
             file,
             include_header=not appending,
-            separator="\t" if ".tsv" in path.name.lower() else ",",
+            separator=delimiter_for(path),
             datetime_format="%Y-%m-%d %H:%M:%S%.f",
             compression="gzip" if path.suffix == ".gz" else "uncompressed",
         )
@@ -81,9 +73,9 @@ def write_and_map(parts: Iterator[pl.DataFrame], path: Path | None, facts: Mappi
 
 def write_table(table: pl.DataFrame, path: Path, facts: Mapping[str, Any] | None = None) -> None:
     """Writes CSV or Parquet, as the name says. Only Parquet keeps `facts`."""
-    if is_excel_name(path):
+    if is_excel_name(path) or is_archive_name(path):
         raise MotorError(
-            f"{path.name}: Excel files are read, but not written. End the name in .csv or .parquet."
+            f"{path.name}: archives and Excel files are read, but not written. End the name in .csv or .parquet."
         )
     if is_text_name(path):
         write_csv(table, path)
@@ -94,8 +86,3 @@ def write_table(table: pl.DataFrame, path: Path, facts: Mapping[str, Any] | None
 def as_arrow(table: pl.DataFrame, facts: Mapping[str, Any]) -> pa.Table:
     """What a public function returns. It carries the facts that its file would."""
     return table.to_arrow().replace_schema_metadata({FACTS_KEY: json.dumps(facts)})
-
-
-def require_parquet_name(path: str | Path, why: str) -> None:
-    if not is_parquet_name(Path(path)):
-        raise MotorError(f"{path}: {why}. Give a name that ends in .parquet.")
