@@ -28,8 +28,8 @@ from motor_jax.kernels.targets import MINUTES_PER_DAY, NO_OCCURRENCE, next_occur
 from motor_jax.model.inputs import Pack
 from motor_jax.model.tokens import START_TOKEN, TokenComposition
 from motor_jax.objectives.network import pretraining_criterion
+from motor_jax.pretraining.settings import run_settings
 from motor_jax.runs.run import new_model
-from motor_jax.runs.settings import run_settings
 from motor_jax.training.mesh import data_mesh, place_batch, place_request
 from motor_jax.training.step import Stepper
 

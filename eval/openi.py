@@ -18,7 +18,7 @@ import polars as pl
 import motor_jax
 from motor_jax.evaluation.bootstrap import estimate
 from motor_jax.io.pages.grids import Cell, as_markdown
-from motor_jax.notes.findings import PREFIX
+from motor_jax.notes.radiology.findings import PREFIX
 from motor_jax.records.meds import read_events
 
 # MeSH has no term of its own for Enlarged Cardiomediastinum or for Pleural Other.

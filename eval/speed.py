@@ -28,6 +28,7 @@ from eval.scale import measure
 from motor_jax.cli.process import reuse_freed_memory
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.survival import harrell_c
+from motor_jax.inference.embed import forward
 from motor_jax.kernels.timing import bare_matmuls, median_seconds
 from motor_jax.labels.file import read_labels
 from motor_jax.messages import quietly
@@ -40,7 +41,6 @@ from motor_jax.methods.fit import make_problem
 from motor_jax.model.flops import encoder_work
 from motor_jax.predictions.curves import Curves
 from motor_jax.records.meds import read_events
-from motor_jax.runs.embed import forward
 from motor_jax.runs.queries import QueryPacks
 
 T = TypeVar("T")
@@ -175,7 +175,7 @@ def one(data: str, labels: str, run: str) -> None:
         return states
 
     calls = []
-    with mock.patch("motor_jax.runs.embed.forward", timed_forward):
+    with mock.patch("motor_jax.inference.embed.forward", timed_forward):
         for subject, moment in read_labels(labels).keys[:30].rows():
             calls.append(
                 timed(

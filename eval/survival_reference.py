@@ -16,7 +16,6 @@ from scipy import sparse
 
 import motor_jax
 from motor_jax.config.loading import load_config
-from motor_jax.evaluation.overview import overview_grids
 from motor_jax.io.pages.grids import as_markdown
 from motor_jax.labels.file import read_labels
 from motor_jax.methods import method_named
@@ -24,6 +23,7 @@ from motor_jax.methods.features.counts import Matrix
 from motor_jax.methods.problem import Problem
 from motor_jax.predictions.file import predictions_table
 from motor_jax.ragged import keyed_uniform
+from motor_jax.report.overview import overview_grids
 
 BASELINES = ("deepsurv", "cox", "rsf", "deephit", "dsm")
 

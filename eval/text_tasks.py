@@ -14,7 +14,7 @@ import polars as pl
 
 import motor_jax
 from motor_jax.cli.progress import show_messages
-from motor_jax.notes.findings import PREFIX
+from motor_jax.notes.radiology.findings import PREFIX
 from motor_jax.records.meds import read_events
 
 ORGANS = {

@@ -86,7 +86,7 @@ def open_vocabulary(path: PathLike) -> Source:
     return source
 
 
-class Vocabulary:
+class AthenaVocabulary:
     """The vocabulary tables of some sources, copied to scratch. Where they disagree, the first is right."""
 
     def __init__(self, sources: Sequence[Source], work: Work) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from motor_jax.convert.roles import REMEDY, Roles
-from motor_jax.convert.rows import SPELT, STATED_AT, Rows
+from motor_jax.convert.rows import SPELT, STATED_AT, TableRows
 from motor_jax.convert.sources import File
 from motor_jax.convert.subjects import IS_OPEN_END, once_each, require_consistent, require_shared_ids
 from motor_jax.io import tables
@@ -79,12 +79,12 @@ class _Copy:
             account["rows"] += len(table)
             ids = pl.concat([ids, table[roles.subject].drop_nulls()]).unique()
             self._note_groups_and_zone(table, roles)
-            rows = Rows(path, table, roles, self.zone)
+            rows = TableRows(path, table, roles, self.zone)
             self.zone = self.zone._replace(has_offsets=self.zone.has_offsets or rows.has_exact_offsets)
             account.update(rows.guesses)
             self._write(file, self._without_missing(file, rows.events()))
             facts.append(once_each(self._without_missing(file, rows.facts())))
-            show_progress("Rows read", account["rows"], None)
+            show_progress("TableRows read", account["rows"], None)
         every = once_each(pl.concat(facts))
         require_consistent(path, every, roles)
         self._write(file, every.filter(~IS_OPEN_END))

@@ -10,7 +10,7 @@ from motor_jax.config.arguments import public
 from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Overrides
 from motor_jax.convert import cdm
-from motor_jax.convert.athena import Vocabulary, open_vocabulary
+from motor_jax.convert.athena import AthenaVocabulary, open_vocabulary
 from motor_jax.convert.omop_events import NO_DATE, UNKNOWN_PERSON, make_events
 from motor_jax.convert.omop_rows import NOTE_ROW_GROUP, copy_table, count_table
 from motor_jax.convert.shards import Account, SortedFile, all_rows, finish, write_shards
@@ -96,7 +96,7 @@ def convert_omop(
 
         copies, account = _copy_tables(export, work, source_codes)
         notes = copies.pop("note", None)
-        concepts = Vocabulary(sources, work)
+        concepts = AthenaVocabulary(sources, work)
         names = work.once("Naming concepts", partial(_name_concepts, concepts, copies, work.scratch()))[
             "file"
         ]
@@ -169,7 +169,7 @@ def _count_if_readable(source: Source, scratch: Path, table: str) -> Parts:
         return {"rows": None}
 
 
-def _name_concepts(concepts: Vocabulary, copies: Copies, scratch: Path) -> Parts:
+def _name_concepts(concepts: AthenaVocabulary, copies: Copies, scratch: Path) -> Parts:
     with sql.connect(scratch) as database:
         used = ["SELECT NULL::BIGINT"]
         for files in copies.values():

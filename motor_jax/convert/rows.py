@@ -24,7 +24,7 @@ _ALWAYS = pl.lit(None, pl.Datetime("us"))
 _NOTHING = pl.lit(None, pl.String)
 
 
-class Rows:
+class TableRows:
     """A batch of a table. Its events have `source_id`, the columns of MEDS, `unit`, SPELT and STATED_AT."""
 
     def __init__(self, path: tables.Source, table: pl.DataFrame, roles: Roles, zone: Zone) -> None:

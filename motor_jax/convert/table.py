@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from motor_jax.config.arguments import public
-from motor_jax.convert.athena import Vocabulary, codes_table, open_vocabulary
+from motor_jax.convert.athena import AthenaVocabulary, codes_table, open_vocabulary
 from motor_jax.convert.copying import copy_events
 from motor_jax.convert.roles import named_roles
 from motor_jax.convert.shards import Account, Range, Written, finish, sort_by_subject, write_shards
@@ -170,7 +170,9 @@ def convert_table(
                 raise MotorError(
                     f"{path}: has no code {own}. The nearest codes: {nearest(own, written.codes)}."
                 )
-        codes = Vocabulary(sources, work).describe(written.codes) if sources else codes_table(written.codes)
+        codes = (
+            AthenaVocabulary(sources, work).describe(written.codes) if sources else codes_table(written.codes)
+        )
         accounts = {name: Counter(own) for name, own in read["accounts"].items()}
         group_ids = None
         if group is not None:

@@ -141,7 +141,7 @@ def prepare(
         dataset = Dataset(data, settings.records, learnt, work).checked_against(mapped)
         if earlier is None:
             require_markers_match(dataset)
-        dataset = resplit(dataset, splits, leave_out).until(date)
+        dataset = resplit(dataset, splits, leave_out).view(until=date)
         withheld = withheld_codes(dataset, withhold, of_tasks, required=earlier is None)
         counted = _count(dataset, withheld, settings.corpus, date)
         counted.guard.save(folder)

@@ -24,4 +24,4 @@ def resplit(dataset: Dataset, splits: tables.TableLike | None, leave_out: tables
             subjects = np.flatnonzero(np.isin(dataset.group_ids, dataset.group_ids[subjects]))
         split[subjects] = SPLITS.index("held_out")
         log.info(f"{len(subjects):,} subjects are left out.")
-    return dataset.with_splits(split)
+    return dataset.view(split=split)

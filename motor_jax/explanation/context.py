@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from motor_jax.evaluation.definition import outcome_name
+from motor_jax.inference.forecast import TaskHead, list_tasks
+from motor_jax.inference.forecaster import death_task
 from motor_jax.labels.eligibility import completed_years
 from motor_jax.messages import quietly
 from motor_jax.methods.fitted import Model
@@ -13,8 +14,7 @@ from motor_jax.predictions.risks import risk_by
 from motor_jax.records import meds
 from motor_jax.records.clock import NEVER
 from motor_jax.records.shard import Shard
-from motor_jax.runs.forecast import TaskHead, list_tasks
-from motor_jax.runs.forecaster import death_task
+from motor_jax.report.definition import outcome_name
 
 _HOW_WELL = "{measure} {score:.2f} on the tuning subjects, where 0.5 is chance and 1 is perfect"
 _TOO_FEW = "Not known: too few tuning subjects had it, or the model is older than this figure"

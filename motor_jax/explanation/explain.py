@@ -14,6 +14,8 @@ from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides
 from motor_jax.explanation.context import Context
 from motor_jax.explanation.occlusion import latest_groups, occluded
+from motor_jax.inference.forecast import TaskHead
+from motor_jax.inference.forecaster import as_predictor
 from motor_jax.inspection.timeline import events_table
 from motor_jax.io.outputs import PathLike, optional_file
 from motor_jax.io.pages.html import write_page
@@ -30,8 +32,6 @@ from motor_jax.records.clock import ALWAYS
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.maps import read_map
 from motor_jax.records.shard import Shard
-from motor_jax.runs.forecast import TaskHead
-from motor_jax.runs.forecaster import as_predictor
 from motor_jax.runs.run import Run, as_run
 
 MOST_LEFT_OUT = 500  # events, and codes

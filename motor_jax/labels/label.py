@@ -125,7 +125,7 @@ def label(
         else new_folder(labels, overwrite, layouts.EACH_LABELS, inputs) as scratch,
         working_on(data, labels, scheduler, asked, [] if index is None else [index]) as work,
     ):
-        dataset = Dataset(data, settings.records, work=work).until(date)
+        dataset = Dataset(data, settings.records, work=work).view(until=date)
         _require_patterns(dataset, outcome, task, settings)
         outcome = with_settled_rules(dataset, outcome)
         moments = None if index is None else _index_dates(dataset, index, table_format)

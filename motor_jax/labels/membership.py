@@ -14,7 +14,7 @@ from motor_jax.labels import moments
 from motor_jax.labels.eligibility import NO_FOLLOW_UP, CriterionFinder, eligibility_rules, inclusion_rules
 from motor_jax.labels.file import Labels
 from motor_jax.labels.moments import Moments
-from motor_jax.labels.outcomes import Outcomes, Timeline
+from motor_jax.labels.outcomes import OutcomeFinder, Timeline
 from motor_jax.labels.scan import one_outcome
 from motor_jax.labels.task import Task
 from motor_jax.labels.times import Cohort
@@ -38,7 +38,7 @@ class Membership:
     """It reads shards in the data's own codes. A task's patterns may be in those, or in what they are mapped to."""
 
     cohort: Cohort
-    outcomes: Outcomes
+    outcomes: OutcomeFinder
     renaming: Renaming
 
     @classmethod
@@ -51,7 +51,7 @@ class Membership:
         stay_codes = dataset.corrector.stay_codes
         return cls(
             Cohort(config, stay_codes, at_codes, criteria),
-            Outcomes(task, one_outcome(covered(task.codes)), finder(task.values), stay_codes),
+            OutcomeFinder(task, one_outcome(covered(task.codes)), finder(task.values), stay_codes),
             dataset.renaming,
         )
 
@@ -169,7 +169,7 @@ def outside_cohort(
     kind = moments.ANY_DAY if moments.stated_kind(labels) == fitted_at.kind else fitted_at.kind
     job = partial(Membership.of_definition(dataset, definition).reasons, kind)
     subjects = dataset.find(labels.subject_ids, labels.path)
-    found = dataset.in_own_codes().map_rows("Checking the cohort", job, subjects, labels.times)
+    found = dataset.map_rows("Checking the cohort", job, subjects, labels.times, renamed=False)
     places, parts = zip(*found, strict=True)
     return (
         pl.concat(own["rows"] for own in parts)["reason"]

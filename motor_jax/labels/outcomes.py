@@ -18,7 +18,7 @@ from motor_jax.records.values import RuleFinder
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class OutcomeFinder:
     task: Task
     of_code: Ragged  # for each code, the outcomes that it counts for
     rules: RuleFinder  # these count for the first
@@ -86,7 +86,7 @@ class Timeline(NamedTuple):
 
     @classmethod
     def of(cls, found: pl.DataFrame, subject_ids: np.ndarray) -> Self:
-        """From what `Outcomes` gave. The ids rise."""
+        """From what `OutcomeFinder` gave. The ids rise."""
 
         def times(rows: pl.DataFrame) -> Ragged:
             owner = np.searchsorted(subject_ids, rows["subject_id"].to_numpy())

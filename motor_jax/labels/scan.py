@@ -14,7 +14,7 @@ from motor_jax.config.schema import Config
 from motor_jax.io.migrations import format_version
 from motor_jax.labels.eligibility import CriterionFinder
 from motor_jax.labels.follow import follow
-from motor_jax.labels.outcomes import Outcomes
+from motor_jax.labels.outcomes import OutcomeFinder
 from motor_jax.labels.spacing import default_spacing_days
 from motor_jax.labels.task import Task
 from motor_jax.labels.times import Cohort
@@ -92,7 +92,7 @@ def scan(
     at_codes = config.records.discharge_codes if config.labels.at == "discharge" else config.labels.at_codes
     stay_codes = dataset.corrector.stay_codes
     cohort = Cohort(config.labels, stay_codes, marked(at_codes), criteria, index)
-    outcomes = Outcomes(task, of_code, RuleFinder(task.values, dataset.ontology), stay_codes)
+    outcomes = OutcomeFinder(task, of_code, RuleFinder(task.values, dataset.ontology), stay_codes)
     if config.labels.at == "regular" and config.labels.every is None:
         days = default_spacing_days(dataset, cohort, None if of_code.items.any() else outcomes)
         config = config.updated({"labels.every": days})
@@ -132,7 +132,7 @@ def scan(
     )
 
 
-def _scan_shard(cohort: Cohort, outcomes: Outcomes, shard: Shard) -> Parts:
+def _scan_shard(cohort: Cohort, outcomes: OutcomeFinder, shard: Shard) -> Parts:
     moments, attrition = cohort(shard)
     rules = [outcomes.rules, *(own.rules for own in cohort.criteria)]
     return {

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from motor_jax.labels.eligibility import eligibility_rules
-from motor_jax.labels.outcomes import Outcomes, Timeline
+from motor_jax.labels.outcomes import OutcomeFinder, Timeline
 from motor_jax.labels.times import Cohort
 from motor_jax.parallel.journal import Parts
 from motor_jax.records.clock import DAY
@@ -37,7 +37,7 @@ _STAY_DAYS = 30  # of follow-up, under which the subjects are stays
 _LONGEST_IN_A_STAY = 0.5  # of a day. Whole days would never show a model the hours after an admission
 
 
-def default_spacing_days(dataset: Dataset, cohort: Cohort, outcomes: Outcomes | None) -> float:
+def default_spacing_days(dataset: Dataset, cohort: Cohort, outcomes: OutcomeFinder | None) -> float:
     """`outcomes` is None where many are labelled at once, and they are then taken to be rare."""
     subjects = np.flatnonzero(dataset.split == SPLITS.index("train"))
     if not len(subjects):
@@ -60,7 +60,7 @@ def default_spacing_days(dataset: Dataset, cohort: Cohort, outcomes: Outcomes | 
     return float(_ROUND_DAYS.take(np.searchsorted(_ROUND_DAYS, spacing), mode="clip"))
 
 
-def _days_at_risk(cohort: Cohort, outcomes: Outcomes | None, shard: Shard) -> Parts:
+def _days_at_risk(cohort: Cohort, outcomes: OutcomeFinder | None, shard: Shard) -> Parts:
     """Each subject's eligible days, those of them at risk, and those at which a label would have the outcome."""
     followed = np.flatnonzero(shard.follow_up_start < shard.follow_up_end)
     subject = np.repeat(followed, _PROBES)

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import polars as pl
 
-from motor_jax.convert.athena import Vocabulary, open_vocabulary
+from motor_jax.convert.athena import AthenaVocabulary, open_vocabulary
 from motor_jax.io.outputs import PathLike
 from motor_jax.mapping.known import MATCHES, Known
 from motor_jax.parallel.journal import Work
@@ -18,7 +18,7 @@ _TO_A_CHAPTER = 7  # steps, so that any other match that is likely comes first
 def from_athena(folder: PathLike, codes: pl.Series, work: Work) -> pl.DataFrame:
     """What metadata/codes.parquet would say of these codes."""
     with closing(open_vocabulary(folder)) as source:
-        return Vocabulary([source], work).describe(codes.unique().sort())
+        return AthenaVocabulary([source], work).describe(codes.unique().sort())
 
 
 def by_ontology(codes: pl.Series, readings: pl.DataFrame, links: pl.DataFrame, known: Known) -> pl.DataFrame:

@@ -99,7 +99,7 @@ def recalibrate(
         dataset = fitted.open_data(data, work).checked_against(mapped)
         rows = _usable(fitted, dataset, given, split).with_groups_of(dataset)
         rows = rows[np.lexsort((rows.times, rows.subject_ids))]
-        features = Features(dataset.with_splits(np.full_like(dataset.split, SPLITS.index("tuning"))))
+        features = Features(dataset.view(split=np.full_like(dataset.split, SPLITS.index("tuning"))))
         predicted = fitted.predict(features, rows)
         corrections = corrections_for(predicted, rows)
         predicted = corrected(predicted, corrections)

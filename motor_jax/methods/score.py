@@ -108,7 +108,7 @@ def score(
     with new_file(risks, overwrite, [model, data, task, index, code_map]) as scratch, temporary(None) as work:
         dataset = fitted.open_data(data, work).checked_against(mapped)
         date = _checked_day(dataset, asked_day)
-        dataset = dataset.as_of(date)
+        dataset = dataset.view(until=date, as_exported=True)
         membership, kind = cohort_of(fitted, dataset, task)
         kind = kind_to_score(kind, visits, index is not None)
         rows = None

@@ -129,9 +129,9 @@ class Scoring:
             yield self._with_source_ids(table)
 
     def _moments(self) -> Iterator[tuple[Shard, np.ndarray, np.ndarray]]:
-        dataset = self.dataset.in_own_codes()
+        dataset = self.dataset
         if self.index is None:
-            for shard in dataset.shards(title="Scoring"):
+            for shard in dataset.shards(title="Scoring", renamed=False):
                 subject, time = self.membership.on_day(self.kind, shard, self.date)
                 self.counts[SUBJECTS] += len(shard)
                 self.counts["with no prediction time that day"] += len(shard) - int(firsts(subject).sum())
@@ -140,7 +140,9 @@ class Scoring:
         index = self.index[np.lexsort((self.index.times, self.index.subject_ids))]
         subjects = dataset.find(index.subject_ids, index.path)
         self.counts["moments in the index"] = len(index)
-        for shard in dataset.shards(subjects if len(subjects) else np.zeros(1, int), "Scoring"):
+        for shard in dataset.shards(
+            subjects if len(subjects) else np.zeros(1, int), "Scoring", renamed=False
+        ):
             rows, subject = shard.holds(subjects)
             yield shard, subject, index.times[rows]
 

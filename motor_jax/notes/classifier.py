@@ -13,9 +13,9 @@ from motor_jax.notes.bert import network
 from motor_jax.notes.bert.chunks import Chunks
 from motor_jax.notes.bert.folder import StoredBert
 from motor_jax.notes.bert.sentences import FrozenBert
-from motor_jax.notes.bert.steps import Predictor
-from motor_jax.notes.spans import read_spans, row_lengths, sentences_of
-from motor_jax.notes.stack import Stack
+from motor_jax.notes.bert.steps import NoteClassifier
+from motor_jax.notes.ensemble.spans import read_spans, row_lengths, sentences_of
+from motor_jax.notes.ensemble.stack import Stack
 from motor_jax.ragged import offsets_of
 
 _SHOWN_CHARACTERS = 500
@@ -55,7 +55,7 @@ class FineTuned:
         def build() -> network.Classifier:
             return network.Classifier(self._stored.shape, labels, nnx.Rngs(0))
 
-        self._predict = Predictor(build, settings)
+        self._predict = NoteClassifier(build, settings)
         self._weights = jax.device_put(self._stored.weights_for(build))
 
     def __call__(self, texts: Sequence[str], _: bool) -> Classified:

@@ -9,19 +9,19 @@ import polars as pl
 import pyarrow as pa
 
 from motor_jax.config.arguments import public
-from motor_jax.evaluation.evaluate import checked_reference, named_sources
 from motor_jax.evaluation.scoring import ALL
 from motor_jax.io import layouts, tables
 from motor_jax.io.outputs import PathLike, optional_folder
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError
-from motor_jax.notes import members
+from motor_jax.notes.ensemble import members
+from motor_jax.notes.ensemble.stacking import stacked
 from motor_jax.notes.precision import score_table
-from motor_jax.notes.report import Report
-from motor_jax.notes.stacking import stacked
-from motor_jax.notes.table import Notes, read_notes, text_hash, train_and_tuning
+from motor_jax.notes.reading.table import Notes, read_notes, text_hash, train_and_tuning
+from motor_jax.notes.report import NotesReport
 from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
+from motor_jax.report.evaluate import checked_reference, named_sources
 
 BASELINE = "tfidf"
 
@@ -111,7 +111,7 @@ def notes_evaluate(
         )
         task = Path(notes.source).stem if isinstance(notes.source, Path) else notes.source.stem
         scores = scores.select(pl.lit(task).alias("task"), pl.lit(ALL).alias("subgroup"), pl.all())
-        Report(scores, split, len(np.unique(subject_ids)), bootstraps, made).publish(folder)
+        NotesReport(scores, split, len(np.unique(subject_ids)), bootstraps, made).publish(folder)
     return scores.to_arrow()
 
 

@@ -14,8 +14,8 @@ from motor_jax.io.outputs import read_manifest
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError, log, reading
-from motor_jax.notes.rows import SUBJECT_COLUMNS, clean_texts, with_subject
-from motor_jax.notes.table import Notes, as_labels, as_split, fingerprint_of, text_keys
+from motor_jax.notes.reading.rows import SUBJECT_COLUMNS, clean_texts, with_subject
+from motor_jax.notes.reading.table import Notes, as_labels, as_split, fingerprint_of, text_keys
 from motor_jax.ragged import keyed_bits
 from motor_jax.records.guard import Clues, Guard, as_marks, confirmed, refuse_seen
 from motor_jax.records.splits import hash_splits

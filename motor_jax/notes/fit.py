@@ -14,10 +14,14 @@ from motor_jax.io.outputs import PathLike, new_folder, write_manifest
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError, log
-from motor_jax.notes import members
 from motor_jax.notes.bert import steps
+from motor_jax.notes.bert.finetune import finetune
 from motor_jax.notes.bert.folder import DEFAULT_START, SENTENCE_ENCODER, StoredBert
 from motor_jax.notes.bert.sentences import FrozenBert
+from motor_jax.notes.ensemble import members
+from motor_jax.notes.ensemble.frozen import frozen_members
+from motor_jax.notes.ensemble.spans import row_lengths
+from motor_jax.notes.ensemble.stacking import stacked
 from motor_jax.notes.exposure import (
     base_model_of,
     guard_of,
@@ -28,11 +32,7 @@ from motor_jax.notes.exposure import (
     save_subject_keys,
     stages_of,
 )
-from motor_jax.notes.finetune import finetune
-from motor_jax.notes.frozen import frozen_members
-from motor_jax.notes.spans import row_lengths
-from motor_jax.notes.stacking import stacked
-from motor_jax.notes.table import Notes, read_notes, train_and_tuning
+from motor_jax.notes.reading.table import Notes, read_notes, train_and_tuning
 from motor_jax.parallel.journal import Work, resumable, temporary
 from motor_jax.records.guard import Guard
 from motor_jax.training.loop import OnStep

@@ -15,9 +15,9 @@ from motor_jax.io.outputs import PathLike, optional_file
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError, log, log_counts
-from motor_jax.notes.diagnoses import codes_of_visits
-from motor_jax.notes.table import label_names, read_rows, require_filled
-from motor_jax.notes.texts import PLACE, TextStore
+from motor_jax.notes.reading.diagnoses import codes_of_visits
+from motor_jax.notes.reading.table import label_names, read_rows, require_filled
+from motor_jax.notes.reading.texts import PLACE, TextStore
 from motor_jax.parallel.journal import temporary
 from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset

@@ -8,7 +8,7 @@ import polars as pl
 
 from motor_jax.messages import MotorError
 from motor_jax.notes.events import write_events
-from motor_jax.notes.table import Notes
+from motor_jax.notes.reading.table import Notes
 from motor_jax.parallel.journal import Work
 from motor_jax.records.dataset import Dataset
 

@@ -22,7 +22,7 @@ from motor_jax.messages import MotorError, log
 from motor_jax.notes.classifier import FineTuned, Stacked
 from motor_jax.notes.exposure import guard_of, require_none_held_out, require_unseen, seen_in
 from motor_jax.notes.label_events import LabelEvents
-from motor_jax.notes.table import Notes, read_notes, text_hash
+from motor_jax.notes.reading.table import Notes, read_notes, text_hash
 from motor_jax.parallel.journal import Parts, Work, identity, resumable, temporary
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.guard import UNSEEN

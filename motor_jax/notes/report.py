@@ -12,21 +12,21 @@ import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from motor_jax.evaluation.report import REPORT_PAGE
-from motor_jax.evaluation.result_tables import estimate_cell
 from motor_jax.io import tables
 from motor_jax.io.pages.figures import COLOURS, as_svg, shortened
 from motor_jax.io.pages.grids import Cell, Grid, as_latex, as_markdown, as_text
 from motor_jax.io.pages.html import write_page
 from motor_jax.messages import log, spell_settings
 from motor_jax.notes.precision import EACH, MACRO
+from motor_jax.report.files import REPORT_PAGE
+from motor_jax.report.result_tables import estimate_cell
 
 _LIBRARIES = ("motor-jax", "jax", "flax", "numpy", "scikit-learn")
 _FEW_POSITIVES = 10
 
 
 @dataclass(frozen=True)
-class Report:
+class NotesReport:
     scores: pl.DataFrame  # as in metrics.csv
     split: str
     subjects: int

@@ -14,7 +14,7 @@ from motor_jax.model.flops import encoder_work, readout_flops_per_row
 from motor_jax.model.inputs import Pack
 from motor_jax.model.tokens import TokenComposition
 from motor_jax.objectives import objective_named
-from motor_jax.training.step import Criterion, Totals
+from motor_jax.training.step import LossFunction, Totals
 
 
 class Motor(nnx.Module):
@@ -29,13 +29,13 @@ class Motor(nnx.Module):
 
 def pretraining_criterion(
     config: Config, piece_starts_minutes: np.ndarray, tasks: int, compute: Compute
-) -> Criterion:
+) -> LossFunction:
     def loss(model: Motor, pack: Pack, dropout_key: PRNGKeyArray | None) -> Totals:
         states = model.encoder(pack.tokens, pack.rows, compute, dropout_key)
         return {"loss": model.head.loss(states, pack, jnp.asarray(piece_starts_minutes), compute)}
 
     work = partial(pack_work, config=config, pieces=len(piece_starts_minutes), tasks=tasks)
-    return Criterion(loss, work, scales_loss=compute.dtype == jnp.float16)
+    return LossFunction(loss, work, scales_loss=compute.dtype == jnp.float16)
 
 
 def pack_work(pack: Pack, config: Config, pieces: int, tasks: int) -> dict[str, Array]:

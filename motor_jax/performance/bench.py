@@ -31,7 +31,7 @@ from motor_jax.model.flops import attention_flops, visible_pairs
 from motor_jax.objectives.network import pack_work
 from motor_jax.objectives.time_to_event import PLAIN, likelihood_flops_per_row
 from motor_jax.performance.synthetic import piece_starts_minutes, random_pack, stepper_for
-from motor_jax.runs.kernel_choice import KernelChoice
+from motor_jax.pretraining.kernel_choice import KernelChoice
 from motor_jax.training.mesh import data_mesh, place_batch, place_request
 from motor_jax.training.step import Stepper
 

@@ -18,7 +18,7 @@ from motor_jax.kernels.timing import bare_matmuls, median_seconds
 from motor_jax.messages import quietly, show_progress
 from motor_jax.objectives.time_to_event import PLAIN
 from motor_jax.performance.synthetic import random_pack, stepper_for
-from motor_jax.runs.kernel_choice import KernelChoice
+from motor_jax.pretraining.kernel_choice import KernelChoice
 from motor_jax.training.ledger import best_parameters
 from motor_jax.training.loop import train
 from motor_jax.training.mesh import data_mesh, place_batch

@@ -22,7 +22,7 @@ COLUMNS = ("subject_id", "time", "code", "numeric_value", "text_value")
 UNIT = "unit"  # a further column, which some sources have
 
 
-class Block(NamedTuple):
+class RowGroups(NamedTuple):
     path: Path
     row_groups: list[int]
     rows: int  # of events, or about that many in a nested file
@@ -31,10 +31,10 @@ class Block(NamedTuple):
     zone: Zone
 
 
-def blocks_of(path: Path, zone: Zone = Zone()) -> list[Block]:
+def blocks_of(path: Path, zone: Zone = Zone()) -> list[RowGroups]:
     with reading(path, _DAMAGED):
         metadata = pq.read_metadata(path)
-    blocks: list[Block] = []
+    blocks: list[RowGroups] = []
     size = 0  # of the last block, in bytes
     texts = [
         c.path
@@ -51,12 +51,14 @@ def blocks_of(path: Path, zone: Zone = Zone()) -> list[Block]:
         share = min(_BATCH_ROWS / rows, _BATCH_BYTES / max(group.total_byte_size, 1))
         batch_rows = max(int(share * group.num_rows), 1)
         coded = [name for name in texts if name == "code" or group.total_byte_size < 4 * _BATCH_BYTES]
-        block = Block(path.absolute(), [number], rows, batch_rows, coded, zone)
+        block = RowGroups(path.absolute(), [number], rows, batch_rows, coded, zone)
         size += group.total_byte_size
         if blocks and blocks[-1].rows < _BLOCK_ROWS and size < _BATCH_BYTES:  # so the whole fits in one batch
             last = blocks.pop()
             batch_rows = max(last.batch_rows, batch_rows)
-            block = Block(block.path, [*last.row_groups, number], last.rows + rows, batch_rows, coded, zone)
+            block = RowGroups(
+                block.path, [*last.row_groups, number], last.rows + rows, batch_rows, coded, zone
+            )
         else:
             size = group.total_byte_size
         blocks.append(block)
@@ -93,7 +95,7 @@ class Batch(NamedTuple):
         return pl.DataFrame(dict(zip((*COLUMNS, UNIT), columns, strict=True)))
 
 
-def read_block(block: Block, columns: Sequence[str] = COLUMNS) -> Iterator[Batch]:
+def read_block(block: RowGroups, columns: Sequence[str] = COLUMNS) -> Iterator[Batch]:
     """Its events, with the types of MEDS. Columns that are absent are empty, and so may those not asked for be."""
     path = block.path
     with reading(path, _DAMAGED), pq.ParquetFile(path, read_dictionary=block.coded) as file:

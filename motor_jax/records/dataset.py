@@ -32,7 +32,7 @@ from motor_jax.records.leaving import Leaving, Visits
 from motor_jax.records.maps import NO_MAP, Renaming, overlaid, units_through
 from motor_jax.records.midnights import real_midnights
 from motor_jax.records.ontology import Ontology
-from motor_jax.records.reader import Place, Reader
+from motor_jax.records.reader import Place, ShardReader
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, absent_share, read_splits
 from motor_jax.records.units import MARK, NO_UNITS
@@ -78,6 +78,73 @@ class CodeFacts(NamedTuple):
         )
 
 
+class _Source:
+    """The files, and their index. Every view of a data set shares one."""
+
+    def __init__(self, data: TableLike, time_zone: str | None, work: Work) -> None:
+        source = source_of(data, "events")
+        self.work = work
+        self.path = work.scratch() if isinstance(source, InMemory) else source
+        self.name = "the events table" if isinstance(source, InMemory) else str(source)
+        if isinstance(source, InMemory):
+            require_columns(source, source.table.columns, ["time", "code"], "Give MEDS events.")
+            source.table.write_parquet(self.path / "data/events.parquet", mkdir=True)
+        files = meds.event_files(self.path)
+        self.zone = Zone.of(self.path, files, time_zone)
+        self.index = Index.of(files, work, self.path, self.zone)
+        require_leading_zeros(self.name, self.index.codes)
+        self.group_ids = read_groups(self.path, self.index.subject_ids)
+        self._is_regrouped = False
+
+    def plan(self, subjects: np.ndarray | None) -> list[Place]:
+        subject_ids = self.index.subject_ids
+        subjects = np.arange(len(subject_ids)) if subjects is None else np.unique(subjects)
+        plan = self.index.plan(subjects)
+        reads = sum(block.rows for _, blocks in plan for block in blocks)
+        if reads > _MOST_READS * self.index.event_counts.sum() and not self._is_regrouped:
+            log.info(
+                "Subjects are scattered over the files, so a copy is sorted first. Sorted files save this."
+            )
+            self.index = self.index.regrouped(self.work, self.path)
+            self._is_regrouped = True
+            plan = self.index.plan(subjects)
+        return [Place(members, subject_ids[members], blocks) for members, blocks in plan]
+
+
+class _Codes:
+    """The data's codes, as one who has `learnt` more of them reads them."""
+
+    def __init__(self, source: _Source, config: RecordsConfig, learnt: CodeFacts) -> None:
+        in_use = source.index.codes
+        used = learnt.code_map.filter(pl.col("code").is_in(in_use.implode()))
+        self.learnt = learnt
+        self.units, used = units_through(source.index.units, learnt.units, used)
+        codes = pl.concat([in_use, used["to_code"].alias("code")])
+        bare = Ontology(in_use, self.units.links.clear())
+        deaths = bare.codes.filter(is_death(bare, config))
+        in_other_units = used.filter(pl.col("to_code").str.contains(MARK, literal=True))["to_code"]
+        self.links = pl.concat(
+            [
+                with_spelt_parents(codes, meds.read_links(source.path)),
+                self.units.links,
+                pl.DataFrame({"code": in_other_units, "parent": in_other_units.str.split(MARK).list.first()}),
+                deaths.to_frame("code").with_columns(parent=pl.lit(meds.DEATH)),
+                learnt.links,
+            ]
+        )
+        self.ontology = Ontology(pl.concat([codes, self.units.others["apart"].alias("code")]), self.links)
+        self.renaming = Renaming.of(used, self.ontology)
+        self.timed: pl.Series | None = None  # found when they are first needed, as that reads some records
+
+
+class _View(NamedTuple):
+    config: RecordsConfig
+    codes: _Codes
+    split: np.ndarray
+    until: datetime.date | None
+    follows_up: bool
+
+
 class Dataset:
     """An index of the folder's subjects and codes. Events stay on disk until a shard is asked for.
 
@@ -94,50 +161,52 @@ class Dataset:
         work: Work | None = None,
         follows_up: bool = True,
     ) -> None:
-        self.config = config
-        self.work = work or Work()
-        source = source_of(data, "events")
-        self.path = self.work.scratch() if isinstance(source, InMemory) else source
-        self.name = "the events table" if isinstance(source, InMemory) else str(source)
-        if isinstance(source, InMemory):
-            require_columns(source, source.table.columns, ["time", "code"], "Give MEDS events.")
-            source.table.write_parquet(self.path / "data/events.parquet", mkdir=True)
-        files = meds.event_files(self.path)
-        self.zone = Zone.of(self.path, files, config.time_zone)
-        self._index = Index.of(files, self.work, self.path, self.zone)
-        require_leading_zeros(self.name, self._index.codes)
-        self._regrouped = False
-        self._follows_up = follows_up
-        self._until: datetime.date | None = None
-        self.subject_ids = self._index.subject_ids
-        self.event_counts = self._index.event_counts
-        self.split = read_splits(self.path, self.subject_ids)
-        self.group_ids = read_groups(self.path, self.subject_ids)
-        self._require_whole_groups()
-        self._renames = True
-        self._know(learnt or CodeFacts())
-
-    def _know(self, learnt: CodeFacts) -> None:
-        self.learnt = learnt
-        self.codes_in_use = self._index.codes
-        used = learnt.code_map.filter(pl.col("code").is_in(self.codes_in_use.implode()))
-        self.units, used = units_through(self._index.units, learnt.units, used)
-        codes = pl.concat([self.codes_in_use, used["to_code"].alias("code")])
-        bare = Ontology(self.codes_in_use, self.units.links.clear())
-        deaths = bare.codes.filter(is_death(bare, self.config))
-        in_other_units = used.filter(pl.col("to_code").str.contains(MARK, literal=True))["to_code"]
-        self._links = pl.concat(
-            [
-                with_spelt_parents(codes, meds.read_links(self.path)),
-                self.units.links,
-                pl.DataFrame({"code": in_other_units, "parent": in_other_units.str.split(MARK).list.first()}),
-                deaths.to_frame("code").with_columns(parent=pl.lit(meds.DEATH)),
-                learnt.links,
-            ]
+        source = _Source(data, config.time_zone, work or Work())
+        split = read_splits(source.path, source.index.subject_ids)
+        self._open(
+            source, _View(config, _Codes(source, config, learnt or CodeFacts()), split, None, follows_up)
         )
-        self.ontology = Ontology(pl.concat([codes, self.units.others["apart"].alias("code")]), self._links)
-        self.renaming = Renaming.of(used, self.ontology)
-        vars(self).pop("timed_codes", None)
+
+    def _open(self, source: _Source, view: _View) -> None:
+        self._source = source
+        self._view = view
+        self.path, self.name, self.zone, self.work = source.path, source.name, source.zone, source.work
+        self.subject_ids, self.event_counts = source.index.subject_ids, source.index.event_counts
+        self.codes_in_use = source.index.codes
+        self.group_ids = source.group_ids
+        self.config, self.split = view.config, view.split
+        self.learnt, self.units = view.codes.learnt, view.codes.units
+        self.ontology, self.renaming = view.codes.ontology, view.codes.renaming
+        if self.group_ids is not None:
+            require_whole_groups(self.name, self.group_ids, self.split)
+
+    def view(
+        self,
+        *,
+        learnt: CodeFacts | None = None,
+        split: np.ndarray | None = None,
+        until: datetime.date | None = None,
+        as_exported: bool = False,
+    ) -> Self:
+        """The same files, read otherwise. It starts with nothing cached.
+
+        `learnt` is what another run or model knows of codes. `split` has an index into SPLITS, or UNASSIGNED, for
+        each subject. All that came after the day `until` is hidden, and if `as_exported`, the ends of follow-up are
+        inferred as if the data had been exported that day.
+        """
+        if learnt is None and split is None and until is None:
+            return self
+        view = self._view._replace(
+            split=self.split if split is None else split, until=until or self._view.until
+        )
+        if learnt is not None:
+            view = view._replace(codes=_Codes(self._source, self.config, learnt))
+        if as_exported and until is not None:
+            config = replace(self.config, follow_up_end_date=min(until, self.last_day))
+            view = view._replace(config=config, follows_up=True)
+        other = object.__new__(type(self))
+        other._open(self._source, view)
+        return other
 
     def checked_against(self, code_map: pl.DataFrame) -> Self:
         """Refuses a map that the user gave, if it would change nothing."""
@@ -149,40 +218,9 @@ class Dataset:
             )
         return self
 
-    def knowing(self, learnt: CodeFacts) -> Self:
-        """The same data as another run or model reads it."""
-        other = self._copy()
-        other._know(learnt)
-        return other
-
-    def in_own_codes(self) -> Self:
-        """The same data, in shards that `renaming` has yet to be applied to."""
-        other = copy.copy(self)
-        other._renames = False
-        return other
-
-    def with_splits(self, split: np.ndarray) -> Self:
-        """The same data under other splits: for each subject, an index into SPLITS or UNASSIGNED."""
-        other = self._copy()
-        other.split = split
-        other._require_whole_groups()
-        return other
-
-    def _require_whole_groups(self) -> None:
-        if self.group_ids is not None:
-            require_whole_groups(self.name, self.group_ids, self.split)
-
-    def until(self, date: datetime.date | None) -> Self:
-        """The same data with all that came after that day hidden."""
-        if date is None:
-            return self
-        earlier = self._copy()
-        earlier._until = date
-        return earlier
-
     @cached_property
     def _data_end(self) -> int:
-        return FollowUp.of(self.config, self._index.timing, None).data_end
+        return FollowUp.of(self.config, self._source.index.timing, None).data_end
 
     @property
     def last_day(self) -> datetime.date:
@@ -193,7 +231,7 @@ class Dataset:
 
     @property
     def events_after_last_day(self) -> int:
-        return self._index.timing.events_after(self._data_end)
+        return self._source.index.timing.events_after(self._data_end)
 
     @property
     def has_dated_events(self) -> bool:
@@ -206,28 +244,21 @@ class Dataset:
 
     @property
     def has_times_of_day(self) -> bool:
-        return self.zone.has_offsets or self._index.timing.has_times_of_day
-
-    def as_of(self, date: datetime.date) -> Self:
-        """As an export on that day would be, with the ends of follow-up inferred."""
-        then = self.until(date)
-        then.config = replace(self.config, follow_up_end_date=min(date, self.last_day))
-        then._follows_up = True
-        return then
-
-    def _copy(self) -> Self:
-        other = copy.copy(self)
-        for cached in ("corrector", "marker", "fingerprint", "listed", "_data_end"):
-            vars(other).pop(cached, None)
-        return other
+        return self.zone.has_offsets or self._source.index.timing.has_times_of_day
 
     def _marks(self, codes: pl.Series) -> np.ndarray:
         return self.ontology.codes.is_in(codes.implode()).to_numpy()
 
-    @cached_property
+    @property
     def timed_codes(self) -> pl.Series:
         """Those for which midnight is a real time."""
-        timing = self._index.timing
+        codes = self._view.codes
+        if codes.timed is None:
+            codes.timed = self._find_timed_codes()
+        return codes.timed
+
+    def _find_timed_codes(self) -> pl.Series:
+        timing = self._source.index.timing
         timed = timing.timed_codes(self.learnt.timed_codes)
         corrector = self._corrector_with(timed, None)
         unsettled = self._marks(timing.codes_at_midnight) & ~self._marks(timed)
@@ -235,13 +266,13 @@ class Dataset:
         closes = unsettled & (corrector.stay_codes.discharges | meds.marks(self.ontology.codes, meds.EXIT))
         if not (timing.has_times_of_day and (opens | closes).any()):
             return timed
-        reader = Reader(self.ontology, corrector, self.units, Renaming())
+        reader = ShardReader(self.ontology, corrector, self.units, Renaming())
         first = np.arange(min(len(self.subject_ids), _SUBJECTS_FOR_MIDNIGHTS))
-        is_real = real_midnights(map(reader, self._plan(first)), opens, closes)
+        is_real = real_midnights(map(reader, self._source.plan(first)), opens, closes)
         return pl.concat([timed, self.ontology.codes.filter(is_real).alias("code")]).sort()
 
     def _corrector_with(self, timed_codes: pl.Series, until: datetime.date | None) -> Corrector:
-        follow_up = FollowUp.of(self.config, self._index.timing, until)
+        follow_up = FollowUp.of(self.config, self._source.index.timing, until)
         is_timed = self._marks(timed_codes)
         in_use = self._marks(self.codes_in_use)
         return Corrector(
@@ -250,19 +281,18 @@ class Dataset:
 
     @cached_property
     def corrector(self) -> Corrector:
-        corrector = self._corrector_with(self.timed_codes, self._until)
-        if self._follows_up and self.config.follow_up_days_after_last_event is None:
+        corrector = self._corrector_with(self.timed_codes, self._view.until)
+        if self._view.follows_up and self.config.follow_up_days_after_last_event is None:
             corrector.follow_up = replace(corrector.follow_up, leaving=self._leaving(corrector))
         return corrector
 
-    @property
-    def _reader(self) -> Reader:
-        renaming = self.renaming if self._renames else Renaming()
-        return Reader(self.ontology, self.corrector, self.units, renaming, self.config.missing_values)
+    def _reader(self, renamed: bool = True) -> ShardReader:
+        renaming = self.renaming if renamed else Renaming()
+        return ShardReader(self.ontology, self.corrector, self.units, renaming, self.config.missing_values)
 
     def _leaving(self, corrector: Corrector) -> Leaving:
         """From subjects with no stated end, and never from held-out ones."""
-        subjects = np.flatnonzero(~self._index.has_exit & (self.split != SPLITS.index("held_out")))
+        subjects = np.flatnonzero(~self._source.index.has_exit & (self.split != SPLITS.index("held_out")))
         subjects = sample_of(subjects, _SUBJECTS_FOR_LEAVING)
         if not len(subjects):
             return Leaving()
@@ -272,10 +302,12 @@ class Dataset:
         unmoved.is_billing = np.zeros_like(corrector.is_billing)
         job = partial(
             _apply,
-            Reader(self.ontology, unmoved, self.units, Renaming()),
+            ShardReader(self.ontology, unmoved, self.units, Renaming()),
             partial(_visits, corrector.follow_up),
         )
-        found = self.work.map("Inferring follow-up", job, [(place, ()) for place in self._plan(subjects)])
+        found = self.work.map(
+            "Inferring follow-up", job, [(place, ()) for place in self._source.plan(subjects)]
+        )
         table = pl.concat(parts["visits"] for parts in found).sort("subject")
         return Leaving.fit(Visits(*(table[name].to_numpy() for name in Visits._fields)))
 
@@ -317,7 +349,9 @@ class Dataset:
     @cached_property
     def listed(self) -> Ontology:
         """With the codes that only the metadata has, such as the ICD codes that map to concepts in use."""
-        return Ontology(pl.concat([self.ontology.codes, self._links["code"]]), self._links)
+        return Ontology(
+            pl.concat([self.ontology.codes, self._view.codes.links["code"]]), self._view.codes.links
+        )
 
     def lists(self, pattern: str) -> bool:
         """Whether the pattern matches a code of the events or of the metadata."""
@@ -358,10 +392,12 @@ class Dataset:
             name: hashlib.sha256(part.astype("<i8").tobytes()).hexdigest() for name, part in parts.items()
         }
 
-    def shards(self, subjects: np.ndarray | None = None, title: str = "Reading") -> Iterator[Shard]:
-        """Each of the subjects (or of all) exactly once, read in this process."""
-        reader = self._reader
-        plan = self._plan(subjects)
+    def shards(
+        self, subjects: np.ndarray | None = None, title: str = "Reading", renamed: bool = True
+    ) -> Iterator[Shard]:
+        """Each of the subjects (or of all) once, read in this process. Unless `renamed`, in the data's own codes."""
+        reader = self._reader(renamed)
+        plan = self._source.plan(subjects)
         for number, place in enumerate(plan):
             show_progress(title, number, len(plan))
             yield reader(place)
@@ -371,8 +407,8 @@ class Dataset:
         self, title: str, job: Callable[[Shard], Parts], subjects: np.ndarray | None = None
     ) -> Iterator[Parts]:
         """`job(shard)` for the same shards, through the executor."""
-        items = [(place, ()) for place in self._plan(subjects)]
-        return self.work.map(title, partial(_apply, self._reader, job), items)
+        items = [(place, ()) for place in self._source.plan(subjects)]
+        return self.work.map(title, partial(_apply, self._reader(), job), items)
 
     def map_rows(
         self,
@@ -380,28 +416,16 @@ class Dataset:
         job: Callable[[Shard, np.ndarray, np.ndarray], Parts],
         subjects: np.ndarray,
         times: np.ndarray,
+        renamed: bool = True,
     ) -> Iterator[tuple[np.ndarray, Parts]]:
         """`job(shard, subject, time)` for each shard's rows, by subject and time, beside those rows' places."""
         order = np.lexsort((times, subjects))
         by_subject = Ragged.from_owners(subjects[order], len(self.subject_ids), order)
-        plan = self._plan(subjects)
+        plan = self._source.plan(subjects)
         rows = [by_subject.take(place.subjects) for place in plan]
         items = [(place, (own.owners, times[own.items])) for place, own in zip(plan, rows, strict=True)]
-        results = self.work.map(title, partial(_apply, self._reader, job), items)
+        results = self.work.map(title, partial(_apply, self._reader(renamed), job), items)
         return zip((own.items for own in rows), results, strict=True)
-
-    def _plan(self, subjects: np.ndarray | None) -> list["Place"]:
-        subjects = np.arange(len(self.subject_ids)) if subjects is None else np.unique(subjects)
-        plan = self._index.plan(subjects)
-        reads = sum(block.rows for _, blocks in plan for block in blocks)
-        if reads > _MOST_READS * self.event_counts.sum() and not self._regrouped:
-            log.info(
-                "Subjects are scattered over the files, so a copy is sorted first. Sorted files save this."
-            )
-            self._index = self._index.regrouped(self.work, self.path)
-            self._regrouped = True
-            plan = self._index.plan(subjects)
-        return [Place(members, self.subject_ids[members], blocks) for members, blocks in plan]
 
 
 def sample_of(subjects: np.ndarray, size: int) -> np.ndarray:
@@ -417,6 +441,6 @@ def _visits(follow_up: FollowUp, shard: Shard) -> Parts:
     return {"visits": pl.DataFrame({"subject": shard.subjects, **visits._asdict()})}
 
 
-def _apply(reader: Reader, job: Callable[..., Parts], item: tuple[Place, tuple]) -> Parts:
+def _apply(reader: ShardReader, job: Callable[..., Parts], item: tuple[Place, tuple]) -> Parts:
     place, arguments = item
     return job(reader(place), *arguments)

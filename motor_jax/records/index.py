@@ -17,7 +17,7 @@ from motor_jax.parallel.journal import Parts, Work
 from motor_jax.parallel.tally import Tally
 from motor_jax.ragged import offsets_of
 from motor_jax.records import meds
-from motor_jax.records.blocks import Block, blocks_of, read_block
+from motor_jax.records.blocks import RowGroups, blocks_of, read_block
 from motor_jax.records.timing import Timing, TimingCounter
 from motor_jax.records.units import count_units
 from motor_jax.records.zones import Zone
@@ -55,7 +55,7 @@ def require_within_limits(source: object, subjects: pl.DataFrame, codes: int) ->
 
 @dataclass(frozen=True)
 class Index:
-    blocks: list[Block]
+    blocks: list[RowGroups]
     codes: pl.Series
     timing: Timing
     units: pl.DataFrame  # code, unit and count
@@ -84,7 +84,7 @@ class Index:
         require_within_limits(source, table, len(codes))
         return cls(blocks, codes, Timing.of(timing), units.total(), *(column.to_numpy() for column in table))
 
-    def plan(self, subjects: np.ndarray) -> list[tuple[np.ndarray, list[Block]]]:
+    def plan(self, subjects: np.ndarray) -> list[tuple[np.ndarray, list[RowGroups]]]:
         """The subjects in shards of about SHARD_EVENTS events, each with the blocks that it must read."""
         subjects = subjects[np.argsort(self.first_block[subjects], kind="stable")]
         shards = []
@@ -117,7 +117,7 @@ class Index:
         return Index.of(list(map(Path, work.once("Sorting by subject", sort)["files"])), work, source)
 
 
-def _batches(blocks: list[Block], rows: int) -> list[dict[int, Block]]:
+def _batches(blocks: list[RowGroups], rows: int) -> list[dict[int, RowGroups]]:
     groups = cut_by_size(np.array([block.rows for block in blocks], np.int64), rows)
     return [{number: blocks[number] for number in group.tolist()} for group in groups]
 
@@ -126,7 +126,7 @@ def _unit_tally() -> Tally:
     return Tally(["code", "unit"], pl.col("count").sum())
 
 
-def _survey(source: Path, blocks: dict[int, Block]) -> Parts:
+def _survey(source: Path, blocks: dict[int, RowGroups]) -> Parts:
     subjects = Tally(["subject_id"], *_SUBJECT_TOTALS)
     codes = pl.Series("code", [], pl.String)
     timing = TimingCounter()
@@ -150,7 +150,7 @@ def _survey(source: Path, blocks: dict[int, Block]) -> Parts:
     return {"subjects": subjects.total(), "codes": codes.to_frame(), "units": units.total()} | timing.parts()
 
 
-def _copy(scratch: Path, blocks: dict[int, Block]) -> Parts:
+def _copy(scratch: Path, blocks: dict[int, RowGroups]) -> Parts:
     target = scratch / str(min(blocks))
     with whole_folder(target) as folder:
         for number, batch in enumerate(batch for block in blocks.values() for batch in read_block(block)):

@@ -9,7 +9,7 @@ import polars as pl
 
 from motor_jax.limits import LONGEST_TOKEN_TEXT
 from motor_jax.ragged import firsts
-from motor_jax.records.blocks import Batch, Block, read_block
+from motor_jax.records.blocks import Batch, RowGroups, read_block
 from motor_jax.records.clock import ALWAYS
 from motor_jax.records.corrections import Corrector
 from motor_jax.records.maps import Renaming
@@ -25,11 +25,11 @@ class Place(NamedTuple):
 
     subjects: np.ndarray
     subject_ids: np.ndarray
-    blocks: list[Block]
+    blocks: list[RowGroups]
 
 
 @dataclass(frozen=True)
-class Reader:
+class ShardReader:
     ontology: Ontology
     corrector: Corrector
     units: Units

@@ -15,9 +15,8 @@ from motor_jax.io.outputs import PathLike, new_file, new_folder
 from motor_jax.io.pages.html import filled
 from motor_jax.messages import MotorError, log, spell_days
 from motor_jax.records.maps import NO_MAP
-from motor_jax.runs.forecast import list_tasks
 from motor_jax.runs.review import for_sharing, read_approved, words_of
-from motor_jax.runs.run import Run, as_run
+from motor_jax.runs.run import TASK_SCORES, Run, as_run
 
 TEXTS = "texts_to_review.csv"
 
@@ -82,8 +81,8 @@ def export(
 
 def _card(run: Run, texts: pl.DataFrame) -> str:
     scores = np.zeros(0)
-    if run.gives_curves:
-        scores = pl.DataFrame(list_tasks(run))["tuning_c"].drop_nulls().to_numpy()
+    if run.gives_curves and (run.path / TASK_SCORES).exists():
+        scores = pl.read_parquet(run.path / TASK_SCORES, glob=False)["tuning_c"].drop_nulls().to_numpy()
     facts: dict[str, Any] = {
         "size": sum(array.size for array in run.parameters.values()),
         "tokens": len(run.vocabulary),

@@ -33,8 +33,7 @@ from motor_jax.records.cutoff import as_date
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.guard import Guard
 from motor_jax.records.maps import NO_MAP, read_map
-from motor_jax.runs.label_packs import LabelPack, LabelPacks, ShardTimelines, needed_timelines
-from motor_jax.runs.queries import QueryPacks
+from motor_jax.runs.queries import LabelPack, LabelPacks, QueryPacks, ShardTimelines, needed_timelines
 from motor_jax.training import checkpoints
 from motor_jax.training.ledger import best_parameters, has_failed, last_position
 from motor_jax.training.step import Parameters, abstract_model, parameters_of, with_parameters

@@ -20,7 +20,7 @@ from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import SPLITS, hash_splits
 from motor_jax.simulation.recording import at_other_site, with_drift
-from motor_jax.simulation.simulator import OUTCOMES, Cohort, code_table
+from motor_jax.simulation.simulator import OUTCOMES, Population, code_table
 
 TRUTH_FOLDER = "simulation"
 _SUBJECTS_PER_SHARD = 10_000
@@ -85,10 +85,10 @@ def simulate(
     log.info(f"Simulated {events:,} events of {subjects:,} subjects")
 
 
-def _cohorts(subjects: int, seed: int) -> Iterator[tuple[Cohort, np.random.Generator]]:
+def _cohorts(subjects: int, seed: int) -> Iterator[tuple[Population, np.random.Generator]]:
     for first in range(0, subjects, _SUBJECTS_PER_SHARD):
         rng = np.random.default_rng([seed, first])
-        yield Cohort.draw(np.arange(first, min(first + _SUBJECTS_PER_SHARD, subjects)), rng), rng
+        yield Population.draw(np.arange(first, min(first + _SUBJECTS_PER_SHARD, subjects)), rng), rng
 
 
 def _write_truth(data: Path, subjects: int, seed: int) -> None:

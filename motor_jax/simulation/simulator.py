@@ -95,7 +95,7 @@ def code_table(used: Iterable[str]) -> pl.DataFrame:
 
 
 @dataclass(frozen=True)
-class Cohort:
+class Population:
     """The hidden facts of some subjects. Days count from each subject's entry."""
 
     subject_ids: np.ndarray
@@ -105,7 +105,7 @@ class Cohort:
     state: np.ndarray  # [subjects, QUARTERS, systems]
 
     @classmethod
-    def draw(cls, subject_ids: np.ndarray, rng: np.random.Generator) -> "Cohort":
+    def draw(cls, subject_ids: np.ndarray, rng: np.random.Generator) -> "Population":
         size = len(subject_ids)
         age_years = rng.uniform(25, 80, size)
         trait = SHARED_TRAIT * rng.normal(size=(size, 1)) + OWN_TRAIT * rng.normal(size=(size, len(SYSTEMS)))

@@ -9,9 +9,7 @@ import pyarrow as pa
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides
 from motor_jax.evaluation.at_horizon import DEFAULT_THRESHOLDS
-from motor_jax.evaluation.evaluate import checked_decisions, checked_reference, named_sources
 from motor_jax.evaluation.over_tasks import MEAN
-from motor_jax.evaluation.report import Report
 from motor_jax.evaluation.score_table import Resampling
 from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, as_file_name, local_path, optional_folder
@@ -25,6 +23,8 @@ from motor_jax.methods import METHODS, methods_for
 from motor_jax.methods.fit import require_run
 from motor_jax.records.dataset import working_on
 from motor_jax.records.maps import overlaid, read_map
+from motor_jax.report.evaluate import checked_decisions, checked_reference, named_sources
+from motor_jax.report.files import Report
 from motor_jax.runs.run import as_run
 from motor_jax.studies import sweeps
 from motor_jax.studies.comparison import Comparison, entrants_of

@@ -13,10 +13,8 @@ import polars as pl
 
 from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Config, Overrides
-from motor_jax.evaluation.characteristics import characteristics
 from motor_jax.evaluation.groups import groups_of
 from motor_jax.evaluation.pairing import pair, require_covered
-from motor_jax.evaluation.report import CROSS_VALIDATED, MOST_SECTIONS
 from motor_jax.evaluation.score_table import Resampling
 from motor_jax.evaluation.scoring import FOLD, ScoredTask, score_task
 from motor_jax.io import tables
@@ -33,6 +31,8 @@ from motor_jax.parallel.journal import Work
 from motor_jax.predictions.file import SPLIT
 from motor_jax.records.dataset import CodeFacts, Dataset
 from motor_jax.records.splits import SPLITS
+from motor_jax.report.characteristics import characteristics
+from motor_jax.report.files import CROSS_VALIDATED, MOST_SECTIONS
 from motor_jax.runs.run import Run
 from motor_jax.studies import folds
 from motor_jax.studies.fits import Fitter, source_identity
@@ -141,10 +141,10 @@ class Comparison:
             return
         folds.require_mixable(self._dataset, self.tasks)
         for run in self.runs.values():
-            folds.require_unseen(run, self._dataset.knowing(run.vocabulary.learnt), self.tasks)
+            folds.require_unseen(run, self._dataset.view(learnt=run.vocabulary.learnt), self.tasks)
         tasks = [replace(task, table=task.table.drop(SPLIT, strict=False)) for task in self.tasks]
         by_fold = [
-            list(self._fitted(self._dataset.with_splits(split), tasks, self.kept / f"fold-{number}"))
+            list(self._fitted(self._dataset.view(split=split), tasks, self.kept / f"fold-{number}"))
             for number, split in enumerate(self._splits, 1)
         ]
         for task, *of_folds in zip(tasks, *by_fold, strict=True):
@@ -188,7 +188,7 @@ class Comparison:
         """As in `fit`, a baseline reads the data by its own ontology alone."""
         run, settings = None, self._settings
         if len(self.code_map):
-            dataset = dataset.knowing(CodeFacts(code_map=self.code_map))
+            dataset = dataset.view(learnt=CodeFacts(code_map=self.code_map))
         if name is not None:
             run = self.runs.get(name) or folds.pretrained(
                 dataset,
@@ -201,10 +201,10 @@ class Comparison:
             )
             run, settings = self._with_settings(run)
             if settings.records != dataset.config:
-                dataset = Dataset(
-                    dataset.path, settings.records, work=self.work, follows_up=False
-                ).with_splits(dataset.split)
-            dataset = dataset.knowing(run.vocabulary.learnt)
+                dataset = Dataset(dataset.path, settings.records, work=self.work, follows_up=False).view(
+                    split=dataset.split
+                )
+            dataset = dataset.view(learnt=run.vocabulary.learnt)
         features = Features(dataset, self.tasks if len(self.tasks) > MOST_SECTIONS else ())
         return Fitter(features, settings, run, self._data_identity, self.split, self.form, self.overwrite)
 

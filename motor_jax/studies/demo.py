@@ -11,7 +11,6 @@ from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Overrides
 from motor_jax.corpus.prepare import prepare
 from motor_jax.evaluation.pairing import pair
-from motor_jax.evaluation.report import REPORT_PAGE, Report
 from motor_jax.evaluation.score_table import Resampling
 from motor_jax.evaluation.scoring import ScoredTask, score_task
 from motor_jax.io import layouts
@@ -21,8 +20,9 @@ from motor_jax.labels.file import read_labels
 from motor_jax.messages import log, quietly
 from motor_jax.methods.fit import fit
 from motor_jax.methods.predict import predict
+from motor_jax.pretraining.pretrain import pretrain
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
-from motor_jax.runs.pretrain import pretrain
+from motor_jax.report.files import REPORT_PAGE, Report
 from motor_jax.runs.run import Run, load_run
 from motor_jax.simulation.simulate import TRUTH_FOLDER, simulate
 from motor_jax.simulation.simulator import OUTCOMES

@@ -21,13 +21,13 @@ from motor_jax.messages import MotorError, log, quietly
 from motor_jax.parallel.journal import Parts, identity
 from motor_jax.predictions.curves import KEYS
 from motor_jax.predictions.file import on_pieces_of_all
+from motor_jax.pretraining.pretrain import pretrain
 from motor_jax.ragged import keyed_uniform
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.groups import GROUPS_FILE
 from motor_jax.records.guard import UNSEEN
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, UNASSIGNED, hash_split, split_table
-from motor_jax.runs.pretrain import pretrain
 from motor_jax.runs.run import TASK_SCORES, Run, load_run
 
 MOST_FOLDS = 20

@@ -13,24 +13,24 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.config.arguments import public
 from motor_jax.config.loading import load_config
-from motor_jax.evaluation.result_tables import estimate_cell
 from motor_jax.io import tables
 from motor_jax.io.outputs import PathLike, as_file_name, local_path
 from motor_jax.io.pages.figures import as_svg, shortened
 from motor_jax.io.pages.grids import Cell, Grid, as_latex, as_markdown, escaped_markdown
 from motor_jax.messages import log
 from motor_jax.notes.bert.folder import DEFAULT_START
+from motor_jax.notes.bert.pretrain import train_tokens
 from motor_jax.notes.evaluate import BASELINE
 from motor_jax.notes.precision import MACRO
-from motor_jax.notes.pretrain import train_tokens
 from motor_jax.notes.report import draw_bars, value_cells
+from motor_jax.report.result_tables import estimate_cell
 from motor_jax.studies.resuming import work_folder
 from motor_jax.training.loop import OnStep
 
 GENERAL = "general"
 
 
-class Task(NamedTuple):
+class SiteTask(NamedTuple):
     site: str
     labels: Path
 
@@ -43,7 +43,7 @@ class Task(NamedTuple):
 class Study:
     out: Path
     notes: Mapping[str, Path]  # by site
-    tasks: Sequence[Task]
+    tasks: Sequence[SiteTask]
     start: str = DEFAULT_START
     config: PathLike | None = None
     bootstraps: int = 1_000
@@ -79,7 +79,7 @@ class Study:
             )
         return path
 
-    def predictions(self, origin: str, task: Task) -> Path:
+    def predictions(self, origin: str, task: SiteTask) -> Path:
         model = self.work / task.name / origin
         path = self.work / task.name / f"{origin}.parquet"
         if not model.exists():
@@ -97,7 +97,7 @@ class Study:
             motor_jax.notes_predict(model, task.labels, path)
         return path
 
-    def scores(self, task: Task) -> pl.DataFrame:
+    def scores(self, task: SiteTask) -> pl.DataFrame:
         """Differences are from the BERT of the task's own site."""
         files = {origin: self.predictions(origin, task) for origin in (GENERAL, *self.notes)}
         report = self.out / "results" / task.name
@@ -226,7 +226,7 @@ def study_transfer(
     files = {as_file_name(name): list(map(local_path, paths)) for name, paths in sites.items()}
     if not all(files.values()):
         raise MotorError("Each site needs its notes, and then any tables of labels.")
-    tasks = [Task(name, labels) for name, paths in files.items() for labels in paths[1:]]
+    tasks = [SiteTask(name, labels) for name, paths in files.items() for labels in paths[1:]]
     if len({GENERAL, BASELINE, *files}) < 2 + len(sites) or len({task.name for task in tasks}) < len(tasks):
         raise MotorError(
             f"Sites, and a site's labels, need different names, other than {GENERAL} and {BASELINE}."

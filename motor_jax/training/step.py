@@ -27,7 +27,7 @@ _STEPS_TO_DOUBLE_SCALE = 200
 _AVERAGE_ORDER = 4  # the average's mean lag is a fifth of the steps so far
 
 
-class Criterion(NamedTuple):
+class LossFunction(NamedTuple):
     """What to minimise, one example at a time."""
 
     # (model, example, dropout key or None) to named (sum, count) pairs. Each name adds its sum over the
@@ -111,7 +111,7 @@ class Stepper:
     def __init__(
         self,
         build: Callable[[], Any],
-        criterion: Criterion,
+        criterion: LossFunction,
         config: TrainConfig,
         mesh: Mesh,
         start: Parameters | None = None,

@@ -10,7 +10,7 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.corpus.folder import Corpus
 from motor_jax.corpus.packs import Packs
-from motor_jax.runs.embed import encode
+from motor_jax.inference.embed import encode
 from tests.builders import SHARED, at, needs_shared, write_meds
 
 

@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 
 import motor_jax
-from motor_jax.evaluation.characteristics import _parts
 from motor_jax.evaluation.observed import calibration_points, incidence_curve
 from motor_jax.io.disclosure import without_differences
 from motor_jax.predictions.curves import BinaryPredictions
+from motor_jax.report.characteristics import _parts
 from tests.builders import at, labels_of
 
 

@@ -4,7 +4,7 @@ from sksurv.nonparametric import cumulative_incidence_competing_risks
 
 from motor_jax.evaluation.observed import aalen_johansen
 from motor_jax.predictions.curves import Curves
-from motor_jax.simulation.simulator import DEATH, OUTCOMES, Cohort
+from motor_jax.simulation.simulator import DEATH, OUTCOMES, Population
 from tests.builders import labels_of
 
 
@@ -37,7 +37,7 @@ def test_the_closed_form_is_the_incidence_of_draws_from_the_same_hazards():
 
 def test_the_simulators_true_hazards_give_the_incidence_in_its_records():
     rng = np.random.default_rng(0)
-    cohort = Cohort.draw(np.arange(8_000), rng)
+    cohort = Population.draw(np.arange(8_000), rng)
     outcome, death = (
         cohort.true_curves(own, cohort.subject_ids, cohort.entry) for own in (OUTCOMES["stroke"], DEATH)
     )

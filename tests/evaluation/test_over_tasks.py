@@ -6,13 +6,13 @@ from scipy.stats import false_discovery_control
 from eval.cohorts import cohort
 from motor_jax.evaluation import survival
 from motor_jax.evaluation.over_tasks import all_scores, is_clear
-from motor_jax.evaluation.overview import leading, overview_grids, tally_grid
 from motor_jax.evaluation.pairing import pair
 from motor_jax.evaluation.score_table import Resampling
 from motor_jax.evaluation.scoring import score_task
 from motor_jax.io.pages.grids import as_latex
 from motor_jax.io.tables import source_of
 from motor_jax.labels.file import read_labels
+from motor_jax.report.overview import leading, overview_grids, tally_grid
 
 
 def scored(name, seed, subjects=200, noises=(0.5, 0.5), pieces=1):

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from safetensors.numpy import save_file
 
-from motor_jax.notes.table import read_notes
+from motor_jax.notes.reading.table import read_notes
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 FILLER = [f"w{number}" for number in range(20)]

@@ -7,7 +7,7 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.evaluation.bootstrap import times_drawn
 from motor_jax.notes.precision import EACH, MACRO, score_table
-from motor_jax.notes.table import read_notes
+from motor_jax.notes.reading.table import read_notes
 from tests.notes.berts import as_read, made_up_notes
 
 NOTES = made_up_notes()

@@ -3,7 +3,7 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.notes.table import read_notes
+from motor_jax.notes.reading.table import read_notes
 from motor_jax.records.splits import hash_splits
 from tests.builders import at, write_meds
 

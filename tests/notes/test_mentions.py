@@ -2,8 +2,8 @@ import polars as pl
 import pytest
 
 from motor_jax import MotorError
-from motor_jax.notes.mentions import Mention, mentions
-from motor_jax.notes.phrases import Phrases
+from motor_jax.notes.radiology.mentions import Mention, mentions
+from motor_jax.notes.radiology.phrases import Phrases
 from tests.builders import SHARED, needs_shared
 
 CHEST = Phrases.load("chest")

@@ -3,7 +3,7 @@ import pytest
 
 from motor_jax.io import tables
 from motor_jax.io.tables.form import PLAIN
-from motor_jax.notes.rows import note_batches
+from motor_jax.notes.reading.rows import note_batches
 
 
 def text_of(*rows):

@@ -12,11 +12,12 @@ from sklearn.linear_model import LogisticRegression
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.notes import attention, fit, frozen, predict
+from motor_jax.notes import fit, predict
 from motor_jax.notes.bert.wordpiece import WordPiece
+from motor_jax.notes.ensemble import attention, frozen
+from motor_jax.notes.ensemble.spans import Spans, unit
 from motor_jax.notes.precision import MACRO, best_thresholds, score_table
-from motor_jax.notes.spans import Spans, unit
-from motor_jax.notes.table import read_notes
+from motor_jax.notes.reading.table import read_notes
 from motor_jax.records.meds import read_events
 from motor_jax.records.splits import SPLITS
 from tests.builders import write_meds

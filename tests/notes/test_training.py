@@ -14,7 +14,7 @@ from motor_jax import MotorError
 from motor_jax.messages import Stopped
 from motor_jax.notes.exposure import leaving_out, may_have_read
 from motor_jax.notes.precision import MACRO
-from motor_jax.notes.table import read_notes
+from motor_jax.notes.reading.table import read_notes
 from motor_jax.records.splits import SPLITS
 from motor_jax.studies import transfer
 from tests.builders import logged, run_here, write_meds

@@ -18,7 +18,7 @@ END = "OBSERVATION_END"
 
 def on_day_ten(folder, rows, **records):
     config = Config().updated({f"records.{key}": value for key, value in records.items()}).records
-    dataset = Dataset(write_meds(folder, [(1, *row) for row in rows]), config).until(at(10).date())
+    dataset = Dataset(write_meds(folder, [(1, *row) for row in rows]), config).view(until=at(10).date())
     (shard,) = dataset.shards()
     return dataset.ontology.codes.gather(shard.history.code).to_list(), shard
 

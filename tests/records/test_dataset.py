@@ -216,6 +216,6 @@ def test_an_ontology_past_the_limit_of_depth_is_refused():
 def test_a_data_set_under_other_splits_has_their_subjects_and_their_fingerprint(tmp_path):
     dataset, _ = only_shard(write_meds(tmp_path, ROWS, splits={-5: "train", 3: "held_out"}))
     before = dataset.fingerprint
-    other = dataset.with_splits(np.array([2, 0, 0]))
+    other = dataset.view(split=np.array([2, 0, 0]))
     assert (other.subjects_in("train").tolist(), dataset.subjects_in("train").tolist()) == ([1, 2], [0])
     assert other.fingerprint["held_out"] != before["held_out"]

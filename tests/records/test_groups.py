@@ -92,4 +92,4 @@ def test_a_subject_in_two_groups_or_a_group_in_two_splits_is_refused(stays, data
     with pytest.raises(MotorError, match="1 subjects are in two groups"):
         motor_jax.convert_table(twice, tmp_path / "twice", code="site", group="site")
     with pytest.raises(MotorError, match="have subjects in several splits"):
-        Dataset(data, RecordsConfig()).with_splits(np.arange(len(stays)) % 3)
+        Dataset(data, RecordsConfig()).view(split=np.arange(len(stays)) % 3)

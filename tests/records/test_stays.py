@@ -50,7 +50,7 @@ def test_one_stay_has_one_discharge_one_admission_and_one_bill(tmp_path, rows):
 
 def test_a_bill_is_hidden_by_a_cut_off_after_a_short_stay_inside_its_own(tmp_path):
     dataset = Dataset(record(tmp_path, *ONE_STAY["nested"], (at(1), "ICD10CM/A")), RecordsConfig())
-    (shard,) = dataset.until(at(12).date()).shards()
+    (shard,) = dataset.view(until=at(12).date()).shards()
     assert "ICD10CM/A" not in dataset.ontology.codes.gather(shard.history.code)
 
 

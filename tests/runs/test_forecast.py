@@ -8,11 +8,11 @@ import motor_jax
 from eval.forecasts import expected_over_observed
 from motor_jax import MotorError
 from motor_jax.corpus.folder import Corpus
+from motor_jax.inference.embed import forward
 from motor_jax.kernels.compute import Compute
 from motor_jax.predictions.curves import Curves
+from motor_jax.pretraining import task_scores
 from motor_jax.ragged import keyed_uniform
-from motor_jax.runs import task_scores
-from motor_jax.runs.embed import forward
 from tests.builders import at, column, logged, motor, write_meds
 
 

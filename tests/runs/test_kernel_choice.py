@@ -14,8 +14,8 @@ from motor_jax.kernels.attention import blocked_attention
 from motor_jax.kernels.check import Shape
 from motor_jax.kernels.compute import Device
 from motor_jax.kernels.tile import xla_tile
-from motor_jax.runs import kernel_choice
-from motor_jax.runs.kernel_choice import KernelChoice
+from motor_jax.pretraining import kernel_choice
+from motor_jax.pretraining.kernel_choice import KernelChoice
 
 SHAPE = Shape(tokens=40, heads=1, head_width=4, window=8, pieces=2, tasks=5, rank=3)
 PARTS = ("likelihood", "attention")

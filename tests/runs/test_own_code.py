@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 import motor_jax
 from motor_jax import MotorError
 from motor_jax.corpus.folder import Corpus
-from motor_jax.runs import progress
-from motor_jax.runs.gains import gains_of
+from motor_jax.pretraining import progress
+from motor_jax.pretraining.task_scores import gains_of
 from tests.builders import logged
 
 
@@ -75,7 +75,7 @@ def test_the_gain_is_where_the_record_says_something(causal):
 
 @pytest.mark.parametrize("name", ["risks.parquet", "risks.csv.gz"])
 def test_many_forecasts_are_each_codes_own_and_are_written_in_parts(causal, tmp_path, monkeypatch, name):
-    monkeypatch.setattr("motor_jax.runs.many_forecasts._HAZARDS_AT_ONCE", 2_000)
+    monkeypatch.setattr("motor_jax.inference.forecaster._HAZARDS_AT_ONCE", 2_000)
     inputs = (causal.run, causal.data, causal.labels)
     assert motor_jax.forecast(*inputs, tmp_path / name, all_codes=True, horizons=[90]) is None
     every = (pl.read_parquet if "parquet" in name else pl.read_csv)(tmp_path / name)

@@ -14,7 +14,7 @@ from motor_jax.kernels.likelihood import Head, fused_likelihood
 from motor_jax.training.checkpoints import restore, saved_steps
 from motor_jax.training.loop import train
 from motor_jax.training.mesh import data_mesh, place_batch
-from motor_jax.training.step import Criterion, Stepper
+from motor_jax.training.step import LossFunction, Stepper
 from tests.builders import at, logged, write_meds
 
 
@@ -54,7 +54,7 @@ def test_a_model_with_biases_alone_recovers_known_constant_hazards(tmp_path):
     mesh = data_mesh(1)
     stepper = Stepper(
         Biases,
-        Criterion(loss, lambda _: dict.fromkeys(["tokens", "token_room", "flops"], 1), False),
+        LossFunction(loss, lambda _: dict.fromkeys(["tokens", "token_room", "flops"], 1), False),
         config,
         mesh,
     )

@@ -15,7 +15,7 @@ import motor_jax
 from motor_jax.notes.bert.folder import StoredBert, their_name
 from motor_jax.notes.bert.network import Pretrainer
 from motor_jax.notes.exposure import may_have_read
-from motor_jax.notes.table import read_notes
+from motor_jax.notes.reading.table import read_notes
 from tests.builders import column, export_with_texts, logged
 
 HERE = Path(__file__).parent

@@ -8,8 +8,8 @@ from motor_jax.methods.features import states
 
 def test_a_scan_over_two_runs_embeds_once_and_fits_what_fit_would(data, corpus, run, tmp_path, monkeypatch):
     monkeypatch.setattr("motor_jax.studies.comparison.MOST_SECTIONS", 2)
-    monkeypatch.setattr("motor_jax.evaluation.report.MOST_SECTIONS", 2)
-    monkeypatch.setattr("motor_jax.evaluation.overview.MOST_COLUMNS", 2)
+    monkeypatch.setattr("motor_jax.report.files.MOST_SECTIONS", 2)
+    monkeypatch.setattr("motor_jax.report.overview.MOST_COLUMNS", 2)
     motor_jax.pretrain(corpus, tmp_path / "other", overrides={"train.seed": 1})
     listed = pl.DataFrame(motor_jax.label(data, tmp_path / "each", each="ICD10CM/???", min_events=30))
     assert len(listed) > 2

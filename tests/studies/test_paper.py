@@ -132,7 +132,7 @@ def test_screening_scores_tuning_and_no_change_makes_no_difference(experiment):
 def test_the_filters_errors_are_as_large_as_it_believes(data, labels):
     keys = pl.read_parquet(labels).select("subject_id", "prediction_time")
     belief = ceiling.believe(read_meds(data), keys)
-    cohort = simulator.Cohort.draw(np.arange(1_500), np.random.default_rng([1, 0]))
+    cohort = simulator.Population.draw(np.arange(1_500), np.random.default_rng([1, 0]))
     subject = keys["subject_id"].to_numpy()
     days = (keys["prediction_time"].to_physical().to_numpy() - cohort.entry[subject]) / 86_400e6
     truth = (

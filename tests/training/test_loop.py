@@ -15,7 +15,7 @@ from motor_jax.training import loop
 from motor_jax.training.checkpoints import saved_steps
 from motor_jax.training.loop import train
 from motor_jax.training.mesh import data_mesh, place_batch
-from motor_jax.training.step import Criterion, Stepper
+from motor_jax.training.step import LossFunction, Stepper
 from tests.builders import logged
 
 
@@ -34,7 +34,7 @@ def fit_point(folder, target, tensorboard=False, scales_loss=False, average=Fals
             "small": (model.x[...] ** 2, jnp.float32(1)),
         }
 
-    criterion = Criterion(loss, lambda _: {"tokens": 3, "token_room": 4, "flops": 100}, scales_loss)
+    criterion = LossFunction(loss, lambda _: {"tokens": 3, "token_room": 4, "flops": 100}, scales_loss)
     config = TrainConfig(
         steps=100, packs_per_step=2, learning_rate=0.1, tensorboard=tensorboard, average_weights=average
     )

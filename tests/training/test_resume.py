@@ -17,7 +17,7 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.corpus.folder import Corpus
 from motor_jax.messages import Stopped
-from motor_jax.runs import settings
+from motor_jax.pretraining import settings
 from motor_jax.training.checkpoints import saved_steps
 from tests.builders import command, logged
 

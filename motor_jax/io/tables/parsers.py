@@ -12,7 +12,8 @@ from motor_jax.messages import MotorError
 Parser = Callable[[pl.Series, TableFormat], pl.Series]
 
 YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
-MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", ".", "\\n"]  # in any case
+MISSING = ["", "na", "n/a", "#n/a", "#null!", "nan", "null", "none", ".", "\\n"]  # in any case
+_FAILED_FORMULAS = ["#div/0!", "#value!", "#ref!", "#num!"]
 SIGNS = r"(?:[<>≤≥]=?\s*)?[+-]?"  # of a bound, and of the number
 UTC_OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 WITH_EXPONENT = r"^-?\d([.,]\d+)?[eE]\+\d+$"
@@ -36,6 +37,7 @@ def parse_column(
         missing = [
             word for word in MISSING if word != "none" or parser is not as_value
         ]  # a result, as of growth
+        missing += _FAILED_FORMULAS if parser is as_value else []
         column = column.set(column.str.to_lowercase().is_in(missing).fill_null(False), None)
     try:
         parsed = parser(column, form).alias(column.name)

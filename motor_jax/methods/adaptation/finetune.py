@@ -16,6 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from motor_jax.config.schema import Config
 from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.inference.embed import encode
 from motor_jax.kernels.check import Shape
 from motor_jax.kernels.compute import Compute, device_of
 from motor_jax.messages import Diverged, log, quietly, show_progress
@@ -28,14 +29,13 @@ from motor_jax.model.demographics import state_width
 from motor_jax.model.flops import encoder_work
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.objectives.time_to_event import likelihood_term
-from motor_jax.runs.embed import encode
-from motor_jax.runs.kernel_choice import KernelChoice
+from motor_jax.pretraining.kernel_choice import KernelChoice
 from motor_jax.runs.queries import QueryPacks
 from motor_jax.runs.run import Run, new_model
 from motor_jax.training.ledger import best_parameters
 from motor_jax.training.loop import train
 from motor_jax.training.mesh import data_mesh, in_batches, place_batch
-from motor_jax.training.step import Criterion, Parameters, Stepper
+from motor_jax.training.step import LossFunction, Parameters, Stepper
 
 _PIECE_DRIFT = 0.2
 _SCORES_PER_EPOCH = 2
@@ -182,7 +182,7 @@ def _train(
         kernels = KernelChoice.make(schedule, device, sizes, ["attention"], resumed=folder)
     kernels.record(folder)
     compute = kernels.compute
-    criterion = Criterion(
+    criterion = LossFunction(
         partial(_loss, compute=compute, binary=examples.binary),
         lambda example: encoder_work(example.tokens, shape.model),
         compute.dtype == jnp.float16,

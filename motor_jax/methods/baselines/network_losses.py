@@ -14,14 +14,14 @@ _RANKING_SCALE = 0.1  # DeepHit's σ
 _MOST_LOG_SHAPE = 3.0
 
 
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     features: Float[Array, "rows features"]
     days: Float[Array, " rows"]
     observed: Bool[Array, " rows"]
     weight: Float[Array, " rows"]
 
 
-def cox_loss(outputs: Float[Array, "rows 1"], batch: Batch, _: Array) -> Array:
+def cox_loss(outputs: Float[Array, "rows 1"], batch: TrainingBatch, _: Array) -> Array:
     """Breslow's negative log partial likelihood (Katzman et al.), with risk sets drawn from the batch."""
     score = outputs[:, 0] - outputs.max()
     cases = batch.weight * batch.observed
@@ -36,7 +36,7 @@ def deephit_log_survival(outputs: Float[Array, "rows bins+1"]) -> Float[Array, "
     return jax.lax.cumlogsumexp(jax.nn.log_softmax(outputs), axis=1, reverse=True)
 
 
-def deephit_loss(outputs: Array, batch: Batch, given: Float[Array, " 1+bins+1"]) -> Array:
+def deephit_loss(outputs: Array, batch: TrainingBatch, given: Float[Array, " 1+bins+1"]) -> Array:
     """The likelihood of the bin, plus a loss on each comparable pair of the batch (Lee et al.).
 
     `given` is the second term's weight, then the edges. A row censored within a bin survives that share of it.
@@ -77,6 +77,6 @@ def mixture_logs(
     )
 
 
-def mixture_loss(outputs: Array, batch: Batch, _: Array, distribution: str) -> Array:
+def mixture_loss(outputs: Array, batch: TrainingBatch, _: Array, distribution: str) -> Array:
     log_survival, log_density = mixture_logs(outputs, batch.days, distribution)
     return -batch.weight @ jnp.where(batch.observed, log_density, log_survival) / batch.weight.sum()

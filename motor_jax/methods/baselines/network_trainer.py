@@ -19,18 +19,18 @@ from scipy import sparse
 
 from motor_jax.kernels.products import exactly
 from motor_jax.labels.file import Labels
-from motor_jax.methods.baselines.network_losses import Batch
+from motor_jax.methods.baselines.network_losses import TrainingBatch
 from motor_jax.methods.problem import Problem
 from motor_jax.training.step import with_parameters
 
 Weights = dict[str, Any]  # the parameters by dotted name, and batch norm's `moments.0` and `moments.1`
-Loss = Callable[[Array, Batch, Array], Array]
+Loss = Callable[[Array, TrainingBatch, Array], Array]
 
 _ADAM = optax.scale_by_adam()
 _SCORED_AT_ONCE = 1_024
 
 
-class Layer(nnx.Module):
+class HiddenLayer(nnx.Module):
     """Linear, ReLU, batch norm and dropout."""
 
     def __init__(self, inputs: int, width: int, rngs: nnx.Rngs) -> None:
@@ -51,7 +51,7 @@ class Layer(nnx.Module):
 
 class Perceptron(nnx.Module):
     def __init__(self, widths: tuple[int, ...], rngs: nnx.Rngs) -> None:
-        self.layers = nnx.List([Layer(widths[at], widths[at + 1], rngs) for at in range(2)])
+        self.layers = nnx.List([HiddenLayer(widths[at], widths[at + 1], rngs) for at in range(2)])
         self.output = nnx.Linear(widths[2], widths[3], rngs=rngs)
 
 
@@ -79,7 +79,7 @@ def _step(
     loss: Loss,
     parameters: Weights,
     adam: Any,
-    batch: Batch,
+    batch: TrainingBatch,
     given: Array,
     rate: Array,
     dropout: Array,
@@ -103,7 +103,7 @@ def _step(
 
 
 @jax.jit(static_argnums=0)
-def _loss(loss: Loss, weights: Weights, batch: Batch, given: Array) -> Array:
+def _loss(loss: Loss, weights: Weights, batch: TrainingBatch, given: Array) -> Array:
     return loss(_outputs(weights, batch.features), batch, given) * batch.weight.sum()
 
 
@@ -189,10 +189,10 @@ def _dense(values: sparse.csr_array, start: int, rows: int, room: int | None = N
     return dense
 
 
-def _batches(values: sparse.csr_array, labels: Labels, size: int, room: int) -> Iterator[Batch]:
+def _batches(values: sparse.csr_array, labels: Labels, size: int, room: int) -> Iterator[TrainingBatch]:
     columns = labels.days.astype(np.float32), labels.observed, labels.weight.astype(np.float32)
     for start in range(0, len(labels), size):
         days, observed, weight = (np.resize(column[start : start + size], room) for column in columns)
         weight[min(size, len(labels) - start) :] = 0
         parts: Any = _dense(values, start, size, room), days, observed, weight
-        yield Batch(*parts)
+        yield TrainingBatch(*parts)

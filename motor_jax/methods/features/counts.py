@@ -52,7 +52,7 @@ def count_vocabulary(dataset: Dataset, train: Labels, config: CorpusConfig, min_
     counts = CodeCounts(dataset.ontology, dataset.work.scratch())
     job = partial(count_codes, ontology=dataset.ontology, longest_text=config.longest_text)
     subjects = dataset.find(train.subject_ids, train.path)
-    for parts in dataset.until(train.until).map("Counting codes", job, subjects):
+    for parts in dataset.view(until=train.until).map("Counting codes", job, subjects):
         counts.add(parts)
     every = replace(config, vocabulary_size=_MOST_FEATURES, min_subjects=min_subjects, required_tokens=())
     return Vocabulary.choose(counts, every, dataset)

@@ -9,6 +9,7 @@ import polars as pl
 
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
+from motor_jax.inference.embed import encode, states_at
 from motor_jax.labels.file import Labels
 from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.reader import ShardReader
@@ -17,7 +18,6 @@ from motor_jax.model.demographics import state_width
 from motor_jax.predictions.curves import KEYS
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
-from motor_jax.runs.embed import encode, states_at
 from motor_jax.runs.run import Run, load_run
 
 

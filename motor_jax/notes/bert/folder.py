@@ -15,7 +15,7 @@ from safetensors import numpy as safetensors
 from motor_jax.io.outputs import PathLike, new_file
 from motor_jax.messages import MotorError, log, reading
 from motor_jax.notes.bert import wordpiece
-from motor_jax.notes.bert.network import Shape
+from motor_jax.notes.bert.network import BertConfig
 from motor_jax.notes.bert.wordpiece import WordPiece
 from motor_jax.training.step import parameters_of
 
@@ -62,7 +62,7 @@ def their_name(name: str) -> str:
 class StoredBert:
     name: str  # as the user gave it
     folder: Path
-    shape: Shape
+    shape: BertConfig
     wordpiece: WordPiece
 
     @classmethod
@@ -81,7 +81,9 @@ class StoredBert:
             for key, only in _ONLY.items():
                 if config.get(key, only) != only:
                     raise MotorError(f"{source}: has {key} {config[key]}. Give a BERT, with {key} {only}.")
-            shape = Shape(**{key.name: config[key.name] for key in fields(Shape) if key.name in config})
+            shape = BertConfig(
+                **{key.name: config[key.name] for key in fields(BertConfig) if key.name in config}
+            )
             stored = cls(str(source), folder, shape, WordPiece.load(folder))
         if len(stored.wordpiece.words) > shape.vocab_size:
             raise MotorError(

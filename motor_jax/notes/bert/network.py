@@ -14,7 +14,7 @@ _NORMAL = nnx.initializers.normal(0.02)
 
 
 @dataclass(frozen=True)
-class Shape:
+class BertConfig:
     """The names and defaults are those of a model's config.json."""
 
     vocab_size: int = 30_522
@@ -76,7 +76,7 @@ class Dense(nnx.Module):
 
 
 class Norm(nnx.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: BertConfig) -> None:
         self.weight = nnx.Param(jnp.ones(shape.hidden_size))
         self.bias = nnx.Param(jnp.zeros(shape.hidden_size))
         self.epsilon = shape.layer_norm_eps
@@ -87,7 +87,7 @@ class Norm(nnx.Module):
 
 
 class Layer(nnx.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: BertConfig) -> None:
         width = shape.hidden_size
         self.shape = shape
         self.query, self.key, self.value, self.mix = (Dense(width, width) for _ in range(4))
@@ -115,7 +115,7 @@ class Layer(nnx.Module):
 
 
 class Bert(nnx.Module):
-    def __init__(self, shape: Shape, rngs: nnx.Rngs) -> None:
+    def __init__(self, shape: BertConfig, rngs: nnx.Rngs) -> None:
         self.shape = shape
         self.words, self.positions, self.sentences = (
             nnx.Param(jnp.zeros((rows, shape.hidden_size)))
@@ -152,7 +152,7 @@ class Bert(nnx.Module):
 
 
 class Pretrainer(nnx.Module):
-    def __init__(self, shape: Shape, rngs: nnx.Rngs) -> None:
+    def __init__(self, shape: BertConfig, rngs: nnx.Rngs) -> None:
         self.bert = Bert(shape, rngs)
         self.transform = Dense(shape.hidden_size, shape.hidden_size, rngs)
         self.transform_norm = Norm(shape)
@@ -173,7 +173,7 @@ class Pretrainer(nnx.Module):
 
 
 class Classifier(nnx.Module):
-    def __init__(self, shape: Shape, labels: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, shape: BertConfig, labels: int, rngs: nnx.Rngs) -> None:
         self.bert = Bert(shape, rngs)
         self.classifier = Dense(shape.hidden_size, labels, rngs)
 

@@ -12,7 +12,7 @@ from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.products import exactly
 from motor_jax.messages import quietly, show_progress
 from motor_jax.notes.bert.folder import StoredBert
-from motor_jax.notes.bert.network import Bert, Shape, Text
+from motor_jax.notes.bert.network import Bert, BertConfig, Text
 from motor_jax.ragged import Ragged
 from motor_jax.training.step import Parameters, abstract_model, with_parameters
 
@@ -21,7 +21,7 @@ _BATCH_TOKENS = 1_024
 
 
 class _Body(nnx.Module):
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: BertConfig) -> None:
         self.bert = Bert(shape, nnx.Rngs(0))
 
 

@@ -19,11 +19,11 @@ from motor_jax.kernels.compute import Compute, device_of, xla_compute
 from motor_jax.kernels.products import exactly
 from motor_jax.messages import MotorError, show_progress
 from motor_jax.notes.bert.chunks import Chunks
-from motor_jax.notes.bert.network import Classifier, Pretrainer, Shape, Text
+from motor_jax.notes.bert.network import BertConfig, Classifier, Pretrainer, Text
 from motor_jax.notes.bert.pairs import NO_PAIR, Masked
 from motor_jax.training.mesh import AXIS, place_batch
 from motor_jax.training.optimiser import Parameters, Recipe
-from motor_jax.training.step import Criterion, Totals, abstract_model, with_parameters
+from motor_jax.training.step import LossFunction, Totals, abstract_model, with_parameters
 from motor_jax.training.watch import require_tensorboard
 
 # These say how a step is computed or watched, not what it is.
@@ -59,7 +59,7 @@ def used_settings(settings: Config, section: str) -> dict[str, Any]:
     return {"notes": stored["notes"], section: stored[section], "train": train}
 
 
-class Layout:
+class BatchLayout:
     """A batch as equal packs of rows: one pack for each device, as many times over as memory needs."""
 
     def __init__(self, batch_size: int, settings: Config) -> None:
@@ -113,7 +113,7 @@ def recipe(section: str, warmup_steps: int, decays: bool) -> Recipe:
     return Recipe(_ADAM, schedule, f"{section}.learning_rate")
 
 
-def pretraining_criterion(shape: Shape, compute: Compute) -> Criterion:
+def pretraining_criterion(shape: BertConfig, compute: Compute) -> LossFunction:
     def loss(model: Pretrainer, pack: Masked, key: Array | None) -> Totals:
         words, follows = model(pack.text, pack.places, compute, key)
         entropy = optax.softmax_cross_entropy_with_integer_labels
@@ -130,23 +130,23 @@ def pretraining_criterion(shape: Shape, compute: Compute) -> Criterion:
         head = 6.0 * shape.hidden_size * (shape.hidden_size + shape.vocab_size) * masked
         return body | {"flops": body["flops"] + head}
 
-    return Criterion(loss, work, compute.dtype == jnp.float16)
+    return LossFunction(loss, work, compute.dtype == jnp.float16)
 
 
-def classifying_criterion(shape: Shape, compute: Compute) -> Criterion:
+def classifying_criterion(shape: BertConfig, compute: Compute) -> LossFunction:
     def loss(model: Classifier, pack: tuple[Text, Array], key: Array | None) -> Totals:
         text, answers = pack
         each = optax.sigmoid_binary_cross_entropy(model(text, compute, key), answers).mean(-1)
         return {"label_loss": _total(each, text.length > 0)}
 
-    return Criterion(loss, lambda pack: _work(shape, pack[0]), compute.dtype == jnp.float16)
+    return LossFunction(loss, lambda pack: _work(shape, pack[0]), compute.dtype == jnp.float16)
 
 
-class Predictor:
+class NoteClassifier:
     """Each note's probability of each label."""
 
     def __init__(self, build: Callable[[], Classifier], settings: Config) -> None:
-        self._layout = Layout(jax.device_count() * settings.notes.chunks_at_once, settings)
+        self._layout = BatchLayout(jax.device_count() * settings.notes.chunks_at_once, settings)
         model = abstract_model(build)
         compute = self._layout.compute
 
@@ -170,7 +170,7 @@ def _total(losses: Array, counted: Array) -> tuple[Array, Array]:
     return jnp.where(counted, losses, 0).sum(), counted.sum(dtype=jnp.float32)
 
 
-def _work(shape: Shape, text: Text, masked: Array | float = 0.0) -> dict[str, Array]:
+def _work(shape: BertConfig, text: Text, masked: Array | float = 0.0) -> dict[str, Array]:
     tokens = text.length.sum(dtype=jnp.float32)
     flops = shape.flops(tokens, masked + (text.length > 0).sum(), text.ids.shape[1])
     return {"tokens": tokens, "token_room": jnp.float32(text.ids.size), "flops": flops}

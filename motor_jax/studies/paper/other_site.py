@@ -9,12 +9,12 @@ import polars as pl
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.evaluation.result_tables import estimate_cell
 from motor_jax.io.outputs import as_file_name
 from motor_jax.io.pages.grids import Cell
 from motor_jax.labels.file import read_labels
 from motor_jax.messages import Interrupted, log, quietly
 from motor_jax.parallel.journal import identity
+from motor_jax.report.result_tables import estimate_cell
 from motor_jax.studies.paper.experiment import Experiment, Files
 from motor_jax.studies.paper.results import Claim, Result, by_task, grid
 from motor_jax.studies.paper.scores import gain_over, resampled

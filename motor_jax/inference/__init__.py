@@ -1,0 +1,1 @@
+"""What a run gives with no labels: states and forecasts."""

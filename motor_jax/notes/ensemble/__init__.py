@@ -1,0 +1,1 @@
+"""The default classifier: a calibrated sum of models of words and of a frozen BERT."""

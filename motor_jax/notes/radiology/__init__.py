@@ -1,0 +1,1 @@
+"""Findings in radiology reports, by phrases and rules."""

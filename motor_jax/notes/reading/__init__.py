@@ -1,0 +1,1 @@
+"""Tables of notes, as clean texts with their labels and splits."""

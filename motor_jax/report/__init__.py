@@ -1,0 +1,1 @@
+"""Tables, plots and pages of results. They know labels and predictions, and never a model."""
