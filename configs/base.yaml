@@ -1,7 +1,6 @@
 # motor prepare DATA CORPUS --config base && motor pretrain CORPUS RUN
 # For one GPU and 100,000 subjects or more: `small`'s design, at a larger size. It has been compiled for GPUs, and
 # trained only briefly on a CPU, so its size and learning rate are a starting point.
-base: small
 corpus:
   min_subjects: 10
   value_codes: 128

@@ -1,7 +1,6 @@
 # motor prepare DATA CORPUS --config icu && motor pretrain CORPUS RUN
 # For dense measurements over hours: minutes matter, repeats are kept, and values are finer than deciles.
 # docs/results.md has its results on PhysioNet 2012 and 2019.
-base: small
 corpus:
   value_bins: 32
   drop_repeats: false

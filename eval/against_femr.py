@@ -27,11 +27,11 @@ from motor_jax.kernels.compute import device_of, xla_compute
 from motor_jax.kernels.targets import MINUTES_PER_DAY, NO_OCCURRENCE, next_occurrence, signed_delay
 from motor_jax.model.inputs import Pack
 from motor_jax.model.tokens import START_TOKEN, TokenComposition
-from motor_jax.objectives.network import pretraining_criterion
+from motor_jax.objectives.network import pretraining_loss
 from motor_jax.pretraining.settings import run_settings
 from motor_jax.runs.run import new_model
 from motor_jax.training.mesh import data_mesh, place_batch, place_request
-from motor_jax.training.step import Stepper
+from motor_jax.training.step import Trainer
 
 PACKS = 4
 ROUNDS = 5
@@ -81,7 +81,7 @@ def main(corpus: Path, scratch: Path, overrides: dict[str, Any]) -> None:
     tasks = len(catalogue.tasks)
     settings, _ = run_settings(source, corpus, None, None, None, overrides | {"train.packs_per_step": 1})
     stream = Packs(
-        source.train, settings.train.pack_tokens, tasks, 0, catalogue.carrier(settings.model)
+        source.train, settings.train.pack_tokens, tasks, 0, catalogue.carry_forward(settings.model)
     ).stream()
     packs = [stream[index] for index in range(PACKS)]
     composition = catalogue.vocabulary.composition(settings.model)
@@ -98,9 +98,9 @@ def main(corpus: Path, scratch: Path, overrides: dict[str, Any]) -> None:
 
     mesh = data_mesh(1, jax.devices()[:1])
     compute = xla_compute(settings.train, device_of(jax.devices()[0]))
-    criterion = pretraining_criterion(settings, catalogue.piece_starts_minutes, tasks, compute)
-    stepper = Stepper(partial(new_model, settings, catalogue), criterion, settings.train, mesh)
-    state = stepper.first_state()
+    criterion = pretraining_loss(settings, catalogue.piece_starts_minutes, tasks, compute)
+    trainer = Trainer(partial(new_model, settings, catalogue), criterion, settings.train, mesh)
+    state = trainer.first_state()
     batches = [place_batch(mesh, 1, [pack].__getitem__) for pack in packs]
     command = [python, Path(__file__).with_name("femr_step.py"), scratch / "shape.json", *files]
     rounds = []
@@ -111,7 +111,7 @@ def main(corpus: Path, scratch: Path, overrides: dict[str, Any]) -> None:
             femr_step, femr_targets = json.loads(femr.stdout.readline())
             started = time.perf_counter()
             for number, batch in enumerate(batches):
-                state, _ = jax.block_until_ready(stepper.step(state, batch, number, place_request(mesh)))
+                state, _ = jax.block_until_ready(trainer.step(state, batch, number, place_request(mesh)))
             rounds.append([time.perf_counter() - started, femr_step, femr_step + femr_targets])
     ours, step, whole = sum(len(own["segment"]) for own in theirs) / np.median(rounds[1:], axis=0)
     print(

@@ -38,10 +38,9 @@ from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.states import States
 from motor_jax.methods.fit import make_problem
-from motor_jax.model.flops import encoder_work
+from motor_jax.model.encoder import encoder_work
 from motor_jax.predictions.curves import Curves
 from motor_jax.records.meds import read_events
-from motor_jax.runs.queries import QueryPacks
 
 T = TypeVar("T")
 
@@ -110,14 +109,7 @@ def inference(data: str, labels: str, run: str) -> None:
     bare = flops = 0.0
     model = loaded.config.model
     for places, timelines, subject in loaded.timelines_of(loaded.open_data(data), rows):
-        packs = QueryPacks(
-            timelines,
-            subject,
-            rows.times[places],
-            loaded.config.train.pack_tokens,
-            loaded.network.encoder.reach,
-            loaded.carrier,
-        )
+        packs = loaded.query_packs(timelines, subject, rows.times[places])
         placed = jax.device_put([packs[index][1:] for index in range(len(packs))])
         start = time.perf_counter()
         jax.block_until_ready([forward(graph, structure, weights, *pack) for pack in placed])

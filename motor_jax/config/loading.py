@@ -12,6 +12,14 @@ from motor_jax.messages import MotorError, reading
 
 DEFAULT_PRESET = "small"
 SHIPPED = Path(str(files("motor_jax.configs")))
+_NEEDS = {
+    "model.whole_history": "model.latest_values",
+    "model.latest_scale": "model.latest_values",
+    "model.latest_damping": "model.latest_values",
+    "model.own_bin_weight": "model.value_slopes",
+    "model.count_damping": "model.count_windows_days",
+    "model.count_power": "model.count_windows_days",
+}
 
 
 def load_config(
@@ -19,19 +27,33 @@ def load_config(
 ) -> Config:
     """A preset's or a file's settings, then `overrides`.
 
-    A file changes only what it names: of the preset in its `base` key, else of `default`, else of `small`.
+    A file changes only what it names: of the preset in its `base` key, else of `default`, else of the defaults.
     """
     presets = shipped_names(SHIPPED)
+    named = list(overrides or {})
     if config is None:
-        loaded = default or load_config(DEFAULT_PRESET)
+        loaded = default or Config()
     else:
         path, sections = read_named_yaml(config, SHIPPED, "preset")
         base = sections.pop("base", None)
         if base is not None and base not in presets:
             raise MotorError(f"{path}: base must be one of {', '.join(presets)}, not {base!r}.")
-        start = Config() if config in presets and base is None else load_config(base, default=default)
+        start = Config() if config in presets else load_config(base, default=default)
         loaded = start.updated(flatten(sections), path)
-    return loaded.updated(overrides) if overrides else loaded
+        if config not in presets:
+            named += start.differences(loaded)
+    loaded = loaded.updated(overrides) if overrides else loaded
+    _require_effects(loaded, named)
+    return loaded
+
+
+def _require_effects(config: Config, named: list[str]) -> None:
+    """Refuses a setting that the user gave for a part of the network that is switched off."""
+    values = flatten(config.as_json())
+    for name in named:
+        switch = _NEEDS.get(name)
+        if switch and values[name] and not values[switch]:
+            raise MotorError(f"{name} has no effect without {switch}. Set that too, or leave {name} out.")
 
 
 def shipped_names(folder: Path) -> list[str]:

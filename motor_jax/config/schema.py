@@ -1,13 +1,14 @@
 """Frozen, typed settings. docs/settings.md explains each one.
 
-The defaults here are the paper's, but for its prediction times. What users get by default is the preset `small`,
-laid over them. A new setting that changes what stored files mean needs its old value in io/migrations.py.
+The defaults here are the product's. A new setting that changes what stored files mean needs its old value in
+io/migrations.py.
 """
 
 import datetime
+import re
 import zoneinfo
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from functools import cache
 from itertools import pairwise
 from typing import Any, ClassVar, Literal, TypeVar
@@ -97,43 +98,57 @@ class RecordsConfig:
 
 @dataclass(frozen=True)
 class CorpusConfig:
-    vocabulary_size: int = _bounded(65_536, ge=16)
-    min_subjects: int = _bounded(10, ge=1)
+    vocabulary_size: int = _bounded(AUTO, ge=16)
+    min_subjects: int = _bounded(5, ge=1)
     value_bins: int = _bounded(10, ge=1)
     longest_text: int = _bounded(32, ge=0, le=LONGEST_TOKEN_TEXT)
     drop_repeats: bool = True
-    share_among_kinds: bool = False
+    share_among_kinds: bool = True
     required_tokens: tuple[str, ...] = ()
     required_tasks: tuple[str, ...] = ()
-    thin_dense_days: bool = False
-    tasks: int = _bounded(8_192, ge=1)
+    thin_dense_days: bool = True
+    tasks: int = _bounded(AUTO, ge=1)
     pieces: int = _bounded(8, ge=1)
-    wait_share: float = _bounded(0.0, ge=0, le=1)
-    first_occurrences: bool = False
-    death_task: bool = False
+    wait_share: float = _bounded(1.0, ge=0, le=1)
+    first_occurrences: bool = True
+    death_task: bool = True
     value_rules: tuple[str, ...] = ()
-    value_codes: int = _bounded(0, ge=0)
+    value_codes: int = _bounded(16, ge=0)
     value_percentiles: tuple[float, ...] = _grid((10.0, 90.0), "above 0 and below 100")
 
 
 @dataclass(frozen=True)
 class ModelConfig:
-    width: int = _bounded(768, ge=2)
-    mlp_width: int = _bounded(3_072, ge=1)
-    heads: int = _bounded(12, ge=1)
-    layers: int = _bounded(12, ge=1, le=MOST_LAYERS)
-    window: int = _bounded(512, ge=1)
-    piece_width: int = _bounded(512, ge=1)
-    ancestors: int = _bounded(0, ge=0)
-    value_slopes: bool = False
-    latest_values: bool = False
-    whole_history: bool = False
-    demographics: bool = False
-    record_knots_days: tuple[float, ...] = ()
-    count_windows_days: tuple[float, ...] = ()
-    readout: int = _bounded(0, ge=0)
+    width: int = _bounded(AUTO, ge=2)
+    mlp_width: int = _bounded(AUTO, ge=1)
+    heads: int = _bounded(1, ge=1)
+    layers: int = _bounded(AUTO, ge=1, le=MOST_LAYERS)
+    window: int = _bounded(AUTO, ge=1)
+    piece_width: int = _bounded(AUTO, ge=1)
+    block: str = "transformer"  # one of model.blocks.BLOCKS
+    ancestors: int = _bounded(3, ge=0)
+    value_slopes: bool = True
+    latest_values: bool = True
+    whole_history: bool = True
+    demographics: bool = True
+    record_knots_days: tuple[float, ...] = (
+        0.0,
+        0.25,
+        1.0,
+        2.0,
+        7.0,
+        30.0,
+        91.0,
+        182.0,
+        365.0,
+        730.0,
+        1825.0,
+        3650.0,
+    )
+    count_windows_days: tuple[float, ...] = (30.0, 182.0, 36500.0)
+    readout: int = _bounded(4, ge=0)
     fastest_radians_per_day: float = _bounded(1.0, gt=0)
-    dropout: float = _bounded(0.0, ge=0, lt=1)
+    dropout: float = _bounded(0.1, ge=0, lt=1)
     # Nobody should need to change these. They are here because a run's weights mean nothing without them.
     slowest_radians_per_day: float = _bounded(1e-8, gt=0)
     age_knots_years: tuple[float, ...] = _grid(
@@ -146,6 +161,8 @@ class ModelConfig:
     own_bin_weight: float = _bounded(0.3, ge=0)
     latest_scale: float = _bounded(1.5, gt=0)
     latest_damping: float = _bounded(10.0, gt=0)
+    count_damping: float = _bounded(10.0, gt=0)
+    count_power: float = _bounded(0.75, ge=0, le=1)  # 0 gives a sum, and 1 a mean
 
     @property
     def carries_history(self) -> bool:
@@ -163,28 +180,43 @@ class ModelConfig:
 
 @dataclass(frozen=True)
 class TrainConfig:
-    steps: int = _bounded(100_000, ge=1)
+    steps: int = _bounded(AUTO, ge=1)
     seed: int = _bounded(0, ge=0, lt=2**31)
-    pack_tokens: int = _bounded(16_384, ge=16)
-    packs_per_step: int = _bounded(8, ge=1)
+    pack_tokens: int = _bounded(2_048, ge=16)
+    packs_per_step: int = _bounded(2, ge=1)
     objective: str = "time_to_event"  # one of objectives.OBJECTIVES
-    optimiser: Literal["adamw", "muon"] = "adamw"
-    learning_rate: float = _bounded(1e-4, gt=0)
-    warmup_share: float = _bounded(0.01, ge=0, lt=1)
+    more_objectives: tuple[str, ...] = ()  # each NAME or NAME=WEIGHT
+    optimiser: Literal["adamw", "muon"] = "muon"
+    learning_rate: float = _bounded(0.003, gt=0)
+    warmup_share: float = _bounded(0.05, ge=0, lt=1)
     weight_decay: float = _bounded(0.1, ge=0)
-    average_weights: bool = False
+    average_weights: bool = True
     clip_norm: float = _bounded(1.0, gt=0)
-    checkpoint_every: int = _bounded(1_000, ge=1)
+    checkpoint_every: int = _bounded(200, ge=1)
     checkpoint_minutes: float = _bounded(10.0, gt=0)
-    tune_every: int = _bounded(1_000, ge=1)
-    tuning_packs: int = _bounded(256, ge=1)
-    patience: int = _bounded(10, ge=1)
+    tune_every: int = _bounded(AUTO, ge=1)
+    tuning_packs: int = _bounded(48, ge=1)
+    patience: int = _bounded(3, ge=1)
     likelihood: Literal["auto", "xla", "pallas", "plain"] = "auto"
     attention: Literal["auto", "xla", "pallas"] = "auto"
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     rematerialise: bool = False
     shard_parameters: bool = False
     tensorboard: bool = False
+
+    @property
+    def head_weights(self) -> dict[str, float]:
+        """Of each objective in the loss. The first is `objective`."""
+        others = (spelt.partition("=") for spelt in self.more_objectives)
+        return {self.objective: 1.0} | {name: float(weight or 1) for name, _, weight in others}
+
+    def __post_init__(self) -> None:
+        if not all(re.fullmatch(r"\w+(=\d*\.?\d+(e-?\d+)?)?", spelt) for spelt in self.more_objectives):
+            raise ValueError(
+                "train.more_objectives must each be a name, or a name and a weight as in next_code=0.5"
+            )
+        if len(self.head_weights) <= len(self.more_objectives):
+            raise ValueError("train.more_objectives must name each objective once, and not train.objective")
 
 
 @dataclass(frozen=True)
@@ -231,58 +263,58 @@ class LabelsConfig:
 
 @dataclass(frozen=True)
 class FitConfig:
-    competing: bool = False
+    competing: bool = True
     seed: int = _bounded(0, ge=0, lt=2**31)
 
 
 @dataclass(frozen=True)
 class ProbeConfig:
-    prior: Literal["plain", "tasks"] = "plain"
-    penalties: int = _bounded(16, ge=2)
+    prior: Literal["plain", "tasks"] = "tasks"
+    penalties: int = _bounded(10, ge=2)
     quantiles: int = _bounded(8, ge=1)
 
 
 @dataclass(frozen=True)
 class FinetuneConfig:
-    learning_rates: tuple[float, ...] = _grid((1e-3, 1e-4, 1e-5))
-    dropouts: tuple[float, ...] = _grid((0.0, 0.1), "at least 0 and below 1")
-    epochs: int = _bounded(10, ge=1)
+    learning_rates: tuple[float, ...] = _grid((0.0003, 0.003))
+    dropouts: tuple[float, ...] = _grid((0.1,), "at least 0 and below 1")
+    epochs: int = _bounded(6, ge=1)
     patience: int = _bounded(4, ge=1)
     packs_per_step: int | None = _bounded(None, ge=1)
 
 
 @dataclass(frozen=True)
 class CountsConfig:
-    features: Literal["plain", "all"] = "plain"
-    min_subjects: tuple[int, ...] = _grid((100, 1_000))
+    features: Literal["plain", "all"] = "all"
+    min_subjects: tuple[int, ...] = _grid((10,))
     quantiles: tuple[int, ...] = _grid((8, 16, 32))
 
 
 @dataclass(frozen=True)
 class CoxConfig:
-    penalties: int = _bounded(50, ge=2)
-    l1_ratios: tuple[float, ...] = _grid((1.0, 0.5, 0.05), "at least 0 and at most 1")
-    log_counts: tuple[bool, ...] = _bounded((True, False), min_length=1)
-    standardise: tuple[bool, ...] = _bounded((True,), min_length=1)
+    penalties: int = _bounded(17, ge=2)
+    l1_ratios: tuple[float, ...] = _grid((0.0, 0.5), "at least 0 and at most 1")
+    log_counts: tuple[bool, ...] = _bounded((True,), min_length=1)
+    standardise: tuple[bool, ...] = _bounded((False,), min_length=1)
 
 
 @dataclass(frozen=True)
 class ForestConfig:
-    trees: int = _bounded(500, ge=1)
-    node_sizes: tuple[int, ...] = _grid((5, 15, 50, 100))
+    trees: int = _bounded(100, ge=1)
+    node_sizes: tuple[int, ...] = _grid((15, 50))
 
 
 @dataclass(frozen=True)
 class NetworksConfig:
-    first_widths: tuple[int, ...] = _grid((32, 128, 256, 512))
+    first_widths: tuple[int, ...] = _grid((32, 128))
     second_width: int = _bounded(32, ge=1)
-    learning_rates: tuple[float, ...] = _grid((1e-3, 1e-4, 1e-5))
-    dropouts: tuple[float, ...] = _grid((0.0, 0.1), "at least 0 and below 1")
+    learning_rates: tuple[float, ...] = _grid((0.002,))
+    dropouts: tuple[float, ...] = _grid((0.1, 0.5), "at least 0 and below 1")
     batch_size: int = _bounded(256, ge=2)
     epochs: int = _bounded(200, ge=1)
     patience: int = _bounded(10, ge=1)
-    ranking_weights: tuple[float, ...] = _grid((4.0,), "at least 0")
-    components: tuple[int, ...] = _grid((3, 4, 6))
+    ranking_weights: tuple[float, ...] = _grid((0.0, 0.1), "at least 0")
+    components: tuple[int, ...] = _grid((3,))
     distributions: tuple[Literal["weibull", "log_normal"], ...] = _bounded(
         ("weibull", "log_normal"), min_length=1
     )
@@ -290,9 +322,9 @@ class NetworksConfig:
 
 @dataclass(frozen=True)
 class TreesConfig:
-    leaves: tuple[int, ...] = _grid((4, 8, 16, 32))
-    random_splits: tuple[bool, ...] = _bounded((False,), min_length=1)
-    learning_rate: float = _bounded(0.02, gt=0)
+    leaves: tuple[int, ...] = _grid((4, 12))
+    random_splits: tuple[bool, ...] = _bounded((False, True), min_length=1)
+    learning_rate: float = _bounded(0.04, gt=0)
     rounds: int = _bounded(3_000, ge=1)
 
 
@@ -313,7 +345,7 @@ class NotesPretrainConfig:
 
 @dataclass(frozen=True)
 class NotesFitConfig:
-    method: Literal["auto", "stack", "network", "words", "tfidf", "finetune"] = "finetune"
+    method: Literal["stack", "network", "words", "tfidf", "finetune"] = "stack"
     epochs: tuple[int, ...] = _grid((3, 4, 10))
     chunks: int = _bounded(10, ge=1)
     batch_size: int = _bounded(32, ge=1)
@@ -371,20 +403,17 @@ class Config:
                 value = _duration(name, value, source)
             is_list = isinstance(known[name], list)
             sections[section][key] = [value] if is_list and isinstance(value, str | int | float) else value
-        automatic = [name.split(".") for name in _MAY_BE_AUTO if flatten(sections)[name] == "auto"]
-        for section, key in automatic:
-            del sections[section][key]
+        for section, key in (name.split(".") for name in _MAY_BE_AUTO):
+            if sections[section][key] == "auto":  # which is its default, and no value that may be given
+                del sections[section][key]
         try:
-            config = _validator()(sections)
+            return _validator()(sections)
         except ValidationError as error:
             first = error.errors()[0]
             if first["type"] == "value_error":
                 raise MotorError(f"{source}: {first['ctx']['error']}.") from error
             name = ".".join(map(str, first["loc"][:2]))
             raise MotorError(f"{source}: {name} cannot be {first['input']!r}. {first['msg']}.") from error
-        for section, key in automatic:
-            config = replace(config, **{section: replace(getattr(config, section), **{key: AUTO})})
-        return config
 
     def differences(self, other: "Config", *sections: str) -> dict[str, tuple[Any, Any]]:
         """The settings, in `sections` or else anywhere, that differ: name to (ours, theirs)."""
@@ -443,12 +472,12 @@ def flatten(sections: Mapping[str, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for section, values in sections.items():
         if isinstance(values, Mapping):
-            own = {f"{section}.{key}": value for key, value in values.items()}
+            named = {f"{section}.{key}": value for key, value in values.items()}
         else:
-            own = {} if values is None else {str(section): values}
-        if twice := flat.keys() & own.keys():
+            named = {} if values is None else {str(section): values}
+        if twice := flat.keys() & named.keys():
             raise MotorError(f"The setting {min(twice)} is given twice. Keep one.")
-        flat |= own
+        flat |= named
     return flat
 
 

@@ -20,10 +20,9 @@ from motor_jax.records.missing import is_declared, require_no_sentinel
 from motor_jax.records.zones import Zone, zone_of_moments
 
 
-def copy_events(
-    sources: Sequence[File], renamed: Mapping[str, str], marks: Sequence[str], scratch: Path
-) -> Parts:
+def copy_events(sources: Sequence[File], renamed: Mapping[str, str], scratch: Path) -> Parts:
     """If the times turn out to have an hour that the clocks repeated, they are read again with that known."""
+    marks = sources[0].roles.missing
     copy = _Copy(renamed, marks, scratch, Zone())
     copy.read(sources)
     if copy.zone.name == tables.UNNAMED_ZONE and (
@@ -61,7 +60,7 @@ class _Copy:
         for file in sources:
             ids[file.path], facts = self._read_file(file)
             open_ends.append(facts.filter(IS_OPEN_END))
-        require_shared_ids(ids, {file.path: file.roles.required for file in sources})
+        require_shared_ids(ids, {file.path: {*file.roles.codes, *file.roles.of_subjects} for file in sources})
         for file, ends in zip(sources, open_ends, strict=True):
             if file.roles.time_unit and len(ends):  # with no calendar, the data's end says nothing of theirs
                 last = ends.drop("time").join(self._last_times.total(), "source_id")
@@ -75,7 +74,14 @@ class _Copy:
         account = self._account_of(file)
         ids = pl.Series(dtype=pl.String)
         facts = []
-        for table in tables.read_batches(path, roles.required, roles.parsers(), REMEDY, form):
+        have_values = set()
+        marks = roles.marks([roles.sex, roles.age, roles.follow_up])
+        for table in tables.read_batches(path, roles.required, roles.parsers(), REMEDY, form, marks):
+            have_values.add(any(name in table for name in roles.values))
+            if roles.codes and len(have_values) > 1:
+                raise MotorError(
+                    f"{path}: only some of its files have a column of values. Give it one name in all."
+                )
             account["rows"] += len(table)
             ids = pl.concat([ids, table[roles.subject].drop_nulls()]).unique()
             self._note_groups_and_zone(table, roles)
@@ -88,7 +94,7 @@ class _Copy:
         every = once_each(pl.concat(facts))
         require_consistent(path, every, roles)
         self._write(file, every.filter(~IS_OPEN_END))
-        if (roles.codes or roles.of_subjects) and not account["kept"] + account["events"]:
+        if ids.is_empty() or (roles.codes and not account["kept"] + account["events"]):
             raise MotorError(f"{path}: has no row with a subject and a code. {REMEDY}")
         return ids, every
 
@@ -118,7 +124,7 @@ class _Copy:
         """Each value of such a code becomes a code of its own, as in `ward/3`."""
         is_category = (pl.col("code").is_in(list(categories)) & pl.col(SPELT).is_not_null()).fill_null(False)
         self._categories_seen.update(events.filter(is_category)["code"].unique())
-        name = pl.col(SPELT).str.replace(r"^(-?\d+)\.0+$", "${1}").str.normalize("NFC")
+        name = pl.col(SPELT).str.replace(r"^(-?\d\d?)\.0$", "${1}").str.normalize("NFC")
         return events.with_columns(
             *(pl.when(~is_category).then(own).alias(own) for own in ("numeric_value", "text_value", "unit")),
             code=pl.when(is_category).then(pl.col("code") + "/" + name).otherwise("code"),

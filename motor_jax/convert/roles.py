@@ -11,6 +11,7 @@ from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError
 from motor_jax.records import meds
 from motor_jax.records.blocks import UNIT
+from motor_jax.records.missing import Mark
 
 REMEDY = "Name the columns with --subject, --time, --code, --value and --unit."
 NO_TIME = "none"
@@ -48,6 +49,15 @@ class Roles:
     status: str | None
     status_code: str = meds.DEATH
     group: str | None
+    missing: Sequence[str] = ()  # as `records.missing.Mark` reads them
+
+    def marks(self, columns: Sequence[str | None]) -> dict[str, list[str]]:
+        """What stands for missing in those columns. A row of totals has no subject."""
+        declared = [mark for mark in map(Mark.parse, self.missing) if mark.text]
+        return {self.subject: ["total", "totals", "subtotal", "grand total"]} | {
+            name: [mark.text for mark in declared if tables.plain_name(mark.code) in ("", name)]
+            for name in filter(None, columns)
+        }
 
     @property
     def changing(self) -> list[str]:
@@ -163,6 +173,7 @@ def named_roles(
     follow_up: str | None,
     status: str | None,
     group: str | None,
+    missing: Sequence[str],
 ) -> Roles:
     """From the options of `convert_table`. `offsets` has the column, if any, for each unit."""
 
@@ -208,6 +219,7 @@ def named_roles(
         status=plain(status),
         status_code=status_code or meds.DEATH,
         group=plain(group),
+        missing=missing,
     )
     if len(set(roles.named)) < len(roles.named) + ("code" in roles.named and not codes):
         raise MotorError(

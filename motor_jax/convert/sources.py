@@ -16,9 +16,13 @@ from motor_jax.messages import MotorError, log, nearest, quietly
 from motor_jax.records.blocks import UNIT
 
 _RANGE = ".."
-_LIKE_A_TIME = re.compile(r"(^|_)(days?|hours?|minutes?|date|time)$|offset")
+_LIKE_A_TIME = re.compile(r"time|offset|date$|(^|_)date|(^|_)(days?|hours?|minutes?|dt|dttm|ts|at)$")
+_LIKE_NO_VALUE = re.compile(r"desc|name|label|title|type|source|seq|version|_id$")
 _NO_SUBJECT = (
     f"If each file is one subject, pass --subject {tables.FILE}, and if each row is, --subject {tables.ROW}."
+)
+_NAME_THE_TIME = (
+    f"Name its times with --time, --days, --hours or --minutes. If it has none, pass --time {NO_TIME}."
 )
 
 
@@ -69,7 +73,13 @@ def of_files(paths: Sequence[tables.Source], roles: Roles, form: TableFormat, un
     with quietly():
         for file, names in zip(files, present, strict=True):
             if may_overlook_time:
-                _require_no_time(file, names)
+                _require_no_time(file, names, _NAME_THE_TIME)
+            elif roles.time and not file.roles.time and set(file.roles.wide) - set(roles.static):
+                _require_no_time(
+                    file,
+                    names,
+                    f"If that is its time, name it {roles.time}. If not, add a {roles.time} of 0.",
+                )
             _require_one_row_each(file)
         flags = _flags(files)
     if flags:
@@ -83,11 +93,12 @@ def _with_wide_columns(roles: Roles, headers: Sequence[list[str]]) -> Roles:
 
     def columns_in(name: str) -> list[str]:
         first, _, last = name.partition(_RANGE)
+        found: list[str] = []
         for header in headers:
             names = list(map(tables.plain_name, header))
             if name not in names and first in names and last in names[names.index(first) :]:
-                return names[names.index(first) : names.index(last) + 1]
-        return [name]
+                found += names[names.index(first) : names.index(last) + 1]
+        return found or [name]
 
     taken = [name for name in roles.named if name not in roles.wide]
     wide = {
@@ -99,7 +110,12 @@ def _with_wide_columns(roles: Roles, headers: Sequence[list[str]]) -> Roles:
     for code in roles.categories:
         if (name := tables.plain_name(code)) in headings and name not in taken:
             wide[name] = code
-    return replace(roles, wide=wide, static=[column for name in roles.static for column in columns_in(name)])
+    static = [column for name in roles.static for column in columns_in(name)]
+    missing = []
+    for spelt in roles.missing:  # a heading's case makes no difference
+        code, equals, text = spelt.rpartition("=")
+        missing.append(wide.get(tables.plain_name(code), code) + equals + text)
+    return replace(roles, wide=wide, static=static, missing=missing)
 
 
 def _require_alike(roles: Roles, headers: Mapping[tables.Source, list[str]]) -> None:
@@ -111,7 +127,7 @@ def _require_alike(roles: Roles, headers: Mapping[tables.Source, list[str]]) -> 
         wanted = []
         if roles.time and roles.time in theirs and shared & (set(roles.wide) - set(roles.static)):
             wanted.append(roles.time)
-        has_others = bool(set(names) - set(theirs) - set(roles.required))
+        has_others = not all(map(_LIKE_NO_VALUE.search, set(names) - set(theirs) - set(roles.required)))
         if has_others and shared & set(roles.codes) and not values & set(names):
             wanted += sorted(values & set(theirs))[:1]
         for name in wanted:
@@ -119,13 +135,10 @@ def _require_alike(roles: Roles, headers: Mapping[tables.Source, list[str]]) -> 
             tables.require_columns(shard, names, [name], remedy)
 
 
-def _require_no_time(file: File, names: list[str]) -> None:
+def _require_no_time(file: File, names: list[str], remedy: str) -> None:
     """With no time, a row is seen from the start. So no column that was left unnamed may be its time."""
     roles = file.roles
     unnamed = [name for name in names if name not in (*roles.parsers(), tables.FILE, tables.ROW) and name]
-    remedy = (
-        f"Name its times with --time, --days, --hours or --minutes. If it has none, pass --time {NO_TIME}."
-    )
     if roles.codes and unnamed:
         tables.require_columns(file.path, names, ["time"], remedy)
     if not roles.changing or not unnamed:
@@ -139,11 +152,17 @@ def _require_no_time(file: File, names: list[str]) -> None:
         (rows for rows in _batches(file, dict.fromkeys(unnamed, _as_it_is)) if len(rows)), pl.DataFrame()
     )
     for column in first.drop(roles.subject, strict=False):
-        is_text = column.dtype == pl.String
-        if column.dtype.is_temporal() or (
-            is_text and column.str.contains(r"^\d{1,4}[-/.]\w+[-/.]\d{2,4}\b").any()
-        ):
+        if _holds_dates(column):
             raise MotorError(f"{file.path}: has no column time, but it has dates in {column.name}. {remedy}")
+
+
+def _holds_dates(column: pl.Series) -> bool:
+    if column.dtype != pl.String:
+        return column.dtype.is_temporal()
+    readings = (
+        tables.as_time(column.head(100), TableFormat(dates=order)) for order in ("day-first", "month-first")
+    )
+    return any(2 * times.count() > column.head(100).count() for times in readings)
 
 
 def _as_it_is(column: pl.Series, _: TableFormat) -> pl.Series:
@@ -186,7 +205,5 @@ def _flags(files: Sequence[File]) -> list[str]:
 def _batches(file: File, parsers: Mapping[str, tables.Parser]) -> Iterator[pl.DataFrame]:
     path, roles, form = file
     with_ids = {**parsers, roles.subject: tables.as_source_id}
-    return (
-        rows.drop_nulls(roles.subject)
-        for rows in tables.read_batches(path, roles.required, with_ids, REMEDY, form)
-    )
+    batches = tables.read_batches(path, roles.required, with_ids, REMEDY, form, roles.marks(list(parsers)))
+    return (rows.drop_nulls(roles.subject) for rows in batches)

@@ -1,6 +1,6 @@
 """What tables say of each subject once, however many rows repeat it, and whether they speak of the same subjects."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import permutations
 
 import polars as pl
@@ -40,8 +40,8 @@ def require_consistent(path: object, facts: pl.DataFrame, roles: Roles) -> None:
         )
 
 
-def require_shared_ids(ids: Mapping[object, pl.Series], kinds: Mapping[object, Sequence[str]]) -> None:
-    """Tables that use the same columns may be of different sites. Others must have subjects in common."""
+def require_shared_ids(ids: Mapping[object, pl.Series], kinds: Mapping[object, set[str]]) -> None:
+    """Tables that share a column of events may be of different sites. Others must have subjects in common."""
     for (name, ours), (other, theirs) in permutations(ids.items(), 2):
         only_ours, only_theirs = (
             ours.filter(~ours.is_in(theirs.implode())),
@@ -54,8 +54,8 @@ def require_shared_ids(ids: Mapping[object, pl.Series], kinds: Mapping[object, S
                 "would be another. Spell the ids alike in both."
             )
     for name, ours in ids.items():
-        others = [other for other in ids if kinds[other] != kinds[name]]
-        if others and not any(ours.is_in(ids[other].implode()).any() for other in others):
+        others = [other for other in ids if other != name and kinds[other].isdisjoint(kinds[name])]
+        if others and len(ours) and not any(ours.is_in(ids[other].implode()).any() for other in others):
             raise MotorError(
                 f"{name}: shares no subject with {others[0]}. Its ids are such as {ours.min()!s}, and those such as "
                 f"{ids[others[0]].min()!s}. Spell them alike in both."

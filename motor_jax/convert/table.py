@@ -143,11 +143,11 @@ def convert_table(
         follow_up=follow_up,
         status=status,
         group=group,
+        missing=_listed(missing),
     )
     tables_read = of_files(paths, roles, form, unit)
-    marks = _listed(missing)
     renamed = {
-        own: standard for own, standard in [(birth, meds.BIRTH), (death, meds.DEATH)] if own is not None
+        name: standard for name, standard in [(birth, meds.BIRTH), (death, meds.DEATH)] if name is not None
     }
     with ExitStack() as stack:
         sources = [] if vocabulary is None else [stack.enter_context(closing(open_vocabulary(vocabulary)))]
@@ -155,14 +155,14 @@ def convert_table(
         inputs = [*files, *(own for source in sources for own in source.inputs)]
         folder = stack.enter_context(new_folder(data, overwrite, layouts.CONVERTED, inputs))
         work = stack.enter_context(
-            resumable(data, scheduler, (tables_read, renamed, marks), inputs)
+            resumable(data, scheduler, (tables_read, renamed), inputs)
             if files == paths
             else temporary(scheduler)
         )
 
         copies = work.scratch()
         scratch = work.scratch()
-        read = work.once("Reading", partial(copy_events, tables_read, renamed, marks, copies))
+        read = work.once("Reading", partial(copy_events, tables_read, renamed, copies))
         ordered = work.once("Sorting by subject", partial(sort_with_ids, path, read["files"], scratch))
         written = write_shards(path, {"events": ordered["files"]}, None, events_as_they_are, work, folder)
         for own, standard in renamed.items():

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from motor_jax.config.schema import ModelConfig
-from motor_jax.corpus.carrying import Carrier
+from motor_jax.corpus.layout import CarryForward
 from motor_jax.corpus.vocabulary import Vocabulary, with_composed_accents
 from motor_jax.records.clock import MINUTES_PER_DAY
 
@@ -31,8 +31,8 @@ class Catalogue:
         """[pieces, tasks]"""
         return self.tasks["log_rates"].list.to_array(len(self.piece_starts_minutes)).to_numpy().T
 
-    def carrier(self, config: ModelConfig) -> Carrier:
-        return Carrier(self.vocabulary.code_numbers if config.carries_history else None)
+    def carry_forward(self, config: ModelConfig) -> CarryForward:
+        return CarryForward(self.vocabulary.code_numbers if config.carries_history else None)
 
     def save(self, folder: Path) -> None:
         self.vocabulary.save(folder)

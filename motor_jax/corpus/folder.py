@@ -1,18 +1,57 @@
-"""A corpus on disk."""
+"""A corpus on disk, and what corpus.json and run.json hold. io/migrations.py brings older ones to this form."""
 
 import hashlib
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, cast
+from typing import Any, NotRequired, Self, TypedDict, cast
 
 from motor_jax.config.schema import Config, stored_config
 from motor_jax.corpus.catalogue import Catalogue
-from motor_jax.corpus.manifest import CorpusManifest
 from motor_jax.corpus.store import Store
 from motor_jax.io.outputs import PathLike, read_manifest, remedy_for
 from motor_jax.messages import MotorError, reading
+
+Counts = dict[str, dict[str, Any]]  # blocks of counts to show, by title
+
+
+class DataFacts(TypedDict):
+    """What a run takes over from its corpus."""
+
+    withhold: list[str]
+    until: str | None
+    fingerprint: dict[str, str]
+    counts: Counts
+    familiar: dict[str, Any]  # of labels.screening.TrainingCoverage
+
+
+class CorpusManifest(DataFacts):
+    config: dict[str, dict[str, Any]]
+    origin: dict[str, Any]  # of config.origin.Origin
+    inherited: bool  # whether its vocabulary and tasks are an earlier run's
+    content_hash: str
+
+
+class Stage(TypedDict):
+    """An earlier pretraining that a run continued."""
+
+    step: int
+    marked: NotRequired[bool]  # whether the guard's marks of its subjects came with it
+    until: str | None
+    fingerprint: dict[str, str]
+    counts: Counts
+
+
+class RunManifest(DataFacts):
+    config: dict[str, dict[str, Any]]
+    origin: dict[str, Any]
+    event_rates_loss: float | None
+    earlier: list[Stage]
+    corpus_hash: str
+    unfinished: NotRequired[str | None]  # why it does not count as finished
+    adapted: NotRequired[bool]
+
 
 STORED_SPLITS = ("train", "tuning")  # held-out subjects never enter a corpus
 

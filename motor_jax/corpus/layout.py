@@ -1,15 +1,47 @@
 """Laying segments out as the fixed-shape arrays that the network reads."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from motor_jax.corpus.carrying import Carrier
-from motor_jax.corpus.tokenizer import Timelines
+from motor_jax.corpus.tokenizer import Timelines, values_of
 from motor_jax.model.inputs import UNKNOWN_DAYS, Rows, Tokens
 from motor_jax.model.tokens import PADDING_TOKEN
 from motor_jax.ragged import Ragged, firsts, spans
 from motor_jax.records.clock import ALWAYS, DAY
+
+
+@dataclass(frozen=True)
+class CarryForward:
+    """The summary of a record before a segment is each code's last observation, carried forward."""
+
+    codes: np.ndarray | None = None  # of each token of the vocabulary. Without them there is no summary
+
+    def earlier_tokens(self, timelines: Timelines, subject: np.ndarray, start: np.ndarray) -> Ragged:
+        """For the segments that begin at these places of their subjects' timelines."""
+        lengths = np.zeros(len(subject), np.int64)
+        found = [timelines.tokens.items[:0]]
+        if self.codes is not None:
+            for segment in np.flatnonzero(start):
+                before = timelines.tokens[subject[segment]][: start[segment]]
+                latest = np.full(self.codes.max() + 1, -1)
+                np.maximum.at(latest, self.codes[before["token"]], np.arange(len(before)))
+                found.append(before[latest[latest >= 0]])
+                lengths[segment] = len(found[-1])
+        return Ragged.from_owners(
+            np.repeat(np.arange(len(subject)), lengths), len(subject), np.concatenate(found)
+        )
+
+    def capacity_needed(self, timelines: Timelines, subject: np.ndarray, start: np.ndarray) -> np.ndarray:
+        """At most how many facts and earlier tokens each of those segments has."""
+        facts = timelines.facts.lengths[subject]
+        if self.codes is None:
+            return facts
+        distinct = np.zeros(len(timelines.subjects), np.int64)
+        for cut in np.unique(subject[start > 0]):
+            distinct[cut] = np.count_nonzero(np.bincount(self.codes[timelines.tokens[cut]["token"]]))
+        return facts + np.minimum(distinct[subject], start)
 
 
 def padded(values: np.ndarray, size: int, fill: float, dtype: type = np.int32) -> Any:
@@ -27,7 +59,12 @@ def gather(lists: Ragged, subject: np.ndarray, ranges: np.ndarray) -> tuple[np.n
 
 
 def lay_out_tokens(
-    timelines: Timelines, subject: np.ndarray, ranges: np.ndarray, tokens: int, facts: int, carrier: Carrier
+    timelines: Timelines,
+    subject: np.ndarray,
+    ranges: np.ndarray,
+    tokens: int,
+    facts: int,
+    carried: CarryForward,
 ) -> Tokens:
     """Each subject's range of tokens, [segments, 2], as one segment."""
     items, segment = gather(timelines.tokens, subject, ranges)
@@ -38,7 +75,7 @@ def lay_out_tokens(
     before[opens] = timelines.tokens.items.take(before_cut)["time"]
     time = np.where(time == ALWAYS, timelines.subjects["origin"][subject][segment], time)
     static = timelines.facts.take(subject)
-    earlier = carrier.earlier_tokens(timelines, subject, ranges[:, 0])
+    earlier = carried.earlier_tokens(timelines, subject, ranges[:, 0])
     is_earlier = np.repeat([False, True], [len(static.items), len(earlier.items)])
     return Tokens(
         token=padded(items["token"], tokens, PADDING_TOKEN),
@@ -47,9 +84,15 @@ def lay_out_tokens(
         age_days=padded(_age_days(timelines, subject[segment], time), tokens, UNKNOWN_DAYS, np.float32),
         gap_days=padded(_days_since(before, time), tokens, UNKNOWN_DAYS, np.float32),
         record_days=padded(_record_days(timelines, subject[segment], items["time"]), tokens, 0, np.float32),
-        static_token=padded(np.concatenate([static.items, earlier.items]), facts, PADDING_TOKEN),
+        static_token=padded(
+            np.concatenate([static.items["token"], earlier.items["token"]]), facts, PADDING_TOKEN
+        ),
         static_segment=padded(np.concatenate([static.owners, earlier.owners]), facts, tokens),
         is_earlier=padded(is_earlier, facts, False, np.bool_),
+        value=padded(values_of(items), tokens, np.nan, np.float32),
+        static_value=padded(
+            np.append(static.items["value"], values_of(earlier.items)), facts, np.nan, np.float32
+        ),
     )
 
 

@@ -3,8 +3,7 @@
 import grain
 import numpy as np
 
-from motor_jax.corpus.carrying import Carrier
-from motor_jax.corpus.layout import gather, lay_out_rows, lay_out_tokens, padded
+from motor_jax.corpus.layout import CarryForward, gather, lay_out_rows, lay_out_tokens, padded
 from motor_jax.corpus.segments import cut_segments, first_fit, pack_capacity
 from motor_jax.corpus.store import Store
 from motor_jax.kernels.targets import NO_OCCURRENCE, Targets
@@ -16,15 +15,15 @@ class Packs:
     """Every token of the store is in exactly one pack. Which segments share one depends on `seed` alone."""
 
     def __init__(
-        self, store: Store, tokens: int, tasks: int, seed: int, carrier: Carrier = Carrier()
+        self, store: Store, tokens: int, tasks: int, seed: int, carried: CarryForward = CarryForward()
     ) -> None:
         self._store = store
         self._tasks = tasks
         self._seed = seed
         self.capacity = pack_capacity(store, tokens, tasks)
         segments, sizes = cut_segments(store, self.capacity, tasks)
-        self._carrier = carrier
-        sizes[:, 3] = carrier.room(store, segments["subject"], segments["tokens"][:, 0])
+        self._carried = carried
+        sizes[:, 3] = carried.capacity_needed(store, segments["subject"], segments["tokens"][:, 0])
         self.capacity[3] += -(-(sizes[:, 3] - store.facts.lengths[segments["subject"]]).max() // 128) * 128
         order = np.random.default_rng(seed).permutation(len(segments))
         self._segments = segments[order]
@@ -51,7 +50,7 @@ class Packs:
     def _build(self, segments: np.ndarray) -> Pack:
         store = self._store
         subject = segments["subject"]
-        token_room, row_room, occurrence_room, fact_room = self.capacity
+        most_tokens, most_rows, most_occurrences, most_facts = self.capacity
         rows, segment = gather(store.rows, subject, segments["rows"])
         token = rows["token"]
         time = rows["time"]
@@ -62,15 +61,15 @@ class Packs:
         follow_up = np.maximum(store.minutes(owner, end) - minute, 1)
         row, task, occurrence_minute = self._occurrences(segments)
         return Pack(
-            lay_out_tokens(store, subject, segments["tokens"], token_room, fact_room, self._carrier),
-            lay_out_rows(store, owner, token, time, position, row_room),
+            lay_out_tokens(store, subject, segments["tokens"], most_tokens, most_facts, self._carried),
+            lay_out_rows(store, owner, token, time, position, most_rows),
             Targets(
-                minute=padded(minute, row_room, 0),
-                follow_up_minutes=padded(follow_up, row_room, 0),
-                ends_segment=padded(lasts(segment, end), row_room, True, np.bool_),
-                occurrence_row=padded(row, occurrence_room, row_room),
-                occurrence_task=padded(task, occurrence_room, 0),
-                occurrence_minute=padded(occurrence_minute, occurrence_room, NO_OCCURRENCE),
+                minute=padded(minute, most_rows, 0),
+                follow_up_minutes=padded(follow_up, most_rows, 0),
+                ends_segment=padded(lasts(segment, end), most_rows, True, np.bool_),
+                occurrence_row=padded(row, most_occurrences, most_rows),
+                occurrence_task=padded(task, most_occurrences, 0),
+                occurrence_minute=padded(occurrence_minute, most_occurrences, NO_OCCURRENCE),
             ),
         )
 

@@ -25,36 +25,53 @@ class _Runs(NamedTuple):
 
 def choose_pieces(store: Store, tasks: int, pieces: int) -> tuple[np.ndarray, np.ndarray]:
     """The minute at which each piece starts, and the log of events a day for each piece and task."""
-    subject = store.rows.owners
-    row_minute = store.minutes(subject, store.rows.items["time"]).astype(np.int64)
-    end = store.follow_up_end(subject, store.rows.items["time"])
-    end_minute = store.minutes(subject, end).astype(np.int64)
-    runs = _runs(store, firsts(subject, end))
-
-    # Rows and occurrences on one rising clock, each subject's after the last's.
-    row_clock = subject * 2**33 + row_minute
-    clock = subject.take(runs.start) * 2**33 + runs.minute
-    listed_stop = runs.stop  # past a first occurrence, rows have no target
-    runs = runs._replace(stop=np.clip(np.searchsorted(row_clock, clock, side="right"), runs.start, runs.stop))
-    starts = _delay_quantiles(_Runs(*(column[runs.stop > runs.start] for column in runs)), row_minute, pieces)
-    minutes_before = offsets_of(row_minute)
-    events, exposure = np.zeros((2, len(starts) + 1, tasks))
-    for edge, limit in enumerate([*starts[1:], _OPEN], 1):
-        near = np.clip(np.searchsorted(row_clock, clock - limit, side="right"), runs.start, runs.stop)
-        occurred = runs.stop - near  # the rows whose delay is under the limit
-        to_end = offsets_of(np.minimum(end_minute - row_minute, limit))
-        # For those rows, exposure ends at the occurrence, and not where it would if they were censored.
-        through = to_end + minutes_before
-        spared = through.take(runs.stop) - through.take(near) - occurred * runs.minute
-        spared += to_end.take(listed_stop) - to_end.take(runs.stop)
-        events[edge] = np.bincount(runs.task, occurred, tasks)
-        exposure[edge] = to_end[-1] - np.bincount(runs.task, spared, tasks)
-    days = exposure / MINUTES_PER_DAY
-    overall = (events[-1] + 0.5) / np.maximum(days[-1], 1 / MINUTES_PER_DAY)
+    delays = _Delays(store, tasks)
+    starts = delays.quantiles(pieces)
+    totals = [np.zeros((2, tasks)), *map(delays.within, [*starts[1:], _OPEN])]
+    events, exposure_minutes = np.stack(totals, axis=1)
+    days = exposure_minutes / MINUTES_PER_DAY
+    overall_rate = (events[-1] + 0.5) / np.maximum(days[-1], 1 / MINUTES_PER_DAY)
     # Half an event at the task's overall rate keeps an empty piece finite.
-    return starts.astype(np.int32), np.log(
-        (np.diff(events, axis=0) + 0.5) / (np.diff(days, axis=0) + 0.5 / overall)
-    )
+    rates = (np.diff(events, axis=0) + 0.5) / (np.diff(days, axis=0) + 0.5 / overall_rate)
+    return starts.astype(np.int32), np.log(rates)
+
+
+class _Delays:
+    """The times from every row to each task's next occurrence, or to the end of follow-up."""
+
+    def __init__(self, store: Store, tasks: int) -> None:
+        subject = store.rows.owners
+        time = store.rows.items["time"]
+        end = store.follow_up_end(subject, time)
+        self._tasks = tasks
+        self._row_minute = store.minutes(subject, time).astype(np.int64)
+        self._follow_up_minutes = store.minutes(subject, end) - self._row_minute
+        self._listed = _runs(store, firsts(subject, end))
+        # Rows and occurrences on one rising clock, each subject's after the last's.
+        self._row_clock = subject * 2**33 + self._row_minute
+        self._clock = subject.take(self._listed.start) * 2**33 + self._listed.minute
+        # Past a first occurrence, rows have no target.
+        self._runs = self._listed._replace(stop=self._first_row_after(self._clock, self._listed))
+
+    def _first_row_after(self, clock: np.ndarray, runs: _Runs) -> np.ndarray:
+        return np.clip(np.searchsorted(self._row_clock, clock, side="right"), runs.start, runs.stop)
+
+    def quantiles(self, pieces: int) -> np.ndarray:
+        has_rows = self._runs.stop > self._runs.start
+        return _delay_quantiles(_Runs(*(column[has_rows] for column in self._runs)), self._row_minute, pieces)
+
+    def within(self, limit_minutes: int) -> np.ndarray:
+        """[2, tasks]: the events, and the minutes at risk, within so long after a row."""
+        runs = self._runs
+        first_with_event = self._first_row_after(self._clock - limit_minutes, runs)
+        events = runs.stop - first_with_event
+        # Sums over the rows before each: of their exposure if they were all censored, and of the minute of its end.
+        if_censored = offsets_of(np.minimum(self._follow_up_minutes, limit_minutes))
+        censored_at = if_censored + offsets_of(self._row_minute)
+        after_event = censored_at.take(runs.stop) - censored_at.take(first_with_event) - events * runs.minute
+        not_at_risk = if_censored.take(self._listed.stop) - if_censored.take(runs.stop)
+        exposure = if_censored[-1] - np.bincount(runs.task, after_event + not_at_risk, self._tasks)
+        return np.stack([np.bincount(runs.task, events, self._tasks), exposure])
 
 
 def _runs(store: Store, opens: np.ndarray) -> _Runs:
@@ -71,9 +88,7 @@ def _runs(store: Store, opens: np.ndarray) -> _Runs:
     is_first = firsts(order >> 32)
     order = order & 0xFFFFFFFF
     before = np.empty_like(stop)
-    before[order] = np.where(
-        is_first, 0, np.roll(stop.take(order), 1)
-    )  # the task's last stop, of any subject
+    before[order] = np.where(is_first, 0, np.roll(stop.take(order), 1))  # the task's last stop, anyone's
     return _Runs(task, np.maximum(before, first_row), stop, items["minute"].astype(np.int64))
 
 

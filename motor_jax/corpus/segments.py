@@ -12,7 +12,7 @@ SEGMENT = np.dtype([("subject", "<i8"), ("tokens", "<i8", 2), ("rows", "<i8", 2)
 
 
 def pack_capacity(store: Store, tokens: int, tasks: int) -> np.ndarray:
-    """Room in a pack for tokens, rows, occurrences and static facts.
+    """The capacity of a pack for tokens, rows, occurrences and static facts.
 
     The last three follow the store's averages, with enough to spare that tokens nearly always run out
     first. One token always fits: it has at most two rows, and a cut carries at most one of each task.
@@ -25,7 +25,7 @@ def pack_capacity(store: Store, tokens: int, tasks: int) -> np.ndarray:
 
 
 def cut_segments(store: Store, capacity: np.ndarray, tasks: int) -> tuple[np.ndarray, np.ndarray]:
-    """Segments that cover every token once, and the room that each needs."""
+    """Segments that cover every token once, and the size of each."""
     sizes = np.stack([part.lengths for part in (store.tokens, store.rows, store.occurrences, store.facts)], 1)
     whole = (sizes <= capacity).all(axis=1)
     segments = np.zeros(whole.sum(), SEGMENT)
@@ -47,37 +47,35 @@ def _cut(store: Store, subject: int, capacity: np.ndarray, tasks: int) -> list[t
     tokens = np.arange(len(store.tokens[subject]) + 1)
     rows = np.searchsorted(store.rows[subject]["token"], tokens)
     before = np.stack([tokens, rows, np.searchsorted(store.occurrences[subject]["row"], rows)])
-    room = capacity[:3] - [0, 0, tasks]
+    free = capacity[:3] - [0, 0, tasks]
     segments = []
     start = 0
     while start < tokens[-1]:
-        stop = (
-            min(
-                np.searchsorted(used, used[start] + most, "right")
-                for used, most in zip(before, room, strict=True)
-            )
-            - 1
+        ends = (
+            np.searchsorted(used, used[start] + most, "right")
+            for used, most in zip(before, free, strict=True)
         )
+        stop = min(ends) - 1
         segments.append((subject, *before[:, [start, stop]]))
         start = int(stop)
     return segments
 
 
 def first_fit(sizes: np.ndarray, capacity: np.ndarray) -> Ragged:
-    """The segments of each pack. Each goes to the first open pack with room, else the fullest is closed."""
-    room = np.tile(capacity[:, None], _OPEN_PACKS)
+    """The segments of each pack. Each goes to the first open pack that it fits, else the fullest is closed."""
+    free = np.tile(capacity[:, None], _OPEN_PACKS)
     open_packs = list(range(_OPEN_PACKS))
     packs = _OPEN_PACKS
     pack_of = np.empty(len(sizes), np.int64)
     for segment, size in enumerate(sizes[:, :, None]):
-        fits = (room >= size).all(axis=0)
+        fits = (free >= size).all(axis=0)
         slot = fits.argmax()
         if not fits[slot]:
-            slot = room[0].argmin()
-            room[:, slot] = capacity
+            slot = free[0].argmin()
+            free[:, slot] = capacity
             open_packs[slot] = packs
             packs += 1
-        room[:, slot] -= size[:, 0]
+        free[:, slot] -= size[:, 0]
         pack_of[segment] = open_packs[slot]
     order = np.argsort(pack_of, kind="stable")
     return Ragged.from_owners(pack_of[order], 0, order)

@@ -1,11 +1,13 @@
 """Counts over training subjects. All are whole numbers, so their sums do not depend on sharding."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
+from motor_jax.messages import MotorError, nearest
 from motor_jax.parallel.journal import Parts
 from motor_jax.parallel.tally import CommonKeys, Tally
 from motor_jax.ragged import Ragged, firsts
@@ -64,3 +66,21 @@ class CodeCounts:
         self.numbers.add(parts["numbers"])
         self.sampled.add(parts["sampled"])
         self.texts.add(parts["texts"])
+
+
+def kinds_of(codes: pl.Series) -> pl.Series:
+    """What comes before a code's first slash, such as LAB or ICD10CM. Codes with none are one kind."""
+    return codes.str.extract(r"^([^/]*)/").fill_null("").alias("kind")
+
+
+def required_codes(
+    ontology: Ontology, patterns: Sequence[str], possible: np.ndarray, setting: str
+) -> np.ndarray:
+    """Marks the `possible` codes that the patterns name. Each pattern must name some."""
+    for pattern in patterns:
+        if not (ontology.named([pattern]) & possible).any():
+            raise MotorError(
+                f"{setting}: {pattern} matches no code that enough training subjects have (corpus.min_subjects), or "
+                f"it is withheld. The nearest that can be used: {nearest(pattern, ontology.codes.filter(possible))}."
+            )
+    return ontology.named(patterns) & possible

@@ -10,12 +10,11 @@ from typing import Self
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.lib.recfunctions import append_fields
 
 from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.io.arrays import map_array, read_array
+from motor_jax.io.migrations import migrate_store
 from motor_jax.ragged import Ragged, firsts, offsets_of
-from motor_jax.records.clock import NEVER
 
 _LISTS = ("tokens", "facts", "rows", "occurrences", "gaps")
 _MOST_MAPPED_OCCURRENCES = 10_000_000
@@ -50,22 +49,8 @@ class Store(Timelines):
 
     @classmethod
     def open(cls, folder: Path) -> Self:
-        def mapped(name: str) -> np.ndarray:
-            return map_array(folder / f"{name}.npy")
-
-        def lists(name: str) -> Ragged:
-            if name == "gaps" and not (folder / "gaps.npy").exists():  # they are optional
-                return Ragged(np.zeros(len(subjects) + 1, np.int64), np.zeros(0, np.int64))
-            return Ragged(mapped(f"{name}_offsets"), mapped(name))
-
-        subjects = mapped("subjects")
-        if "start" not in (subjects.dtype.names or ()):  # format version 1
-            tokens = lists("tokens")
-            first = np.where(
-                tokens.lengths > 1, tokens.items["time"].take(tokens.offsets[:-1] + 1, mode="clip"), NEVER
-            )
-            subjects = append_fields(subjects, "start", first, usemask=False)
-        return cls(subjects, *map(lists, _LISTS))
+        arrays = migrate_store({path.stem: map_array(path) for path in folder.glob("*.npy")})
+        return cls(arrays["subjects"], *(Ragged(arrays[f"{name}_offsets"], arrays[name]) for name in _LISTS))
 
 
 def merge_stores(parts: Sequence[tuple[Path, np.ndarray]], folder: Path) -> None:

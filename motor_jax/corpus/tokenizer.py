@@ -8,13 +8,14 @@ import polars as pl
 
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN
-from motor_jax.ragged import Ragged, firsts, offsets_of, records_of, spans
+from motor_jax.ragged import Ragged, firsts, lasts, offsets_of, records_of, spans
 from motor_jax.records.clock import ALWAYS, DAY, MINUTE, NEVER
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 
 SUBJECT = np.dtype([("origin", "<i8"), ("has_birth", "?"), ("follow_up_end", "<i8"), ("start", "<i8")])
-TOKEN = np.dtype([("token", "<i4"), ("time", "<i8")])
+TOKEN = np.dtype([("token", "<i4"), ("time", "<i8"), ("value", "<f4")])  # NaN if the event has no number
+FACT = np.dtype([("token", "<i4"), ("value", "<f4")])
 UNKNOWN_CODE = "dropped: neither the code nor an ancestor is in the vocabulary"
 
 _MINUTE_LIMIT = 2**30 - 1  # 2,000 years: the difference of any two minutes fits in int32
@@ -25,7 +26,7 @@ class Timelines:
     # Of SUBJECT. The origin is the birth, else the first token. The start is that token, or an earlier entry.
     subjects: np.ndarray
     tokens: Ragged  # of TOKEN, each list opening with START_TOKEN at the time ALWAYS
-    facts: Ragged  # the tokens of static facts
+    facts: Ragged  # of FACT
 
     def minutes(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """Whole minutes from each subject's origin: the clock that devices get."""
@@ -87,7 +88,9 @@ class Tokenizer:
         subject = shard.history.subject
         time = shard.history.time
         moment = np.cumsum(firsts(subject, time))
-        token = (np.sort(moment << 32 | token) & 0xFFFFFFFF).astype(np.int32)  # the order within one time
+        order = _in_order(moment << 32 | token, shard.history.number)
+        token = token.take(order)
+        value = shard.history.number.take(order)
         known = token != PADDING_TOKEN
         static = time == ALWAYS
         fact = known & static & firsts(moment, token)
@@ -100,11 +103,13 @@ class Tokenizer:
         shard.counts["kept as tokens or static facts"] += int(kept.sum() + fact.sum())
 
         timed = Ragged.from_owners(
-            subject[kept], len(shard), records_of(TOKEN, token=token[kept], time=time[kept])
+            subject[kept],
+            len(shard),
+            records_of(TOKEN, token=token[kept], time=time[kept], value=value[kept]),
         )
         first_time = shard.history.where(kept).first_time(len(shard))
         origin = np.where(shard.birth != NEVER, shard.birth, np.where(first_time != NEVER, first_time, 0))
-        start = np.array((START_TOKEN, ALWAYS), TOKEN)
+        start = np.array((START_TOKEN, ALWAYS, np.nan), TOKEN)
         return Timelines(
             records_of(
                 SUBJECT,
@@ -116,7 +121,9 @@ class Tokenizer:
             Ragged(
                 timed.offsets + np.arange(len(shard) + 1), np.insert(timed.items, timed.offsets[:-1], start)
             ),
-            Ragged.from_owners(subject[fact], len(shard), token[fact]),
+            Ragged.from_owners(
+                subject[fact], len(shard), records_of(FACT, token=token[fact], value=value[fact])
+            ),
         )
 
     def repeats(self, token: np.ndarray, day: np.ndarray) -> np.ndarray:
@@ -125,3 +132,17 @@ class Tokenizer:
         repeats = np.empty(len(token), bool)
         repeats[by_code] = ~firsts(day[by_code], token[by_code])
         return repeats
+
+
+def _in_order(key: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """`np.lexsort((value, key))`, where few keys are tied. So the order of the data's rows makes no difference."""
+    order = np.argsort(key)
+    ordered = key.take(order)
+    tied = np.flatnonzero(~(firsts(ordered) & lasts(ordered)))
+    order[tied] = order[tied][np.lexsort((value[order[tied]], ordered[tied]))]
+    return order
+
+
+def values_of(tokens: np.ndarray) -> np.ndarray:
+    """The tokens of an earlier release's corpus have none, and are too many to copy as it is opened."""
+    return tokens["value"] if tokens.dtype == TOKEN else np.full(len(tokens), np.nan, np.float32)

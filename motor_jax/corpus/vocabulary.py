@@ -10,8 +10,7 @@ import polars as pl
 
 from motor_jax.config.schema import CorpusConfig, ModelConfig
 from motor_jax.corpus.bins import quantile_bins, ranges_of, shared_by_many
-from motor_jax.corpus.kinds import kinds_of, required_codes
-from motor_jax.corpus.statistics import CodeCounts
+from motor_jax.corpus.statistics import CodeCounts, kinds_of, required_codes
 from motor_jax.io import tables
 from motor_jax.io.tables.form import PLAIN
 from motor_jax.messages import MotorError, log, nearest

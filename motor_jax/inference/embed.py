@@ -9,7 +9,6 @@ from flax import nnx
 
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides
-from motor_jax.corpus.carrying import history_seen
 from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.io import tables
 from motor_jax.io.outputs import PathLike, optional_file
@@ -20,13 +19,12 @@ from motor_jax.kernels.products import exactly
 from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.screening import screen
 from motor_jax.messages import log
-from motor_jax.model.demographics import state_width
+from motor_jax.model.encoder import Encoder, state_width
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.predictions.curves import list_column
 from motor_jax.predictions.file import with_reasons
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.maps import read_map
-from motor_jax.runs.queries import QueryPacks
 from motor_jax.runs.run import Run, as_run
 
 
@@ -101,15 +99,30 @@ def states_at(run: Run, dataset: Dataset, labels: Labels) -> np.ndarray:
     for rows, timelines, subject in run.timelines_of(dataset, labels):
         states[rows] = encode(run, timelines, subject, labels.times[rows])
         tokens[rows] = timelines.last_token_at(subject, labels.times[rows])
-    log.info(history_seen(tokens, run.config.model))
+    log.info(history_seen(tokens, run.network.encoder))
     return states
+
+
+def history_seen(tokens: np.ndarray, encoder: Encoder) -> str:
+    """In words, for moments with so many tokens before them."""
+    if encoder.receptive_field is None:
+        return "The blocks see the whole history."
+    most = encoder.receptive_field + 1
+    share = np.minimum(tokens, most).sum() / tokens.sum() if tokens.any() else 1
+    rest = (
+        "Each code's latest token carries the rest."
+        if encoder.config.carries_history
+        else "The model sees no more."
+    )
+    return (
+        f"Attention reaches the last {most:,} tokens: the whole history at {np.mean(tokens <= most):.0%} of "
+        f"these moments, and {share:.0%} of their tokens. {rest}"
+    )
 
 
 def encode(run: Run, timelines: Timelines, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
     """[queries, width]. Each pack is laid out while the device works on the one before."""
-    packs = QueryPacks(
-        timelines, subject, time, run.config.train.pack_tokens, run.network.encoder.reach, run.carrier
-    )
+    packs = run.query_packs(timelines, subject, time)
     graph, state = nnx.split(run.network.encoder)
     weights, structure = jax.tree.flatten(state)  # once, and not at each call
     states = np.empty((len(subject), state_width(run.config.model)), np.float32)

@@ -19,6 +19,7 @@ from motor_jax.records.shard import Shard
 from motor_jax.runs.run import Run
 
 LEAST_SUBJECTS = 10
+_HAZARDS_AT_ONCE = 2**22
 
 
 def as_predictor(run: Run, dataset: Dataset) -> Predictor:
@@ -72,7 +73,9 @@ class Forecaster:
         for first in range(0, len(subject), rows):
             some = slice(first, first + rows)
             has_had = self._has_had(onsets, len(shard), subject[some], time[some])[..., None]
-            repeats, firsts = (run.hazards_per_day(states[some], own) for own in (self._tasks, self._onsets))
+            repeats, firsts = (
+                run.hazards_per_day(states[some], tasks) for tasks in (self._tasks, self._onsets)
+            )
             yield some, np.where(has_had, repeats, firsts)
 
     def of_labels(self, labels: Labels) -> np.ndarray:
@@ -96,16 +99,13 @@ class Forecaster:
         return has_had
 
 
-_HAZARDS_AT_ONCE = 2**22
-
-
 def risks_of(run: Run, hazards: np.ndarray, tasks: np.ndarray, days: float) -> np.ndarray:
     """[rows, tasks], from [rows, tasks, pieces]. If death is among them, it competes with every other."""
     competing = np.zeros_like(hazards)
     for death in death_task(run):
         competing[:, tasks != death] = hazards[:, tasks == death]
     pieces = run.catalogue.piece_starts_days
-    flat = (own.reshape(-1, len(pieces)) for own in (hazards, competing))
+    flat = (part.reshape(-1, len(pieces)) for part in (hazards, competing))
     return Curves(pieces, *flat).absolute_risk(days).reshape(hazards.shape[:2])
 
 
@@ -116,9 +116,9 @@ def forecast_parts(
     with_death = np.array(list(dict.fromkeys([*tasks, *death_task(run)])))
     forecaster = Forecaster(run, dataset, with_death)
     labels = asked.labels
-    keys = labels.keys.with_columns(
-        asked.split.alias(SPLIT), *[asked.reason.alias(REASON)] * bool(asked.reason.count())
-    )
+    keys = labels.keys.with_columns(asked.split.alias(SPLIT))
+    if asked.reason.count():
+        keys = keys.with_columns(asked.reason.alias(REASON))
     codes = run.catalogue.tasks["code"].gather(list(tasks))
     kind = "absolute_risk" if death_task(run) else "risk"
     size = max(_HAZARDS_AT_ONCE // (len(with_death) * len(run.catalogue.piece_starts_days)), 1)
@@ -126,13 +126,13 @@ def forecast_parts(
     for shard in dataset.shards(subjects, "Forecasting"):
         rows, subject = shard.holds(subjects)
         for some, hazards in forecaster.in_parts(shard, subject, labels.times[rows], size):
-            own = np.repeat(rows[some], len(tasks))
+            label = np.repeat(rows[some], len(tasks))
             risks = [
                 pl.Series(
                     f"{kind}_{days:.10g}d", risks_of(run, hazards, with_death, days)[:, : len(tasks)].ravel()
                 )
                 for days in dict.fromkeys(horizons)
             ]
-            blank = asked.reason.gather(own).is_not_null()
-            code = codes.gather(np.arange(len(own)) % len(tasks))
-            yield keys[own].with_columns(code, *(risk.set(blank, None) for risk in risks))
+            blank = asked.reason.gather(label).is_not_null()
+            code = codes.gather(np.arange(len(label)) % len(tasks))
+            yield keys[label].with_columns(code, *(risk.set(blank, None) for risk in risks))

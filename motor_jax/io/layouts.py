@@ -11,7 +11,6 @@ from motor_jax.messages import reading
 
 LIST_FILE = ".written.json"  # each file that we wrote, with its checksum
 
-_ANY_LIST = rf"(.*/)?{re.escape(LIST_FILE)}"
 _END_BYTES = 2**23
 
 
@@ -37,7 +36,7 @@ class Layout(NamedTuple):
         """
         alike, others = self.matched(folder)
         if listed := _read_list(folder):
-            always = re.compile("|".join([re.escape(self.marker), _ANY_LIST, self.later]))
+            always = re.compile("|".join([re.escape(self.marker), re.escape(LIST_FILE), self.later]))
             ours = [
                 file for file in alike if always.fullmatch(file.as_posix()) or _is_in(listed, folder, file)
             ]
@@ -52,7 +51,7 @@ class Layout(NamedTuple):
     def matched(self, folder: Path) -> tuple[list[Path], list[Path]]:
         """The files that are named as ours are, and the others."""
         stated = [re.escape(file) for words, file in self.stated if self._says(folder, words)]
-        own = re.compile("|".join([re.escape(self.marker), _ANY_LIST, self.files, *stated]))
+        own = re.compile("|".join([re.escape(self.marker), re.escape(LIST_FILE), self.files, *stated]))
         files = [
             Path(parent, name).relative_to(folder)
             for parent, folders, names in os.walk(folder)
@@ -148,11 +147,13 @@ REPORT = Layout(
     r"report\.html|metrics\.(csv|md|tex)|horizons\.csv|figures/(\d+-.*|precision)\.(svg|pdf|png)",
     is_read_back=False,
 )
+_INNER_LISTS = rf"(data|corpus|run|report|tasks/\w+/(cox|probe))/{re.escape(LIST_FILE)}"
 DEMO = Layout(
     "report/settings.json",
     "true_hazard is the ceiling",
-    rf"data/({SIMULATED.files})|corpus/(corpus\.json|{CORPUS.files})|run/(run\.json|{RUN.files})|"
+    rf"{_INNER_LISTS}|data/({SIMULATED.files})|corpus/(corpus\.json|{CORPUS.files})|run/(run\.json|{RUN.files})|"
     rf"report/({REPORT.files})|tasks/\w+/((labels|cox|probe)\.parquet|(cox|probe)/(model\.json|{MODEL.files}))",
+    later=rf"{_INNER_LISTS}|run/({RUN.later})",
 )
 EACH_LABELS = Layout(
     "outcomes.csv", "cases_in_train", r"[\w.-]+\.parquet", is_read_back=False, names_its_files=True

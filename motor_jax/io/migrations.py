@@ -1,11 +1,13 @@
 """Brings the manifest of an older folder or labels file up to date as it is read. The files on disk stay as they are.
 
 All other code knows only the current format. To change one, append a step to its kind's list. A step spells out
-what the older version meant and imports nothing, so that no later change can reach it.
+what the older version meant and imports nothing of ours, so that no later change can reach it.
 """
 
 from collections.abc import Callable
 from typing import Any, Literal
+
+import numpy as np
 
 Kind = Literal["corpus", "run", "model", "bert", "classifier", "labels"]
 Manifest = dict[str, Any]
@@ -22,6 +24,15 @@ _NETWORK_1 = {
     "record_knots_days": [],
     "count_windows_days": [],
     "readout": 0,
+}
+# What version 1 did, in what later became settings.
+_UNSET_1: dict[str, dict[str, Any]] = {
+    "corpus": {"share_among_kinds": False, "thin_dense_days": False, "first_occurrences": False},
+    "train": {"average_weights": False},
+    "probe": {"prior": "plain"},
+    "counts": {"features": "plain"},
+    "cox": {"log_counts": [True, False], "standardise": [True]},
+    "trees": {"random_splits": [False]},
 }
 _PAPER_1: dict[str, dict[str, Any]] = {
     "fit": {"competing": False, "seed": 0},
@@ -101,7 +112,8 @@ def _records_to_2(records: dict[str, Any]) -> None:
 
 
 def _config_to_2(manifest: Manifest) -> None:
-    manifest["config"]["model"] |= _NETWORK_1
+    for section, values in (_UNSET_1 | {"model": _NETWORK_1}).items():
+        manifest["config"][section] |= values
     _records_to_2(manifest["config"]["records"])
 
 
@@ -116,10 +128,12 @@ def _pretraining_to_2(manifest: Manifest) -> None:
 
     def changes_from(preset: str) -> dict[str, Any]:
         layers = [_PAPER_1, *_PRESETS_1[preset]]
-        own = {(name, key): value for layer in layers for name in layer for key, value in layer[name].items()}
+        usual = {
+            (name, key): value for layer in layers for name in layer for key, value in layer[name].items()
+        }
         stored = manifest["config"]
         return {
-            f"{name}.{key}": stored[name][key] for name, key in own if stored[name][key] != own[name, key]
+            f"{name}.{key}": stored[name][key] for name, key in usual if stored[name][key] != usual[name, key]
         }
 
     preset = min(_PRESETS_1, key=lambda name: len(changes_from(name)))
@@ -161,12 +175,21 @@ def _classifier_to_2(manifest: Manifest) -> None:
     manifest["thresholds"] = None
 
 
+def _config_to_3(manifest: Manifest) -> None:
+    config = manifest["config"]
+    config["model"] |= {"block": "transformer", "count_damping": 10, "count_power": 0.75}
+    if config["notes_fit"].get("method") == "auto":
+        config["notes_fit"]["method"] = "stack"
+
+
 def _pretraining_to_3(manifest: Manifest) -> None:
+    _config_to_3(manifest)
     manifest["familiar"]["follow_up_days"] = None
 
 
 def _model_to_3(manifest: Manifest) -> None:
     """The default labels were at visits. One's own index was stored as every_visit, so the two cannot be told apart."""
+    _config_to_3(manifest)
     labels = manifest["definition"].get("labels", {})
     kinds = {"date": "any day", "random_visit": "visits", "first_visit": "visits"}
     kinds |= dict.fromkeys(["code", "every_code", "discharge"], "events")
@@ -201,3 +224,44 @@ def migrate(kind: Kind, manifest: Manifest) -> None:
     for step in _STEPS[kind][manifest["format_version"] - 1 :]:
         step(manifest)
     manifest["format_version"] = format_version(kind)
+
+
+def migrate_store(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays of a corpus's split. Version 1 had no gaps and no start of the record, and version 2 no values."""
+    subjects = arrays["subjects"]
+    if "gaps" not in arrays:
+        arrays |= {"gaps": np.zeros(0, np.int64), "gaps_offsets": np.zeros(len(subjects) + 1, np.int64)}
+    if "start" not in (subjects.dtype.names or ()):
+        offsets = arrays["tokens_offsets"]
+        first = arrays["tokens"]["time"].take(offsets[:-1] + 1, mode="clip")
+        arrays["subjects"] = _with_field(subjects, "start", np.where(np.diff(offsets) > 1, first, 2**61))
+    if arrays["facts"].dtype.names is None:
+        tokens = arrays["facts"].view([("token", "<i4")])
+        arrays["facts"] = _with_field(tokens, "value", np.full(len(tokens), np.nan, np.float32))
+    return arrays
+
+
+def _with_field(records: np.ndarray, name: str, values: np.ndarray) -> np.ndarray:
+    wider = np.empty(len(records), [*records.dtype.descr, (name, values.dtype)])
+    wider[list(records.dtype.names or ())] = records
+    wider[name] = values
+    return wider
+
+
+def first_checkpoint_layout(current: dict[str, Any]) -> dict[str, Any]:
+    """What to read from a checkpoint of before version 0.3.0, which held Adam's moments of every weight."""
+    adam = {"count": current["steps_at_scale"], "mu": current["parameters"], "nu": current["parameters"]}
+    return {name: part for name, part in current.items() if name != "optimiser"} | {"adam": adam}
+
+
+def migrate_checkpoint(stored: dict[str, Any], initial: dict[str, Any]) -> dict[str, Any]:
+    """Each of the optimiser's arrays is named by a path, such as `1:mu:head.tasks`. Constants stay `initial`."""
+    adam = stored.pop("adam")
+    known = {f"{moment}:{name}": array for moment in ("mu", "nu") for name, array in adam[moment].items()}
+    optimiser = {
+        path: adam["count"] + 0
+        if path.endswith(":count")
+        else known.get(":".join(path.split(":")[-2:]), array)
+        for path, array in initial["optimiser"].items()
+    }
+    return stored | {"optimiser": optimiser}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from jaxtyping import Array, Bool, Float, Int
 
 from motor_jax.kernels.targets import Targets
+from motor_jax.model.tokens import PADDING_TOKEN
 
 UNKNOWN_DAYS = -1.0
 
@@ -21,6 +22,13 @@ class Tokens(NamedTuple):
     static_token: Int[Array, " facts"]
     static_segment: Int[Array, " facts"]  # padding has the number of tokens
     is_earlier: Bool[Array, " facts"]  # not a static fact, but a code's latest token from before its segment
+    value: Float[Array, " tokens"]  # the event's number as it was recorded, or NaN
+    static_value: Float[Array, " facts"]
+
+    @property
+    def size(self) -> Float[Array, ""]:
+        """How many are not padding."""
+        return (self.token != PADDING_TOKEN).sum(dtype="float32")
 
 
 class Rows(NamedTuple):

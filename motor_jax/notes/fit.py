@@ -38,7 +38,6 @@ from motor_jax.records.guard import Guard
 from motor_jax.training.loop import OnStep
 
 _SECTION = "notes_fit"
-_DEFAULTS = Config(notes_fit=NotesFitConfig(method="auto"))
 _STARTS = {"stack": SENTENCE_ENCODER, "network": SENTENCE_ENCODER, "finetune": DEFAULT_START}
 _RIDGE_VIEWS = ("pairs", "opening", "headings")
 
@@ -85,9 +84,9 @@ def notes_fit(
     --------
     >>> motor_jax.notes_fit("labelled.csv", "model")
     """
-    settings = steps.load_settings(_SECTION, config, overrides, _DEFAULTS)
-    method = _method(settings.notes_fit, overrides or {})
-    settings = settings.updated({f"{_SECTION}.method": method})
+    settings = steps.load_settings(_SECTION, config, overrides)
+    method = settings.notes_fit.method
+    _require_fine_tuning(settings.notes_fit, overrides or {})
     if start is not None and method not in _STARTS:
         raise MotorError(f"--start has no effect on the method {method}, which reads words alone.")
     with new_folder(model, overwrite, layouts.CLASSIFIER, [labels, start, descriptions]) as folder:
@@ -115,16 +114,14 @@ def notes_fit(
         write_manifest(folder, "classifier", {"labels": notes.label_names, **facts})
 
 
-def _method(own: NotesFitConfig, overrides: Overrides) -> str:
-    """Every other setting of the section is fine-tuning's, so to give one is to ask for that."""
-    is_tuned = replace(own, method="auto") != _DEFAULTS.notes_fit or any(
-        name.startswith(f"{_SECTION}.") and name != f"{_SECTION}.method" for name in overrides
-    )
-    if is_tuned and own.method not in ("auto", "finetune"):
+def _require_fine_tuning(config: NotesFitConfig, overrides: Overrides) -> None:
+    """Every setting of the section but the method is fine-tuning's."""
+    is_named = any(name.startswith(f"{_SECTION}.") and name != f"{_SECTION}.method" for name in overrides)
+    if config.method != "finetune" and (is_named or config != NotesFitConfig(method=config.method)):
         raise MotorError(
-            f"The other settings of {_SECTION} have no effect on the method {own.method}. Leave them out."
+            f"The other settings of {_SECTION} have no effect on the method {config.method}. Leave them out, or "
+            f"add --set {_SECTION}.method=finetune."
         )
-    return own.method if own.method != "auto" else "finetune" if is_tuned else "stack"
 
 
 def _descriptions(notes: Notes, given: TableLike | None, form: TableFormat) -> list[str]:

@@ -13,5 +13,5 @@ OBJECTIVES = {
 
 def objective_named(name: str) -> type[Objective]:
     if name not in OBJECTIVES:
-        raise MotorError(f"train.objective cannot be {name!r}. The objectives are {', '.join(OBJECTIVES)}.")
+        raise MotorError(f"There is no objective {name!r}. The objectives are {', '.join(OBJECTIVES)}.")
     return resolve_name(f"{__name__}.{OBJECTIVES[name]}")

@@ -1,4 +1,4 @@
-"""The whole network: the encoder under an objective's head, and what the training step needs of it."""
+"""The whole network: the encoder under a weighted list of heads, and what the training step needs of it."""
 
 from functools import partial
 
@@ -8,39 +8,70 @@ from flax import nnx
 from jaxtyping import Array, PRNGKeyArray
 
 from motor_jax.config.schema import Config
+from motor_jax.kernels.check import Part
 from motor_jax.kernels.compute import Compute
-from motor_jax.model.encoder import Encoder
-from motor_jax.model.flops import encoder_work, readout_flops_per_row
+from motor_jax.model.blocks import block_named
+from motor_jax.model.encoder import Encoder, encoder_work, shortcut_flops_per_row
 from motor_jax.model.inputs import Pack
-from motor_jax.model.tokens import TokenComposition
 from motor_jax.objectives import objective_named
-from motor_jax.training.step import LossFunction, Totals
+from motor_jax.objectives.objective import CorpusSummary, Objective
+from motor_jax.training.step import LossFunction, Parameters, Totals
 
 
 class Motor(nnx.Module):
-    """`log_rates`, [pieces, tasks], starts the biases."""
+    """`head` is that of train.objective, which probes and forecasts read. `more_heads` only help to train."""
 
-    def __init__(
-        self, config: Config, composition: TokenComposition, log_rates: np.ndarray, rngs: nnx.Rngs
-    ) -> None:
-        self.encoder = Encoder(config.model, composition, config.corpus.wait_share > 0, rngs)
-        self.head = objective_named(config.train.objective)(config.model, log_rates, rngs)
+    def __init__(self, config: Config, corpus: CorpusSummary, rngs: nnx.Rngs) -> None:
+        self.encoder = Encoder(config.model, corpus.composition, config.corpus.wait_share > 0, rngs)
+        self.objective, *others = config.train.head_weights
+        self.head = objective_named(self.objective)(config.model, corpus, rngs)
+        self.more_heads = nnx.Dict(
+            {name: objective_named(name)(config.model, corpus, rngs) for name in others}
+        )
+
+    @property
+    def heads(self) -> dict[str, Objective]:
+        return {self.objective: self.head, **self.more_heads}
+
+    def null_model(self) -> Parameters:
+        """Weights in place of some of its first ones, under which no head heeds the record."""
+        paths = {"head": self.head} | {f"more_heads.{name}": head for name, head in self.more_heads.items()}
+        return {
+            f"{path}.{name}": value
+            for path, head in paths.items()
+            for name, value in head.null_model().items()
+        }
 
 
-def pretraining_criterion(
+def pretraining_loss(
     config: Config, piece_starts_minutes: np.ndarray, tasks: int, compute: Compute
 ) -> LossFunction:
+    weights = config.train.head_weights
+
     def loss(model: Motor, pack: Pack, dropout_key: PRNGKeyArray | None) -> Totals:
         states = model.encoder(pack.tokens, pack.rows, compute, dropout_key)
-        return {"loss": model.head.loss(states, pack, jnp.asarray(piece_starts_minutes), compute)}
+        totals = {}
+        for name, head in model.heads.items():
+            total, terms = head.loss(states, pack, jnp.asarray(piece_starts_minutes), compute)
+            totals[f"{name}_loss" if len(weights) > 1 else "loss"] = weights[name] * total, terms
+        return totals
 
     work = partial(pack_work, config=config, pieces=len(piece_starts_minutes), tasks=tasks)
     return LossFunction(loss, work, scales_loss=compute.dtype == jnp.float16)
 
 
 def pack_work(pack: Pack, config: Config, pieces: int, tasks: int) -> dict[str, Array]:
-    """A pack's tokens, its room for them, and its useful FLOPs."""
+    """A pack's tokens, its capacity for them, and its useful FLOPs."""
+    heads = map(objective_named, config.train.head_weights)
+    per_row = shortcut_flops_per_row(config.model) + sum(
+        head.flops_per_row(config.model, pieces, tasks) for head in heads
+    )
     rows = jnp.count_nonzero(pack.targets.follow_up_minutes).astype(jnp.float32)
-    head = rows * objective_named(config.train.objective).flops_per_row(config.model, pieces, tasks)
     work = encoder_work(pack.tokens, config.model)
-    return work | {"flops": work["flops"] + head + rows * readout_flops_per_row(config.model)}
+    return work | {"flops": work["flops"] + rows * per_row}
+
+
+def kernels_of(config: Config) -> list[Part]:
+    """Those that pretraining uses."""
+    of_heads = [part for name in config.train.head_weights for part in objective_named(name).kernels]
+    return list(dict.fromkeys([*of_heads, *block_named(config.model.block).kernels]))

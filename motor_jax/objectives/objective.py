@@ -1,6 +1,6 @@
 """What every objective has."""
 
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,20 +11,26 @@ from motor_jax.config.schema import ModelConfig
 from motor_jax.kernels.check import Part
 from motor_jax.kernels.compute import Compute
 from motor_jax.model.inputs import Pack
+from motor_jax.model.tokens import TokenComposition
+
+
+class CorpusSummary(NamedTuple):
+    """What the network's shapes and first weights take from a corpus."""
+
+    composition: TokenComposition
+    log_rates: np.ndarray  # [pieces, tasks]: the log of each task's events a day
 
 
 class Objective(nnx.Module):
-    """The head over the encoder's states, and its loss.
+    """A head over the encoder's states, with its targets, its loss and its null model.
 
-    Its weights are stored under their attributes' names. One named `tasks` must be all that lets the record affect
-    the loss: pretraining sets it to 0 to find the loss of the event rates alone.
+    Its weights are stored under their attributes' names.
     """
 
-    gives_curves: ClassVar[bool] = False  # if so, it has `hazards_per_day`
-    kernels: ClassVar[tuple[Part, ...]] = ()  # those that are to be checked on the device, beside attention
+    gives_curves: ClassVar[bool] = False  # if so, it has `hazards_per_day` and `task_vectors`
+    kernels: ClassVar[tuple[Part, ...]] = ()  # those that are to be checked on the device
 
-    def __init__(self, config: ModelConfig, log_rates: np.ndarray, rngs: nnx.Rngs) -> None:
-        """`log_rates`, [pieces, tasks], has the log of each task's events a day."""
+    def __init__(self, config: ModelConfig, corpus: CorpusSummary, rngs: nnx.Rngs) -> None:
         raise NotImplementedError
 
     def loss(
@@ -34,7 +40,14 @@ class Objective(nnx.Module):
         piece_starts_minutes: Int[Array, " pieces"],
         compute: Compute,
     ) -> tuple[Array, Array]:
-        """The sum of the loss over a pack, and the number of its terms. Rows of padding count for nothing."""
+        """The sum of the loss over a pack, and the number of its terms. Rows of padding count for nothing.
+
+        It finds its targets in the pack, whose tokens go on past each row.
+        """
+        raise NotImplementedError
+
+    def null_model(self) -> dict[str, Array]:
+        """Weights in place of some of its first ones, under which it ignores the record. Training must beat that."""
         raise NotImplementedError
 
     @staticmethod
@@ -45,6 +58,11 @@ class Objective(nnx.Module):
     def probe_maps(self, width: int, pieces: int) -> Float[Array, "width pieces rank"]:
         """What a probe multiplies the state by in each piece. By default it reads the state itself."""
         return jnp.eye(width)[:, None].repeat(pieces, axis=1)
+
+    @property
+    def task_vectors(self) -> Float[Array, "tasks rank"]:
+        """What each task multiplies the output of `probe_maps` by."""
+        raise NotImplementedError
 
     def hazards_per_day(self, states: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         """[rows, tasks, pieces], on the host."""

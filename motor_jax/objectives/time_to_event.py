@@ -24,11 +24,11 @@ from motor_jax.kernels.products import project
 from motor_jax.kernels.targets import Targets, dense_targets
 from motor_jax.kernels.tile import MAX_LOG_HAZARD, computes_term
 from motor_jax.messages import MotorError
-from motor_jax.model.demographics import state_width
-from motor_jax.model.encoder import normal_weights
-from motor_jax.model.flops import FLOPS_PER_PRODUCT
+from motor_jax.model.blocks import FLOPS_PER_PRODUCT
+from motor_jax.model.embedding import normal_weights
+from motor_jax.model.encoder import state_width
 from motor_jax.model.inputs import Pack
-from motor_jax.objectives.objective import Objective
+from motor_jax.objectives.objective import CorpusSummary, Objective
 
 
 def likelihood_term(
@@ -58,15 +58,15 @@ class TimeToEvent(Objective):
     gives_curves = True
     kernels: ClassVar[tuple[Part, ...]] = ("likelihood",)
 
-    def __init__(self, config: ModelConfig, log_rates: np.ndarray, rngs: nnx.Rngs) -> None:
-        pieces, tasks = log_rates.shape
+    def __init__(self, config: ModelConfig, corpus: CorpusSummary, rngs: nnx.Rngs) -> None:
+        pieces, tasks = corpus.log_rates.shape
         width = state_width(config)
         rank = config.piece_width
         self.drift = config.piece_drift
         self.shared = normal_weights(rngs, (width, rank), width**-0.5)
         self.pieces = nnx.Param(jnp.zeros((width, pieces, rank)))
         self.tasks = normal_weights(rngs, (tasks, rank), 0.1 * rank**-0.5)
-        self.biases = nnx.Param(jnp.asarray(log_rates, jnp.float32))
+        self.biases = nnx.Param(jnp.asarray(corpus.log_rates, jnp.float32))
 
     @property
     def maps(self) -> Float[Array, "width pieces rank"]:
@@ -95,6 +95,10 @@ class TimeToEvent(Objective):
         rows = jnp.count_nonzero(pack.targets.follow_up_minutes).astype(jnp.float32)
         return likelihood(head, pack.targets, piece_starts_minutes), rows * len(head.weights)
 
+    def null_model(self) -> dict[str, Array]:
+        """Each bias starts at its task's rate."""
+        return {"tasks": 0 * self.tasks[...]}
+
     @staticmethod
     def flops_per_row(config: ModelConfig, pieces: int, tasks: int) -> float:
         to_pieces = FLOPS_PER_PRODUCT * state_width(config) * pieces * config.piece_width
@@ -102,6 +106,10 @@ class TimeToEvent(Objective):
 
     def probe_maps(self, width: int, pieces: int) -> Float[Array, "width pieces rank"]:
         return self.maps
+
+    @property
+    def task_vectors(self) -> Float[Array, "tasks rank"]:
+        return self.tasks[...]
 
     def hazards_per_day(self, states: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         vectors = np.asarray(self.tasks[...])[tasks]

@@ -20,7 +20,7 @@ from motor_jax.config.schema import Config, stored_config
 from motor_jax.kernels.compute import Compute, candidate_compute
 from motor_jax.objectives.network import pack_work
 from motor_jax.performance.cards import CARDS, Card, xla_description
-from motor_jax.performance.synthetic import random_pack, stepper_for
+from motor_jax.performance.synthetic import random_pack, trainer_for
 from motor_jax.training.mesh import AXIS, data_mesh
 
 _TPU_SLICES = {4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
@@ -37,7 +37,7 @@ def compile_step(config: Config, card: Card, devices: int, on_cpu: bool) -> dict
         jax.config.update("jax_num_cpu_devices", devices)
         compute = Compute(dtype=compute.dtype, rematerialise=compute.rematerialise)
     mesh = data_mesh(config.train.packs_per_step, jax.devices() if on_cpu else _absent(card, devices))
-    stepper = stepper_for(config, compute, mesh)
+    trainer = trainer_for(config, compute, mesh)
     pack = random_pack(config, config.train.pack_tokens)
 
     def stacked(leaf: Any, size: int = config.train.packs_per_step) -> jax.ShapeDtypeStruct:
@@ -46,12 +46,12 @@ def compile_step(config: Config, card: Card, devices: int, on_cpu: bool) -> dict
         )
 
     arguments = (
-        stepper.abstract_state,
+        trainer.abstract_state,
         jax.tree.map(stacked, pack),
-        stepper.moment(0),
+        trainer.inputs_at(0),
         stacked(np.int32(0), mesh.size),
     )
-    program: Any = stepper.jitted_step.lower(*arguments).compile()
+    program: Any = trainer.jitted_step.lower(*arguments).compile()
     memory = program.memory_analysis()
     text = program.as_text()
     held = memory.argument_size_in_bytes + memory.output_size_in_bytes - memory.alias_size_in_bytes
@@ -63,7 +63,7 @@ def compile_step(config: Config, card: Card, devices: int, on_cpu: bool) -> dict
         )
         collectives[name] = collectives.get(name, 0) + sum(sizes)
     return {
-        "parameters": sum(math.prod(p.shape) for p in stepper.abstract_state.parameters.values()),
+        "parameters": sum(math.prod(p.shape) for p in trainer.abstract_state.parameters.values()),
         "temporary_bytes": memory.temp_size_in_bytes,
         "total_bytes": held + memory.temp_size_in_bytes + memory.generated_code_size_in_bytes,
         "flops_per_pack": float(pack_work(pack, config, config.corpus.pieces, config.corpus.tasks)["flops"]),

@@ -27,13 +27,13 @@ from motor_jax.kernels.timing import (
     temporary_bytes,
 )
 from motor_jax.messages import MotorError, quietly
-from motor_jax.model.flops import attention_flops, visible_pairs
+from motor_jax.model.blocks import attention_flops, visible_pairs
 from motor_jax.objectives.network import pack_work
 from motor_jax.objectives.time_to_event import PLAIN, likelihood_flops_per_row
-from motor_jax.performance.synthetic import piece_starts_minutes, random_pack, stepper_for
+from motor_jax.performance.synthetic import piece_starts_minutes, random_pack, trainer_for
 from motor_jax.pretraining.kernel_choice import KernelChoice
 from motor_jax.training.mesh import data_mesh, place_batch, place_request
-from motor_jax.training.step import Stepper
+from motor_jax.training.step import Trainer
 
 PARTS = ("likelihood", "attention", "step", "loader")
 _KERNELS: dict[str, list[Part]] = {
@@ -167,7 +167,7 @@ def _step(config: Config, compute: Compute, target_share: float) -> dict[str, An
     config = config.updated({"train.packs_per_step": 1})
     mesh = data_mesh(1, jax.local_devices()[:1])
     fast, plain = (
-        stepper_for(config, own, mesh)
+        trainer_for(config, own, mesh)
         for own in (compute, replace(PLAIN, platform=compute.platform, dtype=compute.dtype))
     )
     state = fast.first_state()
@@ -178,13 +178,13 @@ def _step(config: Config, compute: Compute, target_share: float) -> dict[str, An
         return float(pack_work(pack, config, config.corpus.pieces, config.corpus.tasks)["flops"])
 
     @cache
-    def prepared(stepper: Stepper, tokens: int) -> tuple[Timed, int]:
+    def prepared(trainer: Trainer, tokens: int) -> tuple[Timed, int]:
         batch = place_batch(mesh, 1, lambda _: random_pack(config, tokens, target_share))
-        program = stepper.jitted_step.lower(state, batch, stepper.moment(0), no_stop).compile()
+        program = trainer.jitted_step.lower(state, batch, trainer.inputs_at(0), no_stop).compile()
 
         def call() -> Any:
             nonlocal state
-            state, metrics = program(state, batch, stepper.moment(0), no_stop)
+            state, metrics = program(state, batch, trainer.inputs_at(0), no_stop)
             return state, metrics
 
         return Timed(call, work(tokens)), temporary_bytes(program)

@@ -11,7 +11,7 @@ from motor_jax.config.schema import Config
 from motor_jax.corpus.packs import Packs
 from motor_jax.corpus.store import Store
 from motor_jax.corpus.targets import OCCURRENCE, ROW
-from motor_jax.corpus.tokenizer import SUBJECT, TOKEN
+from motor_jax.corpus.tokenizer import FACT, SUBJECT, TOKEN
 from motor_jax.model.tokens import START_TOKEN
 from motor_jax.performance.synthetic import OCCURRENCES_PER_TOKEN
 from motor_jax.ragged import Ragged, offsets_of, records_of, spans
@@ -69,9 +69,10 @@ def _random_store(config: Config, tokens: int, target_share: float) -> Store:
     return Store(
         records_of(SUBJECT, origin=0 * lengths, has_birth=lengths > 0, follow_up_end=lengths * MINUTE),
         Ragged(
-            offsets_of(lengths), records_of(TOKEN, token=token, time=np.where(place, place * MINUTE, ALWAYS))
+            offsets_of(lengths),
+            records_of(TOKEN, token=token, value=0, time=np.where(place, place * MINUTE, ALWAYS)),
         ),
-        Ragged(np.arange(subjects + 1), np.full(subjects, START_TOKEN + 1, np.int32)),
+        Ragged(np.arange(subjects + 1), np.full(subjects, np.array((START_TOKEN + 1, np.nan), FACT))),
         rows,
         Ragged.from_owners(rows.owners[row], subjects, occurrences),
         no_gaps,

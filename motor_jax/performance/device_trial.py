@@ -17,10 +17,10 @@ from motor_jax.kernels.compute import device_of, xla_compute
 from motor_jax.kernels.timing import bare_matmuls, median_seconds
 from motor_jax.messages import quietly, show_progress
 from motor_jax.objectives.time_to_event import PLAIN
-from motor_jax.performance.synthetic import random_pack, stepper_for
+from motor_jax.performance.synthetic import random_pack, trainer_for
 from motor_jax.pretraining.kernel_choice import KernelChoice
-from motor_jax.training.ledger import best_parameters
 from motor_jax.training.loop import train
+from motor_jax.training.manager import best_parameters
 from motor_jax.training.mesh import data_mesh, place_batch
 
 _STEPS = 12
@@ -90,9 +90,9 @@ def training() -> dict[str, Any]:
     show_progress("Training", 0, _STEPS)
     with quietly(), tempfile.TemporaryDirectory(prefix="motor-jax-") as folder:
         compute = KernelChoice.make(config.train, device, _shape(config)).compute
-        stepper = stepper_for(config, compute, mesh)
-        train(stepper, lambda _: batch, lambda _: steps[-1]["loss"], Path(folder), on_step=on_step)
-        best_parameters(Path(folder), stepper.abstract_state.parameters)
+        trainer = trainer_for(config, compute, mesh)
+        train(trainer, lambda _: batch, lambda _: steps[-1]["loss"], Path(folder), on_step=on_step)
+        best_parameters(Path(folder), trainer.abstract_state.parameters)
     speed = median(step["flops_per_second"] for step in steps[1:]) / mesh.size
     model = config.model
     matmuls = bare_matmuls(config.train.pack_tokens, model.width, model.mlp_width, compute.dtype, speed / 20)

@@ -12,9 +12,10 @@ from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.targets import MINUTES_PER_DAY, Targets
 from motor_jax.model.inputs import Pack, Rows, Tokens
 from motor_jax.model.tokens import START_TOKEN, TokenComposition
-from motor_jax.objectives.network import Motor, pretraining_criterion
+from motor_jax.objectives.network import Motor, pretraining_loss
+from motor_jax.objectives.objective import CorpusSummary
 from motor_jax.ragged import lasts
-from motor_jax.training.step import Stepper
+from motor_jax.training.step import Trainer
 
 WINDOWS_PER_RECORD = 8
 OCCURRENCES_PER_TOKEN = 4
@@ -35,28 +36,44 @@ def random_pack(config: Config, tokens: int, target_share: float = 1.0) -> Pack:
     facts = np.arange(128, dtype=np.int32) % (segment[-1] + 1)
     position = np.linspace(0, tokens - 1, max(1, round(target_share * tokens))).astype(np.int32)
     row = np.sort(rng.integers(len(position), size=OCCURRENCES_PER_TOKEN * tokens, dtype=np.int32))
-    values: list[list[Any]] = [
-        [
-            token,
-            segment,
-            minute,
-            days,
-            np.full(tokens, 0.5, np.float32),
-            (within / 2).astype(np.float32),
-            np.full_like(facts, token[0]),
-            facts,
-            np.zeros(len(facts), bool),
-        ],
-        [
-            position,
-            days[position],
-            np.zeros(len(position), np.float32),
-            (within[position] / 2).astype(np.float32),
-        ],
-        [minute[position], minute.max() + 720 - minute[position], lasts(segment[position])],
-        [row, rng.integers(config.corpus.tasks, size=len(row), dtype=np.int32), minute[position][row] + 720],
-    ]
-    return Pack(Tokens(*values[0]), Rows(*values[1]), Targets(*values[2], *values[3]))
+    record_days = (within / 2).astype(np.float32)
+    return Pack(
+        _of_arrays(
+            Tokens,
+            token=token,
+            segment=segment,
+            minute=minute,
+            age_days=days,
+            gap_days=np.full(tokens, 0.5, np.float32),
+            record_days=record_days,
+            static_token=np.full_like(facts, token[0]),
+            static_segment=facts,
+            is_earlier=np.zeros(len(facts), bool),
+            value=np.ones(tokens, np.float32),
+            static_value=np.ones(len(facts), np.float32),
+        ),
+        _of_arrays(
+            Rows,
+            position=position,
+            age_days=days[position],
+            wait_days=np.zeros(len(position), np.float32),
+            record_days=record_days[position],
+        ),
+        _of_arrays(
+            Targets,
+            minute=minute[position],
+            follow_up_minutes=minute.max() + 720 - minute[position],
+            ends_segment=lasts(segment[position]),
+            occurrence_row=row,
+            occurrence_task=rng.integers(config.corpus.tasks, size=len(row), dtype=np.int32),
+            occurrence_minute=minute[position][row] + 720,
+        ),
+    )
+
+
+def _of_arrays(kind: Any, **arrays: np.ndarray) -> Any:
+    """NumPy's arrays stand in for JAX's until they are sent to a device."""
+    return kind(**arrays)
 
 
 def untrained(config: Config) -> Callable[[], Any]:
@@ -64,9 +81,10 @@ def untrained(config: Config) -> Callable[[], Any]:
     parts = 1 + config.model.ancestors + config.model.value_slopes
     rows = np.arange(corpus.vocabulary_size)[:, None] // np.arange(1, parts + 1)
     composition = TokenComposition(rows, np.ones(rows.shape), rows[:, -1])
-    return lambda: Motor(config, composition, np.full((corpus.pieces, corpus.tasks), -8.0), nnx.Rngs(0))
+    summary = CorpusSummary(composition, np.full((corpus.pieces, corpus.tasks), -8.0))
+    return lambda: Motor(config, summary, nnx.Rngs(0))
 
 
-def stepper_for(config: Config, compute: Compute, mesh: Mesh) -> Stepper:
-    objective = pretraining_criterion(config, piece_starts_minutes(config), config.corpus.tasks, compute)
-    return Stepper(untrained(config), objective, config.train, mesh)
+def trainer_for(config: Config, compute: Compute, mesh: Mesh) -> Trainer:
+    objective = pretraining_loss(config, piece_starts_minutes(config), config.corpus.tasks, compute)
+    return Trainer(untrained(config), objective, config.train, mesh)

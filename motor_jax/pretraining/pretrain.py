@@ -12,16 +12,15 @@ from motor_jax.config.arguments import public
 from motor_jax.config.origin import Origin
 from motor_jax.config.schema import Config, Overrides, stored_config
 from motor_jax.corpus.extension import continues
-from motor_jax.corpus.folder import Corpus
-from motor_jax.corpus.manifest import RunManifest, Stage
+from motor_jax.corpus.folder import Corpus, RunManifest, Stage
 from motor_jax.corpus.packs import Packs
+from motor_jax.inference.embed import history_seen
 from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, local_path, new_folder, read_manifest, write_manifest
-from motor_jax.kernels.check import Part, Shape
+from motor_jax.kernels.check import Shape
 from motor_jax.kernels.compute import device_of
 from motor_jax.messages import Diverged, MotorError, Stopped, log
-from motor_jax.objectives import objective_named
-from motor_jax.objectives.network import pretraining_criterion
+from motor_jax.objectives.network import kernels_of, pretraining_loss
 from motor_jax.pretraining.kernel_choice import KernelChoice
 from motor_jax.pretraining.progress import Watcher
 from motor_jax.pretraining.settings import MAY_RISE_ON_RESUME, run_settings
@@ -37,8 +36,10 @@ from motor_jax.training.mesh import (
     place_batch,
     sole_trainer,
 )
-from motor_jax.training.step import Parameters, Stepper
-from motor_jax.training.watch import require_tensorboard
+from motor_jax.training.metrics_log import require_tensorboard
+from motor_jax.training.step import Parameters, Trainer
+
+_MOST_ROWS_MEASURED = 10_000
 
 
 @public
@@ -94,24 +95,17 @@ def pretrain(
     mesh = data_mesh(size)
     device = device_of(mesh.devices.flat[0])
     shape = Shape.of(settings, len(catalogue.piece_starts_minutes), len(catalogue.tasks))
-    parts: list[Part] = [*objective_named(settings.train.objective).kernels, "attention"]
-    kernels = KernelChoice.make(settings.train, device, shape, parts, resumed)
+    kernels = KernelChoice.make(settings.train, device, shape, kernels_of(settings), resumed)
     compute = kernels.compute
-    criterion = pretraining_criterion(settings, catalogue.piece_starts_minutes, len(catalogue.tasks), compute)
+    loss = pretraining_loss(settings, catalogue.piece_starts_minutes, len(catalogue.tasks), compute)
     first = None if earlier is None else earlier.parameters_for(catalogue)
-    stepper = Stepper(
-        partial(new_model, settings, catalogue),
-        criterion,
-        settings.train,
-        mesh,
-        first,
-    )
-    stepper.require_room()
-    carrier = catalogue.carrier(settings.model)
+    trainer = Trainer(partial(new_model, settings, catalogue), loss, settings.train, mesh, first)
+    trainer.require_memory()
+    carried = catalogue.carry_forward(settings.model)
     packs = Packs(
-        source.train, settings.train.pack_tokens, len(catalogue.tasks), settings.train.seed, carrier
+        source.train, settings.train.pack_tokens, len(catalogue.tasks), settings.train.seed, carried
     )
-    tuning = Packs(source.tuning, settings.train.pack_tokens, len(catalogue.tasks), 0, carrier)
+    tuning = Packs(source.tuning, settings.train.pack_tokens, len(catalogue.tasks), 0, carried)
     stream = packs.stream()
     scored = np.random.default_rng(0).permutation(len(tuning))[: settings.train.tuning_packs].tolist()
 
@@ -120,28 +114,31 @@ def pretrain(
 
     def score(parameters: Parameters) -> float:
         batches = in_batches(mesh, scored, lambda index: tuning.empty() if index is None else tuning[index])
-        return stepper.mean_loss(parameters, batches)
+        return trainer.mean_loss(parameters, batches)
 
     if resuming:
         trivial_loss = read_manifest(path, "run")["event_rates_loss"]
     else:
-        trivial_loss = score(_event_rates_alone(stepper))
+        trivial_loss = score(_event_rates_alone(trainer))
         manifest = _manifest(source, settings, origin, trivial_loss, earlier)
         on_first_process(partial(_create, path, Path(corpus), source, manifest, earlier, overwrite))
-    parameters = sum(math.prod(p.shape) for p in stepper.abstract_state.parameters.values())
+    parameters = sum(math.prod(p.shape) for p in trainer.abstract_state.parameters.values())
     log.info(
         f"{parameters:,} parameters on {mesh.size} x {device.name}: {compute}\n"
         f"{len(source.train.tokens.items):,} tokens in {len(packs):,} packs, {packs.fill:.1%} full: "
         f"{settings.train.steps:,} steps are {settings.train.steps * size / len(packs):.3g} epochs"
     )
+    rows = source.train.rows.items
+    encoder = trainer.with_weights(trainer.abstract_state.parameters).encoder
+    log.info(history_seen(rows["token"][:: math.ceil(len(rows) / _MOST_ROWS_MEASURED)], encoder))
     with sole_trainer(path / "run.json"):
         kernels.record(path)
         if resuming:
             on_first_process(partial(_record_extension, path, settings, origin))
-        watcher = Watcher(path, settings, source, stepper, trivial_loss, on_step)
+        watcher = Watcher(path, settings, source, trainer, trivial_loss, on_step)
         try:
             train(
-                stepper,
+                trainer,
                 batch,
                 partial(watcher.score, score),
                 path,
@@ -167,10 +164,10 @@ def _record_extension(path: Path, config: Config, origin: Origin) -> None:
         write_manifest(path, "run", manifest | {"config": config.as_json(), "origin": asdict(origin)})
 
 
-def _event_rates_alone(stepper: Stepper) -> Parameters:
-    """Weights that ignore the record. Each bias starts at its task's rate, so only the task vectors need go."""
-    parameters = stepper.built_state().parameters
-    return parameters | {"head.tasks": parameters["head.tasks"] * 0}
+def _event_rates_alone(trainer: Trainer) -> Parameters:
+    """Weights that ignore the record."""
+    parameters = trainer.built_state().parameters
+    return parameters | trainer.with_weights(parameters).null_model()
 
 
 def _earlier_run(

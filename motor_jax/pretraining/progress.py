@@ -12,8 +12,7 @@ import jax
 import polars as pl
 
 from motor_jax.config.schema import Config
-from motor_jax.corpus.folder import Corpus
-from motor_jax.corpus.manifest import RunManifest
+from motor_jax.corpus.folder import Corpus, RunManifest
 from motor_jax.io.outputs import new_file, read_manifest
 from motor_jax.io.pages.html import write_page
 from motor_jax.pretraining.task_scores import Gains, gains_of
@@ -21,8 +20,8 @@ from motor_jax.records.guard import Guard
 from motor_jax.runs.run import Run, new_model
 from motor_jax.training.loop import OnStep
 from motor_jax.training.mesh import local_copy
-from motor_jax.training.step import Parameters, Stepper, abstract_model, with_parameters
-from motor_jax.training.watch import METRICS_FILE
+from motor_jax.training.metrics_log import METRICS_FILE
+from motor_jax.training.step import Parameters, Trainer, abstract_model, with_parameters
 
 PROGRESS_PAGE = "progress.html"
 _LEAST_SECONDS = 30  # between two writings
@@ -109,13 +108,13 @@ class Watcher:
         path: Path,
         config: Config,
         source: Corpus,
-        stepper: Stepper,
+        trainer: Trainer,
         trivial_loss: float | None,
         on_step: OnStep | None,
     ) -> None:
         self._page = ProgressPage(path, config.train.steps, trivial_loss)
         self._source = source
-        self._mesh = stepper.mesh
+        self._mesh = trainer.mesh
         self._on_step = on_step
         network = abstract_model(partial(new_model, config, source.catalogue))
         manifest = cast(RunManifest, read_manifest(path, "run"))

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from motor_jax.corpus.kinds import kinds_of
 from motor_jax.corpus.onsets import ONSET
+from motor_jax.corpus.statistics import kinds_of
 from motor_jax.corpus.store import Store
 from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import LEAST_EVENTS
@@ -20,8 +20,15 @@ from motor_jax.predictions.likelihood import event_indicators, exposure_days, li
 from motor_jax.ragged import Ragged, firsts, keyed_uniform
 from motor_jax.runs.run import TASK_SCORES, Run
 
+_SUBJECTS_FOR_SCORES = 4_096
+_SUBJECTS_FOR_GAINS = 1_024
+TASKS_AT_ONCE = 128
+_MOST_KINDS = 12
+
 
 class TuningSample:
+    """One random moment of each of some tuning subjects, and the time from it to each task's next occurrence."""
+
     def __init__(self, tuning: Store, tasks: int, most_subjects: int) -> None:
         store = self._store = tuning.take(np.arange(0, len(tuning), -(-len(tuning) // most_subjects)))
         subject = self._subject = np.arange(len(store))
@@ -58,10 +65,6 @@ def _next_occurrences(store: Store, row: np.ndarray, end: np.ndarray, tasks: int
     )
 
 
-_MOST_SUBJECTS = 4_096
-TASKS_AT_ONCE = 128
-
-
 def write_task_scores(run: Run, tuning: Store) -> None:
     if not (run.path / TASK_SCORES).exists():
         with new_file(run.path / TASK_SCORES, True) as scratch:
@@ -70,7 +73,7 @@ def write_task_scores(run: Run, tuning: Store) -> None:
 
 def task_scores(run: Run, tuning: Store) -> pl.DataFrame:
     """Each task's time-dependent C from one random moment of each subject, if it has enough events."""
-    sample = TuningSample(tuning, len(run.tasks), _MOST_SUBJECTS)
+    sample = TuningSample(tuning, len(run.tasks), _SUBJECTS_FOR_SCORES)
     states = sample.states(run)
     scores = np.full(len(run.tasks), np.nan)
     scored = np.flatnonzero(
@@ -86,10 +89,6 @@ def task_scores(run: Run, tuning: Store) -> pl.DataFrame:
     return pl.DataFrame({"tuning_c": scores, "tuning_events": sample.occurrences}, nan_to_null=True)
 
 
-_MOST_KINDS = 12
-_MOST_SUBJECTS = 1_024
-
-
 class Gains(NamedTuple):
     """Each table has `name`, `events` and `gain`, and leaves out what has too few events."""
 
@@ -99,7 +98,7 @@ class Gains(NamedTuple):
 
 
 def gains_of(run: Run, tuning: Store) -> Gains:
-    sample = TuningSample(tuning, len(run.tasks), _MOST_SUBJECTS)
+    sample = TuningSample(tuning, len(run.tasks), _SUBJECTS_FOR_GAINS)
     states = sample.states(run)
     starts = run.catalogue.piece_starts_days
     log_rates = run.catalogue.log_rates.T

@@ -7,22 +7,20 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Array, Bool, Int
 
-from motor_jax.corpus.carrying import Carrier
-from motor_jax.corpus.layout import lay_out_rows, lay_out_tokens, padded
+from motor_jax.corpus.layout import CarryForward, lay_out_rows, lay_out_tokens, padded
 from motor_jax.corpus.segments import first_fit
 from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.ragged import firsts, offsets_of, spans
 
-_LEAST_ROOM = 256
+_LEAST_CAPACITY = 256
 
 
 class QueryPacks:
     """Each query is in one pack. All of a subject's share one pass, unless its record needs several packs.
 
-    A segment starts `reach` tokens before its first query, and is handed the summary of the rest, so no state can feel
-    where it was cut. With a
-    `seed`, segments are packed in a random order.
+    A segment starts a `receptive_field` before its first query, and is handed the summary of the rest, so no state can
+    feel where it was cut. With none, no record is cut. With a `seed`, segments are packed in a random order.
     """
 
     def __init__(
@@ -31,17 +29,24 @@ class QueryPacks:
         subject: np.ndarray,
         time: np.ndarray,
         tokens: int,
-        reach: int,
-        carrier: Carrier,
+        receptive_field: int | None,
+        carried: CarryForward,
         seed: int | None = None,
     ) -> None:
-        room = max(tokens, 2 * reach + 2)
         token = timelines.last_token_at(subject, time)
         order = np.lexsort((token, subject))
-        whole = timelines.tokens.lengths[subject[order]] <= room
-        new_stretch = firsts(subject[order], np.where(whole, 0, token[order] // (room - reach)))
-        place_in_stretch = np.arange(len(order)) - np.flatnonzero(new_stretch)[np.cumsum(new_stretch) - 1]
-        starts = np.flatnonzero(place_in_stretch % room == 0)
+        if receptive_field is None:
+            context = int(token.max())
+            capacity = max(tokens, 2 ** context.bit_length())
+            stretch = np.zeros(len(order), int)
+        else:
+            context = receptive_field
+            capacity = max(tokens, 2 * context + 2)
+            is_whole = timelines.tokens.lengths[subject[order]] <= capacity
+            stretch = np.where(is_whole, 0, token[order] // (capacity - context))
+        new_stretch = firsts(subject[order], stretch)
+        rank_in_stretch = np.arange(len(order)) - np.flatnonzero(new_stretch)[np.cumsum(new_stretch) - 1]
+        starts = np.flatnonzero(rank_in_stretch % capacity == 0)
         stops = np.append(starts[1:], len(order))
         if seed is not None:
             starts, stops = np.random.default_rng(seed).permutation(np.stack([starts, stops]), axis=1)
@@ -54,15 +59,15 @@ class QueryPacks:
         self._stops = stops
         self._owner = subject[order[starts]]
         self._ranges = np.stack(
-            [np.maximum(token[order[starts]] - reach, 0), token[order[stops - 1]] + 1], axis=1
+            [np.maximum(token[order[starts]] - context, 0), token[order[stops - 1]] + 1], axis=1
         )
-        self._carrier = carrier
-        facts = carrier.room(timelines, self._owner, self._ranges[:, 0])
+        self._carried = carried
+        facts = carried.capacity_needed(timelines, self._owner, self._ranges[:, 0])
         self._sizes = np.stack([np.diff(self._ranges)[:, 0], stops - starts, facts], axis=1)
         # Powers of two, so that few shapes are compiled, and only one for a few subjects.
-        usual = 1.5 * room * self._sizes.sum(axis=0) / max(self._sizes[:, 0].sum(), room)
-        needed = np.maximum(np.maximum(np.minimum(usual, room), self._sizes.max(axis=0)), _LEAST_ROOM)
-        self.capacity = np.array([room, *2 ** np.ceil(np.log2(needed[1:]))], np.int64)
+        usual = 1.5 * capacity * self._sizes.sum(axis=0) / max(self._sizes[:, 0].sum(), capacity)
+        needed = np.maximum(np.maximum(np.minimum(usual, capacity), self._sizes.max(axis=0)), _LEAST_CAPACITY)
+        self.capacity = np.array([capacity, *2 ** np.ceil(np.log2(needed[1:]))], np.int64)
         self._plan = first_fit(self._sizes, self.capacity)
 
     def __len__(self) -> int:
@@ -79,7 +84,7 @@ class QueryPacks:
         return (
             asked,
             lay_out_tokens(
-                self._timelines, self._owner[segments], self._ranges[segments], tokens, facts, self._carrier
+                self._timelines, self._owner[segments], self._ranges[segments], tokens, facts, self._carried
             ),
             lay_out_rows(self._timelines, self._subject[asked], token, self._time[asked], position, rows),
         )
@@ -112,11 +117,11 @@ class LabelPacks(Sequence[LabelPack]):
 
 
 def needed_timelines(
-    shards: Iterable[ShardTimelines], times: np.ndarray, reach: int | None
+    shards: Iterable[ShardTimelines], times: np.ndarray, receptive_field: int | None
 ) -> tuple[Timelines, np.ndarray]:
     """The tokens that some label's state depends on, and each label's subject among them.
 
-    With no `reach`, a state depends on the whole history.
+    With no `receptive_field`, a state depends on the whole history.
     """
     subjects = np.empty(len(times), np.int64)
     parts = list[Timelines]()
@@ -128,7 +133,9 @@ def needed_timelines(
         np.minimum.at(first, subject, token)
         np.maximum.at(last, subject, token)
         subjects[rows] = subject + sum(len(part.subjects) for part in parts)
-        # One token more than the reach, for the gap before the first that counts.
-        start = np.zeros_like(first) if reach is None else np.maximum(first - reach - 1, 0)
+        # One token more than that, for the gap before the first that counts.
+        start = (
+            np.zeros_like(first) if receptive_field is None else np.maximum(first - receptive_field - 1, 0)
+        )
         parts.append(timelines.between(np.arange(size), start, last + 1))
     return Timelines.joined(parts), subjects

@@ -14,10 +14,9 @@ from flax import nnx
 from motor_jax.config.arguments import public
 from motor_jax.config.origin import Origin
 from motor_jax.config.schema import Config, Overrides, at_site, stored_config
-from motor_jax.corpus.carrying import Carrier
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.extension import extended_table
-from motor_jax.corpus.manifest import RunManifest, Stage
+from motor_jax.corpus.folder import RunManifest, Stage
 from motor_jax.corpus.tokenizer import Timelines, Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.io.outputs import PathLike, read_manifest, remedy_for, write_manifest
@@ -28,6 +27,7 @@ from motor_jax.labels.screening import TrainingCoverage
 from motor_jax.labels.splits import Predictor, rows_to_predict
 from motor_jax.messages import MotorError, log, reading
 from motor_jax.objectives.network import Motor
+from motor_jax.objectives.objective import CorpusSummary
 from motor_jax.parallel.journal import Work, temporary
 from motor_jax.records.cutoff import as_date
 from motor_jax.records.dataset import Dataset
@@ -35,7 +35,7 @@ from motor_jax.records.guard import Guard
 from motor_jax.records.maps import NO_MAP, read_map
 from motor_jax.runs.queries import LabelPack, LabelPacks, QueryPacks, ShardTimelines, needed_timelines
 from motor_jax.training import checkpoints
-from motor_jax.training.ledger import best_parameters, has_failed, last_position
+from motor_jax.training.manager import best_parameters, has_failed, last_progress
 from motor_jax.training.step import Parameters, abstract_model, parameters_of, with_parameters
 
 TASK_SCORES = "task_scores.parquet"
@@ -43,8 +43,8 @@ _EMBEDDINGS = "encoder.embedding.table"
 
 
 def new_model(config: Config, catalogue: Catalogue) -> Motor:
-    composition = catalogue.vocabulary.composition(config.model)
-    return Motor(config, composition, catalogue.log_rates, nnx.Rngs(config.train.seed))
+    corpus = CorpusSummary(catalogue.vocabulary.composition(config.model), catalogue.log_rates)
+    return Motor(config, corpus, nnx.Rngs(config.train.seed))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -107,10 +107,6 @@ class Run:
     def gives_curves(self) -> bool:
         return self.network.head.gives_curves
 
-    @property
-    def carrier(self) -> Carrier:
-        return self.catalogue.carrier(self.config.model)
-
     def packs(
         self, data: TableLike, labels: TableLike, split: str, *, code_map: TableLike | None = None
     ) -> LabelPacks:
@@ -146,8 +142,7 @@ class Run:
             if not len(rows):
                 asked.require_all()
             timelines, subject = self.needed_timelines(dataset, rows)
-        sizes = (self.config.train.pack_tokens, self.network.encoder.reach)
-        queries = QueryPacks(timelines, subject, rows.times, *sizes, self.carrier, self.config.fit.seed)
+        queries = self.query_packs(timelines, subject, rows.times, seed=self.config.fit.seed)
         return LabelPacks(queries, rows.table.to_arrow())
 
     def apply(
@@ -199,8 +194,23 @@ class Run:
             yield rows, tokenizer.timelines(shard, self.config.corpus.drop_repeats), subject
 
     def needed_timelines(self, dataset: Dataset, labels: Labels) -> tuple[Timelines, np.ndarray]:
-        reach = None if self.config.model.carries_history else self.network.encoder.reach
-        return needed_timelines(self.timelines_of(dataset, labels), labels.times, reach)
+        earlier = None if self.config.model.carries_history else self.network.encoder.receptive_field
+        return needed_timelines(self.timelines_of(dataset, labels), labels.times, earlier)
+
+    def query_packs(
+        self,
+        timelines: Timelines,
+        subject: np.ndarray,
+        time: np.ndarray,
+        tokens: int | None = None,
+        seed: int | None = None,
+    ) -> QueryPacks:
+        """Of so many `tokens` each, or else as many as in pretraining."""
+        carried = self.catalogue.carry_forward(self.config.model)
+        tokens = tokens or self.config.train.pack_tokens
+        return QueryPacks(
+            timelines, subject, time, tokens, self.network.encoder.receptive_field, carried, seed
+        )
 
     def hazards_per_day(self, states: np.ndarray, tasks: np.ndarray) -> np.ndarray:
         """[rows, tasks, pieces], for a run that gives curves."""
@@ -216,12 +226,14 @@ class Run:
         wanted = parameters_of(abstract_model(lambda: new_model(self.config, later)))
         kept = later.tasks["code"].replace_strict(self.tasks, range(len(self.tasks))).to_numpy()
         parameters = self.parameters
-        for name, own in parameters.items():
+        for name, array in parameters.items():
             if name == _EMBEDDINGS:
-                table = extended_table(np.asarray(own), self.vocabulary, later.vocabulary, self.config.model)
+                table = extended_table(
+                    np.asarray(array), self.vocabulary, later.vocabulary, self.config.model
+                )
                 parameters[name] = jax.numpy.asarray(table)
-            elif len(shorter := np.flatnonzero(np.not_equal(own.shape, wanted[name].shape))):
-                parameters[name] = own.take(kept, axis=int(shorter[0]))
+            elif len(shorter := np.flatnonzero(np.not_equal(array.shape, wanted[name].shape))):
+                parameters[name] = array.take(kept, axis=int(shorter[0]))
         return parameters
 
     def through(self, code_map: pl.DataFrame) -> "Run":
@@ -283,7 +295,7 @@ def load_run(run: PathLike) -> Run:
         catalogue = Catalogue.load(path)
     model = abstract_model(lambda: new_model(config, catalogue))
     step, parameters = best_parameters(path, parameters_of(model))
-    score = checkpoints.facts_of(path, "best", step, remedy_for("run")).get("score")
+    score = checkpoints.metadata_of(path, "best", step, remedy_for("run")).get("score")
     if score is not None:  # a copy has none, and keeps what was found when it was made
         manifest["unfinished"] = _why_unfinished(path, score, manifest["event_rates_loss"], config)
     if why := manifest.get("unfinished"):
@@ -292,7 +304,7 @@ def load_run(run: PathLike) -> Run:
     stages: list[Stage | RunManifest] = [*manifest["earlier"], manifest]
     if len(guard.marks):
         stages = [stage for stage in manifest["earlier"] if not stage.get("marked")]
-    guard = replace(guard, stages=[(own["fingerprint"], as_date(own["until"])) for own in stages])
+    guard = replace(guard, stages=[(stage["fingerprint"], as_date(stage["until"])) for stage in stages])
     return Run(path, step, config, catalogue, with_parameters(model, parameters), manifest, guard)
 
 
@@ -306,8 +318,8 @@ def _why_unfinished(path: Path, score: float, trivial_loss: float | None, config
         return "it was only a trial, too short to beat the event rates"
     if (path / TASK_SCORES).exists():
         return None
-    position = last_position(path)
-    return None if position and position.is_finished(config.train) else "its pretraining has not finished"
+    progress = last_progress(path)
+    return None if progress and progress.is_finished(config.train) else "its pretraining has not finished"
 
 
 def as_run(run: Run | PathLike, overrides: Overrides | None = None, code_map: pl.DataFrame = NO_MAP) -> Run:

@@ -24,23 +24,23 @@ from motor_jax.messages import SaveFailed, reading
 _CHECKSUMS = "checksums.json"
 _COMMITTED = "commit_success.txt"
 
-Shelf = Literal["latest", "best"]
+Kind = Literal["latest", "best"]
 
 
-def saved_steps(run: Path, shelf: Shelf) -> list[int]:
+def saved_steps(run: Path, kind: Kind) -> list[int]:
     """The steps that have a whole checkpoint, newest first."""
     return sorted(
-        (int(path.name) for path in shelf_path(run, shelf).glob("*") if path.name.isdigit()), reverse=True
+        (int(path.name) for path in folder_of(run, kind).glob("*") if path.name.isdigit()), reverse=True
     )
 
 
-def shelf_path(run: Path, shelf: Shelf) -> Path:
-    return run / "checkpoints" / shelf
+def folder_of(run: Path, kind: Kind) -> Path:
+    return run / "checkpoints" / kind
 
 
-def restore(run: Path, shelf: Shelf, step: int, abstract: Any, remedy: str) -> tuple[Any, dict[str, Any]]:
-    """The arrays, laid out as `abstract` says, and the facts saved with them."""
-    path = shelf_path(run, shelf) / str(step)
+def restore(run: Path, kind: Kind, step: int, abstract: Any, remedy: str) -> tuple[Any, dict[str, Any]]:
+    """The arrays, laid out as `abstract` says, and the metadata saved with them."""
+    path = folder_of(run, kind) / str(step)
     with reading(path, remedy):
         for name, checksum in json.loads((path / _CHECKSUMS).read_text("utf-8")).items():
             if not (path / name).is_file() or _checksum(path / name) != checksum:
@@ -51,16 +51,16 @@ def restore(run: Path, shelf: Shelf, step: int, abstract: Any, remedy: str) -> t
             ).custom_metadata
 
 
-def facts_of(run: Path, shelf: Shelf, step: int, remedy: str) -> dict[str, Any]:
+def metadata_of(run: Path, kind: Kind, step: int, remedy: str) -> dict[str, Any]:
     """What was saved beside the arrays, without reading those."""
-    path = shelf_path(run, shelf) / str(step)
+    path = folder_of(run, kind) / str(step)
     with reading(path, remedy), ocp.StandardCheckpointer() as checkpointer:
         return checkpointer.metadata(path.resolve()).custom_metadata
 
 
-def remove_all_but(run: Path, shelf: Shelf, steps: set[int]) -> None:
+def remove_all_but(run: Path, kind: Kind, steps: set[int]) -> None:
     """Also removes what an interrupted save or removal left."""
-    for path in sorted(shelf_path(run, shelf).glob("*"), reverse=True):  # "5.removed" before "5"
+    for path in sorted(folder_of(run, kind).glob("*"), reverse=True):  # "5.removed" before "5"
         if path.name not in map(str, steps):
             shutil.rmtree(path.rename(f"{path}.removed") if path.name.isdigit() else path, ignore_errors=True)
 
@@ -74,12 +74,12 @@ class Saver:
         self._background = ThreadPoolExecutor(1)
         self._sealing: Future[None] | None = None
 
-    def save(self, shelf: Shelf, step: int, arrays: Any, facts: dict[str, Any]) -> None:
+    def save(self, kind: Kind, step: int, arrays: Any, metadata: dict[str, Any]) -> None:
         """Returns once the arrays are copied off the devices."""
         self.wait()
-        path = shelf_path(self._run, shelf).resolve() / f"{step}.saving"
+        path = folder_of(self._run, kind).resolve() / f"{step}.saving"
         with self._writing():
-            self._checkpointer.save(path, arrays, custom_metadata=facts)
+            self._checkpointer.save(path, arrays, custom_metadata=metadata)
         self._sealing = self._background.submit(self._seal, path)
 
     def wait(self) -> None:

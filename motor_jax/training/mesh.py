@@ -54,8 +54,8 @@ def place_batch(mesh: Mesh, size: int, example: Callable[[int], Any]) -> Any:
 def in_batches(mesh: Mesh, indices: Sequence[int], example: Callable[[int | None], Any]) -> Iterator[Any]:
     """One example for each device at a time. `example(None)` fills the last batch, and must add nothing."""
     for first in range(0, len(indices), mesh.size):
-        own = [*indices[first : first + mesh.size], *[None] * mesh.size]
-        yield place_batch(mesh, mesh.size, lambda slot, own=own: example(own[slot]))  # type: ignore[misc]
+        padded = [*indices[first : first + mesh.size], *[None] * mesh.size]
+        yield place_batch(mesh, mesh.size, lambda slot, padded=padded: example(padded[slot]))  # type: ignore[misc]
 
 
 class Request(IntEnum):
@@ -71,12 +71,12 @@ def place_request(mesh: Mesh, request: Request = Request.GO_ON) -> jax.Array:
     return place_batch(mesh, mesh.size, lambda _: np.int32(request))
 
 
-def true_on_all_processes(own: bool) -> bool:
-    return own if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.int32(own)).all())
+def true_on_all_processes(here: bool) -> bool:
+    return here if jax.process_count() == 1 else bool(multihost_utils.process_allgather(np.int32(here)).all())
 
 
-def as_on_first_process(own: int) -> int:
-    return own if jax.process_count() == 1 else int(multihost_utils.broadcast_one_to_all(np.int32(own)))
+def as_on_first_process(here: int) -> int:
+    return here if jax.process_count() == 1 else int(multihost_utils.broadcast_one_to_all(np.int32(here)))
 
 
 def sole_trainer(manifest: Path) -> AbstractContextManager:

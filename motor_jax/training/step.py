@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,13 +17,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from motor_jax.config.schema import TrainConfig
 from motor_jax.messages import MotorError
 from motor_jax.training.mesh import AXIS, parameter_spec
-from motor_jax.training.optimiser import Parameters, Recipe, update
+from motor_jax.training.optimiser import Optimiser, Parameters, optimiser_for
 
 Totals = dict[str, tuple[Array, Array]]
 
 # The loss is a mean, of 2^30 terms in a `paper` step, and the scale has to undo that before it gains anything.
 _LARGEST_LOSS_SCALE = 2.0**50
 _STEPS_TO_DOUBLE_SCALE = 200
+_RATES_AT_ONCE = 1_024
 _AVERAGE_ORDER = 4  # the average's mean lag is a fifth of the steps so far
 
 
@@ -33,35 +34,23 @@ class LossFunction(NamedTuple):
     # (model, example, dropout key or None) to named (sum, count) pairs. Each name adds its sum over the
     # whole step divided by its count over the whole step. Counts must not depend on the parameters.
     loss: Callable[[Any, Any, Array | None], Totals]
-    work: Callable[[Any], dict[str, Array]]  # of an example: its tokens, token_room and useful flops
+    work: Callable[[Any], dict[str, Array]]  # of an example: its tokens, capacity and useful flops
     scales_loss: bool  # for float16, whose small gradients would vanish
 
 
-class PlainState(NamedTuple):
+class State(NamedTuple):
     """Everything on the devices that a checkpoint holds."""
 
     parameters: Parameters
-    adam: optax.ScaleByAdamState
+    optimiser: optax.OptState
     loss_scale: Array
     steps_at_scale: Array
+    average: Parameters | None  # with train.average_weights
 
-
-class AveragedState(NamedTuple):
-    """The same with train.average_weights."""
-
-    parameters: Parameters
-    adam: optax.ScaleByAdamState
-    loss_scale: Array
-    steps_at_scale: Array
-    average: Parameters
-
-
-State = PlainState | AveragedState
-
-
-def weights_to_use(state: State) -> Parameters:
-    """Those that are scored, and kept if they are the best."""
-    return state.average if isinstance(state, AveragedState) else state.parameters
+    @property
+    def weights_to_use(self) -> Parameters:
+        """Those that are scored, and kept if they are the best."""
+        return self.parameters if self.average is None else self.average
 
 
 class StepInputs(NamedTuple):
@@ -82,8 +71,8 @@ def parameters_of(model: nnx.Module) -> Parameters:
 def with_parameters(model: Any, parameters: Parameters) -> Any:
     """A copy of the model with these weights."""
     graph = nnx.graphdef(model)
-    (own, rest) = nnx.state(model, nnx.Param, ...)
-    given = nnx.map_state(lambda path, p: p.replace(parameters[".".join(map(str, path))]), own)
+    weights, rest = nnx.state(model, nnx.Param, ...)
+    given = nnx.map_state(lambda path, p: p.replace(parameters[".".join(map(str, path))]), weights)
     return nnx.merge(graph, given, rest, copy=True)
 
 
@@ -102,7 +91,7 @@ def abstract_model(build: Callable[[], Any]) -> Any:
     return nnx.merge(traced["graph"], traced["shapes"], rest)
 
 
-class Stepper:
+class Trainer:
     """The compiled functions that train and score the model that `build` makes.
 
     The weights in `start` take the place of those that it is built with.
@@ -111,16 +100,17 @@ class Stepper:
     def __init__(
         self,
         build: Callable[[], Any],
-        criterion: LossFunction,
+        loss_function: LossFunction,
         config: TrainConfig,
         mesh: Mesh,
         start: Parameters | None = None,
-        recipe: Recipe | None = None,
+        optimiser: Optimiser | None = None,
     ) -> None:
-        self.criterion = criterion
+        self.loss_function = loss_function
         self.config = config
         self.mesh = mesh
-        self.recipe = recipe or Recipe()
+        self.optimiser = optimiser or optimiser_for(config)
+        self._rates = cache(self._rates_from)
         self._model = abstract_model(build)
         shapes = jax.eval_shape(self._state_at, parameters_of(self._model))
         specs = jax.tree.map(lambda leaf: parameter_spec(leaf.shape, mesh, config.shard_parameters), shapes)
@@ -132,18 +122,16 @@ class Stepper:
             shardings,
         )
         replicated = NamedSharding(mesh, PartitionSpec())
-        self._start = start or {}
+        self._start = {name: p for name, p in (start or {}).items() if name in shapes.parameters}
         self.built_state = jax.jit(lambda: self._state_at(parameters_of(build())), out_shardings=shardings)
         on_cpu = mesh.devices.flat[0].platform == "cpu"
-        options = (
-            {"xla_cpu_prefer_vector_width": 512} if on_cpu else None
-        )  # XLA would leave half of AVX-512 idle
+        options = {"xla_cpu_prefer_vector_width": 512} if on_cpu else None  # else half of AVX-512 is idle
         self.jitted_step = jax.jit(
             self._step, donate_argnums=0, out_shardings=(shardings, replicated), compiler_options=options
         )
         self._totals = jax.jit(self._per_device(self._local_totals, PartitionSpec()))
 
-    def require_room(self) -> None:
+    def require_memory(self) -> None:
         """Refuses a model whose weights and optimiser alone outgrow a device. A step needs more."""
         needed = sum(
             math.prod(leaf.sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
@@ -168,11 +156,19 @@ class Stepper:
 
     def step(self, state: State, batch: Any, number: int, request: Array) -> tuple[State, dict[str, Array]]:
         """`number` counts from 0. `request` has each device's, and all processes learn of the strongest."""
-        return self.jitted_step(state, batch, self.moment(number), request)
+        return self.jitted_step(state, batch, self.inputs_at(number), request)
 
-    def moment(self, number: int) -> StepInputs:
-        rate = self.recipe.schedule(self.config, number)
-        return StepInputs(np.int32(self.config.seed), np.int32(number), np.float32(rate))
+    def inputs_at(self, number: int) -> StepInputs:
+        rate = self._rates(number - number % _RATES_AT_ONCE)[number % _RATES_AT_ONCE]
+        return StepInputs(np.int32(self.config.seed), np.int32(number), rate)
+
+    def _rates_from(self, first: int) -> np.ndarray:
+        """Many at once, as each call of a schedule would wait for the device."""
+        steps = np.arange(first, first + _RATES_AT_ONCE, dtype=np.int32)
+        return np.asarray(jax.jit(jax.vmap(self.optimiser.schedule))(steps), np.float32)
+
+    def with_weights(self, parameters: Parameters) -> Any:
+        return with_parameters(self._model, parameters)
 
     def step_at_largest_scale(self, state: State, *arguments: Any) -> tuple[State, dict[str, Array]]:
         """`step`, at the largest loss scale under which its gradients do not overflow.
@@ -192,51 +188,55 @@ class Stepper:
         totals = jax.tree.map(lambda *parts: sum(map(float, parts)), *each)
         return sum(total / max(count, 1) for total, count in totals.values())
 
+    def _trainable(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in parameters.items() if self.optimiser.trainable(name)}
+
     def _state_at(self, parameters: Parameters) -> State:
-        state = PlainState(
-            parameters, self.recipe.scaling.init(parameters), jnp.float32(_LARGEST_LOSS_SCALE), jnp.int32(0)
-        )
-        return (
-            AveragedState(*state, optax.tree.zeros_like(parameters)) if self.config.average_weights else state
+        return State(
+            parameters,
+            optimiser=self.optimiser.transformation.init(self._trainable(parameters)),
+            loss_scale=jnp.float32(_LARGEST_LOSS_SCALE),
+            steps_at_scale=jnp.int32(0),
+            average=optax.tree.zeros_like(parameters) if self.config.average_weights else None,
         )
 
     def _step(
-        self, state: State, batch: Any, moment: StepInputs, request: Array
+        self, state: State, batch: Any, inputs: StepInputs, request: Array
     ) -> tuple[State, dict[str, Array]]:
-        scale = state.loss_scale if self.criterion.scales_loss else jnp.float32(1)
-        gradients = self._per_device(self._local_gradients, (self._specs, PartitionSpec()), replicated=2)
-        grads, (totals, work) = gradients(state.parameters, batch, moment, scale)
+        scales_loss = self.loss_function.scales_loss
+        scale = state.loss_scale if scales_loss else jnp.float32(1)
+        out_specs = (self._trainable(self._specs), PartitionSpec())
+        gradients = self._per_device(self._local_gradients, out_specs, replicated=2)
+        grads, (totals, work) = gradients(state.parameters, batch, inputs, scale)
+        grads = optax.tree.scale(1 / scale, grads) if scales_loss else grads
         losses = {name: total / jnp.maximum(count, 1) for name, (total, count) in totals.items()}
         loss = sum(losses.values())
-        norm = optax.tree.norm(grads) / scale
+        norm = optax.tree.norm(grads)
         finite = jnp.isfinite(loss) & jnp.isfinite(norm)
-
-        clip = jnp.minimum(1, self.config.clip_norm / norm) / scale
-        rate = moment.learning_rate
-        parameters, adam = update(
-            self.config,
-            state.parameters,
-            state.adam,
-            optax.tree.scale(clip, grads),
-            rate,
-            self.recipe.scaling,
-        )
-        parameters, adam = optax.tree.where(finite, (parameters, adam), (state.parameters, state.adam))
         metrics = {
             "loss": loss,
             "gradient_norm": norm,
-            "learning_rate": rate,
+            "learning_rate": inputs.learning_rate,
             "finite": finite,
             "request": request.max(),
         }
-        state = state._replace(parameters=parameters, adam=adam)
-        if isinstance(state, AveragedState):
-            share = _AVERAGE_ORDER / (moment.step + _AVERAGE_ORDER)  # 1 at the first step
-            state = state._replace(average=optax.incremental_update(parameters, state.average, share))
-        if self.criterion.scales_loss:
+        state = self._updated(state, grads, inputs, finite)
+        if scales_loss:
             state = _rescaled(state, finite)
-            metrics = metrics | {"loss_scale": scale}
+            metrics["loss_scale"] = scale
         return state, losses | metrics | work
+
+    def _updated(self, state: State, grads: Parameters, inputs: StepInputs, finite: Array) -> State:
+        """A step that is not finite changes no weight."""
+        before = self._trainable(state.parameters)
+        updates, optimiser = self.optimiser.transformation.update(grads, state.optimiser, before)
+        after = optax.apply_updates(before, optax.tree.scale(inputs.learning_rate, updates))
+        after, optimiser = optax.tree.where(finite, (after, optimiser), (before, state.optimiser))
+        state = state._replace(parameters=state.parameters | after, optimiser=optimiser)
+        if state.average is None:
+            return state
+        share = _AVERAGE_ORDER / (inputs.step + _AVERAGE_ORDER)  # 1 at the first step
+        return state._replace(average=optax.incremental_update(state.parameters, state.average, share))
 
     def _per_device(
         self, function: Callable[..., Any], out_specs: Any, replicated: int = 0
@@ -255,35 +255,34 @@ class Stepper:
         }
 
     def _local_totals(self, parameters: Parameters, examples: Any) -> Totals:
-        model = with_parameters(self._model, self._whole(parameters))
+        model = self.with_weights(self._whole(parameters))
         return jax.lax.psum(
-            _sum_over(lambda example: self.criterion.loss(model, example, None), examples), AXIS
+            _sum_over(lambda example: self.loss_function.loss(model, example, None), examples), AXIS
         )
 
     def _local_gradients(
-        self, parameters: Parameters, examples: Any, moment: StepInputs, scale: Array
+        self, parameters: Parameters, examples: Any, inputs: StepInputs, scale: Array
     ) -> tuple[Any, Any]:
         parameters = self._whole(parameters)
 
-        def totals(parameters: Parameters, example: Any, key: Array | None) -> Totals:
-            return self.criterion.loss(with_parameters(self._model, parameters), example, key)
+        def totals(changed: Parameters, example: Any, key: Array | None) -> Totals:
+            return self.loss_function.loss(self.with_weights(parameters | changed), example, key)
 
         def count(example: Any) -> dict[str, Array]:  # the compiler drops the network, which no count needs
-            return {name: count for name, (_, count) in totals(parameters, example, None).items()}
+            return {name: count for name, (_, count) in totals({}, example, None).items()}
 
         counts = jax.lax.psum(_sum_over(count, examples), AXIS)
 
-        def share_of_loss(parameters: Parameters, example: Any, slot: Array) -> tuple[Array, Any]:
-            key = jax.random.fold_in(jax.random.fold_in(jax.random.key(moment.seed), moment.step), slot)
-            own = totals(parameters, example, key)
-            share = sum(own[name][0] / jnp.maximum(counts[name], 1) for name in own)
-            return scale * share, (own, self.criterion.work(example))
+        def share_of_loss(trained: Parameters, example: Any, slot: Array) -> tuple[Array, Any]:
+            key = jax.random.fold_in(jax.random.fold_in(jax.random.key(inputs.seed), inputs.step), slot)
+            parts = totals(trained, example, key)
+            share = sum(total / jnp.maximum(counts[name], 1) for name, (total, _) in parts.items())
+            return scale * share, (parts, self.loss_function.work(example))
 
         local = self.config.packs_per_step // self.mesh.size
         slots = jax.lax.axis_index(AXIS) * local + jnp.arange(local)
-        grads, sums = _sum_over(
-            lambda pair: jax.grad(share_of_loss, has_aux=True)(parameters, *pair), (examples, slots)
-        )
+        gradient = partial(jax.grad(share_of_loss, has_aux=True), self._trainable(parameters))
+        grads, sums = _sum_over(lambda pair: gradient(*pair), (examples, slots))
         grads = {
             name: jax.lax.psum_scatter(grad, AXIS, scatter_dimension=len(spec) - 1, tiled=True)
             if (spec := self._specs[name])

@@ -7,8 +7,24 @@ from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Config, stored_config
 
 
-def test_the_defaults_in_code_are_the_paper_preset():
-    assert load_config("paper") == Config()
+def test_the_defaults_in_code_are_the_default_preset_and_tiny_has_its_architecture():
+    assert load_config() == load_config("small") == Config()
+    sizes = (
+        "width",
+        "mlp_width",
+        "heads",
+        "layers",
+        "window",
+        "piece_width",
+        "ancestors",
+        "readout",
+        "dropout",
+    )
+    assert set(load_config("tiny").differences(Config(), "model")) == {f"model.{name}" for name in sizes}
+
+
+def test_switching_a_part_off_needs_no_other_setting():
+    assert not load_config(None, {"model.latest_values": False}).model.carries_history
 
 
 def test_a_file_changes_only_what_it_names_and_set_comes_last(tmp_path):
@@ -47,6 +63,10 @@ def test_settings_survive_being_stored(tmp_path):
         ({"train.likelihood": "cuda"}, "train.likelihood cannot be 'cuda'"),
         ({"model.heads": 7}, "multiple of twice model.heads"),
         ({"labels.at": "date"}, "labels.at_date go together"),
+        ({"model.latest_values": False, "model.whole_history": True}, "whole_history has no effect without"),
+        ({"model.count_windows_days": [], "model.count_power": 1}, "count_power has no effect without"),
+        ({"train.more_objectives": ["next_code=much"]}, "a name and a weight"),
+        ({"train.more_objectives": ["time_to_event"]}, "each objective once"),
         ({"cox.l1_ratios": [-0.1]}, "at least 0"),
     ],
 )

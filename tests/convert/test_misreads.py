@@ -1,6 +1,7 @@
 """Tables that could be read wrongly with no error."""
 
 import gzip
+import shutil
 
 import polars as pl
 import pytest
@@ -28,6 +29,15 @@ PERSON = "person_id,year_of_birth\n1,1950\n"
         (["id,day,code,value 1,3,K,4", "id,day,code,result 2,3,K,5"], {"days": "day"}, "no column value"),
         (["id,date,code 1,2020-01-02,K"], {}, "no column time.*--time none"),
         (["id,seen,hr 1,2020-01-02,70"], {"wide": "hr"}, "it has dates in seen"),
+        (["id,seen,hr 1,2020-01-02T10:00:00,70"], {"wide": "hr"}, "it has dates in seen"),
+        (
+            ["id,day,hr 1,0,80", "id,lab_day,k 1,300,5"],
+            {"days": "day", "wide": ["hr", "k"]},
+            "unless lab_day does",
+        ),
+        (["id;day;k 1;0;1,025 1;1;2.1"], {"days": "day", "wide": "k"}, "--decimal comma"),
+        (["id,time,code 1,28800,K 1,36000,K"], {}, "cannot be read"),
+        (["id,time,code 1,43831,K 1,43832,K 1,9999,K"], {}, "cannot be read"),
         (["id,day,fu 1,0,90 1,30,90"], {"days": "day", "follow_up": "fu"}, "fu is the same on several rows"),
         (["id,day,hr 1,0,70 1,1,71"], {"days": "day", "static": "hr"}, "hr has several values"),
         (
@@ -119,6 +129,9 @@ def test_shards_must_name_their_values_alike(tmp_path):
     )
     with pytest.raises(MotorError, match=r"a\.csv: has no column value"):
         motor_jax.convert_table(tmp_path / "labs", tmp_path / "data", days="day")
+    archive = shutil.make_archive(tmp_path / "labs", "zip", tmp_path / "labs")
+    with pytest.raises(MotorError, match="only some of its files have a column of values"):
+        motor_jax.convert_table(archive, tmp_path / "data", days="day")
 
 
 def test_minus_one_is_a_sentinel_where_nothing_else_is_below_zero_unless_it_is_real(convert):
@@ -126,6 +139,12 @@ def test_minus_one_is_a_sentinel_where_nothing_else_is_below_zero_unless_it_is_r
     with pytest.raises(MotorError, match="8 values of hr are -1"):
         convert(text, days="day", wide="hr")
     assert len(convert(text, days="day", wide="hr", missing="hr=")) == 30
+
+
+def test_a_declared_mark_is_missing_in_every_kind_of_column(convert):
+    text = "id,day,DM,sex,age,ph 1,0,1,?,?,-1 2,0,0,-9,-9, 3,0,?,F,, Subtotal,0,1,,, 4,0,,F,,"
+    events = convert(text, days="day", wide=["DM", "pH"], sex="sex", age="age", missing=["?", "-9", "ph=-1"])
+    assert events["subject_id", "code"].rows() == [(1, "DM"), (3, "SEX/F"), (4, "SEX/F")]
 
 
 def test_an_operator_in_its_own_column_makes_a_bound(convert):

@@ -52,6 +52,23 @@ def test_a_file_for_each_stay_with_a_row_for_each_hour(tmp_path, packed):
         motor_jax.convert_table(source, tmp_path / "other", **options)
 
 
+def test_an_hour_with_no_measurement_still_counts(tmp_path):
+    source = as_csv(tmp_path / "stays", {"p1": ",HR,Temp\n,unable,-\n,80,37\n,,\n,120,39\n"})
+    motor_jax.convert_table(source, tmp_path / "data", subject="@file", hours="@row", wide="HR")
+    assert read_meds(tmp_path / "data").select(HOURS, "numeric_value").rows() == [
+        (1, None),
+        (2, 80),
+        (4, 120),
+    ]
+
+
+def test_tables_may_differ_in_columns_that_lose_nothing(convert):
+    assert len(convert("id,day,code,value 1,0,K,4", "id,day,code,description 1,0,I50,HF", days="day")) == 2
+    assert (
+        len(convert("id,day,hr,bp 1,0,70,90", "id,day,hr,k,bp 2,0,70,4,90", days="day", wide="hr..bp")) == 5
+    )
+
+
 def test_files_of_one_name_are_not_taken_for_one_subject(tmp_path):
     source = as_csv(tmp_path / "stays", STAYS, "{}/episode.psv".format)
     with pytest.raises(MotorError, match="would be one subject"):
@@ -174,8 +191,8 @@ def test_the_units_under_a_header_keep_values_apart(convert):
 
 
 def test_rows_of_data_are_not_taken_for_units_or_totals(convert):
-    events = convert("code,id,day,value SEX,ann,,F K,bo,1,4 mean,7,2,80", days="day")
-    assert set(events["code"]) == {"SEX", "K", "mean"}
+    events = convert("code,id,day,value SEX,ann,,F K,bo,1,4 mean,7,2,80 Total,7,2,9", days="day")
+    assert set(events["code"]) == {"SEX", "K", "mean", "Total"}
 
 
 def test_bare_codes_get_their_terminology_and_its_spelling(convert):

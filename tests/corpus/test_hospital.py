@@ -71,7 +71,8 @@ def test_a_dense_day_has_few_targets_and_prepare_says_what_the_model_sees(hospit
         for thin in (True, False)
     )
     assert thin / whole == pytest.approx((3 * np.sum(1 / np.arange(1, 21)) + 4) / 64, rel=0.15)
-    assert "The vocabulary has the codes of 100% of the events. Attention reaches the last" in caplog.text
+    assert "The vocabulary has the codes of 100% of the events." in caplog.text
+    assert "Attention reaches the last" in caplog.text
 
 
 def test_a_cut_in_pretraining_keeps_the_summary_of_the_record(corpus, run):

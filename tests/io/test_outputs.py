@@ -221,6 +221,13 @@ def test_splits_that_were_edited_are_not_lost_to_a_new_conversion(tmp_path):
         convert(overwrite=True)
 
 
+def test_an_output_inside_another_keeps_its_list(tmp_path):
+    write_folder(tmp_path / "out", "old")
+    write_folder(tmp_path / "out/inner", "inner")
+    write_folder(tmp_path / "out", "new", overwrite=True)
+    assert (tmp_path / "out/inner/.written.json").exists()
+
+
 def test_findings_do_not_replace_converted_records_nor_the_reverse(tmp_path):
     (tmp_path / "reports.csv").write_text("subject_id,time,text\n1,2020-01-01,Large pneumothorax.\n")
     convert = partial(motor_jax.convert_table, tmp_path / "reports.csv", code="text", overwrite=True)

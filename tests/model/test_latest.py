@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from motor_jax.model.latest import latest_sums, plain_latest_sums
+from motor_jax.model.running_sums import latest_sums, plain_latest_sums
 
 
 def test_each_codes_latest_token_is_carried_forward_within_its_segment_and_window():

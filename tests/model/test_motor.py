@@ -11,9 +11,9 @@ from motor_jax.config.loading import load_config
 from motor_jax.kernels.compute import Device, candidate_compute
 from motor_jax.kernels.likelihood import Head
 from motor_jax.kernels.targets import Targets
-from motor_jax.model.demographics import demographics
+from motor_jax.model.blocks import rotary_angles
 from motor_jax.model.inputs import UNKNOWN_DAYS, Rows, Tokens
-from motor_jax.model.time import rotary_angles
+from motor_jax.model.shortcuts import demographics
 from motor_jax.performance.synthetic import untrained
 
 PAPER = load_config("paper")
@@ -65,6 +65,8 @@ def test_static_facts_get_directions_that_a_linear_head_can_tell_apart():
         np.append(facts, [2, 3]),
         np.append(np.arange(12), [12, 12]),
         np.zeros(14, bool),
+        zeros,
+        np.zeros(14),
     )
     ages = np.append(365.25 * np.array([50, 70]), np.full(11, UNKNOWN_DAYS))
     found = np.asarray(demographics(tokens, Rows(np.arange(13), ages, zeros, zeros)))

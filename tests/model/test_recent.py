@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from motor_jax.model.inputs import Rows, Tokens
-from motor_jax.model.recent import plain_recent_sums, recent_sums
+from motor_jax.model.running_sums import plain_recent_sums, recent_sums
 
 
 def inputs(segment, day, position, wait_days):

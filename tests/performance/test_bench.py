@@ -26,7 +26,7 @@ def test_useful_flops_leave_out_padding_and_what_attention_cannot_see():
     products = 2 * per_layer + 50 * (counts_and_readout + (16 + 16) * 4 * 8 + 4 * 8 * 32)
     assert {k: float(v) for k, v in pack_work(pack, config, 4, 32).items()} == {
         "tokens": 200,
-        "token_room": 256,
+        "capacity": 256,
         "flops": 6 * products,
     }
 

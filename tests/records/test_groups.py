@@ -7,7 +7,7 @@ import pytest
 import motor_jax
 from motor_jax import MotorError
 from motor_jax.config.schema import RecordsConfig
-from motor_jax.corpus.resplit import resplit
+from motor_jax.corpus.withholding import resplit
 from motor_jax.labels.file import read_labels
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import SPLITS, SPLITS_FILE

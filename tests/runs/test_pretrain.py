@@ -14,7 +14,7 @@ from motor_jax.kernels.likelihood import Head, fused_likelihood
 from motor_jax.training.checkpoints import restore, saved_steps
 from motor_jax.training.loop import train
 from motor_jax.training.mesh import data_mesh, place_batch
-from motor_jax.training.step import LossFunction, Stepper
+from motor_jax.training.step import LossFunction, Trainer
 from tests.builders import at, logged, write_meds
 
 
@@ -52,14 +52,14 @@ def test_a_model_with_biases_alone_recovers_known_constant_hazards(tmp_path):
         {"train.steps": 200, "train.learning_rate": 0.05, "train.tune_every": 200}
     ).train
     mesh = data_mesh(1)
-    stepper = Stepper(
+    trainer = Trainer(
         Biases,
-        LossFunction(loss, lambda _: dict.fromkeys(["tokens", "token_room", "flops"], 1), False),
+        LossFunction(loss, lambda _: dict.fromkeys(["tokens", "capacity", "flops"], 1), False),
         config,
         mesh,
     )
-    train(stepper, lambda step: place_batch(mesh, 1, lambda _: stream[step]), lambda _: 0.0, tmp_path)
-    learnt, _ = restore(tmp_path, "best", 200, stepper.abstract_state.parameters, "")
+    train(trainer, lambda step: place_batch(mesh, 1, lambda _: stream[step]), lambda _: 0.0, tmp_path)
+    learnt, _ = restore(tmp_path, "best", 200, trainer.abstract_state.parameters, "")
     expected = np.tile([rates[code] for code in corpus.catalogue.tasks["code"]], (3, 1))
     np.testing.assert_allclose(np.exp(learnt["biases"]), expected, rtol=0.1)
     np.testing.assert_allclose(np.exp(corpus.catalogue.log_rates), expected, rtol=0.1)

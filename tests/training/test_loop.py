@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from flax import nnx
 
@@ -15,7 +16,8 @@ from motor_jax.training import loop
 from motor_jax.training.checkpoints import saved_steps
 from motor_jax.training.loop import train
 from motor_jax.training.mesh import data_mesh, place_batch
-from motor_jax.training.step import LossFunction, Stepper
+from motor_jax.training.optimiser import Optimiser
+from motor_jax.training.step import LossFunction, Trainer
 from tests.builders import logged
 
 
@@ -24,7 +26,7 @@ class Point(nnx.Module):
         self.x = nnx.Param(jnp.zeros(()))
 
 
-def fit_point(folder, target, tensorboard=False, scales_loss=False, average=False, **options):
+def fit_point(folder, target, tensorboard=False, scales_loss=False, average=False, optimiser=None, **options):
     """The loop on a model that is not MOTOR, with a loss of two parts."""
 
     def loss(model, example, _):
@@ -34,14 +36,20 @@ def fit_point(folder, target, tensorboard=False, scales_loss=False, average=Fals
             "small": (model.x[...] ** 2, jnp.float32(1)),
         }
 
-    criterion = LossFunction(loss, lambda _: {"tokens": 3, "token_room": 4, "flops": 100}, scales_loss)
+    criterion = LossFunction(loss, lambda _: {"tokens": 3, "capacity": 4, "flops": 100}, scales_loss)
     config = TrainConfig(
-        steps=100, packs_per_step=2, learning_rate=0.1, tensorboard=tensorboard, average_weights=average
+        steps=100,
+        packs_per_step=2,
+        learning_rate=0.1,
+        warmup_share=0.01,
+        tune_every=1_000,
+        tensorboard=tensorboard,
+        average_weights=average,
     )
     mesh = data_mesh(2)
-    stepper = Stepper(Point, criterion, config, mesh)
+    trainer = Trainer(Point, criterion, config, mesh, optimiser=optimiser)
     return train(
-        stepper,
+        trainer,
         lambda step: place_batch(mesh, 2, lambda _: np.float32(target(step))),
         lambda p: float(p["x"]),
         folder,
@@ -54,6 +62,23 @@ def test_a_step_that_is_not_finite_is_skipped_and_counted(tmp_path):
     assert position.best_score == pytest.approx(1, abs=0.02)  # where (x - 2)² + x² is least
     assert logged(tmp_path, "skipped")[-1] == logged(tmp_path, "loss").count(None) == 10
     assert (logged(tmp_path, "near")[0], logged(tmp_path, "small")[0]) == (4, 0)
+
+
+def test_any_optax_transformation_trains_and_resumes_exactly(tmp_path):
+    def stop(record):
+        if record["step"] == 3:
+            signal.raise_signal(signal.SIGTERM)
+
+    fit = partial(fit_point, tmp_path, lambda _: 2, optimiser=Optimiser(optax.sgd(0.1, momentum=0.5)))
+    with pytest.raises(Stopped):
+        fit(on_step=stop)
+    assert fit().best_score == pytest.approx(1)
+    x, velocity, expected = 0, 0, []
+    for _ in range(6):
+        expected.append(x**2)
+        velocity = 0.5 * velocity + 4 * x - 4
+        x -= 0.1 * velocity
+    assert logged(tmp_path, "small")[:6] == pytest.approx(expected)
 
 
 def test_a_run_of_such_steps_stops_training_with_the_cause(tmp_path):
@@ -131,8 +156,10 @@ def test_sending_steps_ahead_changes_no_result_and_stops_and_resumes_exactly(
     fit = partial(fit_point, target=target, scales_loss=scales_loss, score_at=[30])
     expected = fit(plain)
     sent, lead = [], []
-    moment = Stepper.moment
-    monkeypatch.setattr(Stepper, "moment", lambda self, number: sent.append(number) or moment(self, number))
+    inputs_at = Trainer.inputs_at
+    monkeypatch.setattr(
+        Trainer, "inputs_at", lambda self, number: sent.append(number) or inputs_at(self, number)
+    )
     monkeypatch.setattr(loop, "runs_ahead", lambda _: True)
     with pytest.raises(Stopped, match="saved at step 43"):
         fit(ahead, on_step=stop)

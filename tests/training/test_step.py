@@ -3,26 +3,28 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from numpy.testing import assert_allclose
 
 from motor_jax.corpus.folder import Corpus
 from motor_jax.corpus.packs import Packs
 from motor_jax.kernels.compute import Device, candidate_compute
-from motor_jax.objectives.network import pretraining_criterion
+from motor_jax.objectives.network import pretraining_loss
 from motor_jax.runs.run import new_model
 from motor_jax.training.mesh import data_mesh, place_batch, place_request
-from motor_jax.training.step import Stepper
+from motor_jax.training.optimiser import optimiser_for
+from motor_jax.training.step import Trainer
 
 SETTINGS = {"train.packs_per_step": 8, "train.pack_tokens": 128, "train.steps": 24, "model.dropout": 0.1}
 
 
 class Trial:
-    def __init__(self, corpus, devices=1, terms=1, **train):
+    def __init__(self, corpus, devices=1, terms=1, trainable=lambda _: True, **train):
         source = Corpus.open(corpus)
         config = source.config.updated(SETTINGS | {f"train.{k}": v for k, v in train.items()})
         catalogue = source.catalogue
-        self.objective = pretraining_criterion(
+        self.objective = pretraining_loss(
             config,
             catalogue.piece_starts_minutes,
             len(catalogue.tasks),
@@ -35,9 +37,10 @@ class Trial:
             )
         self.mesh = data_mesh(8, jax.devices()[:devices])
         self.build = lambda: new_model(config, catalogue)
-        self.stepper = Stepper(self.build, self.objective, config.train, self.mesh)
+        optimiser = optimiser_for(config.train)._replace(trainable=trainable)
+        self.trainer = Trainer(self.build, self.objective, config.train, self.mesh, optimiser=optimiser)
         self.packs = Packs(source.train, 128, len(catalogue.tasks), seed=0)
-        self.state = self.stepper.first_state()
+        self.state = self.trainer.first_state()
 
     def step(self, number, pack=None):
         # One slot is empty, so that the packs' counts are far from equal.
@@ -45,7 +48,7 @@ class Trial:
             self.mesh, 8, pack or (lambda slot: self.packs[8 * number + slot] if slot else self.packs.empty())
         )
         is_first_scaled = number == 0 and self.objective.scales_loss
-        self.state, metrics = (self.stepper.step_at_largest_scale if is_first_scaled else self.stepper.step)(
+        self.state, metrics = (self.trainer.step_at_largest_scale if is_first_scaled else self.trainer.step)(
             self.state, batch, number, place_request(self.mesh)
         )
         return jax.device_get(metrics)
@@ -53,8 +56,8 @@ class Trial:
     def first_gradients(self):
         """As Adam's first moment holds them after one step, which is then undone."""
         self.step(0)
-        gradients = jax.device_get(self.state.adam.mu)
-        self.state = self.stepper.first_state()
+        gradients = jax.device_get(optax.tree.get(self.state.optimiser, "mu"))
+        self.state = self.trainer.first_state()
         return gradients
 
     def history(self):
@@ -81,8 +84,8 @@ def reference(corpus):
 def test_devices_sharding_and_kernels_do_not_change_the_losses(corpus, reference, changes):
     trial = Trial(corpus, **changes)
     assert_allclose(trial.history(), reference[0], rtol=2e-4)
-    assert trial.stepper.jitted_step._cache_size() == 1, "the step compiled more than once"
-    table = trial.state.adam.mu["encoder.blocks.0.inward"]
+    assert trial.trainer.jitted_step._cache_size() == 1, "the step compiled more than once"
+    table = optax.tree.get(trial.state.optimiser, "mu")["encoder.blocks.0.inward"]
     assert table.addressable_shards[0].data.size == table.size // (4 if "shard_parameters" in changes else 1)
 
 
@@ -121,7 +124,18 @@ def test_the_loss_is_a_global_sum_over_a_global_count(corpus):
     model = trial.build()
     total, count = np.sum([loss(model, pack) for pack in packs], axis=0)
     batches = [place_batch(trial.mesh, 4, lambda slot, first=first: packs[first + slot]) for first in (0, 4)]
-    assert trial.stepper.mean_loss(trial.state.parameters, batches) == pytest.approx(total / count, rel=1e-5)
+    assert trial.trainer.mean_loss(trial.state.parameters, batches) == pytest.approx(total / count, rel=1e-5)
+
+
+def test_weights_that_the_filter_leaves_out_neither_change_nor_have_state(corpus):
+    trial = Trial(corpus, trainable=lambda name: name.startswith("head."))
+    before = jax.tree.map(np.array, trial.state.parameters)
+    trial.step(0)
+    trial.step(1)
+    changed = {
+        name for name, value in trial.state.parameters.items() if not np.array_equal(value, before[name])
+    }
+    assert changed == set(optax.tree.get(trial.state.optimiser, "mu")) == {n for n in before if "head." in n}
 
 
 def test_a_step_with_no_target_has_a_finite_loss(corpus):
@@ -133,10 +147,10 @@ def test_a_step_with_no_target_has_a_finite_loss(corpus):
 
 def test_an_overflow_skips_the_step_and_halves_the_loss_scale_until_it_fits(corpus):
     trial = Trial(corpus, precision="float16")
-    before = jax.device_get((trial.state.parameters, trial.state.adam))
+    before = jax.device_get((trial.state.parameters, trial.state.optimiser))
     trial.state = trial.state._replace(loss_scale=trial.state.loss_scale * 0 + 2**30)
     assert not trial.step(1)["finite"]
-    jax.tree.map(np.testing.assert_array_equal, (trial.state.parameters, trial.state.adam), before)
+    jax.tree.map(np.testing.assert_array_equal, (trial.state.parameters, trial.state.optimiser), before)
     assert trial.state.loss_scale == 2**29
     assert any(trial.step(number)["finite"] for number in range(2, 20))
     scale = float(trial.state.loss_scale)

@@ -1,8 +1,7 @@
 """Tables in Parquet, CSV or Excel, read as people save them and typed with a message for each bad value."""
 
-from motor_jax.io.tables.cells import plain_name, unit_column
+from motor_jax.io.tables.cells import FILE, ROW, plain_name, unit_column
 from motor_jax.io.tables.clocks import UNNAMED_ZONE, RepeatedHour, night_offsets, on_clock, repeated_hours
-from motor_jax.io.tables.joined import FILE, ROW
 from motor_jax.io.tables.names import PARQUET_SUFFIXES, is_parquet_name, is_text_name, require_parquet_name
 from motor_jax.io.tables.parsers import (
     Parser,

@@ -18,6 +18,8 @@ from motor_jax.io.tables.margins import Row, units_in, without_totals
 from motor_jax.limits import MOST_VALUE_BYTES
 from motor_jax.messages import MotorError
 
+FILE = "@file"  # two columns that are made on request: the name of a row's file, and its number there
+ROW = "@row"
 BATCH_ROWS = 200_000
 _STEP_ROWS = 500
 _BATCH_BYTES = 2**26
@@ -48,12 +50,15 @@ def csv_sheet(path: Path, content: Path | IO[bytes], required: Sequence[str], fo
 
 
 def _sheet(path: Path, header: Row, rows: Iterator[Row], required: Sequence[str]) -> Sheet:
-    rows = filter(any, rows)
+    if (
+        ROW not in required[1:]
+    ):  # where a row's number is its time, an empty one is an hour with no measurement
+        rows = filter(any, rows)
     top = list(islice(rows, _ROWS_UNDER_UNITS))
     names = list(map(plain_name, header))
     key = names.index(required[0]) if required and required[0] in names else None
     units = units_in(top[0], top[1:], key) if top else None
-    return Sheet(header, units or [], without_totals(path, chain(top[bool(units) :], rows)))
+    return Sheet(header, units or [], without_totals(path, chain(top[bool(units) :], rows), key))
 
 
 def opened(path: Path, content: Path | IO[bytes] | None = None) -> pa.NativeFile:
@@ -84,6 +89,12 @@ def _csv_rows(
             f"{path}: has a stray quote, or a cell of over {MOST_VALUE_BYTES:,} characters ({error}). "
             "Close each quote, and double any inside a quoted cell."
         ) from error
+
+
+def has_semicolons(path: Path, form: TableFormat) -> bool:
+    """Between its cells, as spreadsheets write where a comma marks decimals."""
+    with io.TextIOWrapper(opened(path), form.encoding) as file:
+        return find_header(list(islice(file, _HEADER_WITHIN)), [])[1] == ";"
 
 
 def find_header(lines: Sequence[str], required: Sequence[str]) -> tuple[int, str, Row]:
@@ -156,7 +167,8 @@ def excel_sheet(path: Path, content: Path | IO[bytes], required: Sequence[str], 
 def _covered(cells: Iterable[str], required: Sequence[str]) -> tuple[int, int]:
     """How much a row looks like the header: a title may come before it."""
     names = list(map(plain_name, cells))
-    return len(set(names) & set(required)), sum(map(bool, names))
+    has_row_names = len(names) > 1 and not names[0] and all(names[1:])  # as pandas and R write them
+    return len(set(names) & set(required)), sum(map(bool, names)) + has_row_names
 
 
 def batches(path: object, sheet: Sheet, required: Sequence[str]) -> Iterator[list[pl.Series]]:

@@ -13,7 +13,7 @@ from typing import IO
 import polars as pl
 
 from motor_jax.io.tables import cells
-from motor_jax.io.tables.cells import Sheet
+from motor_jax.io.tables.cells import FILE, ROW, Sheet
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.io.tables.names import is_archive_name, is_excel_name, is_text_name
 from motor_jax.io.tables.sources import (
@@ -25,9 +25,6 @@ from motor_jax.io.tables.sources import (
     versioned_table,
 )
 from motor_jax.messages import MotorError
-
-FILE = "@file"
-ROW = "@row"
 
 
 def is_joined(path: Source, required: Sequence[str]) -> bool:

@@ -11,7 +11,7 @@ from motor_jax.io.tables.cells import plain_name
 from motor_jax.io.tables.conventions import Conventions
 from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.io.tables.joined import is_joined, joined_batches, sheets_in
-from motor_jax.io.tables.names import is_excel_name, is_parquet_name, is_text_name
+from motor_jax.io.tables.names import is_parquet_name, is_text_name
 from motor_jax.io.tables.parsers import Parser
 from motor_jax.io.tables.sources import InMemory, Source, table_files
 from motor_jax.messages import MotorError, quietly, reading
@@ -37,20 +37,33 @@ def read_batches(
     parsers: Mapping[str, Parser],
     remedy: str,
     form: TableFormat = PLAIN,
+    marks: Mapping[str, Sequence[str]] | None = None,
 ) -> Iterator[pl.DataFrame]:
-    """`read_table` in bounded memory. `path` is a file, or a folder of shards."""
+    """`read_table` in bounded memory. `marks` has further values that stand for missing in some columns."""
 
-    def scan(names: Sequence[str]) -> Iterator[list[pl.Series]]:
-        for file in _files(path, required, remedy):
+    def scan(names: Sequence[str], only: Source | None) -> Iterator[list[pl.Series]]:
+        for file in [only] if only else _files(path, required, remedy):
             yield from _columns(file, required, names, remedy, form)
 
     conventions = Conventions(path, parsers, form, scan)
     for file in _files(path, required, remedy):
         before = 0
-        is_typed = isinstance(file, InMemory) or is_excel_name(file)
         for columns in _columns(file, required, list(parsers), remedy, form):
-            yield pl.DataFrame([conventions.parsed(file, column, before, is_typed) for column in columns])
+            columns = [_without(column, (marks or {}).get(column.name, ())) for column in columns]
+            yield pl.DataFrame([conventions.parsed(file, column, before) for column in columns])
             before += max(map(len, columns), default=0)
+
+
+def _without(column: pl.Series, marks: Sequence[str]) -> pl.Series:
+    if not marks or column.dtype == pl.Null:
+        return column
+    text = column.cast(pl.String).str.to_lowercase()
+    spelt = pl.Series(marks).str.to_lowercase()
+    numbers = spelt.cast(pl.Float64, strict=False).drop_nulls()
+    is_mark = text.is_in(spelt.implode())
+    if len(numbers):
+        is_mark |= text.cast(pl.Float64, strict=False).is_in(numbers.implode())
+    return pl.select(pl.when(~is_mark.fill_null(False)).then(column).alias(column.name)).to_series()
 
 
 def headers_of(

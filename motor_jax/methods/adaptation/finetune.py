@@ -25,17 +25,16 @@ from motor_jax.methods.adaptation.probe_solver import events_and_exposure
 from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.states import States
 from motor_jax.methods.problem import Problem, Search
-from motor_jax.model.demographics import state_width
-from motor_jax.model.flops import encoder_work
+from motor_jax.model.blocks import block_named
+from motor_jax.model.encoder import encoder_work, state_width
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.objectives.time_to_event import likelihood_term
 from motor_jax.pretraining.kernel_choice import KernelChoice
-from motor_jax.runs.queries import QueryPacks
 from motor_jax.runs.run import Run, new_model
-from motor_jax.training.ledger import best_parameters
 from motor_jax.training.loop import train
+from motor_jax.training.manager import best_parameters
 from motor_jax.training.mesh import data_mesh, in_batches, place_batch
-from motor_jax.training.step import LossFunction, Parameters, Stepper
+from motor_jax.training.step import LossFunction, Parameters, Trainer
 
 _PIECE_DRIFT = 0.2
 _SCORES_PER_EPOCH = 2
@@ -179,7 +178,9 @@ def _train(
     with quietly():
         sizes = Shape.of(config, pieces=1, tasks=1)
         device = device_of(mesh.devices.flat[0])
-        kernels = KernelChoice.make(schedule, device, sizes, ["attention"], resumed=folder)
+        kernels = KernelChoice.make(
+            schedule, device, sizes, block_named(shape.model.block).kernels, resumed=folder
+        )
     kernels.record(folder)
     compute = kernels.compute
     criterion = LossFunction(
@@ -187,7 +188,7 @@ def _train(
         lambda example: encoder_work(example.tokens, shape.model),
         compute.dtype == jnp.float16,
     )
-    stepper = Stepper(
+    trainer = Trainer(
         partial(TaskModel, shape, run.catalogue, len(start["biases"])), criterion, schedule, mesh, start
     )
     stream = grain.MapDataset.range(len(known)).shuffle(schedule.seed).repeat()
@@ -196,14 +197,14 @@ def _train(
         return place_batch(mesh, size, lambda slot: examples.get(0, stream[step * size + slot]))
 
     def score(parameters: Parameters) -> float:
-        return stepper.mean_loss(parameters, in_batches(mesh, range(len(unknown)), partial(examples.get, 1)))
+        return trainer.mean_loss(parameters, in_batches(mesh, range(len(unknown)), partial(examples.get, 1)))
 
     def on_step(record: dict[str, Any]) -> None:
         show_progress("Training", record["steps"] if record["last"] else record["step"], record["steps"])
 
     with quietly():
-        train(stepper, batch, score, folder, on_step=on_step)
-    return best_parameters(folder, stepper.abstract_state.parameters)
+        train(trainer, batch, score, folder, on_step=on_step)
+    return best_parameters(folder, trainer.abstract_state.parameters)
 
 
 class _Examples:
@@ -211,7 +212,6 @@ class _Examples:
 
     def __init__(self, features: Features, problem: Problem, run: Run, starts: np.ndarray) -> None:
         labels = problem.labels
-        reach = run.network.encoder.reach
         self._times = labels.times
         self._timelines, self._subject = run.needed_timelines(features.dataset, labels)
         self.binary = labels.is_binary
@@ -219,8 +219,8 @@ class _Examples:
         tokens = problem.config.train.pack_tokens
         seed = problem.config.fit.seed
         self.packs = [
-            QueryPacks(self._timelines, self._subject[r], self._times[r], tokens, reach, run.carrier, seed)
-            for r in self._rows
+            run.query_packs(self._timelines, self._subject[rows], self._times[rows], tokens, seed)
+            for rows in self._rows
         ]
         columns = (*events_and_exposure(labels, starts), labels.weight)
         self._columns = [(column / labels.weight.min()).astype(np.float32) for column in columns]

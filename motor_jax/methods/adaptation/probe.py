@@ -13,7 +13,7 @@ from motor_jax.methods.adaptation.probe_solver import ProbeProblem
 from motor_jax.methods.features.states import States
 from motor_jax.methods.method import Method
 from motor_jax.methods.problem import Problem, Search
-from motor_jax.model.demographics import CHANNELS
+from motor_jax.model.shortcuts import DEMOGRAPHIC_CHANNELS
 from motor_jax.predictions.curves import BinaryPredictions, Curves, weighted_quantile
 from motor_jax.runs.run import Run
 
@@ -79,7 +79,7 @@ def like_the_tasks(run: Run, maps: np.ndarray, covariance: np.ndarray, is_binary
     width = len(covariance)
     if run.is_adapted or not run.gives_curves:  # its tasks' vectors say nothing of hazards
         return np.eye(width)[None]
-    vectors = np.asarray(run.parameters["head.tasks"], float)
+    vectors = np.asarray(run.network.head.task_vectors, float)
     if (is_onset := (run.catalogue.tasks["kind"] == ONSET).to_numpy()).any():
         vectors = vectors[is_onset]
     variances, directions = np.linalg.eigh(vectors.T @ vectors)
@@ -97,10 +97,10 @@ def _variance(maps: np.ndarray, covariance: np.ndarray) -> float:
 
 def with_demographics(maps: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """Adds age and the static facts to each M_p. They are scaled up, so that the penalty shrinks them little."""
-    own = np.diag(covariance)[-CHANNELS:]
-    variances = np.append(own[0], np.full(CHANNELS - 1, own[1:].sum()))
+    own = np.diag(covariance)[-DEMOGRAPHIC_CHANNELS:]
+    variances = np.append(own[0], np.full(DEMOGRAPHIC_CHANNELS - 1, own[1:].sum()))
     wanted = _DEMOGRAPHIC_SHARE * _variance(maps, covariance)
-    added = np.eye(len(covariance))[:, -CHANNELS:] * ratio(wanted, variances) ** 0.5
+    added = np.eye(len(covariance))[:, -DEMOGRAPHIC_CHANNELS:] * ratio(wanted, variances) ** 0.5
     return np.concatenate([maps, np.broadcast_to(added, (len(maps), *added.shape))], axis=2)
 
 

@@ -14,7 +14,7 @@ from motor_jax.labels.file import Labels
 from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.reader import ShardReader
 from motor_jax.methods.problem import Problem
-from motor_jax.model.demographics import state_width
+from motor_jax.model.encoder import state_width
 from motor_jax.predictions.curves import KEYS
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard

@@ -21,10 +21,10 @@ from motor_jax.notes.bert.network import Classifier
 from motor_jax.notes.precision import best_thresholds, macro_average_precision
 from motor_jax.notes.reading.table import Notes
 from motor_jax.parallel.journal import Work
-from motor_jax.training.ledger import best_parameters
 from motor_jax.training.loop import OnStep, train
-from motor_jax.training.step import Parameters, Stepper
-from motor_jax.training.watch import METRICS_FILE
+from motor_jax.training.manager import best_parameters
+from motor_jax.training.metrics_log import METRICS_FILE
+from motor_jax.training.step import Parameters, Trainer
 
 _SECTION = "notes_fit"
 _WARMUP_SHARE = 0.1  # of the fewest epochs tried
@@ -70,13 +70,16 @@ def _train(
         return Classifier(stored.shape, len(fitted.label_names), nnx.Rngs(seed))
 
     prior = special.logit((chunks.per_note @ answers + 0.5) / (len(chunks) + 1)).astype(np.float32)
-    stepper = Stepper(
+    train_config = layout.train_config(total, own.learning_rate, total)
+    trainer = Trainer(
         build,
-        steps.classifying_criterion(stored.shape, layout.compute),
-        layout.train_config(total, own.learning_rate, total),
+        steps.classifying_loss(stored.shape, layout.compute),
+        train_config,
         layout.mesh,
         stored.weights_for(build, new=["classifier"]) | {"classifier.bias": prior},
-        steps.recipe(_SECTION, int(_WARMUP_SHARE * min(own.epochs) * per_epoch), decays=False),
+        steps.optimiser_for(
+            _SECTION, train_config, int(_WARMUP_SHARE * min(own.epochs) * per_epoch), decays=False
+        ),
     )
     predict = steps.NoteClassifier(build, settings)
     order: Callable[[int], np.ndarray] = lru_cache(2)(
@@ -97,9 +100,9 @@ def _train(
     with quietly():
         scored = [epochs * per_epoch for epochs in own.epochs]
         train(
-            stepper, batch, score, run, score_at=scored, peak_flops=layout.device.peak_flops, on_step=on_step
+            trainer, batch, score, run, score_at=scored, peak_flops=layout.device.peak_flops, on_step=on_step
         )
-    step, best = best_parameters(run, stepper.abstract_state.parameters)
+    step, best = best_parameters(run, trainer.abstract_state.parameters)
     lines = map(json.loads, (run / METRICS_FILE).read_text("utf-8").splitlines())
     tried = {
         line["step"] // per_epoch: 1 - line["tuning_loss"]

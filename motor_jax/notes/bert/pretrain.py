@@ -30,10 +30,10 @@ from motor_jax.notes.exposure import (
     stages_of,
 )
 from motor_jax.notes.reading.table import Notes, read_notes
-from motor_jax.training.ledger import best_parameters
 from motor_jax.training.loop import OnStep, train
+from motor_jax.training.manager import best_parameters
 from motor_jax.training.mesh import on_first_process, sole_trainer
-from motor_jax.training.step import Parameters, Stepper
+from motor_jax.training.step import Parameters, Trainer
 
 _SECTION = "notes_pretrain"
 _TUNING_TOKENS = 2**17
@@ -111,15 +111,16 @@ def notes_pretrain(
     def build() -> Pretrainer:
         return Pretrainer(stored.shape, nnx.Rngs(seed))
 
-    stepper = Stepper(
+    train_config = layout.train_config(total, own.learning_rate, -(-total // _SCORINGS))
+    trainer = Trainer(
         build,
-        steps.pretraining_criterion(stored.shape, layout.compute),
-        layout.train_config(total, own.learning_rate, -(-total // _SCORINGS)),
+        steps.pretraining_loss(stored.shape, layout.compute),
+        train_config,
         layout.mesh,
         stored.weights_for(build),
-        steps.recipe(_SECTION, int(own.warmup_share * total), decays=True),
+        steps.optimiser_for(_SECTION, train_config, int(own.warmup_share * total), decays=True),
     )
-    stepper.require_room()
+    trainer.require_memory()
     row = _stream(pairs, seed)
     tuning_row = _stream(tuning, 0)
 
@@ -127,7 +128,7 @@ def notes_pretrain(
         return layout.batch(range(step * own.batch_size, (step + 1) * own.batch_size), row)
 
     def score(parameters: Parameters) -> float:
-        return stepper.mean_loss(parameters, layout.batches(range(len(tuning)), tuning_row))
+        return trainer.mean_loss(parameters, layout.batches(range(len(tuning)), tuning_row))
 
     def create() -> None:
         with (
@@ -145,8 +146,8 @@ def notes_pretrain(
         f"{own.epochs:g} epochs are {total:,} steps"
     )
     with sole_trainer(path / "bert.json"):
-        train(stepper, batch, score, path, peak_flops=layout.device.peak_flops, on_step=on_step)
-        _, best = best_parameters(path, stepper.abstract_state.parameters)
+        train(trainer, batch, score, path, peak_flops=layout.device.peak_flops, on_step=on_step)
+        _, best = best_parameters(path, trainer.abstract_state.parameters)
         on_first_process(partial(stored.export, best, path))
         on_first_process(partial(shutil.rmtree, path / "checkpoints"))
 

@@ -22,9 +22,9 @@ from motor_jax.notes.bert.chunks import Chunks
 from motor_jax.notes.bert.network import BertConfig, Classifier, Pretrainer, Text
 from motor_jax.notes.bert.pairs import NO_PAIR, Masked
 from motor_jax.training.mesh import AXIS, place_batch
-from motor_jax.training.optimiser import Parameters, Recipe
+from motor_jax.training.metrics_log import require_tensorboard
+from motor_jax.training.optimiser import Optimiser, Parameters, clipped_and_decayed
 from motor_jax.training.step import LossFunction, Totals, abstract_model, with_parameters
-from motor_jax.training.watch import require_tensorboard
 
 # These say how a step is computed or watched, not what it is.
 HOW = (
@@ -44,10 +44,10 @@ def load_settings(
     section: str, config: PathLike | None, overrides: Overrides | None, default: Config | None = None
 ) -> Config:
     """Refuses a setting that would be passed over, such as train.steps."""
-    settings = load_config(config, overrides, default or Config())
+    settings = load_config(config, overrides, default)
     for name in overrides or {}:
         if not name.startswith(("notes.", f"{section}.")) and name not in (*HOW, "train.seed"):
-            raise MotorError(f"--set {name}: has no effect here. BERT's own are under notes and {section}.")
+            raise MotorError(f"--set {name}: has no effect here. BERT's are under notes and {section}.")
     if settings.train.tensorboard:
         require_tensorboard()
     return settings
@@ -77,8 +77,8 @@ class BatchLayout:
         """`row(None)` is padding."""
 
         def pack(slot: int) -> Any:
-            own = [*indices[slot * self._rows : (slot + 1) * self._rows], *[None] * self._rows][: self._rows]
-            return jax.tree.map(lambda *leaves: np.stack(leaves), *map(row, own))
+            padded = [*indices[slot * self._rows : (slot + 1) * self._rows], *[None] * self._rows]
+            return jax.tree.map(lambda *leaves: np.stack(leaves), *map(row, padded[: self._rows]))
 
         return place_batch(self.mesh, self.packs, pack)
 
@@ -87,33 +87,33 @@ class BatchLayout:
         return (self.batch(indices[first : first + size], row) for first in range(0, len(indices), size))
 
     def train_config(self, steps: int, learning_rate: float, tune_every: int) -> TrainConfig:
-        own = self._settings.train
+        given = self._settings.train
         return TrainConfig(
             steps=steps,
-            seed=own.seed,
+            seed=given.seed,
             packs_per_step=self.packs,
             learning_rate=learning_rate,
             weight_decay=_WEIGHT_DECAY,
-            checkpoint_every=own.checkpoint_every,
-            checkpoint_minutes=own.checkpoint_minutes,
+            average_weights=False,
+            checkpoint_every=given.checkpoint_every,
+            checkpoint_minutes=given.checkpoint_minutes,
             tune_every=tune_every,
             patience=steps + 1,
-            shard_parameters=own.shard_parameters,
-            tensorboard=own.tensorboard,
+            shard_parameters=given.shard_parameters,
+            tensorboard=given.tensorboard,
         )
 
 
-def recipe(section: str, warmup_steps: int, decays: bool) -> Recipe:
+def optimiser_for(section: str, config: TrainConfig, warmup_steps: int, decays: bool) -> Optimiser:
     """The rate rises in a line, and then stays, or falls in a line toward 0 after the last step."""
+    peak = config.learning_rate
+    warmup = optax.linear_schedule(peak / (warmup_steps + 1), peak, warmup_steps)
+    later = optax.linear_schedule(peak, 0 if decays else peak, config.steps - warmup_steps)
+    schedule = optax.join_schedules([warmup, later], [warmup_steps])
+    return Optimiser(clipped_and_decayed(_ADAM, config), schedule, rate_setting=f"{section}.learning_rate")
 
-    def schedule(config: TrainConfig, step: int) -> float:
-        later = (config.steps - step) / (config.steps - warmup_steps) if decays else 1.0
-        return config.learning_rate * min((step + 1) / (warmup_steps + 1), later)
 
-    return Recipe(_ADAM, schedule, f"{section}.learning_rate")
-
-
-def pretraining_criterion(shape: BertConfig, compute: Compute) -> LossFunction:
+def pretraining_loss(shape: BertConfig, compute: Compute) -> LossFunction:
     def loss(model: Pretrainer, pack: Masked, key: Array | None) -> Totals:
         words, follows = model(pack.text, pack.places, compute, key)
         entropy = optax.softmax_cross_entropy_with_integer_labels
@@ -133,7 +133,7 @@ def pretraining_criterion(shape: BertConfig, compute: Compute) -> LossFunction:
     return LossFunction(loss, work, compute.dtype == jnp.float16)
 
 
-def classifying_criterion(shape: BertConfig, compute: Compute) -> LossFunction:
+def classifying_loss(shape: BertConfig, compute: Compute) -> LossFunction:
     def loss(model: Classifier, pack: tuple[Text, Array], key: Array | None) -> Totals:
         text, answers = pack
         each = optax.sigmoid_binary_cross_entropy(model(text, compute, key), answers).mean(-1)
@@ -173,4 +173,4 @@ def _total(losses: Array, counted: Array) -> tuple[Array, Array]:
 def _work(shape: BertConfig, text: Text, masked: Array | float = 0.0) -> dict[str, Array]:
     tokens = text.length.sum(dtype=jnp.float32)
     flops = shape.flops(tokens, masked + (text.length > 0).sum(), text.ids.shape[1])
-    return {"tokens": tokens, "token_room": jnp.float32(text.ids.size), "flops": flops}
+    return {"tokens": tokens, "capacity": jnp.float32(text.ids.size), "flops": flops}

@@ -3,23 +3,26 @@
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import jax
 
 from motor_jax.config.schema import TrainConfig
+from motor_jax.io import migrations
 from motor_jax.messages import MotorError, log
 from motor_jax.training import checkpoints
 from motor_jax.training.mesh import on_first_process
-from motor_jax.training.step import Parameters, State, Stepper, weights_to_use
+from motor_jax.training.step import Parameters, State, Trainer
 
 _REMEDY = "The checkpoint is damaged: copy the run again, or start anew with --overwrite."
+_LAYOUT = 2
 _TRIAL_STEPS = 100
 _TRIAL_SLACK = 0.02
 _LATEST_KEPT = 2  # so that a damaged one costs only the steps since the other
 
 
 @dataclass(frozen=True)
-class Position:
+class Progress:
     """Everything about a run, apart from its arrays, that decides what it does next."""
 
     step: int = 0  # how many are done
@@ -45,11 +48,11 @@ def has_failed(best_score: float, trivial_loss: float | None, config: TrainConfi
     return not best_score < trivial_loss + slack
 
 
-def last_position(run: Path) -> Position | None:
+def last_progress(run: Path) -> Progress | None:
     """As of the newest checkpoint to resume from that can be read. A copy of the best weights alone has none."""
     for step in checkpoints.saved_steps(run, "latest"):
         with suppress(MotorError):
-            return Position(**checkpoints.facts_of(run, "latest", step, _REMEDY))
+            return _progress_at(run, step)[0]
     return None
 
 
@@ -64,48 +67,50 @@ def best_parameters(run: Path, shapes: Parameters) -> tuple[int, Parameters]:
     return steps[0], checkpoints.restore(run, "best", steps[0], placed, remedy)[0]
 
 
-class Ledger:
+class CheckpointManager:
+    """Orbax's own has no step between writing and committing in which to add the checksums."""
+
     def __init__(self, run: Path) -> None:
         self._run = run
         self._saver = checkpoints.Saver(run)
-        self._latest: list[Position] = []
+        self._latest: list[Progress] = []
         self._best_step = 0
 
-    def resume(self, stepper: Stepper) -> tuple[State, Position]:
+    def resume(self, trainer: Trainer) -> tuple[State, Progress]:
         """The newest checkpoint that is whole, and whose best is too. With none saved, the start."""
         damage: list[MotorError] = []
         for step in checkpoints.saved_steps(self._run, "latest"):
             try:
-                state, position = self._restore(stepper, step)
+                state, progress = self._restore(trainer, step)
                 break
             except MotorError as error:
                 damage.append(error)
         else:
             if damage:
                 raise damage[0]
-            state = stepper.first_state()
-            position = Position()
+            state = trainer.first_state()
+            progress = Progress()
         if damage:
             log.warning(
-                f"{self._run}: the latest checkpoint is damaged, so going back to step {position.step:,}."
+                f"{self._run}: the latest checkpoint is damaged, so going back to step {progress.step:,}."
             )
-        self._latest = [position]
-        self._best_step = position.best_step
-        older = [step for step in checkpoints.saved_steps(self._run, "latest") if step < position.step]
+        self._latest = [progress]
+        self._best_step = progress.best_step
+        older = [step for step in checkpoints.saved_steps(self._run, "latest") if step < progress.step]
         for step in older[: _LATEST_KEPT - 1]:
-            self._latest.insert(0, Position(step, best_step=self._best_at(step)))
+            self._latest.insert(0, Progress(step, best_step=self._best_at(step)))
         self.settle()
-        return state, position
+        return state, progress
 
-    def save_best(self, state: State, position: Position) -> None:
+    def save_best(self, state: State, progress: Progress) -> None:
         self.settle()
-        self._saver.save("best", position.step, weights_to_use(state), {"score": position.best_score})
-        self._best_step = position.step
+        self._saver.save("best", progress.step, state.weights_to_use, {"score": progress.best_score})
+        self._best_step = progress.step
 
-    def save_latest(self, state: State, position: Position) -> None:
+    def save_latest(self, state: State, progress: Progress) -> None:
         self.settle()
-        self._saver.save("latest", position.step, state, asdict(position))
-        self._latest = [*self._latest, position][-_LATEST_KEPT:]
+        self._saver.save("latest", progress.step, _as_stored(state), asdict(progress) | {"layout": _LAYOUT})
+        self._latest = [*self._latest, progress][-_LATEST_KEPT:]
 
     def settle(self) -> None:
         """Waits for the last save, and only then removes the checkpoints that it made needless."""
@@ -119,14 +124,44 @@ class Ledger:
 
         on_first_process(prune)
 
-    def _restore(self, stepper: Stepper, step: int) -> tuple[State, Position]:
-        state, facts = checkpoints.restore(self._run, "latest", step, stepper.abstract_state, _REMEDY)
-        position = Position(**facts)
-        if position.best_step:
-            checkpoints.restore(
-                self._run, "best", position.best_step, stepper.abstract_state.parameters, _REMEDY
+    def _restore(self, trainer: Trainer, step: int) -> tuple[State, Progress]:
+        progress, layout = _progress_at(self._run, step)
+        abstract = trainer.abstract_state
+        wanted = _as_stored(abstract)
+        if layout == _LAYOUT:
+            stored, _ = checkpoints.restore(self._run, "latest", step, wanted, _REMEDY)
+        else:
+            stored, _ = checkpoints.restore(
+                self._run, "latest", step, migrations.first_checkpoint_layout(wanted), _REMEDY
             )
-        return state, position
+            stored = migrations.migrate_checkpoint(stored, _as_stored(trainer.built_state()))
+        optimiser = jax.tree.map_with_path(
+            lambda path, _: stored["optimiser"][_name(path)], abstract.optimiser
+        )
+        state = State(**{"average": None} | stored | {"optimiser": optimiser})
+        if progress.best_step:
+            checkpoints.restore(
+                self._run, "best", progress.best_step, trainer.abstract_state.parameters, _REMEDY
+            )
+        return state, progress
 
     def _best_at(self, step: int) -> int:
         return max((best for best in checkpoints.saved_steps(self._run, "best") if best <= step), default=0)
+
+
+def _progress_at(run: Path, step: int) -> tuple[Progress, int]:
+    """And the layout of its arrays."""
+    metadata = dict(checkpoints.metadata_of(run, "latest", step, _REMEDY))
+    layout = metadata.pop("layout", 1)
+    return Progress(**metadata), layout
+
+
+def _as_stored(state: State) -> dict[str, Any]:
+    """Plain dictionaries of arrays, so that a checkpoint does not depend on Optax's classes."""
+    optimiser = {_name(path): array for path, array in jax.tree.leaves_with_path(state.optimiser)}
+    parts = state._asdict() | {"optimiser": optimiser}
+    return {name: part for name, part in parts.items() if part is not None}
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=":")

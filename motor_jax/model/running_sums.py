@@ -1,4 +1,4 @@
-"""Sums over the last days before a moment. Attention takes a mean, so it cannot tell one visit from ten."""
+"""The running sums behind the shortcuts, each beside the plain twin that it is tested against."""
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,43 @@ from jaxtyping import Array, Float, Int
 from motor_jax.kernels.attention import first_visible
 from motor_jax.kernels.targets import MINUTES_PER_DAY
 from motor_jax.model.inputs import Rows, Tokens
+
+
+def latest_sums(
+    x: Float[Array, "tokens width"], code: Int[Array, " tokens"], segment: Int[Array, " tokens"], window: int
+) -> Float[Array, "tokens width"]:
+    """At each token, the sum of `x` over the latest token of each code in its segment and window.
+
+    A token joins a running sum at its position, and leaves at its code's next token or the end of the window.
+    """
+    position = jnp.arange(len(code))
+    order = jnp.argsort(code, stable=True)
+    has_next = jnp.append(code[order][1:] == code[order][:-1], False)
+    following = jnp.zeros_like(position).at[order].set(jnp.where(has_next, jnp.roll(order, -1), len(code)))
+    leaves = jnp.minimum(
+        jnp.minimum(following, position + window), jnp.searchsorted(segment, segment, side="right")
+    )
+    return jnp.cumsum(x.at[leaves].add(-x, mode="drop"), axis=0)
+
+
+def latest_sums_after(
+    x: Float[Array, "both width"],
+    code: Int[Array, " both"],
+    earlier_segment: Int[Array, " earlier"],
+    segment: Int[Array, " tokens"],
+) -> Float[Array, "tokens width"]:
+    """The same with no window. `x` and `code` begin with earlier tokens, each of which goes before its segment."""
+    both = jnp.concatenate([earlier_segment, segment])
+    order = jnp.argsort(both, stable=True)
+    sums = latest_sums(x[order], code[order], both[order], len(both))
+    return sums[jnp.argsort(order)[len(earlier_segment) :]]
+
+
+def plain_latest_sums(x: Array, code: Array, segment: Array, window: int) -> Array:
+    back = jnp.arange(len(code))[:, None] - jnp.arange(len(code))
+    seen = (back >= 0) & (back < window) & (segment[:, None] == segment)
+    replaced = seen.astype(x.dtype) @ ((back > 0) & (code[:, None] == code)).astype(x.dtype) > 0
+    return (seen & ~replaced).astype(x.dtype) @ x
 
 
 def recent_sums(
@@ -33,7 +70,6 @@ def recent_sums(
 def plain_recent_sums(
     x: Array, tokens: Tokens, rows: Rows, windows_days: tuple[float, ...], most: int
 ) -> Array:
-    """The twin that `recent_sums` is tested against."""
     back = rows.position[:, None] - jnp.arange(len(x))
     seen = (back >= 0) & (back < most) & (tokens.segment[rows.position, None] == tokens.segment)
     within = tokens.minute > _opening_minutes(tokens, rows, windows_days)[..., None]
