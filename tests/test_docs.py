@@ -60,7 +60,7 @@ def test_every_setting_is_explained_once():
     assert sorted(listed) == sorted(flatten(Config().as_json()))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -71,6 +71,11 @@ def test_links_lead_somewhere(page):
         ]
 
 
+def test_the_readme_links_to_every_page():
+    linked = re.findall(r"\]\(docs/(\w+\.md)", (ROOT / "README.md").read_text())
+    assert set(linked) == {page.name for page in (ROOT / "docs").glob("*.md")}
+
+
 def test_the_api_reference_is_that_of_the_docstrings():
     assert make_api.PAGE.read_text() == make_api.page(), "run python docs/make_api.py"
 
@@ -79,7 +84,7 @@ def test_the_api_reference_is_that_of_the_docstrings():
 def test_a_public_function_explains_each_parameter_and_its_example_fits_it(name):
     function = getattr(motor_jax, name)
     docstring, signature = NumpyDocString(inspect.getdoc(function)), inspect.signature(function)
-    assert [own.name for own in docstring["Parameters"]] == list(signature.parameters)
+    assert [entry.name for entry in docstring["Parameters"]] == list(signature.parameters)
     assert bool(docstring["Returns"]) == (signature.return_annotation is not None)
     stand_in = create_autospec(function, return_value=MagicMock())
     eval(docstring["Examples"][0].removeprefix(">>> "), {"motor_jax": SimpleNamespace(**{name: stand_in})})
