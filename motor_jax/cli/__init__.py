@@ -1,1 +1,1 @@
-"""The `motor` command: argument parsing and progress only."""
+"""The `motor` command. A public function's signature and docstring give its command's options and help."""

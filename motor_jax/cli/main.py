@@ -2,13 +2,13 @@
 
 import os
 import sys
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from motor_jax import __version__
-from motor_jax.cli import data, forecasts, machine, notes, reports, runs, sites, studies, tasks
+from motor_jax.cli.build import add_command
+from motor_jax.cli.commands import COMMANDS, GROUPS
 from motor_jax.cli.process import collect_seldom, keep_compiled_programs, keep_to_quota, tidy_up_on_sigterm
 from motor_jax.cli.progress import clear_progress, show_messages
 from motor_jax.messages import MotorError, SaveFailed, Stopped
@@ -21,52 +21,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # they would print local variables, which can hold patient data
 )
 
-convert = typer.Typer(
-    help="Turn a hospital's export into a MEDS folder.", no_args_is_help=True, rich_markup_mode=None
-)
-convert.command("omop")(data.convert_omop)
-convert.command("table")(data.convert_table)
-app.add_typer(convert, name="convert")
 
-text = typer.Typer(help="Work on clinical text.", no_args_is_help=True, rich_markup_mode=None)
-for step in (notes.findings, notes.label, notes.pretrain, notes.fit, notes.predict, notes.evaluate):
-    text.command()(step)
-app.add_typer(text, name="notes")
+def _add_commands() -> None:
+    groups = {"": app}
+    for name, summary in GROUPS.items():
+        groups[name] = typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+        app.add_typer(groups[name], name=name)
+    for words, command in COMMANDS.items():
+        group, _, _ = words.rpartition(" ")
+        add_command(groups[group], words, command)
 
-study = typer.Typer(
-    help="Rerun a paper's studies on your own data.", no_args_is_help=True, rich_markup_mode=None
-)
-study.command()(studies.paper)
-study.command()(studies.transfer)
-app.add_typer(study, name="study")
 
-_COMMANDS: list[Callable[..., None]] = [
-    runs.demo,
-    data.simulate,
-    data.inspect,
-    data.prepare,
-    runs.pretrain,
-    forecasts.tasks,
-    forecasts.forecast,
-    forecasts.rank_risks,
-    tasks.label,
-    tasks.fit,
-    tasks.predict,
-    tasks.embed,
-    forecasts.explain,
-    reports.evaluate,
-    reports.compare,
-    forecasts.export,
-    sites.map_codes,
-    sites.recalibrate,
-    sites.score,
-    machine.doctor,
-    runs.bench,
-    runs.plan,
-    machine.launcher,
-]
-for command in _COMMANDS:
-    app.command("map" if command is sites.map_codes else None)(command)
+_add_commands()
 
 
 def _show_version(asked: bool) -> None:

@@ -1,84 +1,21 @@
-"""Arguments and options that several commands share."""
+"""How a parameter looks on the command line, where its signature and docstring do not say enough.
 
-from pathlib import Path
-from typing import Annotated, Any
+A parameter with no entry is an argument if it is positional, and else the option of its name. An entry here is for
+every command, and commands.py has the exceptions.
+"""
 
-import typer
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from motor_jax.messages import MotorError
 
 
-def argument(name: str, meaning: str) -> Any:
-    return typer.Argument(metavar=name, help=meaning, show_default=False)
-
-
-Data = Annotated[Path, argument("DATA", "A MEDS folder.")]
-NewData = Annotated[Path, argument("DATA", "The MEDS folder to write.")]
-Labels = Annotated[Path, argument("LABELS", "A labels file, in Parquet, CSV or Excel.")]
-Predictions = Annotated[
-    Path, argument("PREDICTIONS", "The Parquet file to write, or CSV for the risks alone.")
-]
-Preset = Annotated[
-    str | None,
-    typer.Option(
-        "--config", metavar="NAME|FILE", help="A preset (tiny, small, icu, base, paper) or a YAML file."
-    ),
-]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="SECTION.KEY=VALUE", help="Change one setting. Repeatable."),
-]
-SiteSettings = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set", metavar="records.KEY=VALUE", help="Read another site's records otherwise. Repeatable."
-    ),
-]
-CodeMap = Annotated[
-    Path | None,
-    typer.Option("--map", metavar="MAP.csv", help="Read the data's codes as `motor map` proposed."),
-]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier output.")]
-Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask cluster to do the work on.")]
-RunOption = Annotated[
-    Path | None,
-    typer.Option("--run", metavar="RUN", help="The pretrained run, for a method that adapts one."),
-]
-Start = Annotated[
-    Path | None, typer.Option("--start", metavar="RUN", help="A run whose pretraining is to be continued.")
-]
-Run = Annotated[Path, argument("RUN", "A folder that `motor pretrain` or `motor export` wrote.")]
-Split = Annotated[
-    str | None,
-    typer.Option(
-        metavar="held_out|tuning|train|all", help="By default held_out, or all if LABELS has no outcomes."
-    ),
-]
-Horizons = Annotated[
-    str | None, typer.Option(metavar="DAYS,DAYS", help="Add the risk by each of these days.")
-]
-Until = Annotated[
-    str | None, typer.Option(metavar="DATE", help="Hide all that came after this day, follow-up included.")
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Subjects = Annotated[int, typer.Option(help="How many subjects to simulate.")]
-
-Distributed = Annotated[
-    bool, typer.Option("--distributed", help="Join the other hosts of a Slurm job or TPU slice.")
-]
-Coordinator = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="On any other cluster: where process 0 listens.")
-]
-Processes = Annotated[int | None, typer.Option(help="With --coordinator: how many there are.")]
-ProcessId = Annotated[int | None, typer.Option(help="With --coordinator: which this is, from 0.")]
-
-Encoding = Annotated[str, typer.Option(metavar="NAME", help="Of a CSV file, such as cp1252.")]
-Dates = Annotated[
-    str | None,
-    typer.Option(metavar="day-first|month-first|excel", help="For dates such as 01/02/2020 or 43862."),
-]
-Decimal = Annotated[str | None, typer.Option(metavar="point|comma", help="What marks decimals in a table.")]
-Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="Of an Excel file.")]
+class Option(NamedTuple):
+    metavar: str | None = None
+    help: str | None = None  # in place of the docstring's
+    flag: str | None = None  # makes an option even of a positional parameter
+    kind: Any = None  # in place of the annotation: `str` where a name or a URL would not survive as a path
+    parse: Callable[[Any], Any] | None = None  # with no `kind`, of one text with commas
 
 
 def overrides(settings: list[str] | None) -> dict[str, Any]:
@@ -99,19 +36,79 @@ def overrides(settings: list[str] | None) -> dict[str, Any]:
     return parsed
 
 
-def days(text: str | None) -> list[float]:
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")] if text else []
+
+
+def days(text: str) -> list[float]:
     try:
-        return [float(part) for part in text.split(",")] if text else []
+        return [float(number) for number in names(text)]
     except ValueError as error:
         raise MotorError(f"--horizons {text}: must be numbers of days, such as 30,365.") from error
 
 
 def risks(text: str) -> list[float]:
     try:
-        return [float(own.removesuffix("%")) / (100 if own.endswith("%") else 1) for own in names(text)]
+        return [float(risk.removesuffix("%")) / (100 if risk.endswith("%") else 1) for risk in names(text)]
     except ValueError as error:
         raise MotorError(f"--thresholds {text}: must be risks, such as 0.05,0.2 or 5%,20%.") from error
 
 
-def names(text: str | None) -> list[str]:
-    return [name.strip() for name in text.split(",")] if text else []
+TIME = Option("TIME", "When to predict, as in '2020-03-15 18:00'. A date alone is that day's end.", "--time")
+
+# None is for a parameter that is no option.
+OPTIONS: dict[str, Option | None] = {
+    "add_to": Option("DATA"),
+    "by": Option("GROUP"),
+    "code": Option("CODE"),
+    "code_map": Option("MAP.csv", "Read the data's codes as `motor map` proposed.", flag="--map"),
+    "config": Option("NAME|FILE", "A preset (tiny, small, icu, base, paper) or a YAML file.", kind=str),
+    "data": Option("DATA"),
+    "horizon": Option("DAYS"),
+    "horizons": Option("DAYS,DAYS", parse=days),
+    "leave_out": Option("LABELS"),
+    "methods": Option("A,B", parse=lambda text: names(text) or None),
+    "on_step": None,
+    "overrides": Option("SECTION.KEY=VALUE", "Change one setting.", "--set", list[str], overrides),
+    "reference": Option("METHOD"),
+    "run": Option("RUN"),
+    "scheduler": Option("ADDRESS"),
+    "split": Option("held_out|tuning|train|all"),
+    "start": Option("RUN"),
+    "subject": Option("ID"),
+    "task": Option("NAME|FILE", kind=str),
+    "thresholds": Option("RISK,RISK", parse=risks),
+    "time": TIME,
+    "until": Option("DATE"),
+    "vocabulary": Option("ATHENA_DIR", kind=str),
+    # In place of `table_format`, a command takes the fields of `TableFormat`.
+    "table_format": None,
+    "encoding": Option("NAME"),
+    "dates": Option("day-first|month-first|excel", "For dates such as 01/02/2020 or 43862."),
+    "decimal": Option("point|comma", "What marks decimals in a table."),
+    "sheet": Option("NAME"),
+    "columns": None,
+}
+
+# These fill `TableFormat.columns`.
+NOTE_COLUMNS = {
+    "text": Option("COLUMN", "The note's text. By default text.", flag="--text"),
+    "subject_id": Option("COLUMN", "Whose note it is. By default subject_id.", flag="--subject"),
+    "note_id": Option("COLUMN", "What a note's rows share. By default note_id.", flag="--note-id"),
+    "time": Option("COLUMN", "When it was written. By default time.", flag="--time"),
+    "labels": Option("COLUMN", "Its labels. By default labels.", flag="--labels"),
+}
+
+# What a docstring says to a Python user, as a pattern, and what help says in its place.
+REWORDINGS: dict[str, Any] = {
+    r"^Whether to (\w)": lambda match: match[1].upper(),
+    r"^A run, or its folder": "A folder that `motor pretrain` or `motor export` wrote",
+    r"^A fitted model, or its folder": "A folder that `motor fit` wrote",
+    r"(?i)\b(files?) or tables?\b": r"\1",
+    r", or (a table|its file|a data frame|the folder of either)\.": ".",
+    r"its key in a mapping, or else | A mapping names them\.| Without one, `fits` must be given\.": "",
+    r"With one, a fit": "A fit",
+    r"^As in `data`": "Whose risk, by the id in DATA",
+    r"(same|earlier|A) call\b": r"\1 command",
+    r"`(convert|notes|study)_(\w+)`": r"`motor \1 \2`",
+}

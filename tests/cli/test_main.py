@@ -9,15 +9,22 @@ import polars as pl
 import pytest
 
 import motor_jax
+from motor_jax.cli.commands import COMMANDS
 from tests.builders import at, motor, read_meds, rewrite_meds, run_here, write_meds
 
 
 def test_help_imports_no_heavy_library():
-    code = "import sys, motor_jax.cli.main; print(*sys.modules)"
-    modules = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout.split()
-    assert not {"jax", "numpy", "polars", "matplotlib"} & set(modules)
+    code = """
+import sys, typer
+from motor_jax.cli.main import COMMANDS, app
+command = typer.main.get_command(app)
+for words in ["", *COMMANDS]:
+    command.main([*words.split(), "--help"], standalone_mode=False)
+print(*sys.modules, file=sys.stderr)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert done.stdout.count("Usage:") == 1 + len(COMMANDS)
+    assert not {"jax", "numpy", "polars", "matplotlib"} & set(done.stderr.split())
     assert "pretrain" in motor("--help").stdout
 
 
