@@ -47,7 +47,7 @@ def test_every_command_shown_has_real_arguments_and_settings(page):
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
         given = command.make_context("motor", words).params
-        load_config(given.get("config"), overrides(given.get("settings")))
+        load_config(given.get("config"), overrides(given.get("overrides")))
 
 
 def test_every_setting_is_explained_once():
