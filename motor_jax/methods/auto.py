@@ -14,61 +14,72 @@ from motor_jax.labels.file import Labels
 from motor_jax.messages import Interrupted, MotorError, first_line, log
 from motor_jax.methods import method_named
 from motor_jax.methods.adaptation.probe import PROBE
-from motor_jax.methods.baselines.cox_solver import CoxProblem
-from motor_jax.methods.features.cache import Features
-from motor_jax.methods.fitted import Choice, Member
-from motor_jax.methods.method import Combination
+from motor_jax.methods.baselines.solvers import CoxProblem
+from motor_jax.methods.features.reader import Features
+from motor_jax.methods.method import Fit, predict_members
 from motor_jax.methods.problem import Problem
 from motor_jax.predictions.curves import BinaryPredictions, Predicted, combined
+from motor_jax.predictions.likelihood import logistic_term
 
-_CONCENTRATION = {"probe": 5.0, "trees": 4.0, "logistic": 1.0, "cox": 1.0}  # given many events
-_HALF_TRUST_EVENTS = 100  # subjects in training, at which all but the probe have half of that
+# The members, each if it takes that kind of labels: its Dirichlet concentration given many events, and the number of
+# training subjects with the event at which it has half of that.
+_PRIORS = {
+    "probe": (5.0, 0),
+    "trees": (4.0, 100),
+    "logistic": (1.0, 100),
+    "cox": (1.0, 100),
+}
 _DRAWS = 400
 
 
-def fit_auto(features: Features, problem: Problem) -> Combination:
-    names = ["probe", "trees", "logistic" if problem.labels.is_binary else "cox"]
-    own_readers = [method_named(name).reader(features, problem) for name in names]
-    readers = list(dict.fromkeys(own_readers))
-    searches, predictions, members, failures = {}, {}, [], []
-    for name, reader in zip(names, own_readers, strict=True):
-        inputs = reader.read(features, problem.labels)
+def fit_auto(features: Features, problem: Problem) -> Fit:
+    fits = {}
+    predictions = {}
+    failures = []
+    for name in _PRIORS:
+        method = method_named(name)
+        if not method.takes(problem.labels.is_binary):
+            continue
         try:
-            search = method_named(name).fit_head(inputs, problem)
-            predictions[name] = search.best(inputs[~problem.is_train])
+            fit = method.fit(features, problem)
+            inputs = problem.tuning_inputs(features, [member.reader for member in fit.members])
+            predictions[name] = predict_members(fit.members, inputs)
+            fits[name] = fit
         except (Interrupted, MemoryError):
             raise
         except Exception as error:  # each library has its own types
             failures.append(f"{name} ({first_line(error)})")
             log.warning(f"A member of auto has failed, and is left out: {failures[-1]}")
-        else:
-            searches[name] = search
-            members.append(Member(name, readers.index(reader), search.best))
-    if not members:
+    if not fits:
         raise MotorError(f"{problem.labels.path}: every member of auto has failed: {'; '.join(failures)}")
     weights = posterior_weights(predictions, problem.tuning, problem.train.cases).tolist()
-    members = [member._replace(weight=weight) for member, weight in zip(members, weights, strict=True)]
-    chosen: dict[str, Any] = {f"weight of {member.method}": member.weight for member in members}
+    members = []
+    chosen: dict[str, Any] = {}
+    for (name, fit), weight in zip(fits.items(), weights, strict=True):
+        members += [member._replace(weight=weight * member.weight) for member in fit.members]
+        chosen[f"weight of {name}"] = weight
     chosen["tuning_loss"] = problem.tuning.loss(combined(list(predictions.values()), weights))
     if failures:
         chosen["failed"] = "; ".join(failures)
-    tried = [{"method": name, **search.chosen} for name, search in searches.items()]
-    return Combination(readers, members, Choice(chosen=chosen, tried=[*tried, chosen]))
+    tried = [{"method": name, **fit.chosen} for name, fit in fits.items()]
+    return Fit(members, chosen, [*tried, chosen])
 
 
 def posterior_weights(
     predictions: Mapping[str, Predicted], tuning: Labels, training_events: int
 ) -> np.ndarray:
-    trust = training_events / (training_events + _HALF_TRUST_EVENTS)
-    prior = [_CONCENTRATION[name] * (1 if name == "probe" else trust) for name in predictions]
-    drawn = np.random.default_rng(0).dirichlet(prior, _DRAWS)
-    scores = drawn @ np.array([_log_risk(predicted, tuning) for predicted in predictions.values()])
+    concentration, half_events = np.array([_PRIORS[name] for name in predictions]).T
+    trust = training_events / (training_events + half_events)
+    drawn = np.random.default_rng(0).dirichlet(concentration * trust, _DRAWS)
+    log_risks = np.array([_log_risk(predicted, tuning) for predicted in predictions.values()])
+    scores = (weights @ log_risks for weights in drawn)
     if tuning.is_binary:
-        losses = np.average(np.logaddexp(0, scores) - tuning.observed * scores, axis=1, weights=tuning.weight)
+        share = tuning.weight / tuning.weight.sum()
+        losses = [share @ logistic_term(score, tuning.observed)[0] for score in scores]
     else:  # the partial likelihood, so that the methods' different pieces decide nothing
         cox = CoxProblem(*tuning.outcomes)
-        losses = np.array([cox.loss_and_slope(score)[0] for score in scores])
-    return softmax(-tuning.effective_rows * losses) @ drawn
+        losses = [cox.loss_and_slope(score)[0] for score in scores]
+    return softmax(-tuning.effective_rows * np.array(losses)) @ drawn
 
 
 def _log_risk(predicted: Predicted, labels: Labels) -> np.ndarray:
@@ -77,4 +88,4 @@ def _log_risk(predicted: Predicted, labels: Labels) -> np.ndarray:
     return np.log(np.maximum(predicted.cumulative_hazard(labels.days[labels.observed].max()), 1e-30))
 
 
-AUTO = PROBE._replace(sections=("probe", "counts", "cox", "trees"), combine=fit_auto)
+AUTO = PROBE._replace(fit=fit_auto, sections=("probe", "counts", "cox", "trees"))

@@ -50,7 +50,8 @@ class DriftWatch:
         self._dataset = dataset
         self._known_codes = known_codes
         self._guard = guard
-        self._codes = codes = dataset.ontology.codes
+        codes = dataset.ontology.codes
+        self._codes = codes
         self._is_watched = codes.is_in(list(profile.get("values", []))).to_numpy()
         self._is_same_source: bool | None = None
         self._subjects = np.zeros(3, np.int64)  # all, those with events, and those with recent ones
@@ -71,8 +72,8 @@ class DriftWatch:
         """The rows are in order. Of a subject's, the last counts."""
         events, now = known_by(shard, subject, time)
         recent = events.where(events.time > now - _RECENT_DAYS * DAY)
-        self._subjects += [len(np.unique(own)) for own in (subject, events.subject, recent.subject)]
-        self._events += [np.bincount(own.code, minlength=len(self._codes)) for own in (events, recent)]
+        self._subjects += [len(np.unique(owners)) for owners in (subject, events.subject, recent.subject)]
+        self._events += [np.bincount(part.code, minlength=len(self._codes)) for part in (events, recent)]
         watched = events.where(self._is_watched[events.code])
         pairs = np.unique(watched.subject.astype(np.int64) * len(self._codes) + watched.code)
         self._subjects_with += np.bincount(pairs % len(self._codes), minlength=len(self._codes))
@@ -110,9 +111,8 @@ class DriftWatch:
             yield Check(name, usual, now["absent_share"], now["absent_share"] - usual, _MOST_MISSING)
         if self._is_same_source and now["last_day"] >= (then["last_day"] or ""):
             for name in ("subjects", "events"):
-                yield Check(
-                    f"{name} in the data", then[name], now[name], 1 - now[name] / then[name], _MOST_MISSING
-                )
+                missing = 1 - now[name] / then[name]
+                yield Check(f"{name} in the data", then[name], now[name], missing, _MOST_MISSING)
 
     def _of_codes(self) -> Iterator[Check]:
         if (known := self._profile["known_share"]) is None:
@@ -133,9 +133,8 @@ class DriftWatch:
         if not (then := self._profile["feeds"]):
             return
         subjects = int(self._subjects[0])
-        fed = {
-            (feed, days): count for feed, days, count in self._fed.total()["feed", "days", "subjects"].rows()
-        }
+        totals = self._fed.total()["feed", "days", "subjects"]
+        fed = {(feed, days): count for feed, days, count in totals.rows()}
         for feed, counts in then["counts"].items():
             for days, count in counts.items():
                 usual = count / then["subjects"]
@@ -166,9 +165,8 @@ class DriftWatch:
         checks = []
         for then in (Distribution(**stored) for stored in references if stored["size"] >= LEAST_SUBJECTS):
             check = _compared(name, then, now)
-            edges = weighted_quantile(
-                now["number"].to_numpy(), now["count"].to_numpy(), np.cumsum(then.shares)[:-1]
-            )
+            levels = np.cumsum(then.shares)[:-1]
+            edges = weighted_quantile(now["number"].to_numpy(), now["count"].to_numpy(), levels)
             has_moved = np.maximum(edges, then.edges) > _LEAST_RISK_RATIO * np.minimum(edges, then.edges)
             checks.append(check if has_moved.any() else check._replace(shift=0.0))
         if checks:
@@ -176,10 +174,10 @@ class DriftWatch:
 
 
 def _compared(name: str, then: Distribution, now: pl.DataFrame) -> Check:
-    values, counts = now["number"].to_numpy(), now["count"].to_numpy()
+    values = now["number"].to_numpy()
+    counts = now["count"].to_numpy()
     freedom = len(then.shares) - 1
     by_chance = (special.chdtri(freedom, _CHANCE) - freedom) * (1 / counts.sum() + 1 / then.size)
     median = float(weighted_quantile(values, counts, 0.5))
-    return Check(
-        name, then.median, median, then.instability(values, counts), max(MOST_INSTABILITY, by_chance)
-    )
+    limit = max(MOST_INSTABILITY, by_chance)
+    return Check(name, then.median, median, then.instability(values, counts), limit)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -20,16 +19,11 @@ from motor_jax.labels.screening import Screened
 from motor_jax.labels.splits import in_split
 from motor_jax.messages import MotorError, log, spell_settings
 from motor_jax.methods import method_named, methods_for
-from motor_jax.methods.features.cache import Features
-from motor_jax.methods.features.columns import Columns
-from motor_jax.methods.features.reader import Reader
-from motor_jax.methods.features.states import States
-from motor_jax.methods.fitted import Choice, Member, Model, ModelFacts
+from motor_jax.methods.features.reader import Features
+from motor_jax.methods.fitted import Choice, Model, ModelFacts
 from motor_jax.methods.folder import save_model
-from motor_jax.methods.method import Combination
-from motor_jax.methods.on_tuning import on_tuning
 from motor_jax.methods.problem import Problem
-from motor_jax.methods.profile import profile_of
+from motor_jax.methods.profile import on_tuning, profile_of
 from motor_jax.parallel.cores import one_thread_each
 from motor_jax.records.dataset import CodeFacts, Dataset, working_on
 from motor_jax.records.guard import refuse_seen
@@ -193,16 +187,18 @@ def _require_fair(run: Run, features: Features, labels: Labels, screened: Screen
 
 @one_thread_each()
 def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -> Model:
-    outcome = _fit_event(name, features, problem, scratch)
-    log.info(
-        f"Best of {len(outcome.choice['tried'])} fits on tuning: {spell_settings(outcome.choice['chosen'])}"
-    )
+    method = method_named(name)
+    problem = replace(problem, scratch=scratch)
+    outcome = method.fit(features, problem)
+    log.info(f"Best of {len(outcome.tried)} fits on tuning: {spell_settings(outcome.chosen)}")
     death = None
-    if of_death := _of_death(problem):
-        death = _fit_event(name, features, of_death, scratch, outcome.readers[0])
-        log.info(f"And for a death before the outcome: {spell_settings(death.choice['chosen'])}")
+    if _can_fit_death(problem):
+        readers = {member.method: member.reader for member in outcome.members}
+        of_death = replace(problem, labels=problem.labels.of_death(), outcome_readers=readers)
+        death = method.fit(features, of_death)
+        log.info(f"And for a death before the outcome: {spell_settings(death.chosen)}")
     assert problem.screened is not None
-    known_codes = Tokenizer(outcome.readers[0].vocabulary, features.dataset.ontology).known_codes
+    known_codes = Tokenizer(outcome.members[0].reader.vocabulary, features.dataset.ontology).known_codes
     if (share := problem.screened.known_share(known_codes)) is not None:
         log.info(f"The model knows the codes of {share:.0%} of these subjects' events.")
     facts = ModelFacts(
@@ -212,64 +208,31 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
         .with_codes(features.dataset, problem.labels)
         ._asdict(),
         heads_span_gap=False,
+        fitted_without_marks=not len(problem.screened.marks.marks),
         yes_no=problem.labels.is_binary,
-        chosen=outcome.choice["chosen"],
-        tried=outcome.choice["tried"],
-        competing=death.choice if death else None,
+        chosen=outcome.chosen,
+        tried=outcome.tried,
+        competing=Choice(chosen=death.chosen, tried=death.tried) if death else None,
         fingerprint=features.dataset.fingerprint,
         familiar=problem.screened.familiar(known_codes),
-        predictors=_predictors(name, outcome, features, problem),
+        predictors=method.importance.strongest(outcome, features, problem) if method.importance else None,
         on_tuning=None,
         profile=None,
         recalibration=None,
     )
-    of_competing = death.members if death else []
-    model = Model(
-        name, problem.config, outcome.readers, outcome.members, of_competing, facts, problem.screened.marks
-    )
-    inputs = [reader.read(features, problem.labels)[~problem.is_train] for reader in model.readers]
-    predicted = model.predict_from(inputs)
+    death_members = death.members if death else []
+    model = Model(name, problem.config, outcome.members, death_members, facts, problem.screened.marks)
+    predicted = model.predict_from(problem.tuning_inputs(features, model.readers).values())
     tuning = problem.screened.labels[~problem.is_train]
     profile = profile_of(features, problem.screened, known_codes, tuning, predicted)
     return replace(model, facts=facts | {"on_tuning": on_tuning(tuning, predicted), "profile": profile})
 
 
-def _predictors(
-    name: str, fitted: Combination, features: Features, problem: Problem
-) -> dict[str, Any] | None:
-    (importance, reader) = method_named(name).importance, fitted.readers[0]
-    if importance is None or not isinstance(reader, Columns):
-        return None
-    train = reader.read(features, problem.labels)[problem.is_train]
-    return importance.strongest(fitted.members[0].head, reader, train, features.dataset)
-
-
-def _fit_event(
-    name: str, features: Features, problem: Problem, scratch: Path, reader: Reader | None = None
-) -> Combination:
-    """A competing event is given the outcome's `reader`, so that an encoder is adapted only once."""
-    method = method_named(name)
-    if method.combine is not None:
-        return method.combine(features, problem)
-    if method.adapt is not None and reader is None:
-        search = method.adapt(features, problem, scratch)
-        reader, head = search.best
-    else:
-        reader = reader or method.reader(features, problem)
-        if method.adapt is not None and isinstance(reader, States):
-            problem = replace(problem, run=reader.run)
-        search = method.fit_head(reader.read(features, problem.labels), problem)
-        head = search.best
-    return Combination([reader], [Member(name, 0, head)], Choice(chosen=search.chosen, tried=search.tried))
-
-
-def _of_death(problem: Problem) -> Problem | None:
+def _can_fit_death(problem: Problem) -> bool:
     died = problem.labels.competing
     if not problem.config.fit.competing or died is None or not died.any():
-        return None
-    if not (died[problem.is_train].any() and died[~problem.is_train].any()):
-        log.warning(
-            "Too few subjects die before the outcome to fit that hazard, so risks will leave death out."
-        )
-        return None
-    return replace(problem, labels=problem.labels.of_death())
+        return False
+    if all(part.any() for part in problem.split(died)):
+        return True
+    log.warning("Too few subjects die before the outcome to fit that hazard, so risks will leave death out.")
+    return False

@@ -1,8 +1,8 @@
 """A fitted model: readers of features, under heads that can be combined."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, TypedDict
 
 from motor_jax.config.schema import Config
 from motor_jax.corpus.tokenizer import Tokenizer
@@ -13,35 +13,15 @@ from motor_jax.labels.screening import TrainingCoverage
 from motor_jax.labels.splits import Predictor
 from motor_jax.messages import MotorError
 from motor_jax.methods import method_named
-from motor_jax.methods.features.cache import Features
-from motor_jax.methods.features.reader import Reader
+from motor_jax.methods.features.reader import Features, Reader
 from motor_jax.methods.features.states import States
-from motor_jax.methods.problem import Head
+from motor_jax.methods.method import Member, predict_members
 from motor_jax.parallel.journal import Work
-from motor_jax.predictions.curves import Curves, Predicted, combined
+from motor_jax.predictions.curves import Curves, Predicted
 from motor_jax.predictions.recalibration import corrected
 from motor_jax.records.dataset import CodeFacts, Dataset
 from motor_jax.records.guard import Guard
 from motor_jax.runs.run import Run
-
-_KEPT_IN_FINE_TUNING = (
-    "optimiser",
-    "pack_tokens",
-    "packs_per_step",
-    "warmup_share",
-    "weight_decay",
-    "clip_norm",
-    "precision",
-)
-
-
-class Member(NamedTuple):
-    """One head, and its weight among those of the same event."""
-
-    method: str  # whose kind of head it is
-    reader: int  # its place among the model's
-    head: Head
-    weight: float = 1.0
 
 
 class Choice(TypedDict):
@@ -56,6 +36,7 @@ class ModelFacts(Choice):
     definition: dict[str, Any]  # of the outcome and the cohort, if `label` made the labels
     moments: dict[str, Any]  # of labels.moments.Moments
     heads_span_gap: bool  # whether their time counts from the prediction time, and not from the end of a gap
+    fitted_without_marks: bool  # so any that the guard has are from recalibration
     yes_no: bool
     competing: Choice | None
     fingerprint: dict[str, str]
@@ -86,7 +67,6 @@ class Model:
 
     method: str
     config: Config
-    readers: Sequence[Reader]
     outcome: Sequence[Member]
     death: Sequence[Member]  # of a death before the outcome, if that competes
     facts: ModelFacts
@@ -106,6 +86,19 @@ class Model:
     @property
     def tried(self) -> list[dict[str, Any]]:
         return self.facts["tried"]
+
+    @property
+    def readers(self) -> list[Reader]:
+        return list(dict.fromkeys(member.reader for member in [*self.outcome, *self.death]))
+
+    def with_readers(self, readers: Iterable[Reader]) -> "Model":
+        """With those in place of its `readers`."""
+        new = dict(zip(self.readers, readers, strict=True))
+        return replace(
+            self,
+            outcome=[member._replace(reader=new[member.reader]) for member in self.outcome],
+            death=[member._replace(reader=new[member.reader]) for member in self.death],
+        )
 
     @property
     def run(self) -> Run | None:
@@ -136,33 +129,24 @@ class Model:
 
     def predictor(self, dataset: Dataset) -> Predictor:
         guard = self.guard.or_by_fingerprint(self.facts["fingerprint"])
-        if self.facts["profile"] is None:  # it is older than marks, so any that it has are from recalibration
+        if self.facts["fitted_without_marks"]:
             guard = replace(guard, stages=[(self.facts["fingerprint"], None)])
         if self.run is not None:
             guard |= self.run.guard
         known_codes = Tokenizer(self.readers[0].vocabulary, dataset.ontology).known_codes
         return Predictor(
-            "The model",
-            guard,
-            self.coverage,
-            known_codes,
-            self.facts["definition"],
-            self.moments,
+            "The model", guard, self.coverage, known_codes, self.facts["definition"], self.moments
         )
 
     def predict(self, features: Features, labels: Labels) -> Predicted:
         return self.predict_from([reader.read(features, labels) for reader in self.readers])
 
-    def predict_from(self, inputs: Sequence[Any]) -> Predicted:
-        """`inputs` has what each reader gave."""
-
-        def of(members: Sequence[Member]) -> Predicted:
-            predictions = [member.head(inputs[member.reader]) for member in members]
-            return combined(predictions, [member.weight for member in members])
-
-        predicted = of(self.outcome)
+    def predict_from(self, inputs: Iterable[Any]) -> Predicted:
+        """`inputs` has what each of the `readers` gave."""
+        by_reader = dict(zip(self.readers, inputs, strict=True))
+        predicted = predict_members(self.outcome, by_reader)
         if self.death:
-            death = of(self.death)
+            death = predict_members(self.death, by_reader)
             assert isinstance(predicted, Curves)
             assert isinstance(death, Curves)
             predicted = predicted.with_competing(death)
@@ -174,8 +158,8 @@ class Model:
     def provenance(self, dataset: Dataset) -> dict[str, Any]:
         """What a predictions file says of how it was made."""
         method = method_named(self.method)
-        own = self.config.as_json()
-        settings = {name: own[name] for name in ("fit", *method.sections)}
+        config = self.config.as_json()
+        settings = {name: config[name] for name in ("fit", *method.sections)}
         is_unfinished = False
         recalibration = self.facts["recalibration"]
         if self.run is not None:
@@ -184,8 +168,8 @@ class Model:
             if method.uses_pretrained_weights:
                 settings["train"] = pretraining["train"]
                 is_unfinished = not self.run.is_finished
-        if method.adapt:
-            settings["train, in fine-tuning"] = {key: own["train"][key] for key in _KEPT_IN_FINE_TUNING}
+        if method.train_settings:
+            settings["train, in fine-tuning"] = {key: config["train"][key] for key in method.train_settings}
         return {
             "method": self.method,
             "chosen": self.chosen,

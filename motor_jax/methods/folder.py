@@ -1,5 +1,6 @@
 """A fitted model's files."""
 
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, cast
@@ -16,27 +17,25 @@ from motor_jax.methods import method_named
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.reader import Reader
 from motor_jax.methods.features.states import States
-from motor_jax.methods.fitted import Member, Model, ModelFacts
+from motor_jax.methods.fitted import Model, ModelFacts
+from motor_jax.methods.method import Member
 from motor_jax.records.guard import Guard
 from motor_jax.records.maps import NO_MAP
 
-_READERS: dict[str, type[Reader]] = {
-    States.kind: States,
-    Columns.kind: Columns,
-}  # a model has at most one of each
+_READERS: dict[str, type[Reader]] = {States.kind: States, Columns.kind: Columns}
 _NESTED = "weights"  # a head's field that holds arrays by name
 
 
 def save_model(model: Model, folder: Path) -> None:
+    readers = model.readers
+    assert len({reader.kind for reader in readers}) == len(readers), "two of a kind would share their files"
     manifest = {
         **model.facts,
         "method": model.method,
         "config": model.config.as_json(),
-        "readers": [{"kind": reader.kind, **reader.save(folder)} for reader in model.readers],
-        "outcome": [_save_member(own, folder, "weights", place) for place, own in enumerate(model.outcome)],
-        "death": [
-            _save_member(own, folder, "competing_weights", place) for place, own in enumerate(model.death)
-        ],
+        "readers": [{"kind": reader.kind, **reader.save(folder)} for reader in readers],
+        "outcome": _save_members(model.outcome, readers, folder, "weights"),
+        "death": _save_members(model.death, readers, folder, "competing_weights"),
     }
     model.guard.save(folder)
     write_manifest(folder, "model", manifest)
@@ -63,12 +62,12 @@ def load_model(model: PathLike) -> Model:
     folder = Path(model)
     manifest = read_manifest(folder, "model")
     with reading(folder, remedy_for("model")):
+        readers = [_READERS[stored["kind"]].load(folder, stored) for stored in manifest["readers"]]
         return Model(
             method=manifest["method"],
             config=stored_config(manifest["config"], folder),
-            readers=[_READERS[stored["kind"]].load(folder, stored) for stored in manifest["readers"]],
-            outcome=[_load_member(folder, stored) for stored in manifest["outcome"]],
-            death=[_load_member(folder, stored) for stored in manifest["death"]],
+            outcome=[_load_member(folder, stored, readers) for stored in manifest["outcome"]],
+            death=[_load_member(folder, stored, readers) for stored in manifest["death"]],
             facts=cast(ModelFacts, {key: manifest.get(key) for key in ModelFacts.__annotations__}),
             guard=Guard.load(folder),
         )
@@ -82,21 +81,24 @@ def as_model(
     if len(code_map):
         if model.run is not None:  # a baseline lacks many of the codes that a map for a run has
             model.run.vocabulary.warn_of_unknown_targets(code_map)
-        model = replace(model, readers=[reader.through(code_map) for reader in model.readers])
+        model = model.with_readers(reader.through(code_map) for reader in model.readers)
     return replace(model, config=at_site(model.config, overrides))
 
 
-def _save_member(member: Member, folder: Path, stem: str, place: int) -> dict[str, Any]:
-    file = f"{stem}_{place}.npz" if place else f"{stem}.npz"
-    arrays = {
-        field.name: getattr(member.head, field.name) for field in fields(method_named(member.method).head)
-    }
-    nested = {f"{_NESTED}.{name}": array for name, array in arrays.pop(_NESTED, {}).items()}
-    np.savez_compressed(folder / file, allow_pickle=False, **arrays, **nested)
-    return {"method": member.method, "reader": member.reader, "weight": member.weight, "file": file}
+def _save_members(
+    members: Sequence[Member], readers: list[Reader], folder: Path, stem: str
+) -> list[dict[str, Any]]:
+    stored = []
+    for index, (method, reader, head, weight) in enumerate(members):
+        file = f"{stem}_{index}.npz" if index else f"{stem}.npz"
+        arrays = {field.name: getattr(head, field.name) for field in fields(method_named(method).head)}
+        nested = {f"{_NESTED}.{name}": array for name, array in arrays.pop(_NESTED, {}).items()}
+        np.savez_compressed(folder / file, allow_pickle=False, **arrays, **nested)
+        stored.append({"method": method, "reader": readers.index(reader), "weight": weight, "file": file})
+    return stored
 
 
-def _load_member(folder: Path, stored: dict[str, Any]) -> Member:
+def _load_member(folder: Path, stored: dict[str, Any], readers: list[Reader]) -> Member:
     arrays: dict[str, Any] = {}
     for name, array in read_archive(folder / Path(stored["file"]).name).items():
         field, _, key = name.partition(".")
@@ -105,4 +107,4 @@ def _load_member(folder: Path, stored: dict[str, Any]) -> Member:
         else:
             arrays[field] = array
     head = method_named(stored["method"]).head(**arrays)
-    return Member(stored["method"], stored["reader"], head, stored["weight"])
+    return Member(stored["method"], readers[stored["reader"]], head, stored["weight"])

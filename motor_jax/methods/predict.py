@@ -12,7 +12,7 @@ from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.splits import rows_to_predict
-from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fitted import Model
 from motor_jax.methods.folder import as_model
 from motor_jax.predictions.file import checked_horizons

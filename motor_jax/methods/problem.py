@@ -1,9 +1,10 @@
 """What every method is given, and how it chooses among its fits."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from motor_jax.labels.file import Labels
 from motor_jax.labels.screening import Screened
 from motor_jax.messages import MotorError
 from motor_jax.methods.baselines.grids import curve_edges
+from motor_jax.methods.features.reader import Features, Reader
 from motor_jax.predictions.curves import Predicted
 from motor_jax.runs.run import Run
 
@@ -29,6 +31,17 @@ class Problem:
     config: Config
     run: Run | None = None
     screened: Screened | None = None  # what the records say of these labels
+    scratch: Path | None = None  # a folder that a stopped fit finds again
+    # If the event is a competing one: what each method read for the outcome, and is to read again.
+    outcome_readers: Mapping[str, Reader] = field(default_factory=dict)
+
+    def split(self, rows: Any) -> tuple[Any, Any]:
+        """Features with a row for each label, as those of train and those of tuning."""
+        return rows[self.is_train], rows[~self.is_train]
+
+    def tuning_inputs(self, features: Features, readers: Iterable[Reader]) -> dict[Reader, Any]:
+        """Taken from the features of all the labels, which a fit has already read."""
+        return {reader: reader.read(features, self.labels)[~self.is_train] for reader in readers}
 
     @cached_property
     def train(self) -> Labels:
@@ -47,8 +60,8 @@ class Problem:
 class Search:
     """What a method tried, and its fit with the best likelihood on tuning. The first wins a tie.
 
-    A fit's `handicap` is the log likelihood by which it must beat one with none: minus the log of a prior on its
-    settings. With few events, tuning alone would choose by chance.
+    A fit's loss counts with the `negative_log_prior` of its settings. With few events, tuning alone would choose by
+    chance.
     """
 
     def __init__(self, tuning: Labels) -> None:
@@ -56,7 +69,7 @@ class Search:
         self._loss = math.inf
         self._best: Any = None
         self.tried: list[dict[str, Any]] = []
-        self.place = 0
+        self.best_index = 0
 
     @property
     def best(self) -> Any:
@@ -68,29 +81,38 @@ class Search:
 
     @property
     def chosen(self) -> dict[str, Any]:
-        return self.tried[self.place]
+        return self.tried[self.best_index]
 
     def add(
-        self, settings: Mapping[str, Any], fitted: object, predicted: Predicted | None, handicap: float = 0
+        self,
+        settings: Mapping[str, Any],
+        fitted: object,
+        predicted: Predicted | None,
+        negative_log_prior: float = 0,
     ) -> float:
-        """`predicted` is for the tuning labels, or None if the fit diverged."""
-        return self._record(
-            settings, fitted, math.inf if predicted is None else self._tuning.loss(predicted), handicap
-        )
+        """`predicted` is for the tuning labels, or None if the fit diverged. Returns the loss with the prior."""
+        loss = math.inf if predicted is None else self._tuning.loss(predicted)
+        return self._record(settings, fitted, loss, negative_log_prior)
 
-    def try_grids(
-        self, settings: Mapping[str, Any], heads: Mapping[int, Head], features: object, handicap: float = 0
+    def add_best_grid(
+        self,
+        settings: Mapping[str, Any],
+        heads: Mapping[int, Head],
+        predict: Callable[[Any], Predicted],
+        negative_log_prior: float = 0,
     ) -> float:
-        """Adds the best of one fit's grids of times."""
-        losses = {size: self._tuning.loss(head(features)) for size, head in heads.items()}
+        """`heads` has one fit on each grid of times, and `predict` gives a head's predictions on tuning."""
+        losses = {size: self._tuning.loss(predict(head)) for size, head in heads.items()}
         size = min(losses, key=losses.__getitem__)
-        return self._record({**settings, "quantiles": size}, heads[size], losses[size], handicap)
+        return self._record({**settings, "quantiles": size}, heads[size], losses[size], negative_log_prior)
 
-    def _record(self, settings: Mapping[str, Any], fitted: object, loss: float, handicap: float) -> float:
-        judged = loss + handicap / self._tuning.effective_rows
-        if judged < self._loss:
+    def _record(
+        self, settings: Mapping[str, Any], fitted: object, loss: float, negative_log_prior: float
+    ) -> float:
+        penalised_loss = loss + negative_log_prior / self._tuning.effective_rows
+        if penalised_loss < self._loss:
             self._best = fitted
-            self._loss = judged
-            self.place = len(self.tried)
+            self._loss = penalised_loss
+            self.best_index = len(self.tried)
         self.tried.append({**settings, "tuning_loss": loss if math.isfinite(loss) else None})
-        return judged
+        return penalised_loss

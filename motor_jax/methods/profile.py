@@ -1,4 +1,4 @@
-"""What a model keeps of its subjects' records and risks, to measure drift from. Each subject counts once."""
+"""What a model keeps of its subjects' records and risks, to set new ones beside. Each subject counts once in drift."""
 
 from functools import partial
 from itertools import pairwise
@@ -8,10 +8,12 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+from motor_jax.evaluation.metrics import outcomes_of, scorers_of
+from motor_jax.evaluation.scoring import LEAST_EVENTS
 from motor_jax.labels.case_mix import case_mix, known_by, latest_numbers
 from motor_jax.labels.file import Labels
 from motor_jax.labels.screening import Screened
-from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.reader import Features
 from motor_jax.parallel.journal import Parts
 from motor_jax.predictions.curves import Predicted, weighted_quantile
 from motor_jax.predictions.risks import risk_by
@@ -30,6 +32,7 @@ _LEAST_FOR_A_FEED = 30  # subjects
 _SUBJECTS = 8_192
 _PERIODS = 4
 _LOW_SEASON = 0.6  # of the yearly mean
+_DAYS = [0, *np.geomspace(1 / 24, 36_500, 40).tolist()]  # by which the mean risk on tuning is kept
 
 Profile = dict[str, Any]
 
@@ -61,43 +64,28 @@ class Feeds:
 
     def __init__(self, codes: pl.Series) -> None:
         kinds = codes.str.extract("^([^/]*/?)")
-        self._names = pl.concat([kinds.unique().sort().alias("code"), codes.alias("code")])
+        names = pl.concat(["an event of " + kinds.unique().sort(), "a value of " + codes])
+        self._names = names.str.replace("/$", "/*")
         self._kind = kinds.rank("dense").to_numpy() - 1
         self._kinds = kinds.n_unique()
 
     def count(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> pl.DataFrame:
         """The `subjects` with each `feed` within each window of `days`, by the `month` of the moment."""
         events, now = known_by(shard, subject, time)
-        table = pl.DataFrame(
-            {"subject": events.subject, "month": _month(now), "ago": now - events.time}
-        ).with_columns(
-            kind=self._kind[events.code].astype(np.int64), code=events.code.astype(np.int64) + self._kinds
-        )
+        table = pl.DataFrame({"subject": events.subject, "month": _month(now), "ago": now - events.time})
         is_dated = events.time != ALWAYS
-        of_kinds = table.filter(is_dated).select("subject", "month", "ago", place="kind")
-        of_values = table.filter(is_dated & ~np.isnan(events.number)).select(
-            "subject", "month", "ago", place="code"
-        )
-        latest = pl.concat([of_kinds, of_values]).group_by("subject", "place").min()
+        has_value = is_dated & ~np.isnan(events.number)
+        of_kinds = table.with_columns(feed=self._kind[events.code].astype(np.int64)).filter(is_dated)
+        of_values = table.with_columns(feed=events.code.astype(np.int64) + self._kinds).filter(has_value)
+        latest = pl.concat([of_kinds, of_values]).group_by("subject", "feed").min()
         counts = pl.concat(
             latest.filter(pl.col("ago") < days * DAY)
-            .group_by("place", "month")
-            .len("subjects")
+            .group_by("feed", "month")
+            .agg(subjects=pl.len().cast(pl.Int64))
             .with_columns(days=days)
             for days in WINDOWS_DAYS
         )
-        names = self._names.gather(counts["place"])
-        feed = (
-            pl.when(pl.col("place") < self._kinds)
-            .then(pl.lit("an event of "))
-            .otherwise(pl.lit("a value of "))
-        )
-        return counts.select(
-            "days",
-            "month",
-            pl.col("subjects").cast(pl.Int64),
-            feed=feed + pl.lit(names).str.replace("/$", "/*"),
-        )
+        return counts.select("days", "month", "subjects", feed=self._names.gather(counts["feed"]))
 
 
 def _month(time: np.ndarray) -> np.ndarray:
@@ -131,10 +119,9 @@ def profile_of(
     common = numbers.group_by("code").agg(pl.col("count").sum()).filter(pl.col("count") >= LEAST_SUBJECTS)
     values = {}
     for code, count in common.sort(-pl.col("count"), "code").head(_MOST_CODES).rows():
-        own = numbers.filter(code=code)
-        values[codes[code]] = Distribution.of(
-            own["number"].to_numpy(), own["count"].to_numpy(), count
-        )._asdict()
+        of_code = numbers.filter(code=code)
+        distribution = Distribution.of(of_code["number"].to_numpy(), of_code["count"].to_numpy(), count)
+        values[codes[code]] = distribution._asdict()
     day = 0.0 if labels.is_binary else float(np.median(labels.days[labels.observed]))
     return {
         "case_mix": case_mix(screened.rows),
@@ -193,22 +180,17 @@ def _records_of(features: Features, labels: Labels) -> tuple[int, pl.DataFrame, 
         order = np.lexsort((keyed_uniform(rows.subject_ids, rows.times), rows.subject_ids))
         rows = rows[sample_of(order[firsts(rows.subject_ids[order])], _SUBJECTS)]
         job = partial(_count, Feeds(dataset.ontology.codes))
-        found = dataset.map_rows(
-            "Describing the subjects", job, dataset.find(rows.subject_ids, rows.path), rows.times
-        )
-        parts = [parts for _, parts in found]
+        subjects = dataset.find(rows.subject_ids, rows.path)
+        parts = [part for _, part in dataset.map_rows("Describing the subjects", job, subjects, rows.times)]
         feeds = _in_all_seasons(pl.concat(part["feeds"] for part in parts), rows.times)
         return len(rows), pl.concat(part["numbers"] for part in parts), feeds
 
     if (shared := features.screen.shared) is None:
-        return features.once(
-            ("profile", labels.subject_ids.tobytes(), labels.times.tobytes()), partial(count, labels)
-        )
+        key = ("profile", labels.subject_ids.tobytes(), labels.times.tobytes())
+        return features.once(key, partial(count, labels))
     if "profile" not in features.across_tasks:
-        is_learnt_from = dataset.split[dataset.find(shared.subject_ids, shared.path)] != SPLITS.index(
-            "held_out"
-        )
-        features.across_tasks["profile"] = count(shared[is_learnt_from])
+        split = dataset.split[dataset.find(shared.subject_ids, shared.path)]
+        features.across_tasks["profile"] = count(shared[split != SPLITS.index("held_out")])
     return features.across_tasks["profile"]
 
 
@@ -216,4 +198,21 @@ def _count(feeds: Feeds, shard: Shard, subject: np.ndarray, time: np.ndarray) ->
     return {
         "numbers": latest_numbers(known_by(shard, subject, time)[0]),
         "feeds": feeds.count(shard, subject, time),
+    }
+
+
+def on_tuning(tuning: Labels, predicted: Predicted) -> dict[str, Any]:
+    """Its time-dependent C or AUROC, if there are enough events, and its mean risk by each of some days."""
+    score = np.nan
+    if tuning.cases >= LEAST_EVENTS:
+        outcomes = outcomes_of(tuning)
+        scorer = next(iter(scorers_of(outcomes).values())).prepare(outcomes, predicted[outcomes.order])
+        score = np.ravel(scorer(outcomes.sample(outcomes.weight)))[0]
+    some = np.arange(0, len(tuning), max(len(tuning) // 1_000, 1))
+    days = _DAYS[:1] if tuning.is_binary else _DAYS
+    risks = [np.average(np.array(risk_by(predicted[some], day)), weights=tuning.weight[some]) for day in days]
+    return {
+        "score": None if np.isnan(score) else float(score),
+        "days": days,
+        "mean_risk": list(map(float, risks)),
     }

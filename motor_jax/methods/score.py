@@ -16,11 +16,18 @@ from motor_jax.io.tables.write import write_parts
 from motor_jax.labels.file import read_labels
 from motor_jax.labels.membership import DEAD, UNOBSERVED
 from motor_jax.messages import MotorError, log, log_counts
+from motor_jax.methods.cohort_risks import (
+    MOST_STALE_DAYS,
+    SCORED,
+    SUBJECTS,
+    CohortRisks,
+    cohort_of,
+    kind_to_score,
+)
 from motor_jax.methods.drift import DriftWatch
 from motor_jax.methods.fitted import Model
 from motor_jax.methods.folder import as_model
 from motor_jax.methods.profile import LEAST_SUBJECTS
-from motor_jax.methods.scoring import MOST_STALE_DAYS, SCORED, SUBJECTS, Scoring, cohort_of, kind_to_score
 from motor_jax.parallel.journal import temporary
 from motor_jax.predictions.file import checked_horizons
 from motor_jax.records.clock import DAY, end_of_date
@@ -119,17 +126,17 @@ def score(
             of_labels = fitted.facts["definition"].get("labels", {}).get("horizon_days")
             horizons = [membership.cohort.config.horizon_days or of_labels or _USUAL_HORIZON_DAYS]
         watch = DriftWatch(fitted.profile, dataset, fitted.predictor(dataset).known_codes, fitted.guard)
-        scoring = Scoring(fitted, dataset, membership, kind, date, rows, watch)
-        write_parts(scoring.parts(horizons), scratch, fitted.provenance(dataset) | {"on": date.isoformat()})
+        cohort = CohortRisks(fitted, dataset, membership, kind, date, rows, watch)
+        write_parts(cohort.parts(horizons), scratch, fitted.provenance(dataset) | {"on": date.isoformat()})
         fitted.coverage.require_known(watch.known_share, "The model", dataset.name)
-    log_counts(f"On {date}" if index is None else f"By {date}", scoring.counts)
-    living = scoring.counts[SUBJECTS] - scoring.counts[DEAD]
-    if index is None and scoring.counts[UNOBSERVED] > _MOST_UNOBSERVED_SHARE * living:
+    log_counts(f"On {date}" if index is None else f"By {date}", cohort.counts)
+    living = cohort.counts[SUBJECTS] - cohort.counts[DEAD]
+    if index is None and cohort.counts[UNOBSERVED] > _MOST_UNOBSERVED_SHARE * living:
         log.warning(
             f"Nearly nobody is under observation on {date}. If the export ends each period at the subject's last "
             "event, end those of current patients on the day of the export."
         )
-    if not scoring.counts[SCORED]:
+    if not cohort.counts[SCORED]:
         log.warning("Nobody was scored.")
     checks = watch.checks()
     if not watch.has_enough:
@@ -169,15 +176,9 @@ def _log_drift(checks: pl.DataFrame) -> None:
     elif drifted.is_empty():
         log.info(f"No drift in {len(checks)} checks.")
     else:
-        rows = [
-            [
-                Cell(own["check"]),
-                *(Cell(_spelt(own[name])) for name in ("usual", "now", "shift", "limit")),
-                Cell(own["codes"] or ""),
-            ]
-            for own in drifted.to_dicts()
-        ]
-        heading = list(map(Cell, ["", "usual", "now", "shift", "limit", ""]))
-        log.warning(
-            f"The data has drifted in {len(drifted)} of {len(checks)} checks:\n{as_text([heading, *rows])}"
-        )
+        numbers = ["usual", "now", "shift", "limit"]
+        rows = [["", *numbers, ""]]
+        for check in drifted.to_dicts():
+            rows.append([check["check"], *(_spelt(check[name]) for name in numbers), check["codes"] or ""])
+        table = as_text([list(map(Cell, row)) for row in rows])
+        log.warning(f"The data has drifted in {len(drifted)} of {len(checks)} checks:\n{table}")

@@ -21,7 +21,12 @@ def test_the_weights_go_to_the_method_that_is_right_and_with_few_events_to_the_p
     predictions = dict(zip(["probe", "trees", "cox"], predictions, strict=True))
     assert posterior_weights(predictions, tuning, 2_000)[1] > 0.7
     few = np.arange(4)
-    assert posterior_weights({name: own[few] for name, own in predictions.items()}, tuning[few], 10)[0] > 0.8
+    assert (
+        posterior_weights({name: predicted[few] for name, predicted in predictions.items()}, tuning[few], 10)[
+            0
+        ]
+        > 0.8
+    )
 
 
 def test_auto_says_what_it_chose_and_explains_like_any_other(causal, tmp_path):
@@ -47,8 +52,16 @@ def test_auto_goes_on_without_a_member_that_fails_and_says_so(causal, tmp_path, 
     assert "A member of auto failed, and it was fitted without it: trees" in caplog.text
 
 
+def test_auto_can_have_a_member_that_trains_its_encoder(data, labels, run, tmp_path, monkeypatch):
+    monkeypatch.setattr("motor_jax.methods.auto._PRIORS", {"scratch": (5.0, 0), "cox": (1.0, 100)})
+    model = motor_jax.fit("auto", data, labels, tmp_path / "auto", run=run, overrides={"fit.competing": True})
+    assert [member.method for member in (*model.outcome, *model.death)] == ["scratch", "cox"] * 2
+    assert len(model.readers) == 2  # the hazard of death reads the outcome's encoder
+    assert motor_jax.predict(tmp_path / "auto", data, labels).equals(motor_jax.predict(model, data, labels))
+
+
 def test_the_untrained_control_ignores_the_pretrained_weights(data, labels, run):
     loaded = motor_jax.load_run(run)
     other = loaded.adapted({name: 2 * weights for name, weights in loaded.parameters.items()})
-    first, second = (motor_jax.fit("untrained", data, labels, run=own).tried for own in (loaded, other))
+    first, second = (motor_jax.fit("untrained", data, labels, run=start).tried for start in (loaded, other))
     assert first == second != motor_jax.fit("probe", data, labels, run=loaded).tried

@@ -6,9 +6,9 @@ import polars as pl
 from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Config
 from motor_jax.labels.file import Labels, read_labels
-from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.columns import SUMMARIES, Columns
 from motor_jax.methods.features.counts import count_vocabulary
+from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fit import make_problem
 from motor_jax.records.dataset import Dataset
 from tests.builders import at, only_shard, write_meds
@@ -67,9 +67,9 @@ def test_windows_summaries_and_recency_are_those_of_a_loop_over_each_rows_past(t
         )
         whole, recent, last = ([row for row in past if (now - row[1]).days < days] for days in (999, 10, 5))
         found = [sum(row[2] == code for row in recent) for code in codes] + [len(whole), len(recent)]
-        found += [len({row[part] for row in own}) for part in (2, 1) for own in (whole, recent)] + [1]
-        for own, code in product((whole, last), [code for code in codes if code != "DX"]):
-            v = [row[3] for row in own if row[2] == code]
+        found += [len({row[part] for row in events}) for part in (2, 1) for events in (whole, recent)] + [1]
+        for events, code in product((whole, last), [code for code in codes if code != "DX"]):
+            v = [row[3] for row in events if row[2] == code]
             found += [v[0], v[-1], min(v), max(v), np.mean(v), np.std(v)] if v else [0] * 6
         ago = [min(((now - row[1]).days for row in past if row[2] == code), default=np.inf) for code in codes]
         return found + [1 / (1 + days / 10) for days in ago]

@@ -1,10 +1,14 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 import motor_jax
+from motor_jax import MotorError
 from motor_jax.io.tables import source_of
 from motor_jax.methods.folder import save_model
+from motor_jax.parallel.journal import Work
 from motor_jax.predictions.curves import BinaryPredictions, combined
 from motor_jax.predictions.file import read_predictions
 from motor_jax.predictions.likelihood import piece_of
@@ -12,8 +16,8 @@ from motor_jax.predictions.likelihood import piece_of
 
 def test_heads_on_two_readers_are_combined_stored_and_explained(data, labels, models, tmp_path):
     probe, cox = (motor_jax.load_model(models[name]) for name in ("probe", "cox"))
-    members = [probe.outcome[0]._replace(weight=3), cox.outcome[0]._replace(reader=1)]
-    save_model(replace(probe, readers=[*probe.readers, *cox.readers], outcome=members), tmp_path)
+    members = [probe.outcome[0]._replace(weight=3), cox.outcome[0]]
+    save_model(replace(probe, outcome=members), tmp_path)
 
     def log_hazard(model, day):
         keys, curves = read_predictions(source_of(motor_jax.predict(model, data, labels), "it"))
@@ -25,6 +29,15 @@ def test_heads_on_two_readers_are_combined_stored_and_explained(data, labels, mo
     )
     subject, time = keys.row(0)
     assert any(motor_jax.explain(tmp_path, data, subject=subject, time=time)["effect"].to_pylist())
+
+
+def test_a_model_of_the_first_release_still_knows_its_data_once_it_has_marks_of_other_subjects(models):
+    stored = Path(__file__).parents[1] / "stored/0.1.0"
+    model = motor_jax.load_model(stored / "models/labels_cox")
+    recalibrated = replace(model, guard=motor_jax.load_model(models["cox"]).guard)
+    guard = recalibrated.predictor(model.open_data(stored / "data", Work())).guard
+    with pytest.raises(MotorError, match="under another split"):
+        guard.require_same_split(model.facts["fingerprint"] | {"held_out": "others"}, "The model", "DATA")
 
 
 def test_probabilities_are_combined_in_log_odds():

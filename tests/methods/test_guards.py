@@ -121,7 +121,9 @@ def test_a_row_after_death_before_birth_or_without_one_gets_a_reason_and_no_risk
         assert table["hazards_per_day"].null_count == 3
         first, *reasons = table["reason"].to_pylist()
         assert first is None
-        assert all(word in own for word, own in zip(["death", "before", "no birth"], reasons, strict=True))
+        assert all(
+            word in reason for word, reason in zip(["death", "before", "no birth"], reasons, strict=True)
+        )
     with pytest.raises(MotorError, match="after the subject's death"):
         motor_jax.explain(models[method], events, subject=2, time=at(9))
     with pytest.raises(MotorError, match="that the events table does not have"):

@@ -52,7 +52,7 @@ def fitted(method, x, labels, is_train, **settings):
     problem = Problem(labels, is_train, load_config("tiny", SETTINGS | settings))
     if method == "probe":
         return fit_linear(x, problem, np.tile(np.eye(x.shape[1]), (2, 1, 1)), np.array([0.0, 700])).best
-    head = method_named(method).fit_head(Matrix(sparse.csr_array(x), x.shape[1]), problem).best
+    head = method_named(method).fit.fit_head(Matrix(sparse.csr_array(x), x.shape[1]), problem).best
     return lambda x: head(Matrix(sparse.csr_array(x), x.shape[1]))
 
 
@@ -103,18 +103,19 @@ def test_a_weight_acts_as_copies_of_a_row(method):
     repeated = fitted(method, x[copies], labels_of(**outcomes)[copies], copies < 110, **settings)(x[rows])
     unweighted = fitted(method, x[rows], labels_of(**outcomes), rows < 110, **settings)(x[rows])
     risks = [
-        own.probability if "boolean_value" in outcomes else own.risk(200)
-        for own in (weighted, repeated, unweighted)
+        predicted.probability if "boolean_value" in outcomes else predicted.risk(200)
+        for predicted in (weighted, repeated, unweighted)
     ]
     assert_allclose(risks[0], risks[1], atol=5e-4)
     assert np.abs(risks[0] - risks[2]).max() > 5e-3
 
 
 @pytest.mark.parametrize("method", ["probe", "trees", "logistic"])
-def test_a_method_recovers_a_known_chance(method):
+def test_a_method_recovers_a_known_probability(method):
     x = cohort()[0]
-    chance = expit(x @ [1.5, -1, 0, 0] - 1)
-    labels = labels_of(boolean_value=np.random.default_rng(3).random(ROWS) < chance)
+    probability = expit(x @ [1.5, -1, 0, 0] - 1)
+    labels = labels_of(boolean_value=np.random.default_rng(3).random(ROWS) < probability)
     assert (
-        np.abs(fitted(method, x, labels, np.arange(ROWS) < TRAIN_ROWS)(x).probability - chance).max() < 0.05
+        np.abs(fitted(method, x, labels, np.arange(ROWS) < TRAIN_ROWS)(x).probability - probability).max()
+        < 0.05
     )

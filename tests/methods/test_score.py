@@ -32,13 +32,15 @@ PEOPLE = {  # each with what sets them apart
 }
 
 
-def record(subject, own, rng):
+def record(subject, particulars, rng):
     usual = {
         "MEDS_BIRTH": at(-int(rng.integers(8_000, 30_000))),
         "OBSERVATION_START": at(0),
         "OBSERVATION_END": at(700),
     }
-    rows = [(subject, time, code) for code, time in (usual | {code: time for time, code in own}).items()]
+    rows = [
+        (subject, time, code) for code, time in (usual | {code: time for time, code in particulars}).items()
+    ]
     entry = next(time for _, time, code in rows if code == "OBSERVATION_START")
     glucose = rng.normal(100, 15)
     for day in rng.integers(40, size=3).tolist():
@@ -53,7 +55,10 @@ def clinic(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clinic")
     rng = np.random.default_rng(0)
     people = {subject: [] for subject in range(1_500)} | PEOPLE
-    write_meds(folder / "data", [row for subject, own in people.items() for row in record(subject, own, rng)])
+    write_meds(
+        folder / "data",
+        [row for subject, particulars in people.items() for row in record(subject, particulars, rng)],
+    )
     (folder / "task.yaml").write_text(TASK)
     motor_jax.label(folder / "data", folder / "labels.parquet", task=folder / "task.yaml")
     motor_jax.fit("cox", folder / "data", folder / "labels.parquet", folder / "model", config="tiny")
@@ -110,7 +115,7 @@ def test_drift_in_values_and_risks_has_its_exit_status_and_the_risks_are_still_w
     data = changed(clinic, tmp_path / "data", numeric_value=pl.col("numeric_value") * 1.2)
     with pytest.raises(SystemExit, match="3"):
         run_here("score", clinic / "model", data, tmp_path / "risks.csv", "--on", DATE, "--json")
-    drifted = [own["check"][:17] for own in json.loads(capsys.readouterr().out) if own["has_drifted"]]
+    drifted = [check["check"][:17] for check in json.loads(capsys.readouterr().out) if check["has_drifted"]]
     assert drifted == ["median of GLUCOSE", "median risk by da"]
     assert len(pl.read_csv(tmp_path / "risks.csv")) == 1_503
 

@@ -7,8 +7,7 @@ from sksurv.linear_model import CoxnetSurvivalAnalysis, CoxPHSurvivalAnalysis
 from sksurv.util import Surv
 
 from motor_jax.methods.adaptation.probe_solver import ProbeProblem
-from motor_jax.methods.baselines.cox_solver import CoxProblem
-from motor_jax.methods.baselines.ridge import ridge_path
+from motor_jax.methods.baselines.solvers import CoxProblem, ridge_path
 from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.likelihood import piece_of
 from tests.builders import labels_of

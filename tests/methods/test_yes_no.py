@@ -9,8 +9,8 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.config.loading import load_config
 from motor_jax.labels.file import read_labels
-from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.columns import Columns
+from motor_jax.methods.features.reader import Features
 from motor_jax.methods.problem import Problem
 from tests.builders import SHARED, at, needs_shared, only_shard, write_meds
 

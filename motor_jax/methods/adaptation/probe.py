@@ -11,19 +11,19 @@ from motor_jax.evaluation.outcomes import ratio
 from motor_jax.kernels.tile import MAX_LOG_HAZARD
 from motor_jax.methods.adaptation.probe_solver import ProbeProblem
 from motor_jax.methods.features.states import States
-from motor_jax.methods.method import Method
+from motor_jax.methods.method import Method, OneHead
 from motor_jax.methods.problem import Problem, Search
 from motor_jax.model.demographics import CHANNELS
 from motor_jax.predictions.curves import BinaryPredictions, Curves, weighted_quantile
 from motor_jax.runs.run import Run
 
-_SMOOTHINGS = (3.0, 30.0, 300.0)
+_FIRST_SMOOTHING = 30.0
+_OTHER_SMOOTHINGS = (3.0, 300.0)
 _L2_PER_EVENT = (1e2, 1e-4)  # the path's ends, for features of unit variance
 _PATIENCE = 3
 _TASKS_SHARE = 0.75  # of the variance of the log hazard
-_USUAL_PRECISION = (
-    1.0  # of the log hazard: the best was from 0.2 to 4 on every real set, with few labels or many
-)
+# Of the log hazard: the best was from 0.2 to 4 on every real set, with few labels or many.
+_USUAL_PRECISION = 1.0
 _PATH_RATIO = 30.0  # of the path's ends to that
 _DEMOGRAPHIC_SHARE = 0.5  # the variance of age, and of all the facts, against that of all of M_p
 
@@ -87,7 +87,9 @@ def like_the_tasks(run: Run, maps: np.ndarray, covariance: np.ndarray, is_binary
     mixtures = mixtures.mean(axis=0, keepdims=True) if is_binary else mixtures
     anything = np.broadcast_to(np.eye(width), (len(mixtures), width, width))
     parts = [(mixtures, _TASKS_SHARE), (anything, 1 - _TASKS_SHARE)]
-    return np.concatenate([own * (share / _variance(own, covariance)) ** 0.5 for own, share in parts], axis=2)
+    return np.concatenate(
+        [part * (share / _variance(part, covariance)) ** 0.5 for part, share in parts], axis=2
+    )
 
 
 def _variance(maps: np.ndarray, covariance: np.ndarray) -> float:
@@ -97,8 +99,8 @@ def _variance(maps: np.ndarray, covariance: np.ndarray) -> float:
 
 def with_demographics(maps: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """Adds age and the static facts to each M_p. They are scaled up, so that the penalty shrinks them little."""
-    own = np.diag(covariance)[-CHANNELS:]
-    variances = np.append(own[0], np.full(CHANNELS - 1, own[1:].sum()))
+    of_channels = np.diag(covariance)[-CHANNELS:]
+    variances = np.append(of_channels[0], np.full(CHANNELS - 1, of_channels[1:].sum()))
     wanted = _DEMOGRAPHIC_SHARE * _variance(maps, covariance)
     added = np.eye(len(covariance))[:, -CHANNELS:] * ratio(wanted, variances) ** 0.5
     return np.concatenate([maps, np.broadcast_to(added, (len(maps), *added.shape))], axis=2)
@@ -113,11 +115,11 @@ def fit_linear(
 ) -> Search:
     """Follows the L2 path, then varies the smoothing at its best point. `maps` is [pieces, width, rank]."""
     train = problem.train
-    unknown = states[~problem.is_train]
+    train_states, tuning_states = problem.split(states)
     search = Search(problem.tuning)
     starts = piece_starts(problem, run_starts)
-    mean = np.average(states[problem.is_train], axis=0, weights=train.weight)
-    centred = states[problem.is_train] - mean
+    mean = np.average(train_states, axis=0, weights=train.weight)
+    centred = train_states - mean
     solver = ProbeProblem.of(centred, maps, run_starts[: len(maps)], starts, train)
     variance = _variance(solver.maps, (centred.T * train.weight) @ centred / train.weight.sum())
     thetas: list[np.ndarray] = []
@@ -127,22 +129,26 @@ def fit_linear(
         thetas.append(solver.solve(penalty, smoothing, start))
         coefficients = solver.coefficients(thetas[-1])
         head = kind(starts, coefficients, thetas[-1][solver.rank :] - mean @ coefficients)
-        handicap = 0 if usual is None else math.log(l2 / usual) ** 2 / 2
+        negative_log_prior = 0 if usual is None else math.log(l2 / usual) ** 2 / 2
         tried = {"l2": l2} | ({"smoothing": smoothing} if len(starts) else {})
-        search.add(tried, head, LinearHead.__call__(head, unknown), handicap)
+        search.add(tried, head, LinearHead.__call__(head, tuning_states), negative_log_prior)
 
-    usual, ends = None, _L2_PER_EVENT
+    usual = None
+    ends = _L2_PER_EVENT
     if problem.config.probe.prior == "tasks":
         events = train.effective_rows * np.average(train.observed, weights=train.weight)
         usual = _USUAL_PRECISION * solver.rank / events
         ends = (usual * _PATH_RATIO, usual / _PATH_RATIO)
     for l2 in np.geomspace(*ends, problem.config.probe.penalties).tolist():
-        attempt(l2, _SMOOTHINGS[1], thetas[-1] if thetas else solver.start())
-        if len(thetas) - search.place > _PATIENCE:
+        attempt(l2, _FIRST_SMOOTHING, thetas[-1] if thetas else solver.start())
+        if len(thetas) - search.best_index > _PATIENCE:
             break
-    for smoothing in _SMOOTHINGS[::2] if len(starts) > 1 else ():
-        attempt(search.chosen["l2"], smoothing, thetas[search.place])
+    if len(starts) > 1:
+        for smoothing in _OTHER_SMOOTHINGS:
+            attempt(search.chosen["l2"], smoothing, thetas[search.best_index])
     return search
 
 
-PROBE = Method(States.of_run, fit_probe, LinearHead, ("probe",), yes_no=True, needs_run=True)
+PROBE = Method(
+    OneHead("probe", States.of_run, fit_probe), LinearHead, ("probe",), yes_no=True, needs_run=True
+)

@@ -10,6 +10,7 @@ For yes/no labels it is logistic regression, with one piece.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import scipy.linalg
@@ -18,7 +19,13 @@ from scipy.special import expit
 from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError
 from motor_jax.parallel.cores import in_threads
-from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term, piece_of
+from motor_jax.predictions.likelihood import (
+    event_indicators,
+    exposure_days,
+    likelihood_term,
+    logistic_term,
+    piece_of,
+)
 
 _MOST_ITERATIONS = 100
 _TOLERANCE = 1e-9  # of the Newton decrement, per event
@@ -35,9 +42,8 @@ def events_and_exposure(labels: Labels, starts: np.ndarray) -> tuple[np.ndarray,
     weight = labels.weight[:, None]
     if labels.is_binary:
         return weight * labels.observed[:, None], weight
-    return weight * event_indicators(labels.days, labels.observed, starts), weight * exposure_days(
-        labels.days, starts
-    )
+    events = event_indicators(labels.days, labels.observed, starts)
+    return weight * events, weight * exposure_days(labels.days, starts)
 
 
 @dataclass
@@ -48,17 +54,12 @@ class ProbeProblem:
     events: np.ndarray  # [rows, pieces]: weight × δ
     exposure: np.ndarray  # [rows, pieces]: weight × U
     logistic: bool = False
-    _kept: np.ndarray | None = None  # the last Hessian, which the next penalty starts from
+    _last_hessian: np.ndarray | None = None  # which the next penalty starts from
 
     @classmethod
     def of(
-        cls,
-        states: np.ndarray,
-        maps: np.ndarray,
-        run_starts: np.ndarray,
-        starts: np.ndarray,
-        labels: Labels,
-    ) -> "ProbeProblem":
+        cls, states: np.ndarray, maps: np.ndarray, run_starts: np.ndarray, starts: np.ndarray, labels: Labels
+    ) -> Self:
         events, exposure = events_and_exposure(labels, starts)
         if labels.is_binary:
             return cls(states, maps, np.zeros(1, int), events, exposure, logistic=True)
@@ -88,10 +89,14 @@ class ProbeProblem:
         value, gradient = self._objective(theta, penalty)
         decrement = np.inf
         for _ in range(_MOST_ITERATIONS):
-            direction = None if self._kept is None else -np.linalg.solve(self._kept + penalty, gradient)
+            direction = (
+                None
+                if self._last_hessian is None
+                else -np.linalg.solve(self._last_hessian + penalty, gradient)
+            )
             if direction is None or -gradient @ direction > _GOOD_PROGRESS * decrement:
-                self._kept = self._hessian(theta)
-                direction = -np.linalg.solve(self._kept + penalty, gradient)
+                self._last_hessian = self._hessian(theta)
+                direction = -np.linalg.solve(self._last_hessian + penalty, gradient)
             decrement = -gradient @ direction
             if decrement <= _TOLERANCE * self.total_events:
                 return theta + direction
@@ -108,10 +113,7 @@ class ProbeProblem:
 
         def of_chunk(rows: slice, linear: np.ndarray, exposure: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             events = self.events[rows, : len(linear)].T
-            if self.logistic:
-                terms = np.logaddexp(0, linear) * exposure - events * linear
-                return terms.sum(), expit(linear) * exposure
-            terms, expected = likelihood_term(linear, events, exposure)
+            terms, expected = (logistic_term if self.logistic else likelihood_term)(linear, events, exposure)
             return terms.sum(), expected
 
         cost, totals, moments = self._summed(theta, of_chunk)
@@ -153,7 +155,7 @@ class ProbeProblem:
 
         total = np.zeros(())
         totals = np.zeros(len(self.enclosing))
-        moments = np.zeros(self._moment_shape)
+        moments = np.zeros((len(self.enclosing), self.states.shape[1]))
         for term, weight, moment in in_threads(sums, range(0, len(self.states), _CHUNK_ROWS)):
             total = total + term
             totals[: len(weight)] += weight
@@ -169,10 +171,6 @@ class ProbeProblem:
         """Σ weight × δ × log λ is this times θ."""
         by_beta = self._through_maps(self.events.T @ self.states).sum(axis=1)
         return np.concatenate([by_beta, self.events.sum(axis=0)])
-
-    @property
-    def _moment_shape(self) -> tuple[int, int]:
-        return len(self.enclosing), self.states.shape[1]
 
     def _through_maps(self, moments: np.ndarray) -> np.ndarray:
         """[rank, pieces]: sums of states in each piece, as sums of M_p."""

@@ -10,16 +10,15 @@ from motor_jax.corpus.vocabulary import RESERVED_TOKENS
 from motor_jax.evaluation.groups import SEX_CODES
 from motor_jax.messages import MotorError
 from motor_jax.methods.adaptation.probe import LinearHead, fit_linear
-from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.counts import Matrix
-from motor_jax.methods.method import Method
+from motor_jax.methods.features.reader import Features
+from motor_jax.methods.method import Method, OneHead
 from motor_jax.methods.problem import Problem, Search
 from motor_jax.predictions.curves import Predicted
 
-_BEND_SHARE = (
-    0.3  # the scale of a bend in age against that of the straight line, so that bends are penalised more
-)
+# The scale of a bend in age against that of the straight line, so that bends are penalised more.
+_BEND_SHARE = 0.3
 
 
 @dataclass(frozen=True)
@@ -51,4 +50,4 @@ def fit_age_sex(matrix: Matrix, problem: Problem) -> Search:
     return fit_linear(values, problem, np.diag(scales)[None], np.zeros(1), AgeSex)
 
 
-AGE_SEX = Method(age_and_sex, fit_age_sex, AgeSex, ("probe",), yes_no=True)
+AGE_SEX = Method(OneHead("age_sex", age_and_sex, fit_age_sex), AgeSex, ("probe",), yes_no=True)

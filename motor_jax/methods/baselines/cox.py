@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import product, repeat
+from itertools import product
 
 import numpy as np
 from scipy import sparse
 
 from motor_jax.labels.file import Labels
-from motor_jax.methods.baselines.cox_solver import CoxProblem
 from motor_jax.methods.baselines.grids import breslow, proportional
-from motor_jax.methods.baselines.ridge import PathPoint, ridge_path
+from motor_jax.methods.baselines.solvers import CoxProblem, PathPoint, column_variances, ridge_path
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.counts import Matrix
-from motor_jax.methods.method import Method
-from motor_jax.methods.predictors import Importance, deviations
+from motor_jax.methods.method import Importance, Method, OneHead
 from motor_jax.methods.problem import Problem, Search
 from motor_jax.predictions.curves import Curves
 
@@ -41,38 +39,32 @@ def fit_cox(matrix: Matrix, problem: Problem) -> Search:
     config = problem.config
     train = problem.train
     search = Search(problem.tuning)
-    known = matrix[problem.is_train]
-    unknown = matrix[~problem.is_train]
+    train_matrix, tuning_matrix = problem.split(matrix)
     cox = CoxProblem(*train.outcomes)
     grid = (config.counts.min_subjects, config.cox.log_counts, config.cox.standardise, config.cox.l1_ratios)
     for least, log_counts, standardise, l1_ratio in product(*grid):
-        values = known.logged() if log_counts else known.values
-        allowed = known.common(train.subject_ids, least)
+        values = train_matrix.logged() if log_counts else train_matrix.values
+        allowed = train_matrix.common(train.subject_ids, least)
         settings = {
             "min_subjects": least,
             "log_counts": log_counts,
             "standardise": standardise,
             "l1_ratio": l1_ratio,
         }
-        second_choice = _RIDGE_LEAD if l1_ratio and 0 in config.cox.l1_ratios else 0
+        ridge_lead = _RIDGE_LEAD if l1_ratio and 0 in config.cox.l1_ratios else 0
+        path = _path(cox, values, train, allowed, standardise, l1_ratio, config.cox.penalties)
         losses = []
-        for penalty, coefficients, handicap in _path(
-            cox, values, train, allowed, standardise, l1_ratio, config.cox.penalties
-        ):
+        for penalty, coefficients, negative_log_prior in path:
             score = values @ coefficients
             intercept = -np.average(score, weights=train.weight)
             grids = {
                 size: ProportionalHazards(np.array(log_counts), coefficients, intercept, *baseline)
                 for size, baseline in breslow(cox, score + intercept, problem.edges).items()
             }
-            used = int(np.count_nonzero(coefficients))
+            tried = settings | {"penalty": penalty, "features": int(np.count_nonzero(coefficients))}
+            negative_log_prior += ridge_lead
             losses.append(
-                search.try_grids(
-                    settings | {"penalty": penalty, "features": used},
-                    grids,
-                    unknown,
-                    handicap + second_choice,
-                )
+                search.add_best_grid(tried, grids, lambda head: head(tuning_matrix), negative_log_prior)
             )
             if len(losses) - np.argmin(losses) > _PATIENCE:
                 break
@@ -101,18 +93,22 @@ def _path(
     path: Iterable[PathPoint]
     if l1_ratio:
         penalties = problem.largest_penalty(scaled, l1_ratio) * np.geomspace(1, _SMALLEST_PENALTY, length)
-        path = map(PathPoint, penalties.tolist(), problem.path(scaled, l1_ratio, penalties), repeat(0))
+        path = map(PathPoint, penalties.tolist(), problem.path(scaled, l1_ratio, penalties))
     else:
         path = ridge_path(problem.loss_and_slope, scaled.tocsr(), train, length)
-    for penalty, beta, handicap in path:
+    for penalty, beta, negative_log_prior in path:
         coefficients = np.zeros(matrix.shape[1])
         coefficients[columns] = beta * scale
-        yield PathPoint(penalty, coefficients, handicap)
+        yield PathPoint(penalty, coefficients, negative_log_prior)
 
 
 def _effects(head: ProportionalHazards, train: Matrix) -> np.ndarray:
-    return head.coefficients * deviations(train.logged() if head.log_counts else train.values)
+    return head.coefficients * column_variances(train.logged() if head.log_counts else train.values) ** 0.5
 
 
-_IMPORTANCE = Importance("Log hazard ratio for one standard deviation", "+.3f", _effects)
-COX = Method(Columns.for_baseline, fit_cox, ProportionalHazards, ("counts", "cox"), importance=_IMPORTANCE)
+COX = Method(
+    OneHead("cox", Columns.for_baseline, fit_cox),
+    ProportionalHazards,
+    ("counts", "cox"),
+    importance=Importance("Log hazard ratio for one standard deviation", "+.3f", _effects),
+)

@@ -17,7 +17,7 @@ from motor_jax.messages import show_progress
 from motor_jax.methods.baselines.grids import quantile_edges
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.counts import Matrix
-from motor_jax.methods.method import Method
+from motor_jax.methods.method import Method, OneHead
 from motor_jax.methods.problem import Problem, Search
 from motor_jax.parallel.cores import in_threads
 from motor_jax.predictions.curves import Curves
@@ -52,14 +52,14 @@ class Forest:
         events, days = np.add.reduceat(totals + self.prior, first, axis=2).swapaxes(0, 1)
         average = np.divide(*np.add.reduceat(self.prior, first, axis=1))
         ratio = events.sum(axis=1, keepdims=True) / (days * average).sum(axis=1, keepdims=True)
-        return Curves(
-            self.piece_starts_days, (1 - self.pooling) * events / days + self.pooling * ratio * average
-        )
+        hazards = (1 - self.pooling) * events / days + self.pooling * ratio * average
+        return Curves(self.piece_starts_days, hazards)
 
     def mean_totals(self, matrix: Matrix) -> np.ndarray:
-        used, place = np.unique(np.maximum(self.column, 0), return_inverse=True)
+        used, among_used = np.unique(np.maximum(self.column, 0), return_inverse=True)
         values = matrix.values[:, used].astype(np.float32)
         trees = len(self.roots)
+        totals = self.totals.reshape(len(self.totals), -1)
         parts = []
         step = max(_CELLS_AT_ONCE // max(len(used), trees), 1)
         for start in range(0, values.shape[0], step):
@@ -68,18 +68,12 @@ class Forest:
             moving = np.arange(len(node))
             while len(moving := moving[self.column[node[moving]] != _LEAF]):
                 at = node[moving]
-                node[moving] = self.children[
-                    at, (rows[moving // trees, place[at]] >= self.threshold[at]).astype(int)
-                ]
-            shares = (
-                np.full(len(node), 1 / trees, np.float32),
-                self.children[node, 0],
-                np.arange(len(rows) + 1) * trees,
-            )
-            parts.append(
-                sparse.csr_array(shares, (len(rows), len(self.totals)))
-                @ self.totals.reshape(len(self.totals), -1)
-            )
+                goes_right = rows[moving // trees, among_used[at]] >= self.threshold[at]
+                node[moving] = self.children[at, goes_right.astype(int)]
+            shares = np.full(len(node), 1 / trees, np.float32)
+            offsets = np.arange(len(rows) + 1) * trees
+            in_leaves = sparse.csr_array((shares, self.children[node, 0], offsets), (len(rows), len(totals)))
+            parts.append(in_leaves @ totals)
         return np.concatenate(parts).reshape(-1, *self.prior.shape)
 
 
@@ -94,25 +88,25 @@ def fit_forest(matrix: Matrix, problem: Problem) -> Search:
     config = problem.config
     train = problem.train
     search = Search(problem.tuning)
-    known = matrix[problem.is_train]
-    unknown = matrix[~problem.is_train]
+    train_matrix, tuning_matrix = problem.split(matrix)
     starts = np.unique(np.concatenate([edges[:-1] for edges in problem.edges.values()]))
     piece = np.searchsorted(starts, train.days) - 1  # an edge is an event time, and closes its piece
     events = train.observed[:, None] * (piece[:, None] == np.arange(len(starts)))
     totals = np.stack([events, exposure_days(train.days, starts)], axis=1).astype(np.float32)
     for least, node_size in product(config.counts.min_subjects, config.rsf.node_sizes):
-        grower = _Grower(known, np.flatnonzero(known.common(train.subject_ids, least)), train, totals)
+        columns = np.flatnonzero(train_matrix.common(train.subject_ids, least))
+        grower = _Grower(train_matrix, columns, train, totals)
         trees = []
         for tree in in_threads(partial(grower.grow, node_size, config.fit.seed), range(config.rsf.trees)):
             trees.append(tree)
             show_progress("Growing trees", len(trees), config.rsf.trees)
         prior = np.average(totals, axis=0, weights=train.weight) / (config.rsf.trees * node_size) ** 0.5
         forest = _joined(trees, prior, starts)
-        reached = forest.mean_totals(unknown)
+        reached = forest.mean_totals(tuning_matrix)
         settings = {"min_subjects": least, "node_size": node_size}
         for (size, edges), pooling in product(problem.edges.items(), _POOLINGS):
-            own = replace(forest, piece_starts_days=edges[:-1], pooling=np.array(pooling))
-            search.add(settings | {"quantiles": size, "pooling": pooling}, own, own.curves(reached))
+            head = replace(forest, piece_starts_days=edges[:-1], pooling=np.array(pooling))
+            search.add(settings | {"quantiles": size, "pooling": pooling}, head, head.curves(reached))
     return search
 
 
@@ -121,16 +115,12 @@ class _Grower:
         self._columns = columns
         self._train = train
         self._totals = totals
-        self._levels, self._ranks = _ranked(
-            sparse.csc_array(matrix.values[:, columns], dtype=np.float32), train.weight
-        )
+        values = sparse.csc_array(matrix.values[:, columns], dtype=np.float32)
+        self._levels, self._ranks = _ranked(values, train.weight)
         edges = quantile_edges(train, _SPLIT_TIMES)
         # A censored row counts as at risk through the nearer edge.
-        ends = np.where(
-            train.observed,
-            np.searchsorted(edges, train.days),
-            np.interp(train.days, edges, range(len(edges))).round(),
-        )
+        nearer_edge = np.interp(train.days, edges, range(len(edges))).round()
+        ends = np.where(train.observed, np.searchsorted(edges, train.days), nearer_edge)
         self._outcomes = np.rec.fromarrays([train.observed, ends + 1.0])
 
     def grow(self, node_size: int, seed: int, number: int) -> _Tree:
@@ -144,9 +134,7 @@ class _Grower:
         tree = SurvivalTree(
             min_samples_split=2,
             min_samples_leaf=1,
-            min_weight_fraction_leaf=min(
-                node_size / len(rows), 0.5
-            ),  # its fraction is of rows, not of weight
+            min_weight_fraction_leaf=min(node_size / len(rows), 0.5),  # of rows, not of weight
             max_features="sqrt",
             random_state=(seed + number) % 2**32,
             low_memory=True,
@@ -178,16 +166,15 @@ def _ranked(values: sparse.csc_array, weight: np.ndarray) -> tuple[_Levels, spar
     ranks = values.copy()
     shares = np.arange(_MOST_LEVELS) / _MOST_LEVELS
     for column in range(values.shape[1]):
-        own = slice(*values.indptr[column : column + 2])
-        cuts = np.unique(values.data[own])
+        cells = slice(*values.indptr[column : column + 2])
+        present = values.data[cells]
+        cuts = np.unique(present)
         if len(cuts) > _MOST_LEVELS:
-            cuts = np.quantile(
-                values.data[own], shares, weights=weight[values.indices[own]], method="inverted_cdf"
-            )
+            cuts = np.quantile(present, shares, weights=weight[values.indices[cells]], method="inverted_cdf")
         cuts = np.unique([-np.inf, 0, *cuts]).astype(np.float32)
         lowest[column, : len(cuts)] = cuts
         zero[column] = np.searchsorted(cuts, 0)
-        ranks.data[own] = np.searchsorted(cuts, values.data[own], "right") - 1 - zero[column]
+        ranks.data[cells] = np.searchsorted(cuts, present, "right") - 1 - zero[column]
     ranks.eliminate_zeros()
     ranks = ranks.tocsr()
     ranks.indices = ranks.indices.astype(np.int32)
@@ -206,4 +193,4 @@ def _joined(trees: list[_Tree], prior: np.ndarray, starts: np.ndarray) -> Forest
     return Forest(roots, column, threshold, children, totals, prior, starts, starts, np.array(0.0))
 
 
-RSF = Method(Columns.for_baseline, fit_forest, Forest, ("counts", "rsf"))
+RSF = Method(OneHead("rsf", Columns.for_baseline, fit_forest), Forest, ("counts", "rsf"))

@@ -6,7 +6,7 @@ import numpy as np
 
 from motor_jax.kernels.tile import MAX_LOG_HAZARD
 from motor_jax.labels.file import Labels
-from motor_jax.methods.baselines.cox_solver import CoxProblem
+from motor_jax.methods.baselines.solvers import CoxProblem
 from motor_jax.predictions.curves import Curves, weighted_quantile
 from motor_jax.predictions.likelihood import exposure_days
 
@@ -46,13 +46,11 @@ def breslow(
 ) -> dict[int, tuple[np.ndarray, np.ndarray]]:
     """For each grid, where its pieces start and the hazard in them at a score of 0."""
     cumulative = np.cumsum(np.append(0, cox.baseline_hazard(score)))
-    return {
-        size: (
-            edges[:-1],
-            np.diff(cumulative[np.searchsorted(cox.event_days, edges, side="right")]) / np.diff(edges),
-        )
-        for size, edges in grids.items()
-    }
+    baselines = {}
+    for size, edges in grids.items():
+        at_edges = cumulative[np.searchsorted(cox.event_days, edges, side="right")]
+        baselines[size] = edges[:-1], np.diff(at_edges) / np.diff(edges)
+    return baselines
 
 
 def proportional(score: np.ndarray, piece_starts_days: np.ndarray, baseline_per_day: np.ndarray) -> Curves:

@@ -8,13 +8,13 @@ from scipy import optimize
 from scipy.special import expit
 
 from motor_jax.labels.file import Labels
-from motor_jax.methods.baselines.ridge import ridge_path
+from motor_jax.methods.baselines.solvers import column_variances, ridge_path
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.counts import Matrix
-from motor_jax.methods.method import Method
-from motor_jax.methods.predictors import Importance, deviations
+from motor_jax.methods.method import Importance, Method, OneHead
 from motor_jax.methods.problem import Problem, Search
 from motor_jax.predictions.curves import BinaryPredictions
+from motor_jax.predictions.likelihood import logistic_term
 
 _PATIENCE = 3
 
@@ -31,13 +31,13 @@ class Logistic:
 def fit_logistic(matrix: Matrix, problem: Problem) -> Search:
     train = problem.train
     search = Search(problem.tuning)
-    known = matrix[problem.is_train].logged()
-    unknown = matrix[~problem.is_train]
-    path = ridge_path(partial(_loss_and_slope, train), known, train, problem.config.cox.penalties)
-    for penalty, beta, handicap in path:
-        head = Logistic(beta, np.array(_intercept(train, known @ beta)))
-        search.add({"penalty": penalty}, head, head(unknown), handicap)
-        if len(search.tried) - search.place > _PATIENCE:
+    train_matrix, tuning_matrix = problem.split(matrix)
+    values = train_matrix.logged()
+    path = ridge_path(partial(_loss_and_slope, train), values, train, problem.config.cox.penalties)
+    for penalty, beta, negative_log_prior in path:
+        head = Logistic(beta, np.array(_intercept(train, values @ beta)))
+        search.add({"penalty": penalty}, head, head(tuning_matrix), negative_log_prior)
+        if len(search.tried) - search.best_index > _PATIENCE:
             break
     return search
 
@@ -52,24 +52,20 @@ def _intercept(labels: Labels, score: np.ndarray) -> float:
 
 
 def _loss_and_slope(labels: Labels, score: np.ndarray) -> tuple[float, np.ndarray]:
-    log_odds = score + _intercept(labels, score)
+    terms, expected = logistic_term(score + _intercept(labels, score), labels.observed)
     share = labels.weight / labels.weight.sum()
-    return share @ (np.logaddexp(0, log_odds) - labels.observed * log_odds), share * (
-        expit(log_odds) - labels.observed
-    )
+    return share @ terms, share * (expected - labels.observed)
 
 
 def _effects(head: Logistic, train: Matrix) -> np.ndarray:
-    return head.coefficients * deviations(train.logged())
+    return head.coefficients * column_variances(train.logged()) ** 0.5
 
 
-_IMPORTANCE = Importance("Log odds ratio for one standard deviation", "+.3f", _effects)
 LOGISTIC = Method(
-    Columns.for_baseline,
-    fit_logistic,
+    OneHead("logistic", Columns.for_baseline, fit_logistic),
     Logistic,
     ("counts", "cox"),
     times=False,
     yes_no=True,
-    importance=_IMPORTANCE,
+    importance=Importance("Log odds ratio for one standard deviation", "+.3f", _effects),
 )

@@ -36,13 +36,13 @@ def deephit_log_survival(outputs: Float[Array, "rows bins+1"]) -> Float[Array, "
     return jax.lax.cumlogsumexp(jax.nn.log_softmax(outputs), axis=1, reverse=True)
 
 
-def deephit_loss(outputs: Array, batch: TrainingBatch, given: Float[Array, " 1+bins+1"]) -> Array:
+def deephit_loss(outputs: Array, batch: TrainingBatch, constants: Float[Array, " 1+bins+1"]) -> Array:
     """The likelihood of the bin, plus a loss on each comparable pair of the batch (Lee et al.).
 
-    `given` is the second term's weight, then the edges. A row censored within a bin survives that share of it.
+    `constants` is the second term's weight, then the edges. A row censored within a bin survives that share of it.
     """
-    ranking_weight = given[0]
-    edges = given[1:]
+    ranking_weight = constants[0]
+    edges = constants[1:]
     log_survival = deephit_log_survival(outputs)
     share = batch.weight / batch.weight.sum()
     bins = jnp.arange(len(edges))
@@ -72,9 +72,8 @@ def mixture_logs(
         log_survival = log_ndtr(-z)
         log_density = jax.scipy.stats.norm.logpdf(z)
     log_gate = jax.nn.log_softmax(gate)
-    return logsumexp(log_gate + log_survival, -1), logsumexp(
-        log_gate + log_density + log_shape - log_days, -1
-    )
+    joint_log_density = log_gate + log_density + log_shape - log_days
+    return logsumexp(log_gate + log_survival, -1), logsumexp(joint_log_density, -1)
 
 
 def mixture_loss(outputs: Array, batch: TrainingBatch, _: Array, distribution: str) -> Array:

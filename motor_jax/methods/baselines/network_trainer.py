@@ -44,9 +44,8 @@ class HiddenLayer(nnx.Module):
         if moments is None:
             assert share is not None
             moments = jnp.stack([share @ x, share @ (x - share @ x) ** 2])
-        return (x - moments[0]) * jax.lax.rsqrt(moments[1] + 1e-3) * self.scale[...] + self.shift[
-            ...
-        ], moments
+        normalised = (x - moments[0]) * jax.lax.rsqrt(moments[1] + 1e-3)
+        return normalised * self.scale[...] + self.shift[...], moments
 
 
 class Perceptron(nnx.Module):
@@ -80,7 +79,7 @@ def _step(
     parameters: Weights,
     adam: Any,
     batch: TrainingBatch,
-    given: Array,
+    constants: Array,
     rate: Array,
     dropout: Array,
     seed: Array,
@@ -91,11 +90,11 @@ def _step(
         model = _model(parameters)
         x = batch.features
         found = []
-        for layer, own in zip(model.layers, jax.random.split(key), strict=True):
+        for layer, layer_key in zip(model.layers, jax.random.split(key), strict=True):
             x, moments = layer(x, batch.weight / batch.weight.sum(), None)
-            x = x * (jax.random.uniform(own, x.shape) >= dropout) / (1 - dropout)
+            x = x * (jax.random.uniform(layer_key, x.shape) >= dropout) / (1 - dropout)
             found.append(moments)
-        return loss(model.output(x), batch, given), found
+        return loss(model.output(x), batch, constants), found
 
     grads, moments = jax.grad(objective, has_aux=True)(parameters)
     directions, adam = _ADAM.update(grads, adam)
@@ -103,8 +102,8 @@ def _step(
 
 
 @jax.jit(static_argnums=0)
-def _loss(loss: Loss, weights: Weights, batch: TrainingBatch, given: Array) -> Array:
-    return loss(_outputs(weights, batch.features), batch, given) * batch.weight.sum()
+def _loss(loss: Loss, weights: Weights, batch: TrainingBatch, constants: Array) -> Array:
+    return loss(_outputs(weights, batch.features), batch, constants) * batch.weight.sum()
 
 
 def outputs_of(weights: Weights, values: sparse.csr_array) -> np.ndarray:
@@ -114,43 +113,40 @@ def outputs_of(weights: Weights, values: sparse.csr_array) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Trainer:
-    """`values` has a row for each of the problem's labels. `given` is the loss's third argument."""
+class PerceptronTrainer:
+    """`values` has a row for each of the problem's labels. `constants` is the loss's third argument."""
 
     values: sparse.csr_array
     problem: Problem
     loss: Loss
     first_outputs: np.ndarray  # the output layer's biases, so that training starts from the average row
-    given: np.ndarray
+    constants: np.ndarray
 
     def train(self, width: int, rate: float, dropout: float) -> tuple[Weights | None, int]:
         """The weights and the epoch with the best loss on tuning, or None if it was never finite."""
         problem = self.problem
-        config = self.problem.config.networks
-        seed = self.problem.config.fit.seed
+        config = problem.config.networks
+        seed = problem.config.fit.seed
         rng = np.random.default_rng(seed)
         parameters = self._first_parameters(width, rng)
         adam = _ADAM.init(parameters)
-        known = self.values[problem.is_train]
-        size = math.ceil(
-            len(problem.train) / math.ceil(len(problem.train) / config.batch_size)
-        )  # none is left small
-        settings = self.given, np.float32(rate), np.float32(dropout), np.int32(seed)
-        unknown = self.values[~problem.is_train]
+        train_values, tuning_values = problem.split(self.values)
+        steps = math.ceil(len(problem.train) / config.batch_size)
+        size = math.ceil(len(problem.train) / steps)  # so that no batch is left small
+        settings = self.constants, np.float32(rate), np.float32(dropout), np.int32(seed)
         best = None
         best_loss = math.inf
         best_epoch = 0
         for epoch in range(1, config.epochs + 1):
             order = rng.permutation(len(problem.train))
             found = []
-            for batch in _batches(known[order], problem.train[order], size, config.batch_size):
+            for batch in _batches(train_values[order], problem.train[order], size, config.batch_size):
                 parameters, adam, moments = _step(self.loss, parameters, adam, batch, *settings)
                 found.append(moments)
-            weights = parameters | {
-                f"moments.{n}": np.mean(own, 0) for n, own in enumerate(zip(*found, strict=True))
-            }
-            batches = _batches(unknown, problem.tuning, _SCORED_AT_ONCE, _SCORED_AT_ONCE)
-            loss = sum(float(_loss(self.loss, weights, batch, self.given)) for batch in batches)
+            by_layer = enumerate(zip(*found, strict=True))
+            weights = parameters | {f"moments.{number}": np.mean(moments, 0) for number, moments in by_layer}
+            batches = _batches(tuning_values, problem.tuning, _SCORED_AT_ONCE, _SCORED_AT_ONCE)
+            loss = sum(float(_loss(self.loss, weights, batch, self.constants)) for batch in batches)
             if loss < best_loss:
                 best = jax.device_get(weights)
                 best_loss = loss
@@ -162,9 +158,8 @@ class Trainer:
     def _first_parameters(self, width: int, rng: np.random.Generator) -> Weights:
         """Drawn by NumPy, which has nothing to compile. The first layer's inputs start centred."""
         widths = (self.values.shape[1], width, self.problem.config.networks.second_width)
-        mean = (
-            self.problem.train.weight @ self.values[self.problem.is_train] / self.problem.train.weight.sum()
-        )
+        weight = self.problem.train.weight
+        mean = weight @ self.values[self.problem.is_train] / weight.sum()
         drawn = {
             "output.kernel": np.zeros((widths[2], len(self.first_outputs))),
             "output.bias": self.first_outputs,
@@ -172,27 +167,27 @@ class Trainer:
         for number in range(2):
             kernel = rng.normal(0, 0.3 * widths[number] ** -0.5, widths[number : number + 2])
             zeros = np.zeros(kernel.shape[1])
-            own = {
+            layer = {
                 "linear.kernel": kernel,
                 "linear.bias": zeros if number else -mean @ kernel,
                 "scale": zeros + 1,
                 "shift": zeros,
             }
-            drawn |= {f"layers.{number}.{name}": value for name, value in own.items()}
+            drawn |= {f"layers.{number}.{name}": value for name, value in layer.items()}
         return {name: value.astype(np.float32) for name, value in drawn.items()}
 
 
-def _dense(values: sparse.csr_array, start: int, rows: int, room: int | None = None) -> np.ndarray:
-    dense = np.zeros((room or rows, values.shape[1]), np.float32)
-    own = values[start : start + rows]
-    own.toarray(out=dense[: own.shape[0]])
+def _dense(values: sparse.csr_array, start: int, rows: int, capacity: int | None = None) -> np.ndarray:
+    dense = np.zeros((capacity or rows, values.shape[1]), np.float32)
+    part = values[start : start + rows]
+    part.toarray(out=dense[: part.shape[0]])
     return dense
 
 
-def _batches(values: sparse.csr_array, labels: Labels, size: int, room: int) -> Iterator[TrainingBatch]:
+def _batches(values: sparse.csr_array, labels: Labels, size: int, capacity: int) -> Iterator[TrainingBatch]:
     columns = labels.days.astype(np.float32), labels.observed, labels.weight.astype(np.float32)
     for start in range(0, len(labels), size):
-        days, observed, weight = (np.resize(column[start : start + size], room) for column in columns)
+        days, observed, weight = (np.resize(column[start : start + size], capacity) for column in columns)
         weight[min(size, len(labels) - start) :] = 0
-        parts: Any = _dense(values, start, size, room), days, observed, weight
+        parts: Any = _dense(values, start, size, capacity), days, observed, weight
         yield TrainingBatch(*parts)

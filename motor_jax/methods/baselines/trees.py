@@ -15,12 +15,11 @@ from scipy import sparse
 from scipy.special import expit
 
 from motor_jax.labels.file import Labels
-from motor_jax.methods.baselines.cox_solver import CoxProblem
 from motor_jax.methods.baselines.grids import breslow, proportional
+from motor_jax.methods.baselines.solvers import CoxProblem
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.counts import Matrix
-from motor_jax.methods.method import Method
-from motor_jax.methods.predictors import Importance
+from motor_jax.methods.method import Importance, Method, OneHead
 from motor_jax.methods.problem import Problem, Search
 from motor_jax.parallel.cores import idle_cores, in_threads, one_thread_each, usable_cores
 from motor_jax.predictions.curves import BinaryPredictions, Predicted
@@ -42,39 +41,38 @@ class BoostedTrees:
     lifts: np.ndarray = field(default_factory=lambda: np.zeros(0))  # see `_lifts`
 
     def __call__(self, matrix: Matrix) -> Predicted:
+        return self.from_score(self.score(matrix))
+
+    def from_score(self, score: np.ndarray) -> Predicted:
         if not len(self.piece_starts_days):
-            return BinaryPredictions(expit(self.score(matrix)))
-        return proportional(self.score(matrix), self.piece_starts_days, self.baseline_per_day)
+            return BinaryPredictions(expit(score))
+        return proportional(score, self.piece_starts_days, self.baseline_per_day)
 
     def score(self, matrix: Matrix) -> np.ndarray:
         values = _values(matrix, self.columns, self.lifts)
         boosters = self._boosters
 
         def mean_score(start: int) -> np.ndarray:
-            return np.mean(
-                [_score(booster, values[start : start + _ROWS_AT_ONCE]) for booster in boosters], 0
-            )
+            rows = values[start : start + _ROWS_AT_ONCE]
+            return np.mean([_score(booster, rows) for booster in boosters], axis=0)
 
-        return np.concatenate(
-            [np.zeros(0), *in_threads(mean_score, range(0, values.shape[0], _ROWS_AT_ONCE))]
-        )
+        parts = in_threads(mean_score, range(0, values.shape[0], _ROWS_AT_ONCE))
+        return np.concatenate([np.zeros(0), *parts])
 
     def gains(self, matrix: Matrix) -> np.ndarray:
         """Each column's share of the fall in the training loss."""
         gains = np.zeros(matrix.values.shape[1])
-        gains[self.columns] = np.sum(
-            [booster.feature_importance("gain") for booster in self._boosters], axis=0
-        )
+        for booster in self._boosters:
+            gains[self.columns] += booster.feature_importance("gain")
         return gains / (gains.sum() or 1)
 
     @property
     def _boosters(self) -> list[Any]:
         import lightgbm
 
+        texts = self.model_text.tobytes().decode().split("\0")
         with one_thread_each():
-            return [
-                lightgbm.Booster(model_str=text) for text in self.model_text.tobytes().decode().split("\0")
-            ]
+            return [lightgbm.Booster(model_str=text) for text in texts]
 
 
 def _score(booster: Any, values: sparse.csr_matrix) -> np.ndarray:
@@ -99,7 +97,7 @@ def _values(matrix: Matrix, columns: np.ndarray, lifts: np.ndarray) -> sparse.cs
     return values
 
 
-class _Fit(NamedTuple):
+class _Booster(NamedTuple):
     tried: dict[str, Any]
     text: str
     score: np.ndarray  # of each label
@@ -107,26 +105,27 @@ class _Fit(NamedTuple):
 
 def fit_trees(matrix: Matrix, problem: Problem) -> Search:
     search = Search(problem.tuning)
-    known = matrix[problem.is_train]
+    train_matrix = matrix[problem.is_train]
 
-    def add(tried: dict[str, Any], bare: BoostedTrees, fits: list[_Fit], handicap: float) -> None:
+    def add(
+        tried: dict[str, Any], bare: BoostedTrees, fits: list[_Booster], negative_log_prior: float
+    ) -> None:
         text = np.frombuffer("\0".join(fit.text for fit in fits).encode(), np.uint8)
         head = replace(bare, model_text=text)
-        score = np.mean([fit.score for fit in fits], axis=0)
-        unknown_score = score[~problem.is_train]
+        train_score, tuning_score = problem.split(np.mean([fit.score for fit in fits], axis=0))
         if problem.labels.is_binary:
-            search.add(tried, head, BinaryPredictions(expit(unknown_score)), handicap)
+            search.add(tried, head, head.from_score(tuning_score), negative_log_prior)
             return
-        baselines = breslow(CoxProblem(*problem.train.outcomes), score[problem.is_train], problem.edges)
-        curves = {size: proportional(unknown_score, *own) for size, own in baselines.items()}
-        size = min(curves, key=lambda size: problem.tuning.loss(curves[size]))
-        starts, baseline = baselines[size]
-        head = replace(head, piece_starts_days=starts, baseline_per_day=baseline)
-        search.add(tried | {"quantiles": size}, head, curves[size], handicap)
+        baselines = breslow(CoxProblem(*problem.train.outcomes), train_score, problem.edges)
+        grids = {
+            size: replace(head, piece_starts_days=starts, baseline_per_day=baseline)
+            for size, (starts, baseline) in baselines.items()
+        }
+        search.add_best_grid(tried, grids, lambda trees: trees.from_score(tuning_score), negative_log_prior)
 
     for least in problem.config.counts.min_subjects:
-        columns = np.flatnonzero(known.common(problem.train.subject_ids, least))
-        bare = BoostedTrees(columns, np.zeros(0, np.uint8), lifts=_lifts(known, columns))
+        columns = np.flatnonzero(train_matrix.common(problem.train.subject_ids, least))
+        bare = BoostedTrees(columns, np.zeros(0, np.uint8), lifts=_lifts(train_matrix, columns))
         fits = _fit_grid(_values(matrix, columns, bare.lifts), problem)
         for fit in fits:
             add({"min_subjects": least, **fit.tried}, bare, [fit], _MEAN_LEAD)
@@ -135,7 +134,7 @@ def fit_trees(matrix: Matrix, problem: Problem) -> Search:
     return search
 
 
-def _fit_grid(values: sparse.csr_matrix, problem: Problem) -> list[_Fit]:
+def _fit_grid(values: sparse.csr_matrix, problem: Problem) -> list[_Booster]:
     """The fits run side by side. Their results do not depend on the number of threads."""
     import lightgbm  # it takes seconds to import
 
@@ -157,12 +156,12 @@ def _fit_grid(values: sparse.csr_matrix, problem: Problem) -> list[_Fit]:
         if abandoned.is_set():
             raise CancelledError
 
-    def fit(point: tuple[int, bool]) -> _Fit:
+    def fit(point: tuple[int, bool]) -> _Booster:
         leaves, randomised = point
         settings = shared | {"num_leaves": max(leaves, 2), "extra_trees": randomised}
         booster = lightgbm.train(settings, train, config.rounds, [tuning], callbacks=[stop_if_abandoned])
         tried = {"leaves": leaves, "random_splits": randomised, "rounds": booster.best_iteration}
-        return _Fit(tried, booster.model_to_string(), _score(booster, values))
+        return _Booster(tried, booster.model_to_string(), _score(booster, values))
 
     try:
         return list(in_threads(fit, grid))
@@ -204,7 +203,10 @@ def _settings(problem: Problem) -> dict[str, Any]:
     }
 
 
-_IMPORTANCE = Importance("Share of the gain", ".1%", BoostedTrees.gains)
 TREES = Method(
-    Columns.for_baseline, fit_trees, BoostedTrees, ("counts", "trees"), yes_no=True, importance=_IMPORTANCE
+    OneHead("trees", Columns.for_baseline, fit_trees),
+    BoostedTrees,
+    ("counts", "trees"),
+    yes_no=True,
+    importance=Importance("Share of the gain", ".1%", BoostedTrees.gains),
 )

@@ -13,7 +13,6 @@ from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.labels.file import Labels
 from motor_jax.messages import spell_days
-from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.counts import (
     Matrix,
     TokenCounter,
@@ -21,7 +20,7 @@ from motor_jax.methods.features.counts import (
     count_vocabulary,
     sparse_rows,
 )
-from motor_jax.methods.features.reader import ShardReader
+from motor_jax.methods.features.reader import Features, ShardReader
 from motor_jax.methods.features.summaries import Summariser, recency
 from motor_jax.methods.problem import Problem
 from motor_jax.parallel.journal import Parts
@@ -155,10 +154,9 @@ class _RowMaker:
         self._counter = TokenCounter(vocabulary)
         self._summariser = Summariser(vocabulary, columns.summaries, columns.standardised, ontology)
         self._codes = vocabulary.table["code"].filter(vocabulary.is_code)
-        places = pl.int_range(len(self._codes), eager=True)
-        self._code_column = (
-            vocabulary.table["code"].replace_strict(self._codes, places, default=-1).to_numpy()
-        )
+        indices = pl.int_range(len(self._codes), eager=True)
+        code_column = vocabulary.table["code"].replace_strict(self._codes, indices, default=-1)
+        self._code_column = code_column.to_numpy()
 
     def __call__(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> sparse.csr_array:
         columns = self._columns
@@ -169,9 +167,8 @@ class _RowMaker:
             blocks += self._summariser(shard, subject, time, columns.value_windows_days)
         if columns.windows_days:
             half_days = min(columns.windows_days)
-            blocks.append(
-                recency(shard, self._code_column[token], len(self._codes), subject, time, half_days)
-            )
+            code = self._code_column[token]
+            blocks.append(recency(shard, code, len(self._codes), subject, time, half_days))
         return sparse.hstack(blocks, "csr")
 
 

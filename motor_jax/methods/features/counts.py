@@ -43,8 +43,8 @@ class Matrix:
     def common(self, subject_ids: np.ndarray, min_subjects: int) -> np.ndarray:
         """Marks the measures, and the counts that so many of the rows' subjects have."""
         _, subject = np.unique(subject_ids, return_inverse=True)
-        owns = sparse.csr_array((np.ones(len(subject)), (subject, np.arange(len(subject)))))
-        subjects = np.bincount((owns @ self.values).indices, minlength=self.values.shape[1])
+        rows_of_subject = sparse.csr_array((np.ones(len(subject)), (subject, np.arange(len(subject)))))
+        subjects = np.bincount((rows_of_subject @ self.values).indices, minlength=self.values.shape[1])
         return (subjects >= min_subjects) | (np.arange(len(subjects)) >= self.counts)
 
 
@@ -85,15 +85,14 @@ class TokenCounter:
             return [whole @ self._implies]
         starts = [time - round(days * DAY) for days in windows_days]
         recent = [whole - _token_counts(shard, token, size, subject, start) for start in starts]
-        totals = [own.sum(axis=1) for own in (whole, *recent)]
-        totals += [(own @ self._implies_codes > 0).sum(axis=1) for own in (whole, *recent)]
+        totals = [counts.sum(axis=1) for counts in (whole, *recent)]
+        totals += [(counts @ self._implies_codes > 0).sum(axis=1) for counts in (whole, *recent)]
         events = shard.history.where(firsts(shard.history.subject, shard.history.time))
         moments = Ragged.from_owners(events.subject, len(shard), events.time)
         so_far = moments.count_until(subject, time)
-        totals += [
-            so_far - moments.count_until(subject, start) for start in (np.full(len(time), ALWAYS), *starts)
-        ]
-        by_code = [own @ self._implies_codes for own in recent]
+        for start in (np.full(len(time), ALWAYS), *starts):
+            totals.append(so_far - moments.count_until(subject, start))
+        by_code = [counts @ self._implies_codes for counts in recent]
         return [whole @ self._implies, *by_code, sparse.csr_array(np.column_stack(totals))]
 
 
@@ -102,13 +101,10 @@ def sparse_rows(dataset: Dataset, labels: Labels, title: str, job: RowsJob) -> s
     blocks = []
     rows = []
     subjects = dataset.find(labels.subject_ids, labels.path)
-    for own, parts in dataset.map_rows(title, partial(_as_parts, job), subjects, labels.times):
-        blocks.append(
-            sparse.csr_array(
-                (parts["values"], parts["columns"], parts["offsets"]), (len(own), parts["width"])
-            )
-        )
-        rows.append(own)
+    for shard_rows, parts in dataset.map_rows(title, partial(_as_parts, job), subjects, labels.times):
+        shape = (len(shard_rows), parts["width"])
+        blocks.append(sparse.csr_array((parts["values"], parts["columns"], parts["offsets"]), shape))
+        rows.append(shard_rows)
     return sparse.vstack(blocks, "csr")[np.argsort(np.concatenate(rows))]
 
 
@@ -140,17 +136,14 @@ def _token_counts(
     counts = through - (through - new.data)[opens][np.cumsum(opens) - 1]
     stops = np.where(lasts(column, owner), rows.offsets[owner + 1], np.roll(new.indices, -1))
     lengths = stops - new.indices
-    carried = (
-        np.repeat(counts, lengths),
-        spans(new.indices.astype(np.int64), stops),
-        offsets_of(lengths)[new.indptr],
-    )
-    return sparse.csc_array(carried, (len(time), size)).tocsr()
+    carried = np.repeat(counts, lengths)
+    carried_rows = spans(new.indices.astype(np.int64), stops)
+    offsets = offsets_of(lengths)[new.indptr]
+    return sparse.csc_array((carried, carried_rows, offsets), (len(time), size)).tocsr()
 
 
 def age_features(birth: np.ndarray, time: np.ndarray, knots_years: Sequence[float]) -> sparse.csr_array:
     """Decades past each knot, which a linear model can bend at, and a flag for unknown age."""
     decades = np.where(birth == NEVER, 0, (time - birth) / (3_652.5 * DAY))
-    return sparse.csr_array(
-        np.column_stack([np.maximum(decades[:, None] - np.divide(knots_years, 10), 0), birth == NEVER])
-    )
+    past_knots = np.maximum(decades[:, None] - np.divide(knots_years, 10), 0)
+    return sparse.csr_array(np.column_stack([past_knots, birth == NEVER]))

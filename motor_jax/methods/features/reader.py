@@ -1,17 +1,39 @@
-"""What turns a record into a method's features."""
+"""What turns a record into a method's features, and the cache that all methods share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 import polars as pl
 
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.labels.file import Labels
-from motor_jax.methods.features.cache import Features
+from motor_jax.labels.screening import Screener
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
+
+T = TypeVar("T")
+
+
+class Features:
+    """The features of labels in one data set. Each is computed once, however many methods ask."""
+
+    def __init__(self, dataset: Dataset, tasks: Sequence[Labels] = ()) -> None:
+        self.dataset = dataset
+        self.screen = Screener(dataset, tasks)
+        self.across_tasks: dict[Hashable, Any] = {}
+        self._of_task: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """For what follows a task's own labels."""
+        if key not in self._of_task:
+            self._of_task[key] = compute()
+        return self._of_task[key]
+
+    def end_task(self) -> None:
+        self._of_task.clear()
+
 
 # From a shard, and the subject and time of some rows in that order, to their features.
 ShardReader = Callable[[Shard, np.ndarray, np.ndarray], Any]

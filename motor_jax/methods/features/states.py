@@ -11,8 +11,7 @@ from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.inference.embed import encode, states_at
 from motor_jax.labels.file import Labels
-from motor_jax.methods.features.cache import Features
-from motor_jax.methods.features.reader import ShardReader
+from motor_jax.methods.features.reader import Features, ShardReader
 from motor_jax.methods.problem import Problem
 from motor_jax.model.demographics import state_width
 from motor_jax.predictions.curves import KEYS
@@ -47,13 +46,13 @@ class States:
         asked = pl.DataFrame(dict(zip(KEYS, [labels.subject_ids, labels.times], strict=True)))
         no_states = np.zeros((0, state_width(self.run.config.model)), np.float32)
         keys, states = features.across_tasks.get(self, (asked.clear(), no_states))
-        place = asked.join(keys.with_row_index().unique(KEYS), KEYS, "left", maintain_order="left")["index"]
-        new = place.is_null().arg_true().to_numpy()
+        index = asked.join(keys.with_row_index().unique(KEYS), KEYS, "left", maintain_order="left")["index"]
+        new = index.is_null().arg_true().to_numpy()
         if len(new):
-            place = place.scatter(new, np.arange(len(new)) + len(keys))
+            index = index.scatter(new, np.arange(len(new)) + len(keys))
             states = np.concatenate([states, states_at(self.run, features.dataset, labels[new])])
             features.across_tasks[self] = pl.concat([keys, asked[new]]), states
-        return states[place.to_numpy()]
+        return states[index.to_numpy()]
 
     def shard_reader(self, dataset: Dataset) -> ShardReader:
         tokenizer = Tokenizer(self.vocabulary, dataset.ontology)

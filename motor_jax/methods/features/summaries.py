@@ -30,12 +30,11 @@ class _Series(NamedTuple):
         events = events.where(np.lexsort((events.number, events.time, events.code, events.subject)))
         starts = np.flatnonzero(firsts(events.subject, events.code))
         paired = Ragged.from_owners(events.subject[starts], subjects, np.arange(len(starts))).take(subject)
-        return cls(
-            events, Ragged(np.append(starts, len(events.time)), events.time), paired.owners, paired.items
-        )
+        times = Ragged(np.append(starts, len(events.time)), events.time)
+        return cls(events, times, paired.owners, paired.items)
 
-    def place_after(self, time: np.ndarray) -> np.ndarray:
-        """For each pair, the place just past its last event at or before its row's time."""
+    def index_after(self, time: np.ndarray) -> np.ndarray:
+        """For each pair, the index just past its last event at or before its row's time."""
         return self.times.offsets[self.series] + self.times.count_until(self.series, time[self.row])
 
 
@@ -47,17 +46,12 @@ class Summariser:
     ) -> None:
         edge = pl.col("at_least").filter(pl.col("at_least").is_finite())
         spread = (edge.max() - edge.min()) / _DEVIATIONS_BETWEEN_OUTER_EDGES
-        codes = (
-            vocabulary.table.drop_nulls("at_least")
-            .group_by("code", maintain_order=True)
-            .agg(
-                centre=edge.median(),
-                scale=pl.when(spread > 0).then(spread).otherwise(edge.abs().max().clip(1)),
-            )
-        )
+        scale = pl.when(spread > 0).then(spread).otherwise(edge.abs().max().clip(1))
+        bins = vocabulary.table.drop_nulls("at_least")
+        codes = bins.group_by("code", maintain_order=True).agg(centre=edge.median(), scale=scale)
         number = ontology.index(codes["code"])
-        self._place = np.full(len(ontology), -1)
-        self._place[number[number >= 0]] = np.flatnonzero(number >= 0)
+        self._code_index = np.full(len(ontology), -1)
+        self._code_index[number[number >= 0]] = np.flatnonzero(number >= 0)
         self._centre = codes["centre"].to_numpy()
         self._scale = codes["scale"].to_numpy()
         self._summaries = summaries
@@ -67,14 +61,16 @@ class Summariser:
         self, shard: Shard, subject: np.ndarray, time: np.ndarray, windows_days: Sequence[float]
     ) -> list[sparse.csr_array]:
         """Over all history, and then within each window."""
-        events = shard.history.where((self._place[shard.history.code] >= 0) & ~np.isnan(shard.history.number))
-        series = _Series.of(events._replace(code=self._place[events.code]), len(shard), subject)
+        events = shard.history.where(
+            (self._code_index[shard.history.code] >= 0) & ~np.isnan(shard.history.number)
+        )
+        series = _Series.of(events._replace(code=self._code_index[events.code]), len(shard), subject)
         code = series.events.code
         value = series.events.number.astype(float)
         if self._standardised:  # arcsinh keeps the order, and keeps an impossible value from ruling a mean
             value = np.arcsinh((value - self._centre[code]) / self._scale[code])
-        stop = series.place_after(time)
-        starts = [series.place_after(time - round(days * DAY)) for days in windows_days]
+        stop = series.index_after(time)
+        starts = [series.index_after(time - round(days * DAY)) for days in windows_days]
         width = len(self._summaries)
         blocks = []
         for start in (series.times.offsets[series.series], *starts):
@@ -82,9 +78,9 @@ class Summariser:
             found = _summaries_of(value, start[some], stop[some])
             values = np.column_stack([found[name] for name in self._summaries]).ravel()
             columns = code[start[some], None] * width + np.arange(width)
-            places = np.repeat(series.row[some], width), columns.ravel()
+            cells = np.repeat(series.row[some], width), columns.ravel()
             shape = len(time), len(self._centre) * width
-            blocks.append(sparse.csr_array((np.where(values == 0, _NEAR_ZERO, values), places), shape))
+            blocks.append(sparse.csr_array((np.where(values == 0, _NEAR_ZERO, values), cells), shape))
         return blocks
 
 
@@ -117,10 +113,9 @@ def recency(
     """1 for a code seen just now, ½ after `half_days`, and 0 if never. `column` is each event's, or -1."""
     events = shard.history._replace(code=column).where((column >= 0) & (shard.history.time != ALWAYS))
     series = _Series.of(events, len(shard), subject)
-    stop = series.place_after(time)
+    stop = series.index_after(time)
     seen = stop > series.times.offsets[series.series]
     latest = series.events.where(stop[seen] - 1)
     days = (time[series.row[seen]] - latest.time) / DAY
-    return sparse.csr_array(
-        (1 / (1 + days / half_days), (series.row[seen], latest.code)), (len(time), columns)
-    )
+    how_lately = 1 / (1 + days / half_days)
+    return sparse.csr_array((how_lately, (series.row[seen], latest.code)), (len(time), columns))

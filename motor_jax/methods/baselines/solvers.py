@@ -1,19 +1,29 @@
-"""Elastic-net Cox regression on a sparse matrix, with weights and Breslow's treatment of ties.
+"""Penalised linear models on a sparse matrix: elastic-net Cox regression, and ridge regression for any smooth loss."""
 
-It minimises, as glmnet and Coxnet do,
-
-    − log partial likelihood / Σ weight + penalty · (l1_ratio ‖β‖₁ + ½ (1 − l1_ratio) ‖β‖²)
-"""
-
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, sparse
 
-_TOLERANCE = 1e-4  # of the optimality conditions, relative to the L1 penalty
+from motor_jax.labels.file import Labels
+
+LossAndSlope = Callable[[np.ndarray], tuple[float, np.ndarray]]  # the slope is by each row's score
+
+_L1_TOLERANCE = 1e-4  # of the optimality conditions, relative to the L1 penalty
+_RIDGE_TOLERANCE = 1e-8  # of the last fall in the mean loss
+# The best ridge penalty times the number of rows was near 100 on every real set: coefficients of about ±0.1.
+_USUAL_PRECISION = 100.0
+_PATH_LOG_RATIO = 4.0  # of the ridge path's ends to that
 
 
 class CoxProblem:
+    """With weights, and Breslow's treatment of ties. Its `path` minimises, as glmnet and Coxnet do,
+
+    − log partial likelihood / Σ weight + penalty · (l1_ratio ‖β‖₁ + ½ (1 − l1_ratio) ‖β‖²)
+    """
+
     def __init__(self, days: np.ndarray, observed: np.ndarray, weight: np.ndarray) -> None:
         self.event_days = np.unique(days[observed])
         self._passed = np.searchsorted(self.event_days, days, side="right")  # event times at risk at
@@ -31,9 +41,8 @@ class CoxProblem:
         score = np.maximum(score - score.max(), -600)  # the loss ignores a shift
         jumps = self.baseline_hazard(score)
         expected = self._weight * np.exp(score) * np.concatenate([[0], np.cumsum(jumps)])[self._passed]
-        return self._deaths @ np.log(
-            self._deaths / jumps
-        ) - self._event_weight @ score, expected - self._event_weight
+        loss = self._deaths @ np.log(self._deaths / jumps) - self._event_weight @ score
+        return loss, expected - self._event_weight
 
     def largest_penalty(self, features: sparse.csc_array, l1_ratio: float) -> float:
         """The least penalty at which every coefficient is 0."""
@@ -58,7 +67,7 @@ class CoxProblem:
                 if working.any():
                     beta[working] = self._solve(features[:, working], beta[working], l1, l2)
                 gradient = features.T @ self.loss_and_slope(features @ beta)[1]
-                if not np.any(~working & (np.abs(gradient) > l1 * (1 + _TOLERANCE))):
+                if not np.any(~working & (np.abs(gradient) > l1 * (1 + _L1_TOLERANCE))):
                     break
             yield beta.copy()
 
@@ -71,14 +80,49 @@ class CoxProblem:
             beta = parts[:size] - parts[size:]
             loss, slope = self.loss_and_slope(features @ beta)
             gradient = transposed @ slope + l2 * beta
-            return loss + l1 * parts.sum() + l2 * beta @ beta / 2, np.concatenate(
-                [l1 + gradient, l1 - gradient]
-            )
+            value = loss + l1 * parts.sum() + l2 * beta @ beta / 2
+            return value, np.concatenate([l1 + gradient, l1 - gradient])
 
         start = np.maximum(np.concatenate([beta, -beta]), 0)
-        options = {"gtol": _TOLERANCE * l1, "ftol": 1e-12, "maxiter": 2_000}
+        options = {"gtol": _L1_TOLERANCE * l1, "ftol": 1e-12, "maxiter": 2_000}
         bounds = optimize.Bounds(0, np.inf)
-        parts = optimize.minimize(
+        found = optimize.minimize(
             objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
-        ).x
-        return parts[:size] - parts[size:]
+        )
+        return found.x[:size] - found.x[size:]
+
+
+class PathPoint(NamedTuple):
+    penalty: float
+    beta: np.ndarray
+    negative_log_prior: float = 0
+
+
+def column_variances(features: sparse.csr_array) -> np.ndarray:
+    return np.maximum(features.power(2).mean(axis=0) - features.mean(axis=0) ** 2, 0)
+
+
+def ridge_path(
+    loss: LossAndSlope, features: sparse.csr_array, train: Labels, length: int
+) -> Iterator[PathPoint]:
+    """Falling penalties, each with the β that minimises loss + ½ penalty ‖β‖². The loss must ignore a shift."""
+    curvature = np.average(train.observed, weights=train.weight) * column_variances(features)
+    beta = np.zeros(features.shape[1])
+    for log_ratio in np.linspace(_PATH_LOG_RATIO, -_PATH_LOG_RATIO, length).tolist():
+        penalty = _USUAL_PRECISION * math.exp(log_ratio) / train.effective_rows
+        beta = _solve_ridge(loss, features, penalty, (curvature + penalty) ** -0.5, beta)
+        yield PathPoint(penalty, beta, log_ratio**2)
+
+
+def _solve_ridge(
+    loss: LossAndSlope, features: sparse.csr_array, penalty: float, step: np.ndarray, start: np.ndarray
+) -> np.ndarray:
+    """L-BFGS, with each coefficient in units of `step`, so that common and rare columns converge alike."""
+
+    def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+        beta = scaled * step
+        value, slope = loss(features @ beta)
+        return value + penalty * beta @ beta / 2, (slope @ features + penalty * beta) * step
+
+    options = {"ftol": _RIDGE_TOLERANCE, "gtol": 0, "maxiter": 500}
+    return optimize.minimize(objective, start / step, jac=True, method="L-BFGS-B", options=options).x * step

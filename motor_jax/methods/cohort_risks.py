@@ -84,7 +84,7 @@ def kind_to_score(kind: str, visits: bool, has_index: bool) -> str:
 
 
 @dataclass(frozen=True)
-class Scoring:
+class CohortRisks:
     """Of the moments of that `kind` on the `date`, or else of the `index`. Each of those has a risk or a reason."""
 
     model: Model
@@ -110,9 +110,8 @@ class Scoring:
             is_first = False
             shard = dataset.renaming(shard)
             asked = (subject[kept], time[kept]) if kept.any() else (np.zeros(1, int), np.zeros(1, int))
-            predicted = self.model.predict_from([read(shard, *asked) for read in readers])[
-                np.arange(kept.sum())
-            ]
+            predicted = self.model.predict_from(read(shard, *asked) for read in readers)
+            predicted = predicted[np.arange(kept.sum())]
             if isinstance(predicted, Curves):
                 self.model.coverage.require_followed(horizons, predicted.piece_starts_days, "The model")
             # Labels leave out those who may have gone, in the same proportion as this does.
@@ -140,9 +139,8 @@ class Scoring:
         index = self.index[np.lexsort((self.index.times, self.index.subject_ids))]
         subjects = dataset.find(index.subject_ids, index.path)
         self.counts["moments in the index"] = len(index)
-        for shard in dataset.shards(
-            subjects if len(subjects) else np.zeros(1, int), "Scoring", renamed=False
-        ):
+        at_least_one = subjects if len(subjects) else np.zeros(1, int)
+        for shard in dataset.shards(at_least_one, "Scoring", renamed=False):
             rows, subject = shard.holds(subjects)
             yield shard, subject, index.times[rows]
 
