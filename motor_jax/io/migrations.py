@@ -177,6 +177,7 @@ def _model_to_3(manifest: Manifest) -> None:
         "gap_days": gap_days,
     }
     manifest["heads_span_gap"] = gap_days > 0
+    manifest["fitted_without_marks"] = manifest["profile"] is None  # version 1 had neither
     manifest["familiar"]["follow_up_days"] = labels.get("horizon_days")
     for profile in filter(None, [manifest["profile"], (manifest["recalibration"] or {}).get("profile")]):
         profile |= {"risks": [profile["risks"]], "feeds": None, "size": None}
