@@ -1,6 +1,7 @@
 """The piecewise exponential likelihood in NumPy. objectives/time_to_event.py has the same term in JAX."""
 
 import numpy as np
+from scipy.special import expit
 
 
 def exposure_days(follow_up_days: np.ndarray, piece_starts_days: np.ndarray) -> np.ndarray:
@@ -27,3 +28,10 @@ def likelihood_term(
     """λU − δ log λ, and the expected number of events λU, from which its derivatives follow."""
     expected = np.exp(log_hazard) * exposure
     return expected - event * log_hazard, expected
+
+
+def logistic_term(
+    log_odds: np.ndarray, events: np.ndarray, trials: np.ndarray | float = 1.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """The same two for yes/no labels: n log(1 + e^z) − k z for k events in n trials, and n / (1 + e^−z)."""
+    return np.logaddexp(0, log_odds) * trials - events * log_odds, expit(log_odds) * trials
