@@ -13,7 +13,7 @@ from motor_jax import MotorError
 from motor_jax.kernels.compute import Compute
 from motor_jax.labels.file import read_labels
 from motor_jax.methods.adaptation.finetune import TaskModel, _Examples, _loss
-from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fit import make_problem
 from motor_jax.runs.run import new_model
 from motor_jax.training.step import abstract_model, with_parameters

@@ -1,6 +1,7 @@
 """Training the whole network on a task: from the probe, or from scratch."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -22,8 +23,9 @@ from motor_jax.kernels.compute import Compute, device_of
 from motor_jax.messages import Diverged, log, quietly, show_progress
 from motor_jax.methods.adaptation.probe import PROBE, LinearHead, fit_probe, piece_starts
 from motor_jax.methods.adaptation.probe_solver import events_and_exposure
-from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.reader import Features
 from motor_jax.methods.features.states import States
+from motor_jax.methods.method import Fit, Member
 from motor_jax.methods.problem import Problem, Search
 from motor_jax.model.demographics import state_width
 from motor_jax.model.flops import encoder_work
@@ -40,6 +42,15 @@ from motor_jax.training.step import LossFunction, Parameters, Stepper
 _PIECE_DRIFT = 0.2
 _SCORES_PER_EPOCH = 2
 _LEAST_STEPS_PER_EPOCH = 20  # with few labels, the data is passed over more often
+_TRAIN_SETTINGS = (
+    "optimiser",
+    "pack_tokens",
+    "packs_per_step",
+    "warmup_share",
+    "weight_decay",
+    "clip_norm",
+    "precision",
+)
 
 
 class Example(NamedTuple):
@@ -86,7 +97,7 @@ def finetune(features: Features, problem: Problem, scratch: Path) -> Search:
         {"learning_rate": 0.0, "step": 0}, (States(problem.run), head), head(states[~problem.is_train])
     )
     _search(features, problem, problem.run, head, search, scratch)
-    if not search.place:
+    if not search.best_index:
         log.warning("No step of fine-tuning beat the probe on tuning, so this model is the probe.")
     return search
 
@@ -112,14 +123,24 @@ def from_scratch(features: Features, problem: Problem, scratch: Path) -> Search:
     )
 
 
-def _fit_competing(states: np.ndarray, problem: Problem) -> Search:
-    """The hazard of death, on the outcome's encoder. Once that is trained, no pretraining head fits its states."""
-    assert problem.run is not None
-    return fit_probe(states, problem, through_head=not problem.run.is_adapted)
+def _fit(
+    method: str, adapt: Callable[[Features, Problem, Path], Search], features: Features, problem: Problem
+) -> Fit:
+    """A competing event gets a probe on the outcome's encoder. Once that is trained, no pretraining head fits it."""
+    reader = problem.outcome_readers.get(method)
+    if isinstance(reader, States):
+        states = reader.read(features, problem.labels)
+        search = fit_probe(states, replace(problem, run=reader.run), through_head=not reader.run.is_adapted)
+        return Fit([Member(method, reader, search.best)], search.chosen, search.tried)
+    assert problem.scratch is not None
+    search = adapt(features, problem, problem.scratch)
+    return Fit([Member(method, *search.best)], search.chosen, search.tried)
 
 
-FINETUNE = PROBE._replace(fit_head=_fit_competing, sections=("probe", "finetune"), adapt=finetune)
-SCRATCH = FINETUNE._replace(adapt=from_scratch, uses_pretrained_weights=False)
+FINETUNE = PROBE._replace(
+    fit=partial(_fit, "finetune", finetune), sections=("probe", "finetune"), train_settings=_TRAIN_SETTINGS
+)
+SCRATCH = FINETUNE._replace(fit=partial(_fit, "scratch", from_scratch), uses_pretrained_weights=False)
 
 
 def _search(

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from motor_jax.methods.adaptation.probe import PROBE, fit_probe
-from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.reader import Features
 from motor_jax.methods.features.states import States
+from motor_jax.methods.method import OneHead
 from motor_jax.methods.problem import Problem, Search
 
 
@@ -22,5 +23,5 @@ def _fit_on_untrained(states: np.ndarray, problem: Problem) -> Search:
 
 
 UNTRAINED = PROBE._replace(
-    reader=_untrained_states, fit_head=_fit_on_untrained, uses_pretrained_weights=False
+    fit=OneHead("untrained", _untrained_states, _fit_on_untrained), uses_pretrained_weights=False
 )
