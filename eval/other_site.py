@@ -8,7 +8,7 @@ demos, and us_code_tables/us_code_tables.tar.gz with the General Equivalence Map
 
 import argparse
 import tarfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -30,7 +30,7 @@ from motor_jax.mapping.descriptions import DEFAULT_ENCODER, WORDS, by_descriptio
 from motor_jax.mapping.known import Known
 from motor_jax.mapping.spelling import icd_readings, plain_spelling
 from motor_jax.messages import quietly
-from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fitted import Model
 from motor_jax.methods.folder import as_model
 from motor_jax.methods.predict import predict_rows
@@ -126,7 +126,7 @@ class Moves:
                 model = as_model(models[task], code_map=read_map(code_map))
                 if first is None:
                     first, features = model, Features(model.open_data(self.icd10, Work()))
-                model = replace(model, readers=[first.readers[0], *model.readers[1:]])
+                model = model.with_readers([first.readers[0], *model.readers[1:]])
                 with quietly(), new_file(path, False) as scratch:
                     predict_rows(model, features, read_labels(labels[task]), "all", (), scratch)
         return paths

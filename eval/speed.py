@@ -34,8 +34,8 @@ from motor_jax.labels.file import read_labels
 from motor_jax.messages import quietly
 from motor_jax.methods.adaptation.probe import fit_probe
 from motor_jax.methods.baselines.forest import fit_forest
-from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.columns import Columns
+from motor_jax.methods.features.reader import Features
 from motor_jax.methods.features.states import States
 from motor_jax.methods.fit import make_problem
 from motor_jax.model.flops import encoder_work

@@ -18,14 +18,22 @@ import motor_jax
 from motor_jax.config.loading import load_config
 from motor_jax.io.pages.grids import as_markdown
 from motor_jax.labels.file import read_labels
-from motor_jax.methods import method_named
+from motor_jax.methods.baselines.cox import fit_cox
+from motor_jax.methods.baselines.forest import fit_forest
+from motor_jax.methods.baselines.networks import fit_deephit, fit_deepsurv, fit_dsm
 from motor_jax.methods.features.counts import Matrix
 from motor_jax.methods.problem import Problem
 from motor_jax.predictions.file import predictions_table
 from motor_jax.ragged import keyed_uniform
 from motor_jax.report.overview import overview_grids
 
-BASELINES = ("deepsurv", "cox", "rsf", "deephit", "dsm")
+BASELINES = {
+    "deepsurv": fit_deepsurv,
+    "cox": fit_cox,
+    "rsf": fit_forest,
+    "deephit": fit_deephit,
+    "dsm": fit_dsm,
+}
 
 
 def scores_on(path: Path, config: str, bootstraps: int) -> pl.DataFrame:
@@ -39,10 +47,8 @@ def scores_on(path: Path, config: str, bootstraps: int) -> pl.DataFrame:
     matrix = Matrix(sparse.csr_array(features - np.median(features[~test], axis=0)), counts=0)
     problem = Problem(labels[~test], keyed_uniform(labels.subject_ids[~test]) >= 0.2, load_config(config))
     predictions = {
-        name: predictions_table(
-            labels[test].keys, method_named(name).fit_head(matrix[~test], problem).best(matrix[test])
-        )
-        for name in BASELINES
+        name: predictions_table(labels[test].keys, fit_head(matrix[~test], problem).best(matrix[test]))
+        for name, fit_head in BASELINES.items()
     }
     scores = pl.DataFrame(motor_jax.evaluate(outcomes, predictions, bootstraps=bootstraps))
     return scores.filter(metric="harrell_c").with_columns(task=pl.lit(path.stem.upper()))

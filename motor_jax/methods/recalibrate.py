@@ -17,11 +17,10 @@ from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.moments import Moments
 from motor_jax.labels.splits import rows_in, rows_to_predict
 from motor_jax.messages import MotorError, log, quietly
-from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fitted import Model, ModelFacts
 from motor_jax.methods.folder import as_model, save_model
-from motor_jax.methods.on_tuning import on_tuning
-from motor_jax.methods.profile import profile_of
+from motor_jax.methods.profile import on_tuning, profile_of
 from motor_jax.parallel.journal import temporary
 from motor_jax.predictions.curves import BinaryPredictions, Curves, Predicted
 from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term

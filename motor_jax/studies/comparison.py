@@ -25,7 +25,7 @@ from motor_jax.labels.file import Labels, group_column
 from motor_jax.labels.splits import rows_in
 from motor_jax.messages import Interrupted, MotorError, log, quietly
 from motor_jax.methods import method_named, methods_for
-from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fit import with_settings_of
 from motor_jax.parallel.journal import Work
 from motor_jax.predictions.file import SPLIT

@@ -17,7 +17,7 @@ from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError, log, quietly
 from motor_jax.methods import method_named
-from motor_jax.methods.features.cache import Features
+from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fit import fit_method, make_problem
 from motor_jax.methods.fitted import Model
 from motor_jax.methods.folder import load_model, save_model
@@ -95,7 +95,13 @@ class Fitter:
     def _stamp(self, task: Labels, name: str) -> str:
         method = method_named(name)
         settings = self.config.as_json()
-        sections = ("records", "corpus", "fit", *method.sections, *(["train"] if method.adapt else []))
+        sections = (
+            "records",
+            "corpus",
+            "fit",
+            *method.sections,
+            *(["train"] if method.train_settings else []),
+        )
         dataset = self.features.dataset
         inputs = (
             self._run_identity,

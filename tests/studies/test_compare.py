@@ -69,7 +69,7 @@ def test_a_failure_costs_only_its_own_method_and_the_rest_are_not_fitted_again(
     caplog.set_level(logging.INFO, "motor_jax")
     options = QUICK | {"methods": ["rsf", "cox"]}
     with monkeypatch.context() as patch:
-        patch.setattr(forest, "RSF", forest.RSF._replace(fit_head=fail))
+        patch.setattr(forest, "RSF", forest.RSF._replace(fit=fail))
         assert set(column(motor_jax.compare(data, labels, tmp_path / "report", **options), "method")) == {
             "cox"
         }
@@ -78,7 +78,7 @@ def test_a_failure_costs_only_its_own_method_and_the_rest_are_not_fitted_again(
     assert "subject 4410" not in page
     assert "subject 4410" in caplog.text
 
-    monkeypatch.setattr(cox, "COX", cox.COX._replace(fit_head=fail))
+    monkeypatch.setattr(cox, "COX", cox.COX._replace(fit=fail))
     scores = motor_jax.compare(data, labels, tmp_path / "report", overwrite=True, **options)
     assert set(column(scores, "method")) == {"rsf", "cox"}
     tuned = motor_jax.compare(
