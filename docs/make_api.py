@@ -1,12 +1,12 @@
 """Writes docs/api.md from the docstrings: python docs/make_api.py"""
 
 import inspect
-import re
 from pathlib import Path
 
 from numpydoc.docscrape import NumpyDocString
 
 import motor_jax
+from motor_jax import metrics
 from motor_jax.methods.fitted import Model
 from motor_jax.runs.run import Run
 
@@ -22,15 +22,18 @@ def section(name: str, public: object) -> str:
     parts = [f"## {name}", " ".join(docstring["Summary"]), " ".join(docstring["Extended Summary"])]
     if docstring["Parameters"] and callable(public):
         signature = inspect.signature(public)
-        bare = [
-            own.replace(annotation=own.empty) for own in signature.parameters.values() if own.name != "self"
-        ]
+        given = [parameter for parameter in signature.parameters.values() if parameter.name != "self"]
+        bare = [parameter.replace(annotation=parameter.empty) for parameter in given]
         parts.append(f"`{name}{inspect.Signature(bare)}`")
     for title, heading in [("Parameters", "Parameter"), ("Attributes", "Attribute")]:
-        if rows := [f"| `{own.name}` | {' '.join(own.desc)} |" for own in docstring[title]]:
+        if rows := [f"| `{entry.name}` | {' '.join(entry.desc)} |" for entry in docstring[title]]:
             parts.append("\n".join([f"| {heading} | Meaning |", "|---|---|", *rows]))
-    parts += [f"Returns `{own.type}`: {' '.join(own.desc)}" for own in docstring["Returns"]]
-    if example := re.sub(r"(?m)^>>> ", "", "\n".join(docstring["Examples"])):
+    parts += [f"Returns `{entry.type}`: {' '.join(entry.desc)}" for entry in docstring["Returns"]]
+    lines = [
+        line.removeprefix(">>> ") if line.startswith(">>> ") else f"# {line}"
+        for line in docstring["Examples"]
+    ]
+    if example := "\n".join(lines):
         parts.append(f"```py\n{example}\n```")
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -42,6 +45,7 @@ def page() -> str:
         "Run.apply": Run.apply,
         "Run.packs": Run.packs,
     }
+    listed |= {f"metrics.{name}": getattr(metrics, name) for name in metrics.__all__}
     return "\n".join([_HEADING, *(section(name, listed[name]) for name in sorted(listed, key=str.lower))])
 
 

@@ -1,1 +1,1 @@
-"""Metrics, their bootstrap and the report. Knows labels and curves, never a model."""
+"""Labels and predictions, paired and scored by task, horizon and subgroup. It never knows a model."""

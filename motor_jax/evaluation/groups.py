@@ -81,7 +81,7 @@ def _from_records(labels: Labels, name: str, dataset: Dataset) -> pl.Series:
     rows, parts = zip(
         *dataset.map_rows("Grouping", job, subjects, labels.on_clock_of(dataset).times), strict=True
     )
-    values = pl.concat(own["values"] for own in parts).to_series().gather(np.argsort(np.concatenate(rows)))
+    values = pl.concat(part["values"] for part in parts).to_series().gather(np.argsort(np.concatenate(rows)))
     if not values.count():
         raise MotorError(
             f"--by {name}: none of these subjects has {'a birth' if name == 'age' else 'it as a static fact'}."
@@ -109,7 +109,7 @@ def _static_codes(
     events = shard.history.where(marked[shard.history.code])
     born = np.where(shard.birth == NEVER, ALWAYS, end_of_day(shard.birth))
     events = events.where(events.time <= born[events.subject])
-    own = pl.DataFrame({"subject": events.subject.astype(np.int64), "code": codes.gather(events.code)})
-    joined = own.group_by("subject").agg(pl.col("code").unique().sort().str.join(" and "))
+    static = pl.DataFrame({"subject": events.subject.astype(np.int64), "code": codes.gather(events.code)})
+    joined = static.group_by("subject").agg(pl.col("code").unique().sort().str.join(" and "))
     asked = pl.DataFrame({"subject": subject.astype(np.int64)})
     return {"values": asked.join(joined, "subject", "left", maintain_order="left").select("code")}

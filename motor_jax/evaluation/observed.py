@@ -1,27 +1,31 @@
 """Predicted risks beside observed ones, for the figures. With a competing death, both are cumulative incidences."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.special import expit
 
+from motor_jax.evaluation.calendar import can_be_followed
+from motor_jax.evaluation.measures import status_of
+from motor_jax.evaluation.scoring import LEAST_EVENTS
 from motor_jax.io.disclosure import pooled_ends
 from motor_jax.labels.file import Labels
+from motor_jax.metrics.logistic import is_certain, log_odds, logistic_fit
+from motor_jax.metrics.nonparametric import incidence_by
 from motor_jax.predictions.curves import BinaryPredictions, Predicted
 from motor_jax.predictions.risks import Scorable, is_absolute
+
+_EVENTS_FOR_FOUR_KNOTS = 100
+_POINTS = 60
+_LEAST_IN_A_TAIL = 10  # subjects, so that no end of the curve is one subject's risk
 
 
 def aalen_johansen(labels: Labels, days: np.ndarray, competing: bool) -> np.ndarray:
     """The share with the outcome by each day. If death censors, this is 1 less the Kaplan-Meier estimate."""
-    times, at = np.unique(labels.days, return_inverse=True)
-    at_risk = np.cumsum(np.bincount(at, labels.weight)[::-1])[::-1]
-    cases = np.bincount(at, labels.weight * labels.observed) / at_risk
-    deaths = (
-        np.bincount(at, labels.weight * labels.competing) / at_risk
-        if competing and labels.competing is not None
-        else 0
-    )
-    before = np.cumprod(np.concatenate([[1], 1 - cases - deaths]))[:-1]
-    return np.concatenate([[0], np.cumsum(before * cases)])[np.searchsorted(times, days, "right")]
+    deaths = labels.competing if competing else None
+    return incidence_by(labels.observed, labels.days, days, deaths, labels.weight)
 
 
 def incidence_curve(labels: Labels, days: np.ndarray, competing: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -58,11 +62,59 @@ def calibration_points(labels: Labels, predicted: Predicted, days: float, groups
     ends = pooled_ends([labels.subjects_among(rows[is_case[rows]]) for rows in tenths]) + 1
     for first, end in pairwise([0, *ends]):
         rows = np.concatenate(tenths[first:end])
-        own = labels[rows]
+        group = labels[rows]
         observed = (
-            np.average(own.observed, weights=own.weight)
-            if own.is_binary
-            else aalen_johansen(own, np.array([days]), shows_incidence(labels, predicted))[0]
+            np.average(group.observed, weights=group.weight)
+            if group.is_binary
+            else aalen_johansen(group, np.array([days]), shows_incidence(labels, predicted))[0]
         )
-        points.append((np.average(risk[rows], weights=own.weight), observed))
+        points.append((np.average(risk[rows], weights=group.weight), observed))
     return np.reshape(points, (-1, 2)).T
+
+
+class CalibrationCurve(NamedTuple):
+    predicted: np.ndarray
+    observed: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+
+def calibration_curve(
+    labels: Labels, risk: np.ndarray, days: float, death_competes: bool
+) -> CalibrationCurve | None:
+    """A logistic regression on a natural spline of the log odds, with weights for censoring.
+
+    The 95% band is from the sandwich variance over subjects.
+    """
+    kept = can_be_followed(labels, days) & ~is_certain(risk)
+    if labels.subjects_among(kept) < 3 * _LEAST_IN_A_TAIL:
+        return None
+    labels = labels[kept]
+    risk = risk[kept]
+    status = status_of(labels, days, death_competes)
+    events = labels.subjects_among(status.is_case)
+    odds = log_odds(risk)
+    knots = np.unique(
+        np.quantile(odds, [0.05, 0.35, 0.65, 0.95] if events >= _EVENTS_FOR_FOUR_KNOTS else [0.1, 0.5, 0.9])
+    )
+    if not status.is_defined or events < LEAST_EVENTS or len(knots) < 2:
+        return None
+    spline = CubicSpline(knots, np.eye(len(knots)), bc_type="natural")
+
+    def design(x: np.ndarray) -> np.ndarray:
+        inside = np.clip(x, knots[0], knots[-1])
+        return (spline(inside) + spline(inside, 1) * (x - inside)[:, None]).T
+
+    rows = design(odds)
+    weight = status.inverse_weights(labels.weight, status.tally(labels.weight))
+    if (beta := logistic_fit(rows, 0, status.is_case, weight)) is None:
+        return None
+    fitted = expit(beta @ rows)
+    _, subject = np.unique(labels.group_ids, return_inverse=True)
+    scores = np.array([np.bincount(subject, terms) for terms in rows * (weight * (status.is_case - fitted))])
+    influence = np.linalg.solve((rows * (weight * fitted * (1 - fitted))) @ rows.T, scores)
+    tail = max(0.01, _LEAST_IN_A_TAIL / labels.subjects_among())
+    predicted = np.linspace(np.quantile(risk, tail), np.quantile(risk, 1 - tail), _POINTS)
+    points = design(log_odds(predicted))
+    error = np.sum(points * (influence @ influence.T @ points), axis=0) ** 0.5
+    return CalibrationCurve(predicted, *(expit(beta @ points + z * error) for z in (0, -1.96, 1.96)))

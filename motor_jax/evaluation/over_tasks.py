@@ -6,8 +6,9 @@ import numpy as np
 import polars as pl
 from scipy.stats import false_discovery_control
 
-from motor_jax.evaluation.score_table import MEASURE, Resampled, score_table
+from motor_jax.evaluation.score_table import MEASURE, score_table
 from motor_jax.evaluation.scoring import ALL, LEAST_EVENTS, ScoredTask, described
+from motor_jax.metrics.bootstrap import Resampled
 
 MEAN = "mean"
 FALSE_DISCOVERY_RATE = 0.05
@@ -20,9 +21,11 @@ def all_scores(tasks: Sequence[ScoredTask]) -> pl.DataFrame:
         return scores.drop("p").with_columns(adjusted_p=pl.lit(None, pl.Float64))
     is_tested = pl.col("events").fill_null(LEAST_EVENTS) >= LEAST_EVENTS
     scores = scores.with_columns(p=pl.when(is_tested).then("p")).with_row_index()
-    families = [own.with_columns(p=_adjusted(own["p"])) for own in scores.partition_by("subgroup", *MEASURE)]
+    families = [
+        family.with_columns(p=_adjusted(family["p"])) for family in scores.partition_by("subgroup", *MEASURE)
+    ]
     kinds = [[task for task in tasks if task.labels.is_binary == kind] for kind in (False, True)]
-    means = [_mean(own).with_columns(p=None) for own in kinds if len(own) > 1 and _counted(own)]
+    means = [_mean(alike).with_columns(p=None) for alike in kinds if len(alike) > 1 and _counted(alike)]
     joined = pl.concat([pl.concat(families).sort("index").drop("index"), *means], how="vertical_relaxed")
     return joined.rename({"p": "adjusted_p"})
 
@@ -42,10 +45,10 @@ def _mean(tasks: Sequence[ScoredTask]) -> pl.DataFrame:
     counted = _counted(tasks)
     means: Resampled = {}
     for method in dict.fromkeys(method for task in tasks for method in task.resampled):
-        own = [task.resampled.get(method, {}) for task in counted]
+        by_task = [task.resampled.get(method, {}) for task in counted]
         measures = next(task.resampled[method] for task in tasks if method in task.resampled)
         means[method] = {
-            measure: np.mean([scores.get(measure, np.nan * like) for scores in own], axis=0)
+            measure: np.mean([scores.get(measure, np.nan * like) for scores in by_task], axis=0)
             for measure, like in measures.items()
         }
     reference = pl.Series([task.scores["reference"][0] for task in tasks]).mode().sort()[0]

@@ -13,7 +13,7 @@ from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError, log
 from motor_jax.predictions.curves import KEYS
-from motor_jax.predictions.file import PROBABILITY, REASON, SPLIT, has_own_columns, read_predictions
+from motor_jax.predictions.file import PROBABILITY, REASON, SPLIT, has_native_columns, read_predictions
 from motor_jax.predictions.risks import SCORE, Risks, Scorable, risk_columns, risks_in
 from motor_jax.records.groups import GROUP, group_ids_of
 from motor_jax.records.splits import SPLITS
@@ -55,7 +55,7 @@ def pair(
     labels = with_data_end(_with_groups(labels, list(files.values())))
     split, unscored, left_out = _unscored(labels, list(files.values()), split)
     rows, predicted = _paired(labels, files, unscored)
-    return Paired(rows, predicted, {method: own.facts for method, own in files.items()}, split, left_out)
+    return Paired(rows, predicted, {method: file.facts for method, file in files.items()}, split, left_out)
 
 
 def _with_groups(labels: Labels, files: list[_File]) -> Labels:
@@ -80,7 +80,7 @@ def require_covered(labels: Labels, rows: Labels, path: tables.Source, form: Tab
 
 def _read(path: tables.Source, labels: Labels, form: TableFormat) -> _File:
     names = tables.column_names(path, KEYS[:1], _REMEDY, form)
-    has_curves = has_own_columns(names, labels.is_binary)
+    has_curves = has_native_columns(names, labels.is_binary)
     risks = [] if has_curves else risk_columns(names, labels.is_binary)
     numbers = [PROBABILITY] if has_curves and labels.is_binary else risks
     if not has_curves and not risks:
@@ -95,7 +95,7 @@ def _read(path: tables.Source, labels: Labels, form: TableFormat) -> _File:
     facts = tables.stored_facts(path)
     absent = {SPLIT: None if facts.get("split") == "all" else facts.get("split"), REASON: None}
     table = table.with_columns(
-        pl.lit(own, pl.String).alias(name) for name, own in absent.items() if name not in table
+        pl.lit(value, pl.String).alias(name) for name, value in absent.items() if name not in table
     )
     table = table.fill_nan(None).with_columns(pl.col(SPLIT, REASON).replace("", None))
     is_blank = pl.any_horizontal(False, *(pl.col(name).is_null() for name in numbers))
@@ -120,11 +120,13 @@ def _at_label_times(path: tables.Source, table: pl.DataFrame, labels: Labels) ->
             raise MotorError(f"{path}: needs a column prediction_time, as some subjects have several labels.")
         return table.join(keys, "subject_id", "left", maintain_order="left")
     day = pl.col("prediction_time").dt.date().alias("day")
-    alone = keys.select("subject_id", day, own="prediction_time").unique(["subject_id", "day"], keep="none")
+    alone = keys.select("subject_id", day, label_time="prediction_time").unique(
+        ["subject_id", "day"], keep="none"
+    )
     joined = table.with_columns(day).join(alone, ["subject_id", "day"], "left", maintain_order="left")
     # A later time could have seen more, so it is no match.
-    moved = joined.with_columns(prediction_time=pl.max_horizontal("prediction_time", "own")).drop(
-        "day", "own"
+    moved = joined.with_columns(prediction_time=pl.max_horizontal("prediction_time", "label_time")).drop(
+        "day", "label_time"
     )
     return table if moved.select(KEYS).is_duplicated().any() else moved
 
@@ -135,7 +137,7 @@ def _unscored(
     """The split to score, the keys that some file has in another or has no prediction for, and why it has none."""
     if split not in (None, *SPLITS, "all"):
         raise MotorError(f"There is no split {split!r}. Choose one of {', '.join(SPLITS)} or all.")
-    rows = pl.concat(own.rows for own in files)
+    rows = pl.concat(file.rows for file in files)
     if SPLIT in labels.table:
         rows = rows.join(labels.table.select(*KEYS, stated=pl.col(SPLIT).cast(pl.String)), KEYS, "left")
         if count := rows.filter(pl.col(SPLIT) != pl.col("stated")).n_unique(KEYS):
@@ -150,7 +152,7 @@ def _unscored(
                 f"The predictions have no column {SPLIT}, so --split cannot choose among their rows."
             )
     elif split is None:
-        asked = {own.facts.get("split") for own in files} - {None, "all"}
+        asked = {file.facts.get("split") for file in files} - {None, "all"}
         split = asked.pop() if len(asked) == 1 else "held_out"
     is_other = pl.lit(False) if split in (None, "all") else (pl.col(SPLIT) != split).fill_null(False)
     others = rows.filter(is_other).select(KEYS).unique()
@@ -176,10 +178,10 @@ def _paired(
 ) -> tuple[Labels, dict[str, Scorable]]:
     """The labels that every file predicts, and each file's predictions in their order.
 
-    An outside score may cover more rows than our own predictions, or than the labels.
+    An outside score may cover more rows than our file predictions, or than the labels.
     """
     numbered = labels.table.select(KEYS).with_row_index("label")
-    first = max(files.values(), key=lambda own: own.is_ours)
+    first = max(files.values(), key=lambda file: file.is_ours)
 
     def found_in(file: _File) -> pl.DataFrame:
         keys = file.keys.with_row_index().join(unscored, KEYS, "anti", maintain_order="left")

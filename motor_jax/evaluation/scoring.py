@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from motor_jax.evaluation.at_horizon import Decisions
 from motor_jax.evaluation.calendar import cases_by
 from motor_jax.evaluation.groups import Group, groups_of
-from motor_jax.evaluation.metrics import AnyOutcomes, outcomes_of
-from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.evaluation.measures import AnyOutcomes, Decisions, outcomes_of
 from motor_jax.evaluation.pairing import Paired
-from motor_jax.evaluation.score_table import Resampled, Resampling, resample, score_table, without_estimates
+from motor_jax.evaluation.score_table import Resampling, resample, score_table, without_estimates
 from motor_jax.io.disclosure import FEWEST_SUBJECTS, is_few
 from motor_jax.io.pages.grids import Grid
 from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError, log
+from motor_jax.metrics.bootstrap import Resampled
+from motor_jax.metrics.outcomes import Outcomes
 from motor_jax.predictions.risks import Risks, Scorable
 from motor_jax.records.dataset import Dataset
 
@@ -48,9 +48,14 @@ class ScoredTask:
 
 
 def score_task(
-    paired: Paired, reference: str, how: Resampling, by: Sequence[str] = (), dataset: Dataset | None = None
+    paired: Paired,
+    reference: str,
+    resampling: Resampling,
+    by: Sequence[str] = (),
+    dataset: Dataset | None = None,
 ) -> ScoredTask:
-    rows, predicted = paired.labels, paired.predicted
+    rows = paired.labels
+    predicted = paired.predicted
     if not rows.observed.any() and not rows.is_binary:
         raise MotorError(
             f"{rows.path}: none of the {len(rows):,} predicted rows has the outcome, so no metric is defined. "
@@ -60,24 +65,27 @@ def score_task(
         log.warning(
             f"AUROC is undefined, as all {len(rows):,} predicted rows are {str(rows.observed[0]).lower()}."
         )
-    how = replace(how, decisions=_at_days_of(predicted, how.decisions))
+    resampling = replace(resampling, decisions=_at_days_of(predicted, resampling.decisions))
     groups = list(groups_of(rows, by, dataset))  # first, as a mistake here should not cost the resampling
     outcomes = outcomes_of(rows)
-    ordered = {method: own[outcomes.order] for method, own in predicted.items()}
-    resampled = resample(rows[outcomes.order], outcomes, ordered, how)
+    ordered = {method: predictions[outcomes.order] for method, predictions in predicted.items()}
+    resampled = resample(rows[outcomes.order], outcomes, ordered, resampling)
     whole = score_table(resampled, reference)
     overall = whole.filter(decile=0)
     parts = [_described(overall, rows, ALL)]
     for group, is_hidden in zip(groups, _hidden(groups, rows), strict=True):
-        own_way = Resampling(0 if group.by == FOLD else how.resamples, how.decisions)
-        scores = _score_group(group, rows, predicted, outcomes, overall, own_way)
+        of_group = Resampling(0 if group.by == FOLD else resampling.resamples, resampling.decisions)
+        scores = _score_group(group, rows, predicted, outcomes, overall, of_group)
         parts.append(_without_counts(scores, pl.lit(is_hidden), "rows", "events", "subjects"))
     return ScoredTask(
         rows[outcomes.order],
         outcomes,
         ordered,
-        how.decisions,
-        {method: {key: own[key] for key in own if not key.decile} for method, own in resampled.items()},
+        resampling.decisions,
+        {
+            method: {key: by_measure[key] for key in by_measure if not key.decile}
+            for method, by_measure in resampled.items()
+        },
         _with_notes(pl.concat(parts), predicted),
         _horizons(whole, outcomes, rows),
         paired.provenance,
@@ -86,9 +94,13 @@ def score_task(
     )
 
 
+def _without_curves(predicted: Mapping[str, Scorable]) -> dict[str, Risks]:
+    return {method: risks for method, risks in predicted.items() if isinstance(risks, Risks)}
+
+
 def _at_days_of(predicted: Mapping[str, Scorable], decisions: Decisions) -> Decisions:
     """Risks by some days can be scored at no others. With no horizons, those that all of them have are taken."""
-    given = {method: own.by_day for method, own in predicted.items() if isinstance(own, Risks) and own.by_day}
+    given = {method: risks.by_day for method, risks in _without_curves(predicted).items() if risks.by_day}
     if given and not decisions.horizons_days:
         return decisions._replace(horizons_days=sorted(set.intersection(*map(set, given.values()))))
     for method, by_day in given.items():
@@ -102,13 +114,13 @@ def _at_days_of(predicted: Mapping[str, Scorable], decisions: Decisions) -> Deci
 
 def _with_notes(scores: pl.DataFrame, predicted: Mapping[str, Scorable]) -> pl.DataFrame:
     """Says why a method that lacks curves, or risks, has no such metric."""
-    lacking = [method for method, own in predicted.items() if isinstance(own, Risks)]
-    only_ranking = [method for method, own in predicted.items() if isinstance(own, Risks) and not own.by_day]
+    lacking = _without_curves(predicted)
+    only_ranking = [method for method, risks in lacking.items() if not risks.by_day]
     is_blank = (pl.col("note") == "undefined") & (pl.col("metric") != "auc_at_horizon")
     return scores.with_columns(
         note=pl.when(is_blank & pl.col("method").is_in(only_ranking))
         .then(pl.lit("only ranks"))
-        .when(is_blank & pl.col("method").is_in(lacking) & pl.col("horizon_days").is_null())
+        .when(is_blank & pl.col("method").is_in(list(lacking)) & pl.col("horizon_days").is_null())
         .then(pl.lit("no curve"))
         .otherwise("note")
     )
@@ -120,18 +132,18 @@ def _score_group(
     predicted: Mapping[str, Scorable],
     whole: AnyOutcomes,
     overall: pl.DataFrame,
-    how: Resampling,
+    resampling: Resampling,
 ) -> pl.DataFrame:
     rows = labels[group.rows]
     if rows.cases < LEAST_EVENTS:
-        return _described(without_estimates(overall, pl.lit(True)), rows, group.name).with_columns(
-            note=pl.lit(TOO_FEW)
-        )
+        blank = _described(without_estimates(overall, pl.lit(True)), rows, group.name)
+        return blank.with_columns(note=pl.lit(TOO_FEW))
     rows = replace(rows, table=rows.table.with_columns(weight=rows.weight * group.weight))
     outcomes = outcomes_of(rows, whole)
-    own = {method: every[group.rows[outcomes.order]] for method, every in predicted.items()}
-    scores = score_table(resample(rows[outcomes.order], outcomes, own, how), overall["reference"][0])
-    sparse = [days for days in how.decisions.horizons_days if cases_by(rows, days) < LEAST_EVENTS]
+    ordered = {method: every[group.rows[outcomes.order]] for method, every in predicted.items()}
+    resampled = resample(rows[outcomes.order], outcomes, ordered, resampling)
+    scores = score_table(resampled, overall["reference"][0])
+    sparse = [days for days in resampling.decisions.horizons_days if cases_by(rows, days) < LEAST_EVENTS]
     is_sparse = pl.col("horizon_days").is_in(sparse).fill_null(False)
     scores = _described(without_estimates(scores.filter(decile=0), is_sparse), rows, group.name)
     return scores.with_columns(note=pl.when(is_sparse).then(pl.lit(TOO_FEW)).otherwise("note"))
@@ -144,12 +156,13 @@ def _hidden(groups: Sequence[Group], labels: Labels) -> list[bool]:
         rows = labels[group.rows]
         hidden.append(is_few(rows.cases) or is_few(rows.subjects_among() - rows.cases))
     for by in {group.by for group in groups}:  # one alone would be the whole minus the others
-        own = sorted(
-            (labels.subjects_among(group.rows), at) for at, group in enumerate(groups) if group.by == by
-        )
-        shown = [at for _, at in own if not hidden[at]]
-        if shown and (len(shown) == len(own) - 1 or is_few(sum(size for size, at in own if hidden[at]))):
-            hidden[shown[0]] = True
+        sizes = {
+            index: labels.subjects_among(group.rows) for index, group in enumerate(groups) if group.by == by
+        }
+        shown = [index for index in sizes if not hidden[index]]
+        hidden_sizes = [size for index, size in sizes.items() if hidden[index]]
+        if shown and (len(hidden_sizes) == 1 or is_few(sum(hidden_sizes))):
+            hidden[min(shown, key=sizes.__getitem__)] = True
     return hidden
 
 

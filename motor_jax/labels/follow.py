@@ -7,6 +7,7 @@ from motor_jax.config.schema import LabelsConfig
 from motor_jax.labels.file import BOOLEAN
 from motor_jax.labels.outcomes import Timeline
 from motor_jax.labels.task import Task
+from motor_jax.metrics.nonparametric import censoring_survival, risk_sets
 from motor_jax.predictions.curves import KEYS
 from motor_jax.ragged import keyed_uniform
 from motor_jax.records.clock import DAY
@@ -31,9 +32,8 @@ def follow(
     if config.horizon_days is not None:
         horizon = time + round(config.horizon_days * DAY)
         end = np.minimum(end, horizon)
-        if (
-            config.yes_no
-        ):  # only the cases among these could have an answer, and no weight could make up for that
+        # Only the cases among these could have an answer, and no weight could make up for that.
+        if config.yes_no:
             removed["prediction times whose horizon is past the end of the data"] = horizon > data_end
     if config.gap_days:
         starts = time + round(config.gap_days * DAY)
@@ -60,7 +60,7 @@ def follow(
         table = _thinned(table, config)
         attrition["censored labels dropped at random"] = before - len(table)
     if config.yes_no and before:
-        table = pl.concat(_yes_no(own, config) for own in table.partition_by("split")).sort(KEYS)
+        table = pl.concat(_yes_no(of_split, config) for of_split in table.partition_by("split")).sort(KEYS)
         attrition["prediction times not followed to the horizon"] = before - len(table)
     is_weighted = config.at in ("regular", "random_visit") or config.drop_censored or len(table) < before
     if not (config.weighted and is_weighted):
@@ -78,15 +78,15 @@ def _thinned(table: pl.DataFrame, config: LabelsConfig) -> pl.DataFrame:
 
 
 def _yes_no(table: pl.DataFrame, config: LabelsConfig) -> pl.DataFrame:
-    """A death first is a no. Those who left early have no answer, so others weigh 1 over their chance of staying."""
+    """A death first is a no. Those who left early have no answer, so others weigh 1 over the share that stay."""
     assert config.horizon_days is not None
-    days, weight = table["days"].to_numpy(), table["weight"].to_numpy()
+    days = table["days"].to_numpy()
+    weight = table["weight"].to_numpy()
     has_ended = (table["observed"] | table["competing"]).to_numpy()
     has_left = ~has_ended & (days < round(config.horizon_days * DAY) / DAY)
-    _, place = np.unique(days, return_inverse=True)
-    at_risk = np.cumsum(np.bincount(place, weight)[::-1])[::-1] - np.bincount(place, weight * has_ended)
-    leaving = np.bincount(place, weight * has_left)
-    share = np.divide(leaving, at_risk, out=np.zeros(len(leaving)), where=leaving > 0)
-    stays_until = np.cumprod(np.append(1, 1 - share))[place]
+    _, time = np.unique(days, return_inverse=True)
+    censored = np.bincount(time, weight * has_left)
+    events = np.bincount(time, weight * has_ended)
+    uncensored = censoring_survival(censored, events, risk_sets(np.bincount(time, weight)))[time]
     answers = table.select(*KEYS, pl.col("observed").alias(BOOLEAN), "weight", "split")
-    return answers.filter(~has_left).with_columns(weight=weight[~has_left] / stays_until[~has_left])
+    return answers.filter(~has_left).with_columns(weight=weight[~has_left] / uncensored[~has_left])

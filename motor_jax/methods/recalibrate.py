@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import optimize
-from scipy.special import expit, logsumexp, stdtrit
+from scipy.special import logsumexp, stdtrit
 
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides
@@ -24,7 +24,7 @@ from motor_jax.methods.on_tuning import on_tuning
 from motor_jax.methods.profile import profile_of
 from motor_jax.parallel.journal import temporary
 from motor_jax.predictions.curves import BinaryPredictions, Curves, Predicted
-from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term
+from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term, logistic_term
 from motor_jax.predictions.recalibration import Correction, corrected, linear_predictor
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.maps import read_map
@@ -181,7 +181,7 @@ def corrections_for(predicted: Predicted, labels: Labels) -> dict[str, dict[str,
             of_events["death"] = labels.of_death()
         else:
             log.warning("The labels have too few deaths before the outcome, so that hazard stays as it was.")
-    return {event: _best_correction(predicted, own, event)._asdict() for event, own in of_events.items()}
+    return {event: _best_correction(predicted, rows, event)._asdict() for event, rows in of_events.items()}
 
 
 def _margin(observed: np.ndarray, expected: np.ndarray, labels: Labels) -> float:
@@ -203,11 +203,11 @@ def _best_correction(predicted: Predicted, labels: Labels, event: str) -> Correc
         observed = event_indicators(labels.days, labels.observed, predicted.piece_starts_days)
         exposure = exposure_days(labels.days, predicted.piece_starts_days)
 
-    def terms(own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def terms(linear: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The loss, and the events expected."""
         if labels.is_binary:
-            return np.logaddexp(0, own) - observed * own, expit(own)
-        return likelihood_term(np.minimum(own, 50), observed, exposure)
+            return logistic_term(linear, observed)
+        return likelihood_term(np.minimum(linear, 50), observed, exposure)
 
     rate = np.sum(weight * observed)
 
@@ -218,17 +218,18 @@ def _best_correction(predicted: Predicted, labels: Labels, event: str) -> Correc
 
     events = _events(labels)
     has_slope = events >= _LEAST_FOR_SLOPE
-    ratio = rate / np.sum(weight * terms(z)[1])
+    _, expected_before = terms(z)
+    ratio = rate / np.sum(weight * expected_before)
     bounds = [(None, None), _SLOPES if has_slope else (1, 1)]
     level, slope = optimize.minimize(loss, [np.log(ratio), 1], jac=True, bounds=bounds, tol=1e-12).x.tolist()
-    margin = _margin((weight * observed).sum(axis=1), (weight * terms(z)[1]).sum(axis=1), labels)
+    margin = _margin((weight * observed).sum(axis=1), (weight * expected_before).sum(axis=1), labels)
+    of_slope = (
+        f"The slope was {slope:.2f}, and is now 1."
+        if has_slope
+        else f"A slope needs {_LEAST_FOR_SLOPE} cases."
+    )
     log.info(
         f"The {event}: observed / expected was {ratio:.2f} (about {ratio / margin:.2f} to {ratio * margin:.2f}) in "
-        f"{len(labels):,} labels with {labels.cases:,} cases, and is now 1. "
-        + (
-            f"The slope was {slope:.2f}, and is now 1."
-            if has_slope
-            else f"A slope needs {_LEAST_FOR_SLOPE} cases."
-        )
+        f"{len(labels):,} labels with {labels.cases:,} cases, and is now 1. {of_slope}"
     )
     return Correction(level, slope, centres.tolist())

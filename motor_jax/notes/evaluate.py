@@ -19,7 +19,7 @@ from motor_jax.notes.ensemble import members
 from motor_jax.notes.ensemble.stacking import stacked
 from motor_jax.notes.precision import score_table
 from motor_jax.notes.reading.table import Notes, read_notes, text_hash, train_and_tuning
-from motor_jax.notes.report import NotesReport
+from motor_jax.notes.report import publish
 from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
 from motor_jax.report.evaluate import checked_reference, named_sources
 
@@ -90,28 +90,28 @@ def notes_evaluate(
                 f"{notes.source}: none of its {len(scored):,} {split} notes has a label, so average precision is "
                 "undefined. Label more notes."
             )
-        found = {name: _rows_for(own, scored, split, table_format) for name, own in sources.items()}
+        found = {name: _rows_for(source, scored, split, table_format) for name, source in sources.items()}
         predicted = {
-            name: own["probability"].to_numpy().reshape(answers.shape) for name, own in found.items()
+            name: rows["probability"].to_numpy().reshape(answers.shape) for name, rows in found.items()
         }
         verdicts = {
-            name: own["predicted"].to_numpy().reshape(answers.shape)
-            for name, own in found.items()
-            if "predicted" in own and not own["predicted"].has_nulls()
+            name: rows["predicted"].to_numpy().reshape(answers.shape)
+            for name, rows in found.items()
+            if "predicted" in rows and not rows["predicted"].has_nulls()
         }
-        made = {name: tables.stored_facts(own) for name, own in sources.items()}
+        provenance = {name: tables.stored_facts(source) for name, source in sources.items()}
         splits = members.Splits(*train_and_tuning(notes))
         baseline, thresholds, facts = stacked(splits, {BASELINE: members.tfidf(splits)})
         predicted[BASELINE] = baseline.probabilities(scored.texts)
         verdicts[BASELINE] = predicted[BASELINE] >= thresholds
-        made[BASELINE] = {"C": facts["members"][BASELINE]["setting"]}
+        provenance[BASELINE] = {"C": facts["members"][BASELINE]["setting"]}
         subject_ids = scored.table["subject_id"].to_numpy()
         scores = score_table(
             answers, subject_ids, notes.label_names, predicted, reference, bootstraps, verdicts
         )
         task = Path(notes.source).stem if isinstance(notes.source, Path) else notes.source.stem
         scores = scores.select(pl.lit(task).alias("task"), pl.lit(ALL).alias("subgroup"), pl.all())
-        NotesReport(scores, split, len(np.unique(subject_ids)), bootstraps, made).publish(folder)
+        publish(scores, folder, bootstraps, split, len(np.unique(subject_ids)), provenance)
     return scores.to_arrow()
 
 

@@ -1,33 +1,20 @@
 """Average precision, AUROC and F1 of each label, and their means over labels, with a paired bootstrap of subjects."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from motor_jax.evaluation.binary import BinaryOutcomes, BinarySample, auprc, auroc
-from motor_jax.evaluation.bootstrap import bootstrap, estimate, times_drawn
-from motor_jax.messages import show_progress
-from motor_jax.predictions.curves import BinaryPredictions
+from motor_jax.metrics.binary import auprc, auroc, f1
+from motor_jax.metrics.bootstrap import Estimate, bootstrap, differences, estimate, times_drawn
 
 MACRO = "macro_average_precision"
 EACH = "average_precision"
 NO_POSITIVE = "no positive note"
+_METRICS: dict[str, Callable] = {EACH: auprc, "auroc": auroc, "f1": f1}
 
-Metric = Callable[[BinaryOutcomes, BinaryPredictions], Callable[[BinarySample], float]]
-
-
-def f1(_: BinaryOutcomes, verdicts: BinaryPredictions) -> Callable[[BinarySample], float]:
-    """Of verdicts that are 0 or 1."""
-    said = verdicts.probability
-
-    def score(sample: BinarySample) -> float:
-        yes, no = sample
-        return 2 * (yes @ said) / (yes.sum() + (yes + no) @ said) if yes.any() else np.nan
-
-    return score
+LabelMeasure = tuple[str, int | None]  # a metric and a label's column, or None for the mean over labels
 
 
 def best_thresholds(answers: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
@@ -35,38 +22,45 @@ def best_thresholds(answers: np.ndarray, probabilities: np.ndarray) -> np.ndarra
     thresholds = np.full(answers.shape[1], 0.5)
     for label in np.flatnonzero(answers.any(axis=0)):
         levels, level = np.unique(-probabilities[:, label], return_inverse=True)
-        hits, said = np.bincount(level, answers[:, label]).cumsum(), np.bincount(level).cumsum()
-        best = np.argmax(hits / (hits[-1] + said))
+        hits = np.bincount(level, answers[:, label]).cumsum()
+        positives = np.bincount(level).cumsum()
+        best = np.argmax(hits / (hits[-1] + positives))
         thresholds[label] = -np.append(levels, 0)[best : best + 2].mean()
     return thresholds
 
 
-def scorer(
-    answers: np.ndarray, probabilities: np.ndarray, metric: Metric = auprc
-) -> Callable[[np.ndarray], np.ndarray]:
-    """From weights of the notes to the mean, then each label's. A label with no positive is NaN, and left out."""
-    outcomes = [BinaryOutcomes(own, np.ones(len(own))) for own in np.ascontiguousarray(answers.T)]
-    scorers = [
-        metric(own, BinaryPredictions(chances))
-        for own, chances in zip(outcomes, probabilities.T, strict=True)
-    ]
+def macro_average_precision(answers: np.ndarray, probabilities: np.ndarray) -> float:
+    return _scorer(answers, {EACH: probabilities})(np.ones(len(answers)))[EACH, None]
 
-    def score(weight: np.ndarray) -> np.ndarray:
-        each = np.array([of(own.sample(weight)) for own, of in zip(outcomes, scorers, strict=True)])
-        return np.r_[np.nan if np.isnan(each).all() else np.nanmean(each), each]
+
+def _scorer(
+    answers: np.ndarray, by_metric: Mapping[str, np.ndarray]
+) -> Callable[[np.ndarray], dict[LabelMeasure, float]]:
+    """`by_metric` has the predictions that each scores. A label with no positive is NaN, and left out of a mean."""
+    columns = np.ascontiguousarray(answers.T)
+    scorers = {
+        metric: list(map(_METRICS[metric], columns, predicted.T.astype(float)))
+        for metric, predicted in by_metric.items()
+    }
+
+    def score(weight: np.ndarray) -> dict[LabelMeasure, float]:
+        scores: dict[LabelMeasure, float] = {}
+        for metric, of_labels in scorers.items():
+            values = [scorer(weight) for scorer in of_labels]
+            scores[metric, None] = np.nan if np.isnan(values).all() else float(np.nanmean(values))
+            scores |= {(metric, column): value for column, value in enumerate(values)}
+        return scores
 
     return score
 
 
-def macro_average_precision(answers: np.ndarray, probabilities: np.ndarray) -> float:
-    return float(scorer(answers, probabilities)(np.ones(len(answers)))[0])
-
-
-def _estimate_of_mean(scores: np.ndarray) -> tuple[float, float, float]:
+def _estimate_of_mean(scores: np.ndarray) -> Estimate:
     """Average precision runs high on few positives, and higher in a resample. A mean over labels keeps that bias
     and loses the noise, so percentiles would lie above the truth. They are mirrored about the value instead."""
     value, low, high = estimate(scores)
-    return value, float(np.clip(2 * value - high, 0, value)), float(np.clip(2 * value - low, value, 1))
+    return Estimate(
+        value, float(np.clip(2 * value - high, 0, value)), float(np.clip(2 * value - low, value, 1))
+    )
 
 
 def score_table(
@@ -80,48 +74,29 @@ def score_table(
 ) -> pl.DataFrame:
     """The columns of metrics.csv from `method` on. F1 is given for the methods that have `verdicts`."""
     _, subject = np.unique(subject_ids, return_inverse=True)
-    metrics: dict[str, tuple[Metric, Mapping[str, np.ndarray]]] = {
-        EACH: (auprc, predicted),
-        "auroc": (auroc, predicted),
-        "f1": (f1, verdicts or {}),
-    }
-    total = sum(len(given) for _, given in metrics.values())
-    done = 0
-    rows: list[dict[str, Any]] = []
-    for name, (metric, given) in metrics.items():
-        scores: dict[str, np.ndarray] = {}
-        for method, own in given.items():
-            show_progress("Resampling", done, total)
-            scores[method] = bootstrap(
-                scorer(answers, own.astype(float), metric),
-                partial(times_drawn, subject),
-                range(1 + resamples),
+    inputs = {method: {EACH: values, "auroc": values} for method, values in predicted.items()}
+    for method, is_positive in (verdicts or {}).items():
+        inputs[method]["f1"] = is_positive
+    draw = partial(times_drawn, subject)
+    resampled = bootstrap(partial(_scorer, answers), inputs, np.ones(len(answers)), draw, resamples)
+    rows = []
+    for measure in dict.fromkeys(measure for scores in resampled.values() for measure in scores):
+        metric, column = measure
+        events = int(answers.sum() if column is None else answers[:, column].sum())
+        interval = _estimate_of_mean if measure == (EACH, None) else estimate
+        for method in (method for method, scores in resampled.items() if measure in scores):
+            lead = estimate(differences(resampled, method, reference, measure))
+            rows.append(
+                {
+                    "method": method,
+                    "metric": f"macro_{metric}" if column is None else metric,
+                    **interval(resampled[method][measure])._asdict(),
+                    "rows": len(answers),
+                    "events": events,
+                    "reference": reference,
+                    **dict(zip(("difference", "difference_low", "difference_high"), lead, strict=True)),
+                    "note": None if events else NO_POSITIVE,
+                    "label": None if column is None else labels[column],
+                }
             )
-            done += 1
-        rows += _rows(name, scores, answers, labels, reference)
-    show_progress("Resampling", total, total)
     return pl.DataFrame(rows, schema_overrides={"note": pl.String, "label": pl.String}).fill_nan(None)
-
-
-def _rows(
-    metric: str, scores: Mapping[str, np.ndarray], answers: np.ndarray, labels: Sequence[str], reference: str
-) -> Iterator[dict[str, Any]]:
-    events = [int(answers.sum()), *answers.sum(0).tolist()]
-    for at, label in enumerate([None, *labels]):
-        for method, own in scores.items():
-            value, low, high = (_estimate_of_mean if metric == EACH and not at else estimate)(own[:, at])
-            has_difference = method != reference and reference in scores
-            difference = estimate(own[:, at] - scores[reference][:, at]) if has_difference else (np.nan,) * 3
-            yield {
-                "method": method,
-                "metric": metric if at else f"macro_{metric}",
-                "value": value,
-                "low": low,
-                "high": high,
-                "rows": len(answers),
-                "events": events[at],
-                "reference": reference,
-                **dict(zip(("difference", "difference_low", "difference_high"), difference, strict=True)),
-                "note": None if events[at] else NO_POSITIVE,
-                "label": label,
-            }

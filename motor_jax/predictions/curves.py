@@ -1,6 +1,6 @@
 """What a method predicts: piecewise-constant hazards, or the probability of a yes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,10 +35,14 @@ class Curves:
     fold: np.ndarray | None = None  # [rows], if they were pooled from several folds' models
 
     def __getitem__(self, rows: np.ndarray) -> "Curves":
-        each = (self.hazards_per_day, self.competing_hazards_per_day, self.fold)
-        hazards, competing, fold = (None if own is None else own[rows] for own in each)
-        assert hazards is not None
-        return Curves(self.piece_starts_days, hazards, competing, fold)
+        fold = None if self.fold is None else self.fold[rows]
+        return Curves(self.piece_starts_days, *self._each_hazard(lambda hazards: hazards[rows]), fold)
+
+    def _each_hazard(
+        self, change: Callable[[np.ndarray], np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        competing = self.competing_hazards_per_day
+        return change(self.hazards_per_day), None if competing is None else change(competing)
 
     @property
     def order_by_hazard(self) -> np.ndarray:
@@ -57,19 +61,16 @@ class Curves:
     def with_competing(self, other: "Curves") -> "Curves":
         """These hazards beside the other's, on the pieces of both."""
         starts = np.union1d(self.piece_starts_days, other.piece_starts_days)
-        return Curves(
-            starts,
-            *(own.hazards_per_day[:, piece_of(starts, own.piece_starts_days)] for own in (self, other)),
-        )
+        return Curves(starts, self.on_pieces(starts), other.on_pieces(starts))
+
+    def on_pieces(self, starts_days: np.ndarray) -> np.ndarray:
+        """The hazards on finer pieces."""
+        return self.hazards_per_day[:, piece_of(starts_days, self.piece_starts_days)]
 
     def delayed(self, days: float) -> "Curves":
         """These curves as they are seen from that much earlier, with no hazard until then."""
-        hazards, competing = (
-            None if own is None else np.pad(own, [(0, 0), (1, 0)])
-            for own in (self.hazards_per_day, self.competing_hazards_per_day)
-        )
-        assert hazards is not None
-        return Curves(np.append(0, self.piece_starts_days + days), hazards, competing)
+        starts = np.append(0, self.piece_starts_days + days)
+        return Curves(starts, *self._each_hazard(lambda hazards: np.pad(hazards, [(0, 0), (1, 0)])))
 
     def from_day(self, days: float) -> "Curves":
         """For curves that were fitted to rows with no event before that day: the same, counted from it.
@@ -81,23 +82,20 @@ class Curves:
         scale = np.ones(len(starts))
         if len(starts) > 1:
             scale[0] = (starts[1] - starts[0]) / (starts[1] - days)
-        hazards, competing = (
-            None if own is None else own[:, first:] * scale
-            for own in (self.hazards_per_day, self.competing_hazards_per_day)
+        return Curves(
+            np.maximum(starts - days, 0), *self._each_hazard(lambda hazards: hazards[:, first:] * scale)
         )
-        assert hazards is not None
-        return Curves(np.maximum(starts - days, 0), hazards, competing)
 
     def cumulative_hazard(self, days: np.ndarray | float) -> np.ndarray:
         """Each row's hazard integrated up to `days`: one day for all rows, or one for each."""
-        # Not a matrix product, whose rounding depends on a row's place and would break ties.
+        # Not a matrix product, whose rounding depends on a row's position and would break ties.
         return (self.hazards_per_day * exposure_days(np.asarray(days), self.piece_starts_days)).sum(axis=1)
 
     def survival(self, days: float) -> np.ndarray:
         return np.exp(-self.cumulative_hazard(days))
 
     def risk(self, days: float) -> np.ndarray:
-        """The chance of the outcome by `days` if nobody died first."""
+        """The probability of the outcome by `days` if nobody died first."""
         return -np.expm1(-self.cumulative_hazard(days))
 
     def absolute_risk(self, days: float) -> np.ndarray:
@@ -127,8 +125,8 @@ class BinaryPredictions:
 
     def loss(self, observed: np.ndarray, weight: np.ndarray) -> float:
         """The mean negative log likelihood of the outcomes."""
-        chance = np.where(observed, self.probability, 1 - self.probability)
-        return float(-np.average(np.log(np.maximum(chance, np.finfo(np.float32).tiny)), weights=weight))
+        likelihood = np.where(observed, self.probability, 1 - self.probability)
+        return float(-np.average(np.log(np.maximum(likelihood, np.finfo(np.float32).tiny)), weights=weight))
 
 
 Predicted = Curves | BinaryPredictions
@@ -148,6 +146,6 @@ def combined(members: Sequence[Predicted], weights: Sequence[float]) -> Predicte
         log_odds = logit(np.clip(probabilities, 1e-15, 1 - 1e-15))
         return BinaryPredictions(expit(np.average(log_odds, axis=0, weights=weights)))
     starts = np.unique(np.concatenate([member.piece_starts_days for member in curves]))
-    hazards = [member.hazards_per_day[:, piece_of(starts, member.piece_starts_days)] for member in curves]
+    hazards = [member.on_pieces(starts) for member in curves]
     log_hazards = np.log(np.maximum(hazards, np.finfo(np.float32).tiny))
     return Curves(starts, np.exp(np.average(log_hazards, axis=0, weights=weights)))

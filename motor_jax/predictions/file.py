@@ -59,14 +59,16 @@ def on_pieces_of_all(parts: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
     """The same predictions, cut so that they can be one table. Where a part has no competing hazard, it is 0."""
     if _STARTS not in parts[0]:
         return list(parts)
-    own_starts = [part[_STARTS].drop_nulls()[0].to_numpy() for part in parts]
-    starts = np.unique(np.concatenate(own_starts))
+    starts_by_part = [part[_STARTS].drop_nulls()[0].to_numpy() for part in parts]
+    starts = np.unique(np.concatenate(starts_by_part))
     has_competing = any(_COMPETING in part for part in parts)
     cut = []
-    for part, own in zip(parts, own_starts, strict=True):
+    for part, part_starts in zip(parts, starts_by_part, strict=True):
         if has_competing and _COMPETING not in part:
             part = part.with_columns((pl.col(_HAZARDS) * 0).alias(_COMPETING))
-        hazards = pl.col(_HAZARDS, *[_COMPETING] * has_competing).list.gather(piece_of(starts, own).tolist())
+        hazards = pl.col([_HAZARDS, _COMPETING] if has_competing else [_HAZARDS]).list.gather(
+            piece_of(starts, part_starts).tolist()
+        )
         all_starts = pl.when(pl.col(_STARTS).is_not_null()).then(pl.lit(starts.tolist())).alias(_STARTS)
         cut.append(part.with_columns(hazards, all_starts))
     return cut
@@ -117,7 +119,7 @@ def write_predictions(table: pl.DataFrame, path: Path | None, facts: Mapping[str
     return tables.as_arrow(table, facts)
 
 
-def has_own_columns(names: Sequence[str], binary: bool) -> bool:
+def has_native_columns(names: Sequence[str], binary: bool) -> bool:
     return (PROBABILITY if binary else _HAZARDS) in names
 
 

@@ -1,6 +1,7 @@
-"""The piecewise exponential likelihood in NumPy. objectives/time_to_event.py has the same term in JAX."""
+"""The piecewise exponential and logistic likelihoods in NumPy. objectives/time_to_event.py has the first in JAX."""
 
 import numpy as np
+from scipy.special import expit
 
 
 def exposure_days(follow_up_days: np.ndarray, piece_starts_days: np.ndarray) -> np.ndarray:
@@ -27,3 +28,8 @@ def likelihood_term(
     """λU − δ log λ, and the expected number of events λU, from which its derivatives follow."""
     expected = np.exp(log_hazard) * exposure
     return expected - event * log_hazard, expected
+
+
+def logistic_term(log_odds: np.ndarray, outcome: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same for a yes/no outcome y: log(1 + e^z) − yz, and the probability of a yes."""
+    return np.logaddexp(0, log_odds) - outcome * log_odds, expit(log_odds)

@@ -24,7 +24,7 @@ class Risks:
 
     def __getitem__(self, rows: np.ndarray) -> "Risks":
         return replace(
-            self, score=self.score[rows], by_day={day: own[rows] for day, own in self.by_day.items()}
+            self, score=self.score[rows], by_day={day: risk[rows] for day, risk in self.by_day.items()}
         )
 
     def ranked(self, is_binary: bool) -> Predicted:
@@ -54,7 +54,7 @@ def risks_in(path: tables.Source, table: pl.DataFrame) -> Risks:
                 f"the column {SCORE} if it only ranks."
             )
     score = table[SCORE] if SCORE in table else by_day[max(by_day)]
-    return Risks(score.to_numpy(), {day: own.to_numpy() for day, own in by_day.items()}, is_absolute)
+    return Risks(score.to_numpy(), {day: risk.to_numpy() for day, risk in by_day.items()}, is_absolute)
 
 
 def is_absolute(predicted: Scorable) -> bool:

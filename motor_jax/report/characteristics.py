@@ -40,8 +40,8 @@ def characteristics(dataset: Dataset, labels: Labels, by_split: bool = True) -> 
         for kind in (is_sex, ~is_sex & ~has_values, ~is_sex & has_values)
     )
     job = partial(_describe, [*sexes, *present], values)
-    places, parts = zip(*dataset.map_rows("Describing", job, subjects, labels.times), strict=True)
-    table = pl.concat(own["rows"] for own in parts)[np.argsort(np.concatenate(places))].fill_nan(None)
+    indices, parts = zip(*dataset.map_rows("Describing", job, subjects, labels.times), strict=True)
+    table = pl.concat(part["rows"] for part in parts)[np.argsort(np.concatenate(indices))].fill_nan(None)
     table = table.with_columns(outcome=labels.observed, split=dataset.split[subjects])
     if not labels.is_binary:
         table = table.with_columns(
@@ -55,7 +55,7 @@ def characteristics(dataset: Dataset, labels: Labels, by_split: bool = True) -> 
         code: Cell(codes[code], descriptions.get(codes[code], "")) for code in (*sexes, *present, *values)
     }
     return _grid(
-        {name: own for name, own in columns.items() if len(own)}, table, names, sexes, present, values
+        {name: rows for name, rows in columns.items() if len(rows)}, table, names, sexes, present, values
     )
 
 
@@ -70,20 +70,20 @@ def _grid(
     grid = [[Cell("Number (%), or median (quartiles)"), *map(Cell, columns)]]
 
     def add_count(name: Cell, which: pl.Expr) -> None:
-        grid.append([name, *(_share(len(own.filter(which)), len(own)) for own in columns.values())])
+        grid.append([name, *(_share(len(rows.filter(which)), len(rows)) for rows in columns.values())])
 
     def add_number(name: Cell, column: str) -> None:
         if whole[column].count():
-            grid.append([name, *(_quartiles(own[column]) for own in columns.values())])
+            grid.append([name, *(_quartiles(rows[column]) for rows in columns.values())])
         if whole[column].has_nulls():
             add_count(Cell(f"{name.text}, missing"), pl.col(column).is_null())
 
-    grid.append([Cell("Subjects"), *(Cell(spell_count(len(own))) for own in columns.values())])
+    grid.append([Cell("Subjects"), *(Cell(spell_count(len(rows))) for rows in columns.values())])
     add_number(Cell("Age in years"), "age")
     by_sex = [(names[code], pl.col(str(code))) for code in sexes]
     if len(whole.filter(lacks_sex := ~pl.any_horizontal(False, *map(str, sexes)))):
         by_sex.append((Cell("Sex, missing"), lacks_sex))
-    parts = [_parts([len(own.filter(which)) for _, which in by_sex], len(own)) for own in columns.values()]
+    parts = [_parts([len(rows.filter(which)) for _, which in by_sex], len(rows)) for rows in columns.values()]
     grid += [[name, *cells] for (name, _), *cells in zip(by_sex, *parts, strict=True)]
     add_number(Cell("Days of history"), "history")
     add_number(Cell("Events in the record"), "events")
@@ -116,8 +116,8 @@ def _quartiles(values: pl.Series) -> Cell:
     if values.count() < _LEAST_FOR_QUARTILES:
         return Cell("too few")
     median, low, high = (
-        f"{own:,.0f}" if abs(own) >= 100 else f"{own:.3g}"
-        for own in np.quantile(values.drop_nulls().to_numpy(), [0.5, 0.25, 0.75])
+        f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        for value in np.quantile(values.drop_nulls().to_numpy(), [0.5, 0.25, 0.75])
     )
     return Cell(f"{median} ({low} to {high})")
 
@@ -127,7 +127,7 @@ def _count(codes: int, shard: Shard, _: np.ndarray, time: np.ndarray) -> Parts:
     events = shard.history.where(shard.history.time <= time[shard.history.subject])
     pairs = events.subject.astype(np.int64) * codes + events.code
     kinds = (pairs, pairs[~np.isnan(events.number)])
-    return {"counts": np.array([np.bincount(np.unique(own) % codes, minlength=codes) for own in kinds])}
+    return {"counts": np.array([np.bincount(np.unique(kind) % codes, minlength=codes) for kind in kinds])}
 
 
 def _describe(present: list[int], values: list[int], shard: Shard, _: np.ndarray, time: np.ndarray) -> Parts:
@@ -141,8 +141,8 @@ def _describe(present: list[int], values: list[int], shard: Shard, _: np.ndarray
     for code in present:
         rows[str(code)] = np.bincount(events.subject[events.code == code], minlength=len(shard)) > 0
     for code in values:
-        own = events.where((events.code == code) & ~np.isnan(events.number))
-        latest = lasts(own.subject)
+        measured = events.where((events.code == code) & ~np.isnan(events.number))
+        latest = lasts(measured.subject)
         rows[str(code)] = np.full(len(shard), np.nan)
-        rows[str(code)][own.subject[latest]] = own.number[latest]
+        rows[str(code)][measured.subject[latest]] = measured.number[latest]
     return {"rows": pl.DataFrame(rows)}

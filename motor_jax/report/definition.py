@@ -74,7 +74,8 @@ def _outcome(facts: Mapping[str, Any]) -> str:
     text += f" ({name})" if (name := outcome_name(facts)) else ""
     if facts["codes"]:
         text += ", or any code under " + ("those" if len(facts["codes"]) > 1 else "it")
-    text += ", or any that they map to" * facts["mapped"]
+    if facts["mapped"]:
+        text += ", or any that they map to"
     if days := facts.get("confirm_within_days"):
         text += f". It takes two on different days, at most {days:,g} days apart, and is dated at the second"
     return text + "."
@@ -94,8 +95,8 @@ def _eligibility(facts: Mapping[str, Any], config: LabelsConfig) -> list[str]:
         f"with {days:,} days of history": days,
         f"aged {config.min_age_years} or more": config.min_age_years is not None,
         f"aged {config.max_age_years} or less": config.max_age_years is not None,
-        **{f"with {own}": True for own in facts.get("requires", [])},
-        **{f"without {own}": True for own in facts.get("excludes", [])},
+        **{f"with {criterion}": True for criterion in facts.get("requires", [])},
+        **{f"without {criterion}": True for criterion in facts.get("excludes", [])},
         "without the outcome by then": not facts.get("recurs"),
         f"without the outcome in the {config.washout_days:,} days before": facts.get("recurs")
         and config.washout_days,

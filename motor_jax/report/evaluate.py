@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from motor_jax.config.arguments import public
-from motor_jax.evaluation.at_horizon import DEFAULT_THRESHOLDS, Decisions
+from motor_jax.evaluation.measures import DEFAULT_THRESHOLDS, Decisions
 from motor_jax.evaluation.pairing import pair
 from motor_jax.evaluation.score_table import Resampling
 from motor_jax.evaluation.scoring import score_task
@@ -24,7 +24,7 @@ from motor_jax.parallel.journal import temporary
 from motor_jax.predictions.file import checked_horizons
 from motor_jax.records.dataset import Dataset
 from motor_jax.report.characteristics import characteristics
-from motor_jax.report.files import Report
+from motor_jax.report.tasks import publish
 
 
 @public
@@ -84,7 +84,7 @@ def evaluate(
     sources = named_sources(predictions)
     by = [by] if isinstance(by, str) else by
     reference = checked_reference(list(sources), reference, bootstraps)
-    how = Resampling(bootstraps, checked_decisions(horizons, thresholds))
+    resampling = Resampling(bootstraps, checked_decisions(horizons, thresholds))
     with (
         optional_folder(out, overwrite, layouts.REPORT, [labels, data, *sources.values()]) as folder,
         temporary(None) as work,
@@ -94,10 +94,10 @@ def evaluate(
         if data is not None:
             dataset = Dataset(data, records_config_of(rows), work=work, follows_up=False)
             rows = rows.with_groups_of(dataset)
-        task = score_task(pair(rows, sources, split, table_format), reference, how, by, dataset)
+        task = score_task(pair(rows, sources, split, table_format), reference, resampling, by, dataset)
         if dataset is not None and folder is not None:
             task = replace(task, characteristics=characteristics(dataset, rows))
-        return Report([task], bootstraps).publish(folder)
+        return publish([task], folder, bootstraps)
 
 
 def checked_decisions(horizons: float | Sequence[float], thresholds: float | Sequence[float]) -> Decisions:
@@ -123,12 +123,14 @@ def checked_reference(methods: Sequence[str], reference: str | None, bootstraps:
 
 def named_sources(predictions: TableLike) -> dict[str, tables.Source]:
     if isinstance(predictions, Mapping):
-        return {str(name): tables.source_of(own, str(name)) for name, own in predictions.items()}
+        return {str(name): tables.source_of(table, str(name)) for name, table in predictions.items()}
     listed = predictions if isinstance(predictions, list | tuple) else [predictions]
-    sources = [tables.source_of(own, "predictions") for own in listed]
+    sources = [tables.source_of(table, "predictions") for table in listed]
     names = [
-        Path(own).stem if isinstance(own, os.PathLike) else tables.stored_facts(own).get("method", own.stem)
-        for own in sources
+        Path(source).stem
+        if isinstance(source, os.PathLike)
+        else tables.stored_facts(source).get("method", source.stem)
+        for source in sources
     ]
     if len(set(names)) < len(names):
         raise MotorError(f"Give predictions with different names, as these name the methods: {names}.")

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from motor_jax.evaluation.at_horizon import Decisions
-from motor_jax.evaluation.metrics import METRICS
+from motor_jax.evaluation.measures import METRICS, Decisions
 from motor_jax.evaluation.score_table import Resampling, resample, score_table
 from motor_jax.evaluation.scoring import ScoredTask
 from motor_jax.io.disclosure import rough_days
@@ -35,16 +34,16 @@ def _case_mix(models: Mapping[str, Mapping[str, Any]]) -> Grid:
     def quartiles(mix: Mapping[str, Any] | None) -> list[Cell]:
         found = [(mix or {}).get(trait) for trait in TRAITS]
         return [
-            Cell(f"{own[1]:,.0f}", f"({own[0]:,.0f} to {own[2]:,.0f})") if own else Cell("not known")
-            for own in found
+            Cell(f"{values[1]:,.0f}", f"({values[0]:,.0f} to {values[2]:,.0f})")
+            if values
+            else Cell("not known")
+            for values in found
         ]
 
     def unknown(share: float | None, mapped: int = 0) -> Cell:
-        return (
-            Cell("not known")
-            if share is None
-            else Cell(f"{1 - share:.1%}", f"({mapped:,} codes are mapped)" * bool(mapped))
-        )
+        if share is None:
+            return Cell("not known")
+        return Cell(f"{1 - share:.1%}", f"({mapped:,} codes are mapped)" if mapped else "")
 
     grid = [list(map(Cell, ["Case mix: median (quartiles)", *TRAITS.values(), "Events with unknown codes"]))]
     for method, facts in models.items():
@@ -68,19 +67,19 @@ def _calibration(task: ScoredTask, models: Mapping[str, Mapping[str, Any]], resa
     days = task.decisions.horizons_days or (
         [] if labels.is_binary else [rough_days(np.median(labels.days[labels.observed]), labels.cases)]
     )
-    how = Resampling(resamples, Decisions(days), first_alone=True)
-    scores = score_table(resample(labels, task.outcomes, forms, how), "").filter(
-        pl.col("metric").is_in(_CALIBRATION)
+    resampled = resample(
+        labels, task.outcomes, forms, Resampling(resamples, Decisions(days)), only_risks=True
     )
+    scores = score_table(resampled, "").filter(pl.col("metric").is_in(_CALIBRATION))
     grids = []
-    for own in scores.partition_by("horizon_days"):
+    for at_horizon in scores.partition_by("horizon_days"):
         cells = {
             (row["method"], row["metric"]): estimate_cell(
                 row, "value", f".{METRICS[row['metric']].decimals}f", False
             )
-            for row in own.to_dicts()
+            for row in at_horizon.to_dicts()
         }
-        heading = [f"Calibration{by_day(own)}", *(METRICS[metric].title for metric in _CALIBRATION)]
+        heading = [f"Calibration{by_day(at_horizon)}", *(METRICS[metric].title for metric in _CALIBRATION)]
         rows = [[Cell(form), *(cells[form, metric] for metric in _CALIBRATION)] for form in forms]
         grids.append([list(map(Cell, heading)), *rows])
     return grids

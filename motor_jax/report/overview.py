@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import polars as pl
 
-from motor_jax.evaluation.metrics import METRICS
+from motor_jax.evaluation.measures import METRICS
 from motor_jax.evaluation.over_tasks import MEAN, is_clear
 from motor_jax.evaluation.score_table import MEASURE
 from motor_jax.evaluation.scoring import LEAST_EVENTS
@@ -19,7 +19,7 @@ _MOST_METHODS = 3  # side by side, with a row for each task
 def leading(scores: pl.DataFrame) -> list[pl.DataFrame]:
     """The measures that several tasks are compared by: the first of each kind of label, and AUC at each horizon."""
     is_leading = pl.col("metric").is_in(["time_dependent_c", "auroc", "auc_at_horizon"])
-    return [own for own in scores.filter(is_leading).partition_by(MEASURE) if own["task"].n_unique() > 1]
+    return [part for part in scores.filter(is_leading).partition_by(MEASURE) if part["task"].n_unique() > 1]
 
 
 def title_of(scores: pl.DataFrame) -> str:
@@ -79,14 +79,18 @@ def tally_grid(scores: pl.DataFrame) -> Grid:
         "Clearly",
     ]
     rows = []
-    for own in scores.filter(reference=reference).partition_by("method"):
-        mean = own.filter(task=MEAN)
-        tasks = own.filter(pl.col("events") >= LEAST_EVENTS).drop_nulls("difference").to_dicts()
+    for of_method in scores.filter(reference=reference).partition_by("method"):
+        mean = of_method.filter(task=MEAN)
+        tasks = of_method.filter(pl.col("events") >= LEAST_EVENTS).drop_nulls("difference").to_dicts()
         sides = [[row for row in tasks if sign * row["difference"] > 0] for sign in (1, -1)]
         counts = [count for side in sides for count in (len(side), sum(is_clear(row, True) for row in side))]
         means = (
             score_cells(mean) + difference_cells(mean, True) if len(mean) else [Cell("too few events")] * 2
         )
-        rest = [Cell("")] * 5 if own["method"][0] == reference else [means[1], *map(Cell, map(str, counts))]
-        rows.append([Cell(own["method"][0]), means[0], *rest])
+        rest = (
+            [Cell("")] * 5
+            if of_method["method"][0] == reference
+            else [means[1], *map(Cell, map(str, counts))]
+        )
+        rows.append([Cell(of_method["method"][0]), means[0], *rest])
     return [list(map(Cell, heading)), *rows]

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from motor_jax.evaluation.metrics import METRICS, scorers_of
+from motor_jax.evaluation.measures import METRICS, overall_metrics
 from motor_jax.evaluation.observed import (
     calibration_points,
     incidence_curve,
@@ -17,11 +17,11 @@ from motor_jax.evaluation.observed import (
     risk_groups,
     shows_incidence,
 )
-from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import ALL, LEAST_EVENTS, ScoredTask
 from motor_jax.io.disclosure import rough_days
 from motor_jax.io.pages.figures import COLOURS, GREY, percent, shortened
 from motor_jax.messages import spell_days
+from motor_jax.metrics.outcomes import Outcomes
 from motor_jax.predictions.curves import Predicted
 from motor_jax.predictions.risks import Risks
 
@@ -29,6 +29,7 @@ WIDTH = 9
 _LEAST_SUBJECTS_PER_GROUP = 10
 _CURVE_POINTS = 25
 THIRDS = [("lowest third", COLOURS[0]), ("middle", COLOURS[4]), ("highest third", COLOURS[1])]
+_GROUP_STYLES = {1: [("all", GREY)], 2: [("lower", COLOURS[5]), ("higher", COLOURS[3])], 3: THIRDS}
 
 
 def difference_plot(task: ScoredTask) -> Figure | None:
@@ -37,26 +38,19 @@ def difference_plot(task: ScoredTask) -> Figure | None:
     if not others["difference"].count():
         return None
     methods = others["method"].unique(maintain_order=True)
-    metrics = {name: METRICS[name] for name in scorers_of(task.outcomes)}
+    metrics = {name: METRICS[name] for name in overall_metrics(task.outcomes)}
     figure = Figure(figsize=(WIDTH, 1.1 + 0.25 * len(methods)))
     for axes, (name, metric) in zip(
         figure.subplots(1, len(metrics), sharey=True), metrics.items(), strict=True
     ):
         axes.axvline(0, color=GREY, linewidth=1)
         rows = others.filter(metric=name).select("difference", "difference_low", "difference_high").rows()
-        for place, (value, low, high) in enumerate(rows):
+        for index, (value, low, high) in enumerate(rows):
             if low is not None:
-                axes.plot([low, high], [place, place], color=COLOURS[0], linewidth=1.2)
+                axes.plot([low, high], [index, index], color=COLOURS[0], linewidth=1.2)
             if value is not None and math.isfinite(value):
-                filled = low is not None and (low > 0 or high < 0)
-                axes.plot(
-                    value,
-                    place,
-                    "o",
-                    color=COLOURS[0],
-                    markerfacecolor=None if filled else "white",
-                    markersize=5,
-                )
+                face = None if low is not None and (low > 0 or high < 0) else "white"
+                axes.plot(value, index, "o", color=COLOURS[0], markerfacecolor=face, markersize=5)
         axes.set(title=metric.title, xlabel="better →" if metric.higher_is_better else "← better")
         axes.set_yticks(range(len(methods)), map(shortened, methods))
         axes.set_ylim(len(methods) - 0.5, -0.5)
@@ -87,10 +81,8 @@ def calibration_plot(task: ScoredTask) -> Figure | None:
 
 def risk_group_plot(task: ScoredTask) -> Figure | None:
     """Observed and predicted curves in thirds of the predicted risk, on a grid that shows no one's own time."""
-    if (
-        not isinstance(task.outcomes, Outcomes)
-        or task.labels.subjects_among() < len(THIRDS) * _LEAST_SUBJECTS_PER_GROUP
-    ):
+    has_few_subjects = task.labels.subjects_among() < len(THIRDS) * _LEAST_SUBJECTS_PER_GROUP
+    if not isinstance(task.outcomes, Outcomes) or has_few_subjects:
         return None
     if task.labels.cases < LEAST_EVENTS or not _with_curves(task):
         return None
@@ -101,19 +93,11 @@ def risk_group_plot(task: ScoredTask) -> Figure | None:
     for axes, predicted in _panels(figure, task):
         risks = np.stack([predicted_risk(labels, predicted, day) for day in days], axis=1)
         groups = risk_groups(labels, risks[:, -1], len(THIRDS))
-        styles = {1: [("all", GREY)], 2: [("lower", COLOURS[5]), ("higher", COLOURS[3])], 3: THIRDS}[
-            len(groups)
-        ]
-        for rows, (name, colour) in zip(groups, styles, strict=True):
+        for rows, (name, colour) in zip(groups, _GROUP_STYLES[len(groups)], strict=True):
             observed = incidence_curve(labels[rows], days, shows_incidence(labels, predicted))
             (lines[name],) = axes.plot(*observed, color=colour, linewidth=1.2, marker=".", markersize=4)
-            axes.plot(
-                days,
-                np.average(risks[rows], 0, labels.weight[rows]),
-                color=colour,
-                linewidth=1,
-                linestyle=":",
-            )
+            expected = np.average(risks[rows], 0, labels.weight[rows])
+            axes.plot(days, expected, color=colour, linewidth=1, linestyle=":")
         axes.xaxis.set_major_locator(few_ticks())
         axes.margins(0, 0.02)
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines))
@@ -156,7 +140,7 @@ def horizon_plot(task: ScoredTask) -> Figure | None:
 
 
 def _with_curves(task: ScoredTask) -> dict[str, Predicted]:
-    return {method: own for method, own in task.predicted.items() if not isinstance(own, Risks)}
+    return {method: curves for method, curves in task.predicted.items() if not isinstance(curves, Risks)}
 
 
 def _figure(task: ScoredTask) -> Figure:

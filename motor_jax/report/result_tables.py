@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
 
-from motor_jax.evaluation.at_horizon import AT_THRESHOLDS, OF_RISKS
-from motor_jax.evaluation.metrics import METRICS
+from motor_jax.evaluation.measures import AT_THRESHOLDS, METRICS, OF_RISKS
 from motor_jax.evaluation.over_tasks import is_clear
 from motor_jax.evaluation.score_table import MEASURE
 from motor_jax.evaluation.scoring import LEAST_EVENTS
@@ -22,10 +22,10 @@ def overall(scores: pl.DataFrame) -> pl.DataFrame:
 def score_grids(corner: str, scores: pl.DataFrame, among_many: bool) -> list[Grid]:
     """A row per method, with the best of each metric in bold. Then each other method minus the reference."""
     grids = [
-        _by_method(corner, scores, [score_cells(own, among_many) for own in scores.partition_by("metric")])
+        _by_method(corner, scores, [score_cells(part, among_many) for part in scores.partition_by("metric")])
     ]
     if len(others := scores.filter(pl.col("method") != pl.col("reference"))):
-        columns = [difference_cells(own, among_many) for own in others.partition_by("metric")]
+        columns = [difference_cells(part, among_many) for part in others.partition_by("metric")]
         grids.append(_by_method(f"minus {scores['reference'][0]}", others, columns))
     return grids
 
@@ -34,11 +34,11 @@ def threshold_grid(scores: pl.DataFrame, among_many: bool) -> Grid:
     """Of one horizon: a row for each threshold and method."""
     scores = scores.filter(pl.col("metric").is_in(AT_THRESHOLDS))
     grid: Grid = []
-    for own in scores.partition_by("threshold"):
-        columns = [score_cells(part, among_many) for part in own.partition_by("metric")]
-        heading, *rows = _by_method(f"Thresholds{by_day(scores)}", own, columns)
+    for at_threshold in scores.partition_by("threshold"):
+        columns = [score_cells(part, among_many) for part in at_threshold.partition_by("metric")]
+        heading, *rows = _by_method(f"Thresholds{by_day(scores)}", at_threshold, columns)
         grid = grid or [heading]
-        grid += [[Cell(f"{100 * own['threshold'][0]:g}%: {row[0].text}"), *row[1:]] for row in rows]
+        grid += [[Cell(f"{100 * at_threshold['threshold'][0]:g}%: {row[0].text}"), *row[1:]] for row in rows]
     return grid
 
 
@@ -55,8 +55,8 @@ def subgroup_grids(scores: pl.DataFrame, among_many: bool) -> list[Grid]:
     grids = []
     for measure in _measures(scores, [scores["metric"][0], "auc_at_horizon", *calibration]):
         rows = [
-            [Cell(own["subgroup"][0], _counts(own)), *score_cells(own, among_many)]
-            for own in measure.partition_by("subgroup")
+            [Cell(group["subgroup"][0], _counts(group)), *score_cells(group, among_many)]
+            for group in measure.partition_by("subgroup")
         ]
         grids.append([_heading_by_method(measure), *rows])
     return grids
@@ -67,15 +67,18 @@ def fold_grids(folds: pl.DataFrame) -> list[Grid]:
     grids = []
     for measure in _measures(folds, [folds["metric"][0], "auc_at_horizon"]):
         rows = [
-            [Cell(own["subgroup"][0].replace("=", " "), _counts(own)), *score_cells(own)]
-            for own in measure.partition_by("subgroup")
+            [Cell(fold["subgroup"][0].replace("=", " "), _counts(fold)), *score_cells(fold)]
+            for fold in measure.partition_by("subgroup")
         ]
-        spread = [
-            Cell(f"{own.mean():.3f}", f"({own.std():.3f})") if own.count() > 1 else Cell("too few events")  # type: ignore[str-bytes-safe]
-            for own in (part["value"] for part in measure.partition_by("method"))
-        ]
+        spread = [_spread(part["value"].drop_nulls().to_numpy()) for part in measure.partition_by("method")]
         grids.append([_heading_by_method(measure), *rows, [Cell("mean", "(standard deviation)"), *spread]])
     return grids
+
+
+def _spread(values: np.ndarray) -> Cell:
+    if len(values) < 2:
+        return Cell("too few events")
+    return Cell(f"{values.mean():.3f}", f"({values.std(ddof=1):.3f})")
 
 
 def _measures(scores: pl.DataFrame, metrics: Sequence[str]) -> list[pl.DataFrame]:

@@ -5,16 +5,15 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
-from motor_jax.evaluation.at_horizon import by_threshold
 from motor_jax.evaluation.calendar import can_be_followed, cases_by
-from motor_jax.evaluation.observed import incidence_curve, risk_groups, shows_incidence
-from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.evaluation.measures import status_of
+from motor_jax.evaluation.observed import calibration_curve, incidence_curve, risk_groups, shows_incidence
 from motor_jax.evaluation.scoring import LEAST_EVENTS, ScoredTask
-from motor_jax.evaluation.smooth_calibration import calibration_curve
-from motor_jax.evaluation.status import Status, incidence
 from motor_jax.io.disclosure import FEWEST_SUBJECTS, is_few, rough_days
 from motor_jax.io.pages.figures import COLOURS, GREY, LINES, percent, shortened
 from motor_jax.messages import spell_days
+from motor_jax.metrics.horizon import by_threshold, incidence
+from motor_jax.metrics.outcomes import Outcomes
 from motor_jax.predictions.risks import Risks, is_absolute, risk_by
 from motor_jax.report.plots import THIRDS, WIDTH, few_ticks
 
@@ -24,7 +23,9 @@ _CURVE_POINTS = 40
 
 def _risks(task: ScoredTask, days: float) -> dict[str, np.ndarray]:
     return {
-        method: risk for method, own in task.predicted.items() if (risk := risk_by(own, days)) is not None
+        method: risk
+        for method, predicted in task.predicted.items()
+        if (risk := risk_by(predicted, days)) is not None
     }
 
 
@@ -36,21 +37,21 @@ def smooth_calibration_plot(task: ScoredTask) -> Figure | None:
     """A row of panels for each horizon."""
     curves = [
         [
-            (method + " †" * shows_incidence(task.labels, task.predicted[method]), days, curve)
+            (f"{method} †" if shows_incidence(task.labels, task.predicted[method]) else method, days, curve)
             for method, risk in _risks(task, days).items()
             if (curve := calibration_curve(task.labels, risk, days, is_absolute(task.predicted[method])))
         ]
         for days in task.decisions.days_for(task.labels)
     ]
-    rows = [own[first : first + 4] for own in curves for first in range(0, len(own), 4)]
+    rows = [panels[first : first + 4] for panels in curves for first in range(0, len(panels), 4)]
     if not rows:
         return None
     figure = Figure(figsize=(WIDTH, 0.5 + 2.4 * len(rows)))
     columns = max(map(len, rows))
     for number, row in enumerate(rows):
         top = 1.05 * max(max(curve.predicted.max(), curve.observed.max()) for *_, curve in row)
-        for place, (method, days, curve) in enumerate(row, 1 + number * columns):
-            axes = figure.add_subplot(len(rows), columns, place)
+        for index, (method, days, curve) in enumerate(row, 1 + number * columns):
+            axes = figure.add_subplot(len(rows), columns, index)
             axes.plot([0, top], [0, top], color=GREY, linewidth=1, linestyle="--")
             axes.fill_between(
                 curve.predicted, curve.low, curve.high, color=COLOURS[5], alpha=0.35, linewidth=0
@@ -73,28 +74,25 @@ def decision_plot(task: ScoredTask) -> Figure | None:
     kept = {
         days: can_be_followed(labels, days) for days in horizons if cases_by(labels, days) >= LEAST_EVENTS
     }
-    statuses = {days: status for days in kept if (status := Status(labels[kept[days]], days)).is_defined}
+    statuses = {days: status for days in kept if (status := status_of(labels[kept[days]], days)).is_defined}
     if not statuses:
         return None
     columns = min(len(statuses), 2)
     rows = math.ceil(len(statuses) / columns)
     figure = Figure(figsize=(WIDTH, 0.3 + 3.2 * rows))
     lines = {}
-    for place, (days, status) in enumerate(statuses.items(), 1):
-        axes = figure.add_subplot(rows, columns, place)
+    for index, (days, status) in enumerate(statuses.items(), 1):
+        axes = figure.add_subplot(rows, columns, index)
         weight = labels.weight[kept[days]]
-        share = float(incidence(status.tally(weight)[0]))
+        share = float(incidence(status.tally(weight)))
         highest = min(max(4 * share, 1.25 * max(task.decisions.thresholds, default=0)), 0.99)
         thresholds = np.linspace(0, highest, _THRESHOLDS)
         everyone = share - (1 - share) * thresholds / (1 - thresholds)
         (lines["treat all"],) = axes.plot(thresholds, everyone, color=GREY)
         lines["treat none"] = axes.axhline(0, color="black", linewidth=0.8)
         for number, (method, risk) in enumerate(_risks(task, days).items()):
-            tally = status.tally(
-                weight, np.searchsorted(thresholds, risk[kept[days]], "right"), _THRESHOLDS + 1
-            )
-            with np.errstate(divide="ignore", invalid="ignore"):
-                benefit = by_threshold(tally, thresholds)[0]
+            stratum = np.searchsorted(thresholds, risk[kept[days]], "right")
+            benefit = by_threshold(status.tallies(weight, stratum, _THRESHOLDS + 1), thresholds).net_benefit
             style = {"color": COLOURS[number % len(COLOURS)], "linestyle": LINES[number % len(LINES)]}
             (lines[shortened(method, 26)],) = axes.plot(thresholds, benefit, **style)
         axes.set(xlim=(0, highest), ylim=(-0.15 * share, 1.05 * share), ylabel="Net benefit")
@@ -122,13 +120,13 @@ def incidence_plot(task: ScoredTask) -> Figure | None:
     axes, table = figure.subplots(2, sharex=True, height_ratios=[4, 1])
     days = np.linspace(0, last, _CURVE_POINTS)
     ticks = [day for day in few_ticks(6).tick_values(0, last) if 0 <= day <= last]
-    for place, (rows, (name, colour)) in enumerate(zip(groups, names, strict=True)):
+    for index, (rows, (name, colour)) in enumerate(zip(groups, names, strict=True)):
         observed = incidence_curve(labels[rows], days, competing=True)
-        axes.plot(*observed, marker=".", color=colour, linestyle=LINES[place], label=name)
+        axes.plot(*observed, marker=".", color=colour, linestyle=LINES[index], label=name)
         for day in ticks:
             at_risk = labels.subjects_among(rows[labels.days[rows] >= day])
             text = f"<{FEWEST_SUBJECTS}" if is_few(at_risk) else f"{at_risk:,}"
-            table.text(day, place, text, ha="center", va="center")
+            table.text(day, index, text, ha="center", va="center")
     axes.legend(title=f"Risk by {shortened(method, 26)}", reverse=True, loc="upper left")
     axes.set(
         xlabel="Days",

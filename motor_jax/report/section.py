@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from motor_jax.evaluation.at_horizon import OF_RISKS, is_certain
 from motor_jax.evaluation.calendar import can_be_followed, cases_by
+from motor_jax.evaluation.measures import AT_THRESHOLDS, OF_RISKS
 from motor_jax.evaluation.observed import shows_incidence
-from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import ALL, FOLD, ScoredTask
 from motor_jax.io.disclosure import is_few, rough_days, spell_count, without_differences
-from motor_jax.io.pages.grids import Cell, Grid
+from motor_jax.io.pages.grids import Cell, Grid, as_text
 from motor_jax.messages import spell_days, spell_settings
+from motor_jax.metrics.logistic import is_certain
+from motor_jax.metrics.outcomes import Outcomes
 from motor_jax.predictions.risks import risk_by
 from motor_jax.report import result_tables
 from motor_jax.report.definition import definition_of, population_of
@@ -32,14 +33,13 @@ class Section:
         whole = scores.filter(subgroup=ALL)
         self.main = result_tables.score_grids(task.labels.task, result_tables.overall(whole), among_many)
         self.at_horizons: list[Grid] = []
-        for own in whole.filter(
-            pl.col("metric").is_in(result_tables.overall(whole)["metric"].implode()).not_()
-        ).partition_by("horizon_days"):
-            risks = own.filter(pl.col("metric").is_in(OF_RISKS))
+        of_risks = whole.filter(pl.col("metric").is_in([*OF_RISKS, *AT_THRESHOLDS]))
+        for at_horizon in of_risks.partition_by("horizon_days"):
+            risks = at_horizon.filter(pl.col("metric").is_in(OF_RISKS))
             self.at_horizons += result_tables.score_grids(
-                f"Risks{result_tables.by_day(own)}", risks, among_many
+                f"Risks{result_tables.by_day(at_horizon)}", risks, among_many
             )
-            with_risks = own.filter(pl.col("note").ne_missing("only ranks"))
+            with_risks = at_horizon.filter(pl.col("note").ne_missing("only ranks"))
             self.at_horizons += filter(None, [result_tables.threshold_grid(with_risks, among_many)])
         is_fold = pl.col("subgroup").str.starts_with(f"{FOLD}=")
         self.folds = result_tables.fold_grids(folds) if len(folds := scores.filter(is_fold)) else []
@@ -52,7 +52,7 @@ class Section:
         self.tau_days = None
         if isinstance(task.outcomes, Outcomes) and not is_few(task.labels.cases):
             self.tau_days = spell_days(rough_days(task.outcomes.tau_days, task.labels.cases))
-        self.has_incidence = any(shows_incidence(task.labels, own) for own in task.predicted.values())
+        self.has_incidence = any(shows_incidence(task.labels, curves) for curves in task.predicted.values())
         self.has_deaths = task.labels.competing is not None and task.labels.competing.any()
         self.choices = {
             method: _choice(facts) for method, facts in task.provenance.items() if "chosen" in facts
@@ -65,15 +65,14 @@ class Section:
 
     @property
     def grids(self) -> list[Grid]:
-        every = [
-            self.task.characteristics,
-            *self.main,
-            *self.at_horizons,
-            *self.external,
-            *self.folds,
-            *self.subgroups,
-        ]
-        return [grid for grid in (*every, *self.predictors) if grid]
+        details = [*self.at_horizons, *self.external, *self.folds, *self.subgroups]
+        return [grid for grid in (self.task.characteristics, *self.main, *details, *self.predictors) if grid]
+
+    @property
+    def paragraphs(self) -> list[str]:
+        """For the terminal."""
+        details = [*self.at_horizons, *self.external, *self.folds, *self.subgroups]
+        return [self.summary, as_text(*self.main), *map(as_text, details)]
 
     @property
     def scored(self) -> str:
@@ -134,11 +133,8 @@ class Section:
         return shares
 
     def drawers(self) -> dict[str, Callable[[], Any]]:
-        from motor_jax.report import (
-            plots,  # Matplotlib takes a second
-            risk_plots,
-            study_plots,
-        )
+        # Matplotlib takes a second to import.
+        from motor_jax.report import plots, risk_plots, study_plots
 
         drawers: dict[str, Callable[[ScoredTask], Any]] = {
             "differences": plots.difference_plot,

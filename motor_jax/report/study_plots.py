@@ -71,24 +71,17 @@ def every_difference_plot(scores: pl.DataFrame) -> Figure | None:
     grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False)
     for axes in grid.flat[len(methods) :]:
         axes.remove()
-    for axes, own in zip(grid.flat, methods, strict=False):
-        own = own.sort("difference")
-        place = [tasks.index(task) for task in own["task"]] if are_named else np.arange(len(own))
-        clear = np.array([is_clear(row, True) for row in own.to_dicts()])
-        colours = np.where(clear, np.where(own["difference"] > 0, COLOURS[0], COLOURS[1]), GREY).tolist()
+    for axes, part in zip(grid.flat, methods, strict=False):
+        part = part.sort("difference")
+        heights = [tasks.index(task) for task in part["task"]] if are_named else np.arange(len(part))
+        clear = np.array([is_clear(row, True) for row in part.to_dicts()])
+        colours = np.where(clear, np.where(part["difference"] > 0, COLOURS[0], COLOURS[1]), GREY).tolist()
         axes.axvline(0, color="black", linewidth=0.8)
-        axes.hlines(place, own["difference_low"], own["difference_high"], colours, linewidth=1)
+        axes.hlines(heights, part["difference_low"], part["difference_high"], colours, linewidth=1)
         faces = np.where(clear, colours, "white").tolist()
-        axes.scatter(
-            own["difference"],
-            place,
-            16 if are_named else 7,
-            faces,
-            edgecolors="#555555",
-            linewidths=0.5,
-            zorder=3,
-        )
-        axes.set_title(shortened(own["method"][0], 30))
+        size = 16 if are_named else 7
+        axes.scatter(part["difference"], heights, size, faces, edgecolors="#555555", linewidths=0.5, zorder=3)
+        axes.set_title(shortened(part["method"][0], 30))
         axes.set_yticks(*((range(len(tasks)), list(map(shortened, tasks))) if are_named else ([],)))
     figure.supxlabel(f"{title_of(scores)}, minus {shortened(scores['reference'][0], 30)}", size=9)
     if not are_named:

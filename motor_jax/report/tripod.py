@@ -55,4 +55,4 @@ _ITEMS = [
 
 def checklist(has: set[str]) -> tuple[list[Item], list[Item]]:
     """The items that are answered, and the rest."""
-    return [own for own in _ITEMS if own.needs in has], [own for own in _ITEMS if own.needs not in has]
+    return [item for item in _ITEMS if item.needs in has], [item for item in _ITEMS if item.needs not in has]

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides
-from motor_jax.evaluation.at_horizon import DEFAULT_THRESHOLDS
+from motor_jax.evaluation.measures import DEFAULT_THRESHOLDS
 from motor_jax.evaluation.over_tasks import MEAN
 from motor_jax.evaluation.score_table import Resampling
 from motor_jax.io import layouts
@@ -24,10 +24,10 @@ from motor_jax.methods.fit import require_run
 from motor_jax.records.dataset import working_on
 from motor_jax.records.maps import overlaid, read_map
 from motor_jax.report.evaluate import checked_decisions, checked_reference, named_sources
-from motor_jax.report.files import Report
+from motor_jax.report.tasks import publish
 from motor_jax.runs.run import as_run
 from motor_jax.studies import sweeps
-from motor_jax.studies.comparison import Comparison, entrants_of
+from motor_jax.studies.comparison import Comparison, compared_methods
 from motor_jax.studies.folds import MOST_FOLDS
 
 
@@ -120,13 +120,13 @@ def compare(
             f"--folds must be from 2 to {MOST_FOLDS}. It scores every subject, so it takes no --split."
         )
     mapped = read_map(code_map, table_format)
-    runs = {name: as_run(own, code_map=mapped) for name, own in sweeps.named_runs(run).items()}
-    entrants = entrants_of(_checked_methods(methods, tasks, runs or folds or None), list(runs))
+    runs = {name: as_run(given, code_map=mapped) for name, given in sweeps.named_runs(run).items()}
+    compared = compared_methods(_checked_methods(methods, tasks, runs or folds or None), list(runs))
     outside = named_sources(scores)
-    if twice := entrants.keys() & outside.keys():
+    if twice := compared.keys() & outside.keys():
         raise MotorError(f"The scores named {min(twice)} have the name of a method. Give their file another.")
-    reference = checked_reference([*entrants, *outside], reference, bootstraps)
-    how = Resampling(bootstraps, checked_decisions(horizons, thresholds))
+    reference = checked_reference([*compared, *outside], reference, bootstraps)
+    resampling = Resampling(bootstraps, checked_decisions(horizons, thresholds))
     inputs = [data, code_map, *(task.path for task in tasks), *runs.values(), *outside.values()]
     with (
         optional_folder(out, overwrite, layouts.REPORT, inputs) as folder,
@@ -135,7 +135,7 @@ def compare(
         comparison = Comparison(
             data=data,
             tasks=tasks,
-            entrants=entrants,
+            methods=compared,
             runs=runs,
             outside=outside,
             code_map=overlaid(mapped),
@@ -149,27 +149,27 @@ def compare(
             overwrite=overwrite,
             work=work,
         )
-        scored = comparison.scored(reference, how, describes=folder is not None)
+        scored = comparison.scored(reference, resampling, describes=folder is not None)
         if not scored:
             raise MotorError(f"Nothing could be compared. {comparison.failures[0]}")
-        return Report(
-            scored, bootstraps, failures=comparison.failures, runs=sweeps.differences(runs)
-        ).publish(folder)
+        return publish(
+            scored, folder, bootstraps, failures=comparison.failures, run_differences=sweeps.differences(runs)
+        )
 
 
 def _read_tasks(labels: TableLike, form: TableFormat | None, by: Sequence[str]) -> list[Labels]:
     if isinstance(labels, Mapping):
-        tasks = {str(name): read_labels(own, form=form, groups=by) for name, own in labels.items()}
+        tasks = {str(name): read_labels(source, form=form, groups=by) for name, source in labels.items()}
         return [replace(task, facts=task.facts | {"task": name}) for name, task in tasks.items()]
     sources = []
-    for own in labels if isinstance(labels, list | tuple) else [labels]:
-        has_each = isinstance(own, str | Path) and (Path(own) / LIST_FILE).is_file()
-        sources += sorted(Path(own).glob("*.parquet")) if has_each else [own]
+    for source in labels if isinstance(labels, list | tuple) else [labels]:
+        has_each = isinstance(source, str | Path) and (Path(source) / LIST_FILE).is_file()
+        sources += sorted(Path(source).glob("*.parquet")) if has_each else [source]
     if len(sources) > MOST_OUTCOMES:
         raise MotorError(
             f"There are {len(sources):,} labels files, and the limit is {MOST_OUTCOMES:,}. Give fewer."
         )
-    return [read_labels(own, form=form, groups=by) for own in sources]
+    return [read_labels(source, form=form, groups=by) for source in sources]
 
 
 def _checked_methods(methods: Sequence[str] | None, tasks: Sequence[Labels], run: object) -> list[str]:

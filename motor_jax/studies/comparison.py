@@ -1,4 +1,4 @@
-"""The work of `compare`: each entrant's predictions for each task, in one split or in folds, and their scores."""
+"""The work of `compare`: each method's predictions for each task, in one split or in folds, and their scores."""
 
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +13,7 @@ import polars as pl
 
 from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Config, Overrides
+from motor_jax.corpus.prepare import prepare
 from motor_jax.evaluation.groups import groups_of
 from motor_jax.evaluation.pairing import pair, require_covered
 from motor_jax.evaluation.score_table import Resampling
@@ -27,46 +28,50 @@ from motor_jax.messages import Interrupted, MotorError, log, quietly
 from motor_jax.methods import method_named, methods_for
 from motor_jax.methods.features.cache import Features
 from motor_jax.methods.fit import with_settings_of
-from motor_jax.parallel.journal import Work
+from motor_jax.parallel.journal import Work, identity
 from motor_jax.predictions.file import SPLIT
+from motor_jax.pretraining.pretrain import pretrain
 from motor_jax.records.dataset import CodeFacts, Dataset
-from motor_jax.records.splits import SPLITS
+from motor_jax.records.splits import SPLITS, split_table
 from motor_jax.report.characteristics import characteristics
-from motor_jax.report.files import CROSS_VALIDATED, MOST_SECTIONS
-from motor_jax.runs.run import Run
+from motor_jax.report.tasks import CROSS_VALIDATED, has_sections
+from motor_jax.runs.run import TASK_SCORES, Run, load_run
 from motor_jax.studies import folds
 from motor_jax.studies.fits import Fitter, source_identity
-from motor_jax.studies.sweeps import was_pretraining_task
+from motor_jax.studies.resuming import Stamp
+from motor_jax.studies.sweeps import PRETRAINING_SECTIONS, was_pretraining_task
 
-_OWN_RUN = ""  # the name of the run that a fold pretrains
+_FOLD_RUN = ""  # the name of the run that a fold pretrains
+# From so many tasks, one pass over the records checks and embeds the rows of them all.
+_LEAST_TASKS_TO_SHARE_ROWS = 13
 
 
-class Entrant(NamedTuple):
+class ComparedMethod(NamedTuple):
     method: str
     run: str | None  # its name, if the method needs one
 
 
-def entrants_of(methods: Sequence[str], runs: Sequence[str]) -> dict[str, Entrant]:
+def compared_methods(methods: Sequence[str], runs: Sequence[str]) -> dict[str, ComparedMethod]:
     """By the names that the report gives them."""
-    entrants = {}
+    compared = {}
     for method in methods:
         if not method_named(method).needs_run:
-            entrants[method] = Entrant(method, None)
+            compared[method] = ComparedMethod(method, None)
             continue
-        for run in runs or [_OWN_RUN]:
-            entrants[f"{method} ({run})" if len(runs) > 1 else method] = Entrant(method, run)
-    return entrants
+        for run in runs or [_FOLD_RUN]:
+            compared[f"{method} ({run})" if len(runs) > 1 else method] = ComparedMethod(method, run)
+    return compared
 
 
-def _folder_name(entrant: str) -> str:
-    return as_file_name(entrant.replace(" (", "-").removesuffix(")"))
+def _folder_name(method: str) -> str:
+    return as_file_name(method.replace(" (", "-").removesuffix(")"))
 
 
 @dataclass(frozen=True)
 class Comparison:
     data: tables.TableLike
     tasks: Sequence[Labels]
-    entrants: Mapping[str, Entrant]
+    methods: Mapping[str, ComparedMethod]
     runs: Mapping[str, Run]
     outside: Mapping[str, tables.Source]
     code_map: pl.DataFrame
@@ -82,23 +87,22 @@ class Comparison:
     failures: list[str] = field(default_factory=list)
     _pretraining_tasks: set[str] = field(default_factory=set)
 
-    def scored(self, reference: str, how: Resampling, describes: bool) -> list[ScoredTask]:
+    def scored(self, reference: str, resampling: Resampling, describes: bool) -> list[ScoredTask]:
         scored_rows = [self._checked(task) for task in self.tasks]  # a mistake should not cost the fits
         if len(self.tasks) > 1:
-            how = replace(how, group_ids=np.unique(np.concatenate(scored_rows)))
-        has_sections = len(self.tasks) <= MOST_SECTIONS
-        how = replace(how, first_alone=not has_sections)
+            resampling = replace(resampling, group_ids=np.unique(np.concatenate(scored_rows)))
         scored = []
         for task, made in zip(self.tasks, self._predictions(), strict=True):
             if not made:
                 continue
             with self._recording(f"{task.task} could not be scored"):
-                own = self._score(task, {**made, **self.outside}, reference, how)
-                if not has_sections:
-                    own = replace(own, predicted={})
+                result = self._score(task, {**made, **self.outside}, reference, resampling)
+                if not has_sections(len(self.tasks)):  # no figure needs them, and they could fill the memory
+                    result = replace(result, predicted={})
                 elif describes:
-                    own = replace(own, characteristics=characteristics(self._dataset, task, not self.folds))
-                scored.append(own)
+                    table = characteristics(self._dataset, task, by_split=not self.folds)
+                    result = replace(result, characteristics=table)
+                scored.append(result)
         return scored
 
     def _checked(self, task: Labels) -> np.ndarray:
@@ -111,7 +115,7 @@ class Comparison:
         return np.unique(rows.with_groups_of(self._dataset).group_ids)
 
     def _score(
-        self, task: Labels, sources: Mapping[str, tables.Source], reference: str, how: Resampling
+        self, task: Labels, sources: Mapping[str, tables.Source], reference: str, resampling: Resampling
     ) -> ScoredTask:
         by = self.by
         if self.folds:
@@ -123,17 +127,16 @@ class Comparison:
             by = [*by, FOLD]
         paired = pair(task.with_groups_of(self._dataset), sources, self.split, self.form)
         paired = paired._replace(split=CROSS_VALIDATED) if self.folds else paired
-        own = score_task(
-            paired, reference if reference in sources else next(iter(sources)), how, by, self._dataset
-        )
-        return replace(own, was_pretraining_task=task.task in self._pretraining_tasks)
+        if reference not in sources:  # it failed on this task
+            reference = next(iter(sources))
+        result = score_task(paired, reference, resampling, by, self._dataset)
+        return replace(result, was_pretraining_task=task.task in self._pretraining_tasks)
 
     def _predictions(self) -> Iterator[dict[str, Path]]:
-        """For each task, a file for each entrant that did not fail, named after it."""
+        """For each task, a file for each method that did not fail, named after it."""
         if not self.folds:
-            for task, made in zip(
-                self.tasks, self._fitted(self._dataset, self.tasks, self.kept), strict=True
-            ):
+            fitted = self._fitted(self._dataset, self.tasks, self.kept)
+            for task, made in zip(self.tasks, fitted, strict=True):
                 for name, path in made.items():
                     with self._naming(task, name) as scratch:
                         shutil.copyfile(path, scratch)
@@ -148,31 +151,33 @@ class Comparison:
             for number, split in enumerate(self._splits, 1)
         ]
         for task, *of_folds in zip(tasks, *by_fold, strict=True):
-            whole = [name for name in self.entrants if all(name in own for own in of_folds)]
+            whole = [name for name in self.methods if all(name in files for files in of_folds)]
             for name in whole:
                 with self._naming(task, name) as scratch:
-                    folds.write_pooled([own[name] for own in of_folds], scratch)
+                    folds.write_pooled([files[name] for files in of_folds], scratch)
             yield {name: self._named_file(task, name) for name in whole}
 
     @contextmanager
-    def _naming(self, task: Labels, entrant: str) -> Iterator[Path]:
+    def _naming(self, task: Labels, method: str) -> Iterator[Path]:
         """Without `overwrite`, it replaces only what an earlier comparison left there."""
-        path = self._named_file(task, entrant)
+        path = self._named_file(task, method)
         with new_file(path, self.overwrite or is_as_written(path.parent, Path(path.name))) as scratch:
             yield scratch
         add_to_list(path.parent, [Path(path.name)])
 
-    def _named_file(self, task: Labels, entrant: str) -> Path:
-        kind = f"-{self.folds}-folds" if self.folds else "" if self.split == "held_out" else f"-{self.split}"
-        return self.kept / as_file_name(task.task) / f"{_folder_name(entrant)}{kind}.parquet"
+    def _named_file(self, task: Labels, method: str) -> Path:
+        kind = "" if self.split == "held_out" else f"-{self.split}"
+        if self.folds:
+            kind = f"-{self.folds}-folds"
+        return self.kept / as_file_name(task.task) / f"{_folder_name(method)}{kind}.parquet"
 
     def _fitted(self, dataset: Dataset, tasks: Sequence[Labels], kept: Path) -> Iterator[dict[str, Path]]:
         fitters = {
-            name: self._fitter(dataset, name, kept) for name in {own.run for own in self.entrants.values()}
+            name: self._fitter(dataset, name, kept) for name in {run for _, run in self.methods.values()}
         }
         for task in tasks:
             made = {}
-            for name, (method, run) in self.entrants.items():
+            for name, (method, run) in self.methods.items():
                 if method in methods_for(task.is_binary):
                     folder = kept / as_file_name(task.task) / _folder_name(name)
                     fitters[run].require_free(task, method, folder)
@@ -186,27 +191,53 @@ class Comparison:
 
     def _fitter(self, dataset: Dataset, name: str | None, kept: Path) -> Fitter:
         """As in `fit`, a baseline reads the data by its own ontology alone."""
-        run, settings = None, self._settings
+        run = None
+        settings = self._settings
         if len(self.code_map):
             dataset = dataset.view(learnt=CodeFacts(code_map=self.code_map))
         if name is not None:
-            run = self.runs.get(name) or folds.pretrained(
-                dataset,
-                self._data_identity,
-                self.tasks,
-                kept / "pretraining",
-                self.config,
-                self.overrides,
-                self.overwrite,
-            )
+            run = self.runs.get(name) or self._pretrained(dataset, kept / "pretraining")
             run, settings = self._with_settings(run)
             if settings.records != dataset.config:
-                dataset = Dataset(dataset.path, settings.records, work=self.work, follows_up=False).view(
-                    split=dataset.split
-                )
+                reread = Dataset(dataset.path, settings.records, work=self.work, follows_up=False)
+                dataset = reread.view(split=dataset.split)
             dataset = dataset.view(learnt=run.vocabulary.learnt)
-        features = Features(dataset, self.tasks if len(self.tasks) > MOST_SECTIONS else ())
+        features = Features(dataset, self.tasks if len(self.tasks) >= _LEAST_TASKS_TO_SHARE_ROWS else ())
         return Fitter(features, settings, run, self._data_identity, self.split, self.form, self.overwrite)
+
+    def _pretrained(self, dataset: Dataset, folder: Path) -> Run:
+        """A run on a fold's train and tuning subjects."""
+        until = min((task.until for task in self.tasks if task.until), default=None)
+        settings = load_config(self.config, self.overrides).as_json()
+        sections = [settings[name] for name in PRETRAINING_SECTIONS]
+        code_map = dataset.learnt.code_map
+        inputs = (self._data_identity, dataset.fingerprint, until, sections, code_map.rows())
+        stamp = Stamp(folder, identity(inputs, []))
+        run = folder / "run"
+        if not self.overwrite:
+            stamp.refuse_other_inputs(
+                f"{run}: was pretrained with other data, folds or settings. Pass --overwrite to start anew."
+            )
+        if stamp.is_current and (run / TASK_SCORES).exists():
+            return load_run(run)
+        log.info(f"Pretraining for {folder.parent.name.replace('-', ' ')}")
+        with quietly():
+            if not stamp.is_current:
+                prepare(
+                    dataset.path,
+                    folder / "corpus",
+                    splits=split_table(dataset.subject_ids, dataset.split),
+                    until=until,
+                    code_map=code_map if len(code_map) else None,
+                    config=self.config,
+                    overrides=self.overrides,
+                    overwrite=True,
+                )
+                if run.exists():
+                    shutil.rmtree(run)
+                stamp.write()
+            pretrain(folder / "corpus", run)
+        return load_run(run)
 
     def _with_settings(self, run: Run) -> tuple[Run, Config]:
         return with_settings_of(

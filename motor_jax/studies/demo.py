@@ -22,7 +22,8 @@ from motor_jax.methods.fit import fit
 from motor_jax.methods.predict import predict
 from motor_jax.pretraining.pretrain import pretrain
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
-from motor_jax.report.files import REPORT_PAGE, Report
+from motor_jax.report.files import REPORT_PAGE
+from motor_jax.report.tasks import publish
 from motor_jax.runs.run import Run, load_run
 from motor_jax.simulation.simulate import TRUTH_FOLDER, simulate
 from motor_jax.simulation.simulator import OUTCOMES
@@ -90,7 +91,7 @@ def demo(
         tasks = [_fit_and_score(data, run, folder / "tasks" / task, held_out) for task in OUTCOMES]
         log.info("")
         (folder / "report").mkdir()
-        scores = Report(tasks, _BOOTSTRAPS, note).publish(folder / "report")
+        scores = publish(tasks, folder / "report", _BOOTSTRAPS, note)
     log.info(f"\nReport: {Path(out).resolve() / 'report' / REPORT_PAGE}")
     return scores
 
@@ -111,5 +112,5 @@ def _fit_and_score(data: Path, run: Run, folder: Path, held_out_ids: np.ndarray)
             fit(path.stem, data, labels, folder / path.stem, run=run)
             predict(folder / path.stem, data, labels, path)
     sources = {path.stem: path for path in [*predictions, truth / "true_hazard.parquet"]}
-    how = Resampling(_BOOTSTRAPS, group_ids=held_out_ids)
-    return score_task(pair(read_labels(labels), sources, None), "cox", how)
+    resampling = Resampling(_BOOTSTRAPS, group_ids=held_out_ids)
+    return score_task(pair(read_labels(labels), sources, None), "cox", resampling)

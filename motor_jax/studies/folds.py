@@ -1,7 +1,5 @@
-"""Cross-validation by group or subject: the folds, a run for each, and their predictions as one table."""
+"""Cross-validation by group or subject: the folds, the checks that they are fair, and their pooled predictions."""
 
-import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,28 +8,23 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from motor_jax.config.loading import load_config
-from motor_jax.config.schema import Overrides
-from motor_jax.corpus.prepare import prepare
 from motor_jax.io import tables
-from motor_jax.io.outputs import PathLike, new_file
 from motor_jax.labels.file import Labels
 from motor_jax.labels.screening import screen
-from motor_jax.messages import MotorError, log, quietly
-from motor_jax.parallel.journal import Parts, identity
+from motor_jax.messages import MotorError
+from motor_jax.parallel.journal import Parts
 from motor_jax.predictions.curves import KEYS
 from motor_jax.predictions.file import on_pieces_of_all
-from motor_jax.pretraining.pretrain import pretrain
 from motor_jax.ragged import keyed_uniform
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.groups import GROUPS_FILE
 from motor_jax.records.guard import UNSEEN
 from motor_jax.records.shard import Shard
-from motor_jax.records.splits import SPLITS, UNASSIGNED, hash_split, split_table
-from motor_jax.runs.run import TASK_SCORES, Run, load_run
+from motor_jax.records.splits import SPLITS, UNASSIGNED, hash_split
+from motor_jax.runs.run import Run
 
 MOST_FOLDS = 20
-_CHANCE = 1e-5
+_LEAST_P_VALUE = 1e-5
 _ONE_FOR_TUNING_IN = 6
 _TRAIN, _TUNING, _HELD_OUT = range(len(SPLITS))
 
@@ -84,7 +77,7 @@ def require_mixable(dataset: Dataset, tasks: Sequence[Labels]) -> None:
     shares = np.bincount(split[split != UNASSIGNED], minlength=len(SPLITS)) / len(split)
     # The probability that none of a code's subjects would fall in the splits that lack it.
     by_chance = (1 - shares @ (counts == 0)) ** counts.sum(axis=0)
-    if by_chance.min() * len(by_chance) < _CHANCE:
+    if by_chance.min() * len(by_chance) < _LEAST_P_VALUE:
         code = dataset.ontology.codes[int(by_chance.argmin())]
         raise MotorError(
             f"{dataset.name}: its splits keep subjects apart, as only some have the code {code}. Folds would mix them, "
@@ -118,51 +111,6 @@ def require_unseen(run: Run, dataset: Dataset, tasks: Sequence[Labels]) -> None:
                 f"{run.path}: was pretrained on {who}, so it has seen what happened to people whom a fold would score. "
                 "Leave out --run, and each fold gets its own. Or give a run that was prepared with --leave-out LABELS."
             )
-
-
-def pretrained(
-    dataset: Dataset,
-    data_identity: str,
-    tasks: Sequence[Labels],
-    folder: Path,
-    config: PathLike | None,
-    overrides: Overrides | None,
-    overwrite: bool,
-) -> Run:
-    """A run on the fold's train and tuning subjects. It resumes."""
-    until = min((task.until for task in tasks if task.until), default=None)
-    settings = load_config(config, overrides).as_json()
-    sections = [settings[name] for name in ("records", "corpus", "model", "train")]
-    code_map = dataset.learnt.code_map
-    now = json.dumps(identity((data_identity, dataset.fingerprint, until, sections, code_map.rows()), []))
-    stamp, corpus, run = (folder / name for name in ("inputs.json", "corpus", "run"))
-    is_other = stamp.exists() and stamp.read_text("utf-8") != now
-    if is_other and not overwrite:
-        raise MotorError(
-            f"{run}: was pretrained with other data, folds or settings. Pass --overwrite to start anew."
-        )
-    if is_other or not (run / TASK_SCORES).exists():
-        log.info(f"Pretraining for {folder.parent.name.replace('-', ' ')}")
-    with quietly():
-        if is_other or not stamp.exists():
-            splits = split_table(dataset.subject_ids, dataset.split)
-            prepare(
-                dataset.path,
-                corpus,
-                splits=splits,
-                until=until,
-                code_map=code_map if len(code_map) else None,
-                config=config,
-                overrides=overrides,
-                overwrite=True,
-            )
-            if run.exists():
-                shutil.rmtree(run)
-            with new_file(stamp, True) as scratch:
-                scratch.write_text(now, "utf-8")
-        if not (run / TASK_SCORES).exists():
-            pretrain(corpus, run)
-    return load_run(run)
 
 
 def write_pooled(files: Sequence[Path], path: Path) -> None:

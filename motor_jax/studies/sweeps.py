@@ -13,7 +13,7 @@ from motor_jax.runs.run import Run, as_run
 
 Runs = Run | PathLike | Sequence[Run | PathLike] | Mapping[str, Run | PathLike]
 
-_PRETRAINING = ("records", "corpus", "model", "train")
+PRETRAINING_SECTIONS = ("records", "corpus", "model", "train")
 
 
 def named_runs(given: Runs | None) -> dict[str, Run]:
@@ -36,7 +36,7 @@ def differences(runs: Mapping[str, Run]) -> Grid:
     if len(runs) < 2:
         return []
     facts = [
-        flatten({section: run.config.as_json()[section] for section in _PRETRAINING})
+        flatten({section: run.config.as_json()[section] for section in PRETRAINING_SECTIONS})
         | {
             "withheld": ", ".join(run.manifest["withhold"]) or "nothing",
             "until": run.manifest["until"],
@@ -47,7 +47,7 @@ def differences(runs: Mapping[str, Run]) -> Grid:
         }
         for run in runs.values()
     ]
-    rows = [[name, *(str(own[name]) for own in facts)] for name in facts[0]]
+    rows = [[name, *(str(of_run[name]) for of_run in facts)] for name in facts[0]]
     rows = [row for row in rows if len(set(row[1:])) > 1]
     return [list(map(Cell, row)) for row in [["Where the runs differ", *runs], *rows]] if rows else []
 

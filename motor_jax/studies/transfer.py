@@ -60,7 +60,7 @@ class Study:
         """Of the smallest corpus, unless the settings give a number."""
         lists = [task.labels for task in self.tasks]
         return load_config(self.config).notes_pretrain.corpus_tokens or min(
-            train_tokens(own, self.start, lists) for own in self.notes.values()
+            train_tokens(notes, self.start, lists) for notes in self.notes.values()
         )
 
     def bert(self, origin: str) -> Path | str:
@@ -134,8 +134,8 @@ def conclusion(scores: Sequence[pl.DataFrame]) -> list[str]:
     sentences = []
     over_general = 0
     over_sites = 0
-    for own in scores:
-        others = own.filter(pl.col("method") != pl.col("reference"))
+    for task in scores:
+        others = task.filter(pl.col("method") != pl.col("reference"))
         behind = others.filter(pl.col("difference_high") < 0)["method"].to_list()
         ahead = others.filter(pl.col("difference_low") > 0)["method"].to_list()
         level = [name for name in others["method"] if name not in behind + ahead]
@@ -145,7 +145,7 @@ def conclusion(scores: Sequence[pl.DataFrame]) -> list[str]:
             "significantly worse than": ahead,
         }
         parts = [f"{verdict} {', '.join(names)}" for verdict, names in verdicts.items() if names]
-        sentences.append(f"On {own['task'][0]}, the local BERT was {'; '.join(parts)}.")
+        sentences.append(f"On {task['task'][0]}, the local BERT was {'; '.join(parts)}.")
         over_general += GENERAL in behind
         over_sites += set(others["method"]) - {GENERAL, BASELINE} <= set(behind)
     summary = f"Local pretraining was significantly better than none on {over_general} of {len(scores)} tasks"
@@ -157,17 +157,17 @@ def conclusion(scores: Sequence[pl.DataFrame]) -> list[str]:
 
 
 def _grids(scores: Sequence[pl.DataFrame]) -> list[Grid]:
-    def differences(own: pl.DataFrame) -> list[Cell]:
+    def differences(task: pl.DataFrame) -> list[Cell]:
         return [
             Cell("local")
             if row["method"] == row["reference"]
             else estimate_cell(row, "difference", "+.3f", False)
-            for row in own.to_dicts()
+            for row in task.to_dicts()
         ]
 
     return [
         [
-            list(map(Cell, [corner, *(own["task"][0] for own in scores)])),
+            list(map(Cell, [corner, *(task["task"][0] for task in scores)])),
             *map(list, zip(map(Cell, scores[0]["method"]), *map(cells, scores), strict=True)),
         ]
         for corner, cells in (
@@ -180,9 +180,11 @@ def _grids(scores: Sequence[pl.DataFrame]) -> list[Grid]:
 @as_svg
 def _figure(scores: Sequence[pl.DataFrame]) -> Figure:
     figure = Figure((7, len(scores) * (0.9 + 0.3 * len(scores[0]))))
-    for axes, own in zip(figure.subplots(len(scores), sharex=True, squeeze=False)[:, 0], scores, strict=True):
-        draw_bars(axes, own)
-        axes.set_title(shortened(own["task"][0]), loc="left")
+    for axes, task in zip(
+        figure.subplots(len(scores), sharex=True, squeeze=False)[:, 0], scores, strict=True
+    ):
+        draw_bars(axes, task)
+        axes.set_title(shortened(task["task"][0]), loc="left")
         axes.label_outer()
     return figure
 

@@ -11,8 +11,8 @@ from sksurv.util import Surv
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.evaluation.at_horizon import OF_RISKS, RiskScorer
-from motor_jax.evaluation.smooth_calibration import calibration_curve
+from motor_jax.evaluation.measures import OF_RISKS, risk_scorer
+from motor_jax.evaluation.observed import calibration_curve
 from motor_jax.labels.file import read_labels
 from motor_jax.predictions.risks import Risks
 
@@ -165,10 +165,10 @@ def test_a_resamples_one_newton_step_is_near_the_whole_fit():
     labels = read_labels(table := cohort(2_000))
     predicted = Risks(table["risk"].to_numpy(), {DAY: table["risk"].to_numpy()})
     weight = np.random.default_rng(1).poisson(1, 2_000) + 1e-9
-    refitted = RiskScorer(read_labels(table.with_columns(weight=weight)), predicted, DAY, [0.2])(weight)
-    stepped = RiskScorer(labels, predicted, DAY, [0.2])(weight)
+    refitted = risk_scorer(read_labels(table.with_columns(weight=weight)), predicted, DAY, [0.2])(weight)
+    stepped = risk_scorer(labels, predicted, DAY, [0.2])(weight)
     assert stepped == pytest.approx(refitted, abs=0.005)
-    assert stepped != pytest.approx(RiskScorer(labels, predicted, DAY, [0.2])(labels.weight), abs=0.005)
+    assert stepped != pytest.approx(risk_scorer(labels, predicted, DAY, [0.2])(labels.weight), abs=0.005)
 
 
 def test_yes_no_labels_get_calibration_and_thresholds():

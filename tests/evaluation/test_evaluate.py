@@ -19,8 +19,8 @@ def write(folder, subjects=300, rows_each=1, names=("truth", "noise")):
     labels = pl.concat([labels.with_columns(prediction_time=at(copy)) for copy in range(rows_each)])
     folder.mkdir(exist_ok=True)
     labels.write_parquet(folder / "task.parquet")
-    for name, own in zip(names, [hazard, rng.permutation(hazard)], strict=True):
-        table = predictions_table(labels, Curves(np.zeros(1), np.tile(own, rows_each)[:, None]))
+    for name, hazards in zip(names, [hazard, rng.permutation(hazard)], strict=True):
+        table = predictions_table(labels, Curves(np.zeros(1), np.tile(hazards, rows_each)[:, None]))
         table.sample(fraction=1, shuffle=True, seed=len(name)).write_parquet(folder / f"{name}.parquet")
     return folder / "task.parquet", [folder / f"{name}.parquet" for name in names], folder / "report"
 

@@ -7,8 +7,8 @@ import pytest
 import motor_jax
 from eval.cohorts import cohort
 from motor_jax import MotorError
-from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.labels.file import read_labels
+from motor_jax.metrics.outcomes import Outcomes
 from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.file import predictions_table
 from tests.builders import at, labels_of, write_meds

@@ -4,7 +4,6 @@ import pytest
 from scipy.stats import false_discovery_control
 
 from eval.cohorts import cohort
-from motor_jax.evaluation import survival
 from motor_jax.evaluation.over_tasks import all_scores, is_clear
 from motor_jax.evaluation.pairing import pair
 from motor_jax.evaluation.score_table import Resampling
@@ -12,6 +11,7 @@ from motor_jax.evaluation.scoring import score_task
 from motor_jax.io.pages.grids import as_latex
 from motor_jax.io.tables import source_of
 from motor_jax.labels.file import read_labels
+from motor_jax.metrics import survival
 from motor_jax.report.overview import leading, overview_grids, tally_grid
 
 
@@ -19,8 +19,8 @@ def scored(name, seed, subjects=200, noises=(0.5, 0.5), pieces=1):
     labels, predictions = cohort(np.random.default_rng(seed), subjects, 1, noises, pieces)
     rows = read_labels(labels)
     rows.facts["task"] = name
-    sources = {method: source_of(own, method) for method, own in predictions.items()}
-    how = Resampling(60, group_ids=np.arange(200), first_alone=True)
+    sources = {method: source_of(table, method) for method, table in predictions.items()}
+    how = Resampling(60, group_ids=np.arange(200))
     return score_task(pair(rows, sources, None), "method 0", how)
 
 
@@ -36,7 +36,8 @@ def test_the_mean_leaves_out_a_task_with_few_events_and_allows_for_shared_subjec
     assert not any(row[-2].bold for row in rows)
 
 
-def test_among_many_tasks_chance_gets_no_star_and_each_has_a_row():
+def test_among_many_tasks_chance_gets_no_star_and_each_has_a_row(monkeypatch):
+    monkeypatch.setattr("motor_jax.evaluation.score_table.overall_metrics", lambda _: ["time_dependent_c"])
     tasks = [scored(f"task {seed}", seed) for seed in range(40)] + [scored("real", 0, noises=(9, 0))]
     (scores,) = leading(all_scores(tasks))
     others = scores.filter(pl.col("task") != "mean", method="method 1")

@@ -20,6 +20,12 @@ from tests.builders import column, read_meds, rewrite_meds, squeezed, with_split
 QUICK = {"bootstraps": 20, "config": "tiny"}
 
 
+@pytest.fixture
+def _no_figures(monkeypatch):
+    """For tests that read only a report's text."""
+    monkeypatch.setattr("motor_jax.io.pages.figures.published", lambda *_: "")
+
+
 def test_all_methods_reach_one_report_and_reload(data, labels, run, tmp_path):
     options = QUICK | {"overrides": {"fit.competing": True}, "by": ["sex"]}
     scores = pl.DataFrame(motor_jax.compare(data, labels, tmp_path / "report", run=run, **options))
@@ -60,6 +66,7 @@ def test_all_methods_reach_one_report_and_reload(data, labels, run, tmp_path):
     assert (tmp_path / "report/figures/1-heart_attack-differences.svg").exists()
 
 
+@pytest.mark.usefixtures("_no_figures")
 def test_a_failure_costs_only_its_own_method_and_the_rest_are_not_fitted_again(
     data, labels, tmp_path, monkeypatch, caplog
 ):
@@ -93,6 +100,7 @@ def test_a_failure_costs_only_its_own_method_and_the_rest_are_not_fitted_again(
         )
 
 
+@pytest.mark.usefixtures("_no_figures")
 def test_tasks_share_embeddings_and_methods_share_counts(data, run, tmp_path, monkeypatch):
     spies = {"states_at": Mock(wraps=states.states_at), "count_features": Mock(wraps=columns.TokenCounter)}
     monkeypatch.setattr(states, "states_at", spies["states_at"])

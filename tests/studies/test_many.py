@@ -7,8 +7,8 @@ from motor_jax.methods.features import states
 
 
 def test_a_scan_over_two_runs_embeds_once_and_fits_what_fit_would(data, corpus, run, tmp_path, monkeypatch):
-    monkeypatch.setattr("motor_jax.studies.comparison.MOST_SECTIONS", 2)
-    monkeypatch.setattr("motor_jax.report.files.MOST_SECTIONS", 2)
+    monkeypatch.setattr("motor_jax.studies.comparison._LEAST_TASKS_TO_SHARE_ROWS", 3)
+    monkeypatch.setattr("motor_jax.report.tasks._MOST_SECTIONS", 2)
     monkeypatch.setattr("motor_jax.report.overview.MOST_COLUMNS", 2)
     motor_jax.pretrain(corpus, tmp_path / "other", overrides={"train.seed": 1})
     listed = pl.DataFrame(motor_jax.label(data, tmp_path / "each", each="ICD10CM/???", min_events=30))
@@ -25,6 +25,10 @@ def test_a_scan_over_two_runs_embeds_once_and_fits_what_fit_would(data, corpus, 
         "probe (other)",
     ]
     assert set(scores["task"]) == {*listed["code"], "mean"}
+    # The page has no section for each task, and every metric has its interval all the same.
+    of_tasks = scores.filter(pl.col("task") != "mean", pl.col("events") >= 10)
+    assert of_tasks["metric"].n_unique() == 4
+    assert of_tasks["low"].count() == len(of_tasks)
 
     page = (tmp_path / "report/report.html").read_text()
     assert '<th scope="row">train.seed' in page

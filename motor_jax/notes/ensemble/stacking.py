@@ -11,6 +11,7 @@ from motor_jax.notes.ensemble.members import BaseLearner, Splits
 from motor_jax.notes.ensemble.stack import Stack
 from motor_jax.notes.precision import best_thresholds, macro_average_precision
 from motor_jax.parallel.cores import one_thread_each
+from motor_jax.predictions.likelihood import logistic_term
 
 _WEIGHT_PENALTY = 0.1
 _BIAS_PENALTY = 1.0
@@ -38,20 +39,20 @@ def stacked(splits: Splits, members: Mapping[str, BaseLearner]) -> Fitted:
     weights: dict[str, Any] = defaultdict(float)
     attention: dict[str, Any] = {}
     for member, share in zip(members.values(), shares, strict=True):
-        for view, own in member.weights.items():
-            weights[view] += share * own
+        for view, coefficients in member.weights.items():
+            weights[view] += share * coefficients
         if member.queries is not None:
             attention = {"queries": member.queries, "attention_weight": float(share)}
-    terms = {view: own for view, own in splits.terms.items() if view in weights}
+    terms = {view: vocabulary for view, vocabulary in splits.terms.items() if view in weights}
     facts = {
         "tuning": macro_average_precision(answers, probabilities),
         "members": {
             name: {
-                "setting": own.setting,
+                "setting": member.setting,
                 "weight": weight,
-                "tuning": macro_average_precision(answers, own.scores),
+                "tuning": macro_average_precision(answers, member.scores),
             }
-            for (name, own), weight in zip(members.items(), standard.tolist(), strict=True)
+            for (name, member), weight in zip(members.items(), standard.tolist(), strict=True)
         },
     }
     return Fitted(
@@ -68,18 +69,17 @@ def _calibration(scores: np.ndarray, prior: np.ndarray, answers: np.ndarray) -> 
         return np.split(flat, [members, members + 2])
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, shared, own = parts(flat)
-        logits = scores @ weights + prior + line @ shared + own
-        errors = special.expit(logits) - answers
+        weights, shared, offsets = parts(flat)
+        losses, probabilities = logistic_term(scores @ weights + prior + line @ shared + offsets, answers)
+        errors = probabilities - answers
         by_biases = errors.sum(axis=0)
         gradient = np.r_[np.tensordot(errors, scores, 2), by_biases @ line, by_biases]
-        loss = np.sum(np.logaddexp(0, logits) - answers * logits)
-        return loss + penalty @ flat**2 / 2, gradient + penalty * flat
+        return losses.sum() + penalty @ flat**2 / 2, gradient + penalty * flat
 
     penalty = np.repeat([_WEIGHT_PENALTY, _BIAS_PENALTY], [members + 2, labels])
     bounds = [(_LEAST_WEIGHT, None)] * members + [(None, None)] * (2 + labels)
     found = optimize.minimize(
         loss_and_gradient, np.zeros(len(penalty)), jac=True, method="L-BFGS-B", bounds=bounds
     )
-    weights, shared, own = parts(found.x)
-    return weights, prior + line @ shared + own
+    weights, shared, offsets = parts(found.x)
+    return weights, prior + line @ shared + offsets

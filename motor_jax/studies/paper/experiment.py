@@ -15,13 +15,13 @@ from motor_jax import MotorError
 from motor_jax.config.loading import load_config
 from motor_jax.io import tables
 from motor_jax.io.layouts import RUN, Layout
-from motor_jax.io.outputs import as_file_name, new_file, new_folder
+from motor_jax.io.outputs import as_file_name, new_folder
 from motor_jax.labels.file import read_labels
 from motor_jax.labels.task import names_moments
 from motor_jax.records import meds
 from motor_jax.records.splits import SPLITS, SPLITS_FILE, read_splits
 from motor_jax.studies.paper.scores import Scores, resampled
-from motor_jax.studies.resuming import work_folder
+from motor_jax.studies.resuming import made_once, work_folder
 
 SIX_TASKS = ("celiac_disease", "heart_attack", "lupus", "nafld", "pancreatic_cancer", "stroke")
 BASELINES = ("cox", "rsf", "deepsurv", "deephit", "dsm", "logistic", "trees")
@@ -79,9 +79,8 @@ class Experiment:
                     raise MotorError(f"{given.path}: give its prediction times as local times, with no zone.")
                 self.write_labels(path, Path(files[task]), given.table)
                 continue
-            settings: dict[str, object] = {
-                "labels.weighted": False
-            }  # the paper's form, and its prediction times
+            # The paper's form of labels, and its prediction times.
+            settings: dict[str, object] = {"labels.weighted": False}
             if not names_moments(files[task]) and load_config(self.config).labels.at == "regular":
                 settings["labels.at"] = "random_visit"
             settings |= self.overrides
@@ -93,17 +92,16 @@ class Experiment:
 
     def rows(self, labels: Path) -> pl.DataFrame:
         """With each row's `split`, and whether it `is_case`."""
-        own = read_labels(labels)
-        split = pl.Series([*SPLITS, "none"]).gather(read_splits(self.data, own.subject_ids).astype(int))
-        return own.table.with_columns(split=split, is_case=own.observed)
+        read = read_labels(labels)
+        split = pl.Series([*SPLITS, "none"]).gather(read_splits(self.data, read.subject_ids).astype(int))
+        return read.table.with_columns(split=split, is_case=read.observed)
 
     def write_labels(self, path: Path, source: Path, rows: pl.DataFrame) -> Path:
         """Rows under the facts that `label` stored with `source`."""
-        if not path.exists():
-            with new_file(path, False) as scratch:
-                facts = tables.stored_facts(source) | {"task": path.stem}
-                tables.write_table(rows.drop("split", "is_case", strict=False), scratch, facts)
-        return path
+        facts = tables.stored_facts(source) | {"task": path.stem}
+        return made_once(
+            path, lambda out: tables.write_table(rows.drop("split", "is_case", strict=False), out, facts)
+        )
 
     def thinned(
         self, name: str, shares: float | Callable[[pl.DataFrame], tuple[float, float]], seed: int = 0
@@ -115,9 +113,9 @@ class Experiment:
         for task, source in self.labels().items():
             rows = self.rows(source)
             cases, others = shares(rows.filter(split="train")) if callable(shares) else (shares, shares)
-            place = pl.int_range(pl.len()).shuffle(seed).over("split", "is_case")
+            rank = pl.int_range(pl.len()).shuffle(seed).over("split", "is_case")
             wanted = pl.len().over("split", "is_case") * pl.when("is_case").then(cases).otherwise(others)
-            kept = rows.filter((pl.col("split") == "held_out") | (place < wanted))
+            kept = rows.filter((pl.col("split") == "held_out") | (rank < wanted))
             paths[task] = self.write_labels(
                 self.work / "labels/thinned" / f"{task}-{name}-{seed}.parquet", source, kept
             )
@@ -200,14 +198,14 @@ class Experiment:
         def path_of(method: str, file: Path) -> Path:
             return self.fits(run) / as_file_name(file.stem) / method / f"predictions-{self.split}.parquet"
 
-        files = [file for own in labels for file in own.values()]
+        files = [file for by_task in labels for file in by_task.values()]
         if due := [file for file in files if not all(path_of(method, file).exists() for method in methods)]:
             motor_jax.compare(
                 self.data, due, run=run, methods=methods, fits=self.fits(run), split=self.split, bootstraps=0
             )
         return [
-            {method: {task: path_of(method, file) for task, file in own.items()} for method in methods}
-            for own in labels
+            {method: {task: path_of(method, file) for task, file in by_task.items()} for method in methods}
+            for by_task in labels
         ]
 
     def scores(
@@ -215,7 +213,7 @@ class Experiment:
     ) -> dict[str, Scores]:
         labels = labels or self.labels()
         (made,) = self.predictions(run or self.run(), methods, labels)
-        return {method: resampled(labels, own, self.bootstraps) for method, own in made.items()}
+        return {method: resampled(labels, files, self.bootstraps) for method, files in made.items()}
 
     def probe(self, run: Path | None = None) -> Scores:
         return self.scores(["probe"], run)["probe"]
@@ -223,9 +221,9 @@ class Experiment:
     def probes(self, variants: Mapping[Any, Sequence[Files]]) -> dict[Any, Scores]:
         """The main run's probe on each variant of the labels, as the mean over its draws."""
         made = iter(
-            self.predictions(self.run(), ["probe"], *(own for draws in variants.values() for own in draws))
+            self.predictions(self.run(), ["probe"], *(draw for draws in variants.values() for draw in draws))
         )
         return {
-            name: Scores.mean_of([resampled(own, next(made)["probe"], self.bootstraps) for own in draws])
+            name: Scores.mean_of([resampled(draw, next(made)["probe"], self.bootstraps) for draw in draws])
             for name, draws in variants.items()
         }

@@ -5,39 +5,37 @@ counts a Poisson number of times, which depends on its id alone.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from motor_jax.evaluation.binary import BinaryOutcomes
-from motor_jax.evaluation.bootstrap import bootstrap, estimate, poisson_times_drawn
-from motor_jax.evaluation.metrics import AnyOutcomes, scorers_of
-from motor_jax.evaluation.outcomes import Outcomes
+from motor_jax.evaluation.measures import outcomes_of, overall_metrics, overall_scorer
 from motor_jax.evaluation.scoring import LEAST_EVENTS
 from motor_jax.io.arrays import read_array
-from motor_jax.io.outputs import as_file_name, new_file
+from motor_jax.io.outputs import as_file_name
 from motor_jax.io.pages.grids import Cell
 from motor_jax.labels.file import Labels, read_labels
+from motor_jax.metrics.bootstrap import bootstrap, estimate, poisson_times_drawn
 from motor_jax.predictions.curves import KEYS
 from motor_jax.predictions.file import read_predictions
+from motor_jax.studies.resuming import made_once
 
-HORIZONS = 10
+DECILES = 10
 
 Weigher = Callable[[Labels], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Scores:
-    values: (
-        np.ndarray
-    )  # [tasks, 1 + resamples, 1 + HORIZONS]: first the rows as they are, and the whole metric
+    # [tasks, 1 + resamples, 1 + DECILES]: first the rows as they are, and the metric over all event times.
+    values: np.ndarray
 
     @classmethod
     def mean_of(cls, draws: Sequence[Self]) -> Self:
-        return cls(np.mean([own.values for own in draws], axis=0))
+        return cls(np.mean([draw.values for draw in draws], axis=0))
 
     def __sub__(self, other: Self) -> "Scores":
         return Scores(self.values - other.values)
@@ -63,8 +61,8 @@ def difference(resamples: np.ndarray) -> Cell:
     return cell(resamples, "+.3f")
 
 
-def gain(own: Scores, over: Scores) -> Cell:
-    return cell(own.mean / over.mean - 1, "+.1%")
+def gain(scores: Scores, over: Scores) -> Cell:
+    return cell(scores.mean / over.mean - 1, "+.1%")
 
 
 def gain_over(scores: Mapping[str, Scores], method: str, baselines: Sequence[str]) -> str:
@@ -89,44 +87,36 @@ def resampled(
     group: tuple[str, Weigher] | None = None,
 ) -> Scores:
     """A `group` has a name, and weighs the rows of a labels file. Each task's result is kept beside its predictions."""
+    name, weigh = group or ("all", None)
     parts = []
     for task, path in predictions.items():
-        kept = path.with_name(f"{path.stem}-{as_file_name(group[0]) if group else 'all'}-{resamples}.npy")
-        if path.exists() and not kept.exists():
-            with new_file(kept, False) as scratch, scratch.open("wb") as file:
-                np.save(file, _score(labels[task], path, resamples, group and group[1]))
+        kept = path.with_name(f"{path.stem}-{as_file_name(name)}-{resamples}.npy")
+        if path.exists():
+            made_once(kept, partial(_write_scores, labels[task], path, resamples, weigh))
         parts.append(read_array(kept) if kept.exists() else _undefined(resamples))
     return Scores(np.stack(parts))
 
 
 def _undefined(resamples: int) -> np.ndarray:
-    return np.full((1 + resamples, 1 + HORIZONS), np.nan)
+    return np.full((1 + resamples, 1 + DECILES), np.nan)
 
 
-def _score(labels: Path, predictions: Path, resamples: int, weigh: Weigher | None) -> np.ndarray:
+def _write_scores(labels: Path, predictions: Path, resamples: int, weigh: Weigher | None, out: Path) -> None:
     every = read_labels(labels)
+    if weigh is not None:
+        every = replace(every, table=every.table.with_columns(weight=every.weight * weigh(every)))
     keys, predicted = read_predictions(predictions, every.is_binary)
-    place = keys.join(every.keys.with_row_index(), KEYS, maintain_order="left")["index"].to_numpy()
-    rows = every[place]
-    weight = (every.weight * (1 if weigh is None else weigh(every)))[place]
-    inside = np.flatnonzero(weight)
-    scores = _undefined(resamples)
+    rows = every[keys.join(every.keys.with_row_index(), KEYS, maintain_order="left")["index"].to_numpy()]
+    inside = np.flatnonzero(rows.weight)
     rows = rows[inside]
-    weight = weight[inside]
-    if rows.cases < LEAST_EVENTS:
-        return scores
-    outcomes: AnyOutcomes = (
-        BinaryOutcomes(rows.observed, weight)
-        if rows.is_binary
-        else Outcomes(rows.days, rows.observed, weight)
-    )
-    scorer = next(iter(scorers_of(outcomes).values())).prepare(outcomes, predicted[inside[outcomes.order]])
-
-    def score(copies: np.ndarray) -> np.ndarray:
-        return np.atleast_1d(scorer(outcomes.sample(outcomes.weight * copies)))
-
-    found = bootstrap(
-        score, partial(poisson_times_drawn, rows.group_ids[outcomes.order]), range(1 + resamples)
-    )
-    scores[:, : found.shape[1]] = found
-    return scores
+    scores = _undefined(resamples)
+    if rows.cases >= LEAST_EVENTS:
+        outcomes = outcomes_of(rows)
+        prepare = partial(overall_scorer, outcomes, names=overall_metrics(outcomes)[:1])
+        draw = partial(poisson_times_drawn, rows.group_ids[outcomes.order])
+        ordered = {predictions.stem: predicted[inside[outcomes.order]]}
+        (by_measure,) = bootstrap(prepare, ordered, outcomes.weight, draw, resamples).values()
+        for measure, values in by_measure.items():
+            scores[:, measure.decile] = values
+    with out.open("wb") as file:
+        np.save(file, scores)

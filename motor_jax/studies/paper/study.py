@@ -11,33 +11,23 @@ from motor_jax.io.outputs import PathLike, local_path
 from motor_jax.io.pages.grids import Cell, as_markdown
 from motor_jax.messages import Interrupted, log
 from motor_jax.records.cutoff import DateLike, as_date
-from motor_jax.studies.paper import (
-    ablations,
-    all_methods,
-    censoring,
-    fit_time,
-    groups,
-    less_data,
-    objective,
-    other_site,
-    out_of_time,
-    pretraining_tasks,
-)
+from motor_jax.studies.paper import less_data, pretraining, validation
 from motor_jax.studies.paper.experiment import SIX_TASKS, Experiment
+from motor_jax.studies.paper.methods import every_method, fit_time, subgroups
 from motor_jax.studies.paper.results import Result
 
 STUDIES: dict[str, tuple[str, Callable[[Experiment], Result]]] = {
-    "methods": ("Every method (Table 1)", all_methods.study),
-    "objective": ("The pretraining objective (Table 2, Figure 2)", objective.study),
-    "ablations": ("Pieces, window and tasks (Figure 3)", ablations.study),
+    "methods": ("Every method (Table 1)", every_method),
+    "objective": ("The pretraining objective (Table 2, Figure 2)", pretraining.objective),
+    "ablations": ("Pieces, window and tasks (Figure 3)", pretraining.ablations),
     "fewer_labels": ("Fewer labels (Figure 4)", less_data.fewer_labels),
     "fewer_subjects": ("Fewer subjects (Figure 4)", less_data.fewer_subjects),
-    "out_of_time": ("Out of time (J.6)", out_of_time.study),
-    "other_site": ("Another site (J.7)", other_site.study),
-    "fit_time": ("Time to fit (J.8)", fit_time.study),
-    "pretraining_tasks": ("The pretraining tasks (J.9)", pretraining_tasks.study),
-    "censoring": ("Censoring (J.10)", censoring.study),
-    "groups": ("Visits and subgroups (J.11, J.12)", groups.study),
+    "out_of_time": ("Out of time (J.6)", validation.out_of_time),
+    "other_site": ("Another site (J.7)", validation.other_site),
+    "fit_time": ("Time to fit (J.8)", fit_time),
+    "pretraining_tasks": ("The pretraining tasks (J.9)", pretraining.pretraining_tasks),
+    "censoring": ("Censoring (J.10)", less_data.censoring),
+    "groups": ("Visits and subgroups (J.11, J.12)", subgroups),
 }
 
 

@@ -8,10 +8,10 @@ from sksurv.nonparametric import kaplan_meier_estimator
 from sksurv.util import Surv
 
 import motor_jax
-from motor_jax.evaluation.binary import BinaryOutcomes
-from motor_jax.evaluation.metrics import OF_CHANCES, OF_CURVES
-from motor_jax.evaluation.outcomes import Outcomes, Sample
-from motor_jax.predictions.curves import BinaryPredictions, Curves
+from motor_jax import metrics
+from motor_jax.evaluation.measures import OF_CURVES
+from motor_jax.metrics.outcomes import Outcomes, Sample
+from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.likelihood import piece_of
 from tests.builders import SHARED, needs_shared
 
@@ -31,10 +31,9 @@ def case(seed, rows=203):
 
 
 def fast(days, observed, curves, weight=None):
-    outcomes = Outcomes(days, observed, np.ones(len(days)) if weight is None else weight)
+    options = {"piece_starts_days": curves.piece_starts_days, "weight": weight}
     return {
-        name: np.ravel(m.prepare(outcomes, curves[outcomes.order])(Sample(outcomes, outcomes.weight)))[0]
-        for name, m in OF_CURVES.items()
+        name: getattr(metrics, name)(observed, days, curves.hazards_per_day, **options) for name in OF_CURVES
     }
 
 
@@ -99,7 +98,9 @@ def test_a_resample_scores_as_the_rows_it_drew():
     for metric in OF_CURVES.values():
         expected = metric.prepare(redrawn, curves[drawn][redrawn.order])(Sample(redrawn, redrawn.weight))
         actual = metric.prepare(outcomes, curves[outcomes.order])(sample)
-        assert np.ravel(actual)[0] == pytest.approx(np.ravel(expected)[0], abs=1e-10)
+        assert getattr(actual, "overall", actual) == pytest.approx(
+            getattr(expected, "overall", expected), abs=1e-10
+        )
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -107,28 +108,30 @@ def test_a_horizons_c_averages_the_aucs_of_its_own_event_times(seed):
     days, observed, curves = case(seed)
     outcomes = Outcomes(days, observed, np.ones(len(days)))
     scores = OF_CURVES["time_dependent_c"].prepare(outcomes, curves[outcomes.order])(
-        outcomes.sample(outcomes.weight)
+        Sample(outcomes, outcomes.weight)
     )
     times, aucs, weights = aucs_by_time(days, observed, curves)
     decile = np.searchsorted(np.quantile(days[observed], np.arange(1, 10) / 10), times)
     for number in np.unique(decile):
-        own = decile == number
-        assert scores[1 + number] == pytest.approx(np.average(aucs[own], weights=weights[own]))
+        inside = decile == number
+        assert scores.by_decile[number] == pytest.approx(np.average(aucs[inside], weights=weights[inside]))
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_yes_no_metrics_equal_scikit_learns(seed):
     rng = np.random.default_rng(seed)
-    chance = rng.random(200).round(1 if seed else 9)
+    probability = rng.random(200).round(1 if seed else 9)
     weight = rng.integers(1, 5, 200)
-    outcomes = BinaryOutcomes(rng.random(200) < chance, weight)
-    for name, theirs in [
-        ("auroc", roc_auc_score),
-        ("auprc", average_precision_score),
-        ("brier", brier_score_loss),
-    ]:
-        ours = OF_CHANCES[name].prepare(outcomes, BinaryPredictions(chance))(outcomes.sample(weight))
-        assert ours == pytest.approx(theirs(outcomes.observed, chance, sample_weight=weight))
+    observed = rng.random(200) < probability
+    pairs = {
+        metrics.auroc: roc_auc_score,
+        metrics.auprc: average_precision_score,
+        metrics.brier: brier_score_loss,
+    }
+    for ours, theirs in pairs.items():
+        assert ours(observed, probability, weight=weight) == pytest.approx(
+            theirs(observed, probability, sample_weight=weight)
+        )
 
 
 @needs_shared

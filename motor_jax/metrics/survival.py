@@ -1,4 +1,4 @@
-"""The four metrics of Appendix H. docs/metrics.md defines each.
+"""The four metrics over all follow-up, which are those of Appendix H.
 
 Each takes the outcomes and the curves in the outcomes' order, does the work that no weighting changes,
 and returns a function of a Sample. That gives NaN where the metric is undefined.
@@ -6,11 +6,13 @@ and returns a function of a Sample. That gives NaN where the metric is undefined
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from motor_jax.evaluation.outcomes import Outcomes, Sample, ratio
-from motor_jax.evaluation.ranks import PrefixRanks
+from motor_jax.metrics.nonparametric import kaplan_meier, ratio
+from motor_jax.metrics.outcomes import Outcomes, Sample
+from motor_jax.metrics.ranks import PrefixRanks
 from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.likelihood import exposure_days, piece_of
 
@@ -22,27 +24,29 @@ _BRIER_POINTS = 257
 _BRIER_ROWS = 8_192
 
 
-def time_dependent_c(outcomes: Outcomes, curves: Curves) -> Callable[[Sample], np.ndarray]:
-    """Σ w(t) AUC(t) / Σ w(t) over event times t ≤ τ, with w = (Ŝ(t−) − Ŝ(t)) Ŝ(t) (Heagerty and Zheng).
+class Concordance(NamedTuple):
+    overall: float
+    by_decile: np.ndarray  # within each tenth of the event times
 
-    After it come the same within each tenth of the event times.
-    """
+
+def time_dependent_c(outcomes: Outcomes, curves: Curves) -> Callable[[Sample], Concordance]:
+    """Σ w(t) AUC(t) / Σ w(t) over event times t ≤ τ, with w = (Ŝ(t−) − Ŝ(t)) Ŝ(t) (Heagerty and Zheng)."""
     event_days = outcomes.days[outcomes.events]
     piece = piece_of(event_days, curves.piece_starts_days)
     by_tau = event_days <= outcomes.tau_days
     weight_below = _hazards_below(outcomes, curves, piece)
     time = outcomes.time_of[outcomes.events]
 
-    def score(sample: Sample) -> np.ndarray:
-        below = weight_below(sample.weight)
+    def totals(of_events: np.ndarray) -> np.ndarray:
+        return np.append(of_events @ by_tau, np.bincount(outcomes.event_decile, of_events, 10))
+
+    def score(sample: Sample) -> Concordance:
         # Each case's share of w(t): Ŝ(t−) − Ŝ(t) = Ŝ(t−) · events / at risk.
-        before = np.append(sample.survival[1:], 1)[time]
-        share = ratio(before * sample.survival[time], sample.at_risk[time]) * sample.cases
-        ordered, compared = (
-            np.append(own @ by_tau, np.bincount(outcomes.event_decile, own, 10))
-            for own in (share * ratio(below, sample.controls), share * (sample.controls > 0))
-        )
-        return np.divide(ordered, compared, out=np.full(len(ordered), np.nan), where=compared > 0)
+        share = ratio(sample.survival[time] * sample.survival[time + 1], sample.at_risk[time]) * sample.cases
+        ordered = totals(share * ratio(weight_below(sample.weight), sample.controls))
+        compared = totals(share * (sample.controls > 0))
+        indices = np.divide(ordered, compared, out=np.full(len(ordered), np.nan), where=compared > 0)
+        return Concordance(overall=indices[0], by_decile=indices[1:])
 
     return score
 
@@ -107,11 +111,11 @@ def _calibration_bins(
             copies = np.maximum(copies, 0)
             rows = order[inside]
             means[number] = copies @ predicted[rows] / copies.sum()
-            # Kaplan-Meier: taking tied events one at a time gives the same product.
+            # The product is the same in any order, and with tied events taken one at a time.
             early = np.flatnonzero((rows >= first_early) & (copies > 0))
             early = early[np.argsort(rows[early])]
             at_risk = copies @ (rows < first_early) + np.cumsum(copies[early])
-            estimates[number] = np.prod(1 - ratio(copies[early] * outcomes.observed[rows[early]], at_risk))
+            estimates[number] = kaplan_meier(copies[early] * outcomes.observed[rows[early]], at_risk)[-1]
         return means, estimates
 
     return bins
@@ -132,14 +136,13 @@ def nd_calibration(outcomes: Outcomes, curves: Curves) -> Scorer:
 
 def integrated_brier(outcomes: Outcomes, curves: Curves) -> Scorer:
     """Graf's Brier score, averaged by the trapezoid rule from the 10th percentile of event times to τ."""
-    if (
-        outcomes.early_days == outcomes.tau_days or outcomes.days[0] < outcomes.tau_days
-    ):  # nobody is followed so long
+    is_followed_to_tau = outcomes.times[-1] >= outcomes.tau_days
+    if outcomes.early_days == outcomes.tau_days or not is_followed_to_tau:
         return lambda _: np.nan
     grid = np.linspace(outcomes.early_days, outcomes.tau_days, _BRIER_POINTS)
     trapezoid = np.concatenate([[0.5], np.ones(_BRIER_POINTS - 2), [0.5]]) / (_BRIER_POINTS - 1)
     exposure = exposure_days(grid, curves.piece_starts_days).T
-    grid_time = np.minimum(np.searchsorted(-outcomes.times, -grid), len(outcomes.times) - 1)
+    grid_time = np.searchsorted(outcomes.times, grid, "right")
     as_case = np.empty(len(outcomes.days))
     as_control = []
     for start in range(0, len(outcomes.days), _BRIER_ROWS):
@@ -153,14 +156,9 @@ def integrated_brier(outcomes: Outcomes, curves: Curves) -> Scorer:
     event_time = outcomes.time_of[outcomes.events]
 
     def score(sample: Sample) -> float:
-        until_then = np.append(
-            sample.uncensored[1:], 1
-        )  # G(T−): a censoring on the same day comes after an event
-        total = (sample.cases * ratio(1.0, until_then[event_time])) @ as_case
-        by_point = trapezoid * ratio(
-            1.0, np.where(grid < outcomes.times[-1], 1, sample.uncensored[grid_time])
-        )
+        total = (sample.cases * ratio(1.0, sample.uncensored[event_time])) @ as_case  # by G(T−)
+        by_point = trapezoid * ratio(1.0, sample.uncensored[grid_time])
         total += sum(sample.weight[rows] @ block @ by_point[: block.shape[1]] for rows, block in as_control)
-        return total / sample.at_risk[-1]
+        return total / sample.at_risk[0]
 
     return score

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from motor_jax.metrics.nonparametric import censoring_survival, kaplan_meier, risk_sets
 from motor_jax.predictions.curves import weighted_quantile
 from motor_jax.ragged import firsts
 
@@ -11,7 +12,7 @@ from motor_jax.ragged import firsts
 class Outcomes:
     """Rows from the latest to the earliest, and at one time the censored before the events.
 
-    So the rows that an event is compared with are a prefix. `order` gives each row's place in the input.
+    So the rows that an event is compared with are a prefix. `order` gives each row's index in the input.
     The three times that metrics are taken at are fixed here, and no resample moves them. A subgroup takes
     those of the `whole`, so that its figures can be compared with any other's.
     """
@@ -36,8 +37,8 @@ class Outcomes:
             self.median_days = whole.median_days
             self.tau_days = whole.tau_days
         new_time = firsts(self.days)
-        self.time_of = np.cumsum(new_time) - 1
-        self.times = self.days[new_time]
+        self.times = self.days[new_time][::-1]  # the distinct ones, rising
+        self.time_of = len(self.times) - np.cumsum(new_time)
         first_event = firsts(self.time_of[self.events])
         # For each event, the length of that prefix.
         self.compared_with = self.events[first_event][np.cumsum(first_event) - 1]
@@ -45,36 +46,26 @@ class Outcomes:
         self.decile_edges_days = np.concatenate([[0], deciles])
         self.event_decile = np.searchsorted(deciles[:-1], self.days[self.events])
 
-    def sample(self, weight: np.ndarray) -> "Sample":
-        return Sample(self, weight)
-
 
 class Sample:
-    """The outcomes under one weighting of their rows. Arrays over times run from the latest to the earliest."""
+    """The outcomes under one weighting of their rows."""
 
     def __init__(self, outcomes: Outcomes, weight: np.ndarray) -> None:
         self.weight = weight
-        self._leaving = np.bincount(outcomes.time_of, weight)
-        self.at_risk = np.cumsum(self._leaving)
+        # For each event: its weight, and that of the rows that it is compared with.
         self.cases = weight.take(outcomes.events)
-        self.events = np.bincount(outcomes.time_of.take(outcomes.events), self.cases, len(outcomes.times))
-        self.controls = np.concatenate([[0], np.cumsum(weight)])[outcomes.compared_with]  # per event
+        self.controls = np.concatenate([[0], np.cumsum(weight)])[outcomes.compared_with]
+        # For each of the outcomes' times.
+        self._ending = np.bincount(outcomes.time_of, weight)
+        self._events = np.bincount(outcomes.time_of.take(outcomes.events), self.cases, len(outcomes.times))
+        self.at_risk = risk_sets(self._ending)
 
     @cached_property
     def survival(self) -> np.ndarray:
-        """Ŝ at each time."""
-        return _product_limit(self.events, self.at_risk)
+        """Ŝ just before each time, and after the last."""
+        return kaplan_meier(self._events, self.at_risk)
 
     @cached_property
     def uncensored(self) -> np.ndarray:
-        """Ĝ at each time: the chance of not yet being censored, with events coming first at a tie."""
-        return _product_limit(self._leaving - self.events, self.at_risk - self.events)
-
-
-def ratio(numerator: np.ndarray | float, denominator: np.ndarray) -> np.ndarray:
-    """The quotient, or 0 where the denominator is 0."""
-    return np.divide(numerator, denominator, out=np.zeros(len(denominator)), where=denominator > 1e-12)
-
-
-def _product_limit(leaving: np.ndarray, at_risk: np.ndarray) -> np.ndarray:
-    return np.cumprod((1 - ratio(leaving, at_risk))[::-1])[::-1]
+        """Ĝ just before each time, and after the last."""
+        return censoring_survival(self._ending - self._events, self._events, self.at_risk)

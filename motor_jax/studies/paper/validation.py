@@ -1,5 +1,6 @@
-"""The run and its probes at another site, against baselines that the site fits for itself (Appendix J.7)."""
+"""The studies of validation on other records: those of a later time, and those of another site."""
 
+import datetime
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -11,21 +12,82 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.io.outputs import as_file_name
 from motor_jax.io.pages.grids import Cell
-from motor_jax.labels.file import read_labels
+from motor_jax.labels.file import Labels, read_labels
 from motor_jax.messages import Interrupted, log, quietly
 from motor_jax.parallel.journal import identity
 from motor_jax.report.result_tables import estimate_cell
 from motor_jax.studies.paper.experiment import Experiment, Files
 from motor_jax.studies.paper.results import Claim, Result, by_task, grid
-from motor_jax.studies.paper.scores import gain_over, resampled
+from motor_jax.studies.paper.scores import Scores, best, difference, gain_over, resampled
 
+_SHARE_BEFORE = 0.6  # of the prediction times, if no date is given
 _LOCAL = "probe, fitted there"
 _MOVED = "probe, fitted here"
 _RECALIBRATED = "probe, fitted here and recalibrated there"
 _RECALIBRATION_LABELS = 1_000
 
 
-def study(experiment: Experiment) -> Result:
+def out_of_time(experiment: Experiment) -> Result:
+    """Train on what was known by a date, and test on prediction times after it (Appendix J.6).
+
+    Both tests are on the same split's subjects. The one before the date has its follow-up cut there too.
+    """
+    if experiment.split != "held_out":
+        raise MotorError("It scores held_out alone, as later labels of tuning would steer the fits.")
+    until = experiment.until or _late_date(experiment)
+    before = experiment.labels(until=until)
+    after = experiment.labels(after=until)
+    midnight = np.datetime64(until) + 1
+    labels = {
+        task: experiment.write_labels(
+            path.with_stem(f"{task}-and-later"),
+            path,
+            pl.concat([experiment.rows(path), experiment.rows(after[task]).filter(split="held_out")]),
+        )
+        for task, path in before.items()
+    }
+    methods = experiment.suited_methods
+    (made,) = experiment.predictions(experiment.run(f"until-{until}", until=until), methods, labels)
+
+    def scores(is_later: bool) -> dict[str, Scores]:
+        def weigh(rows: Labels) -> np.ndarray:
+            return (rows.table["prediction_time"].to_numpy() >= midnight) == is_later
+
+        group = (f"later-{is_later}", weigh)
+        return {
+            method: resampled(labels, files, experiment.bootstraps, group) for method, files in made.items()
+        }
+
+    early = scores(False)
+    late = scores(True)
+    change = {method: late[method] - early[method] for method in methods}
+    baseline = best(late, experiment.baselines)
+    margin = gain_over(late, "probe", experiment.baselines)
+    claims = [Claim(f"After {until}: the probe over the best baseline", "+10.2%", margin)]
+    for method in ("probe", baseline):
+        claims.append(
+            Claim(f"The change in the C of {method}", "least for MOTOR", str(difference(change[method].mean)))
+        )
+    lead = difference((change["probe"] - change[baseline]).mean)
+    claims.append(Claim("The first change minus the second", "above 0", str(lead)))
+    tasks = list(labels)
+    grids = [by_task(f"Until {until}", tasks, early), by_task("After it", tasks, late)]
+    return Result(claims, [*grids, by_task("The change", tasks, change, "+.3f")])
+
+
+def _late_date(experiment: Experiment) -> datetime.date:
+    times = pl.concat(
+        experiment.rows(path).filter(split="train")["prediction_time"]
+        for path in experiment.labels().values()
+    )
+    days = times.dt.date().sort()
+    if (date := days[int(_SHARE_BEFORE * len(days))]) == days[-1]:
+        raise MotorError(f"No prediction time is after {date}, so there is no later time to test on.")
+    return date
+
+
+def other_site(experiment: Experiment) -> Result:
+    """The run and its probes at another site, against baselines that the site fits for itself (Appendix J.7)."""
     if experiment.other_site is None or len(experiment.defined_tasks) < len(experiment.tasks):
         raise MotorError("It needs --other-site, and each task as a name or a YAML file.")
     there = experiment.at(experiment.other_site, f"site-{identity(experiment.other_site.resolve(), [])}")
@@ -43,16 +105,15 @@ def study(experiment: Experiment) -> Result:
         method: [_observed_over_expected(there, labels[task], path) for task, path in made[method].items()]
         for method in (_MOVED, _RECALIBRATED)
     }
-    return Result(
-        [
-            Claim("At another site: the probe over the best local baseline", "+7.1%", over(_LOCAL)),
-            Claim("The same with no local labels", "Not tried", over(_MOVED)),
-        ],
-        [
-            by_task(experiment.metric, list(labels), scores),
-            grid(["Observed / expected", *labels], calibration),
-        ],
-    )
+    claims = [
+        Claim("At another site: the probe over the best local baseline", "+7.1%", over(_LOCAL)),
+        Claim("The same with no local labels", "Not tried", over(_MOVED)),
+    ]
+    grids = [
+        by_task(experiment.metric, list(labels), scores),
+        grid(["Observed / expected", *labels], calibration),
+    ]
+    return Result(claims, grids)
 
 
 def _predictions(here: Experiment, there: Experiment, code_map: Path, folder: Path) -> Mapping[str, Files]:
@@ -89,12 +150,8 @@ def _predictions(here: Experiment, there: Experiment, code_map: Path, folder: Pa
                 if not recalibrated[task].exists():
                     few = there.rows(path).filter(split="train").drop("split", "is_case")
                     few = few.sample(min(len(few), _RECALIBRATION_LABELS), seed=0)
-                    corrected = motor_jax.recalibrate(
-                        model,
-                        there.data,
-                        there.write_labels(folder / f"{task}-few.parquet", path, few),
-                        code_map=code_map,
-                    )
+                    few_path = there.write_labels(folder / f"{task}-few.parquet", path, few)
+                    corrected = motor_jax.recalibrate(model, there.data, few_path, code_map=code_map)
                     motor_jax.predict(corrected, there.data, path, recalibrated[task], split=there.split)
         except Interrupted:
             raise
