@@ -15,9 +15,9 @@ import numpy as np
 import polars as pl
 
 from eval.cohorts import cohort
-from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.score_table import Resampling, resample, score_table
 from motor_jax.labels.file import read_labels
+from motor_jax.metrics.outcomes import Outcomes
 from motor_jax.parallel.executors import Local
 from motor_jax.predictions.curves import Curves
 

@@ -17,8 +17,8 @@ from motor_jax.cli.process import keep_compiled_programs, reuse_freed_memory
 from motor_jax.cli.progress import show_messages
 from motor_jax.io.outputs import new_file
 from motor_jax.records import meds
-from motor_jax.studies.paper import all_methods
 from motor_jax.studies.paper.experiment import Experiment
+from motor_jax.studies.paper.methods import every_method
 
 # Each finding's organ system, and words for it.
 FINDINGS = {
@@ -73,7 +73,7 @@ def study(
                 simulated_reports(meds.read_events(data)).write_parquet(scratch)
         motor_jax.notes_findings(notes, out / "data", add_to=data)
     lab = Experiment(out / "data", out, TASKS, config, methods=baselines, bootstraps=bootstraps)
-    all_methods.study(lab).write(lab.results, "findings", "Radiology findings (J.4)")
+    every_method(lab).write(lab.results, "findings", "Radiology findings (J.4)")
     return (lab.results / "findings.md").read_text("utf-8")
 
 

@@ -16,8 +16,8 @@ import numpy as np
 import polars as pl
 
 import motor_jax
-from motor_jax.evaluation.bootstrap import estimate
 from motor_jax.io.pages.grids import Cell, as_markdown
+from motor_jax.metrics.bootstrap import estimate
 from motor_jax.notes.radiology.findings import PREFIX
 from motor_jax.records.meds import read_events
 

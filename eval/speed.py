@@ -26,8 +26,6 @@ import motor_jax
 from eval.cohorts import cohort
 from eval.scale import measure
 from motor_jax.cli.process import reuse_freed_memory
-from motor_jax.evaluation.outcomes import Outcomes
-from motor_jax.evaluation.survival import harrell_c
 from motor_jax.inference.embed import forward
 from motor_jax.kernels.timing import bare_matmuls, median_seconds
 from motor_jax.labels.file import read_labels
@@ -38,8 +36,8 @@ from motor_jax.methods.features.cache import Features
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.states import States
 from motor_jax.methods.fit import make_problem
+from motor_jax.metrics import harrell_c
 from motor_jax.model.flops import encoder_work
-from motor_jax.predictions.curves import Curves
 from motor_jax.records.meds import read_events
 from motor_jax.runs.queries import QueryPacks
 
@@ -68,10 +66,7 @@ def harrell() -> None:
     hazard = predictions["method 0"]["hazards_per_day"].list[0].to_numpy()
 
     def ours() -> float:
-        outcomes = Outcomes(days, observed, np.ones(len(days)))
-        return harrell_c(outcomes, Curves(np.zeros(1), hazard[outcomes.order, None]))(
-            outcomes.sample(outcomes.weight)
-        )
+        return harrell_c(observed, days, hazard)
 
     def theirs() -> float:
         return concordance_index_censored(observed, days, hazard, 0)[0]

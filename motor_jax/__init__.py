@@ -17,6 +17,8 @@ __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return import_module("motor_jax.metrics")
     if name not in _MODULES:
         raise AttributeError(f"module 'motor_jax' has no attribute {name!r}")
     return getattr(import_module(_MODULES[name]), name)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from motor_jax.evaluation.metrics import outcomes_of, scorers_of
+from motor_jax.evaluation.measures import main_score
 from motor_jax.evaluation.scoring import LEAST_EVENTS
 from motor_jax.labels.file import Labels
 from motor_jax.predictions.curves import Predicted
@@ -15,11 +15,7 @@ _DAYS = [0, *np.geomspace(1 / 24, 36_500, 40).tolist()]
 
 def on_tuning(tuning: Labels, predicted: Predicted) -> dict[str, Any]:
     """Its time-dependent C or AUROC, if there are enough events, and its mean risk by each of some days."""
-    score = np.nan
-    if tuning.cases >= LEAST_EVENTS:
-        outcomes = outcomes_of(tuning)
-        scorer = next(iter(scorers_of(outcomes).values())).prepare(outcomes, predicted[outcomes.order])
-        score = np.ravel(scorer(outcomes.sample(outcomes.weight)))[0]
+    score = main_score(tuning, predicted) if tuning.cases >= LEAST_EVENTS else np.nan
     some = np.arange(0, len(tuning), max(len(tuning) // 1_000, 1))
     days = _DAYS[:1] if tuning.is_binary else _DAYS
     risks = [np.average(np.array(risk_by(predicted[some], day)), weights=tuning.weight[some]) for day in days]

@@ -8,14 +8,12 @@ import polars as pl
 from motor_jax.corpus.kinds import kinds_of
 from motor_jax.corpus.onsets import ONSET
 from motor_jax.corpus.store import Store
-from motor_jax.evaluation.outcomes import Outcomes
 from motor_jax.evaluation.scoring import LEAST_EVENTS
-from motor_jax.evaluation.survival import time_dependent_c
 from motor_jax.inference.embed import encode
 from motor_jax.io.outputs import new_file
 from motor_jax.kernels.targets import MINUTES_PER_DAY
 from motor_jax.messages import show_progress, spell_days
-from motor_jax.predictions.curves import Curves
+from motor_jax.metrics import time_dependent_c
 from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term
 from motor_jax.ragged import Ragged, firsts, keyed_uniform
 from motor_jax.runs.run import TASK_SCORES, Run
@@ -79,9 +77,10 @@ def task_scores(run: Run, tuning: Store) -> pl.DataFrame:
     for first in range(0, len(scored), TASKS_AT_ONCE):
         some = scored[first : first + TASKS_AT_ONCE]
         for task, hazards in zip(some, run.hazards_per_day(states, some).swapaxes(0, 1), strict=True):
-            outcomes = Outcomes(*sample.outcomes(task), np.ones(len(states)))
-            curves = Curves(run.catalogue.piece_starts_days, hazards[outcomes.order])
-            scores[task] = time_dependent_c(outcomes, curves)(outcomes.sample(outcomes.weight))[0]
+            days, observed = sample.outcomes(task)
+            scores[task] = time_dependent_c(
+                observed, days, hazards, piece_starts_days=run.catalogue.piece_starts_days
+            )
         show_progress("Scoring tasks", first + len(some), len(scored))
     return pl.DataFrame({"tuning_c": scores, "tuning_events": sample.occurrences}, nan_to_null=True)
 

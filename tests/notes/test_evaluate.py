@@ -5,7 +5,7 @@ from sklearn.metrics import average_precision_score
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.evaluation.bootstrap import times_drawn
+from motor_jax.metrics.bootstrap import times_drawn
 from motor_jax.notes.precision import EACH, MACRO, score_table
 from motor_jax.notes.reading.table import read_notes
 from tests.notes.berts import as_read, made_up_notes

@@ -7,12 +7,12 @@ import numpy as np
 from scipy.special import expit
 
 from motor_jax.corpus.onsets import ONSET
-from motor_jax.evaluation.outcomes import ratio
 from motor_jax.kernels.tile import MAX_LOG_HAZARD
 from motor_jax.methods.adaptation.probe_solver import ProbeProblem
 from motor_jax.methods.features.states import States
 from motor_jax.methods.method import Method
 from motor_jax.methods.problem import Problem, Search
+from motor_jax.metrics.nonparametric import ratio
 from motor_jax.model.demographics import CHANNELS
 from motor_jax.predictions.curves import BinaryPredictions, Curves, weighted_quantile
 from motor_jax.runs.run import Run
