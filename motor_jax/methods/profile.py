@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from motor_jax.evaluation.metrics import outcomes_of, scorers_of
+from motor_jax.evaluation.measures import main_score
 from motor_jax.evaluation.scoring import LEAST_EVENTS
 from motor_jax.labels.case_mix import case_mix, known_by, latest_numbers
 from motor_jax.labels.file import Labels
@@ -203,11 +203,7 @@ def _count(feeds: Feeds, shard: Shard, subject: np.ndarray, time: np.ndarray) ->
 
 def on_tuning(tuning: Labels, predicted: Predicted) -> dict[str, Any]:
     """Its time-dependent C or AUROC, if there are enough events, and its mean risk by each of some days."""
-    score = np.nan
-    if tuning.cases >= LEAST_EVENTS:
-        outcomes = outcomes_of(tuning)
-        scorer = next(iter(scorers_of(outcomes).values())).prepare(outcomes, predicted[outcomes.order])
-        score = np.ravel(scorer(outcomes.sample(outcomes.weight)))[0]
+    score = main_score(tuning, predicted) if tuning.cases >= LEAST_EVENTS else np.nan
     some = np.arange(0, len(tuning), max(len(tuning) // 1_000, 1))
     days = _DAYS[:1] if tuning.is_binary else _DAYS
     risks = [np.average(np.array(risk_by(predicted[some], day)), weights=tuning.weight[some]) for day in days]

@@ -1,4 +1,4 @@
-"""The piecewise exponential likelihood in NumPy. objectives/time_to_event.py has the same term in JAX."""
+"""The piecewise exponential and logistic likelihoods in NumPy. objectives/time_to_event.py has the first in JAX."""
 
 import numpy as np
 from scipy.special import expit
