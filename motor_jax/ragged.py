@@ -54,11 +54,29 @@ class Ragged:
         start = self.offsets.take(owner)
         items = np.ascontiguousarray(self.items)
         stop = self.offsets.take(owner + 1)
-        place = start - 1  # of the last item known to be at most `value`
+        last = start - 1  # the last item known to be at most `value`
         for bit in reversed(range(int((stop - start).max(initial=0)).bit_length())):
-            further = place + (1 << bit)
-            place += ((further < stop) & (items.take(further, mode="clip") <= value)) * (1 << bit)
-        return place + 1 - start
+            further = last + (1 << bit)
+            last += ((further < stop) & (items.take(further, mode="clip") <= value)) * (1 << bit)
+        return last + 1 - start
+
+    def index_after(self, owner: np.ndarray, value: np.ndarray) -> np.ndarray:
+        """The index in `items` of the list's first item above `value`, or else of the list's end."""
+        return self.offsets.take(owner) + self.count_until(owner, value)
+
+    def any_between(self, owner: np.ndarray, after: np.ndarray, until: np.ndarray) -> np.ndarray:
+        """Whether the sorted list `owner` has an item with `after` < item <= `until`."""
+        return self.count_until(owner, until) > self.count_until(owner, after)
+
+    def last_until(self, owner: np.ndarray, value: np.ndarray, default: int) -> np.ndarray:
+        """The last item of the sorted list `owner` that is at most `value`."""
+        index = self.index_after(owner, value)
+        return np.append(self.items, default)[np.where(index > self.offsets[owner], index - 1, -1)]
+
+    def first_after(self, owner: np.ndarray, value: np.ndarray, default: int) -> np.ndarray:
+        """The first item of the sorted list `owner` that is above `value`."""
+        index = self.index_after(owner, value)
+        return np.append(self.items, default)[np.where(index < self.offsets[owner + 1], index, -1)]
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -71,9 +89,9 @@ def spans(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     """`arange(start, stop)` for each pair, end to end."""
     lengths = stops - starts
     offsets = offsets_of(lengths)
-    places = np.repeat(starts - offsets[:-1], lengths)
-    places += np.arange(len(places))
-    return places
+    indices = np.repeat(starts - offsets[:-1], lengths)
+    indices += np.arange(len(indices))
+    return indices
 
 
 def firsts(*keys: np.ndarray) -> np.ndarray:

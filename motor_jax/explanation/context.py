@@ -32,9 +32,8 @@ class Context(NamedTuple):
         code = run.tasks[head.task]
         with quietly():
             task = pl.DataFrame(list_tasks(run)).filter(code=code).row(0, named=True)
-        curves = head.curves(
-            np.exp(run.catalogue.log_rates.T)[None, [head.task, *death_task(run, head.task)]]
-        )
+        tasks = [head.task, *death_task(run, head.task)]
+        curves = head.curves(np.exp(run.catalogue.log_rates.T)[None, tasks])
         usual = np.array(risk_by(curves, days)).item()
         score = task["tuning_c"]
         return cls(
@@ -65,17 +64,15 @@ class Context(NamedTuple):
         """`record` is one subject's, up to `now`."""
         events = len(record.history.code)
         unknown = int(np.count_nonzero(~known_codes[record.history.code]))
+        coverage = "all known to the model"
+        if unknown:
+            coverage = f"of which {unknown:,} have codes that the model does not use"
         has_birth = record.birth[0] != NEVER
         rows = {
             "Age": f"{completed_years(record.birth, np.array([now]))[0]} years" if has_birth else "Not known",
             "The usual risk": self.usual,
             "How well the model ranks this outcome": self.how_well,
-            "Events": f"{events:,} by then"
-            + (
-                f", of which {unknown:,} have codes that the model does not use"
-                if unknown
-                else ", all known to the model"
-            ),
+            "Events": f"{events:,} by then, {coverage}",
         }
         return {name: text for name, text in rows.items() if text}
 

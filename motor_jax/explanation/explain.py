@@ -1,6 +1,7 @@
 """Which events raised or lowered one prediction, by leaving them out."""
 
 import datetime
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +14,6 @@ import pyarrow as pa
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides
 from motor_jax.explanation.context import Context
-from motor_jax.explanation.occlusion import latest_groups, occluded
 from motor_jax.inference.forecast import TaskHead
 from motor_jax.inference.forecaster import as_predictor
 from motor_jax.inspection.timeline import events_table
@@ -22,7 +22,7 @@ from motor_jax.io.pages.html import write_page
 from motor_jax.io.tables import TableLike
 from motor_jax.labels.file import one_moment
 from motor_jax.labels.splits import Predictor, rows_to_predict
-from motor_jax.messages import MotorError, log, quietly
+from motor_jax.messages import MotorError, log, quietly, show_progress
 from motor_jax.methods.fitted import Model
 from motor_jax.methods.folder import as_model
 from motor_jax.parallel.journal import Work, temporary
@@ -37,6 +37,7 @@ from motor_jax.runs.run import Run, as_run
 MOST_LEFT_OUT = 500  # events, and codes
 _DEFAULT_HORIZON_DAYS = 365
 _SHOWN = 10
+_EVENTS_AT_ONCE = 2**21
 
 Predict = Callable[[Shard, np.ndarray, np.ndarray], Predicted]
 
@@ -101,9 +102,8 @@ def explain(
     days = _DEFAULT_HORIZON_DAYS if horizon is None else horizon
     checked_horizons(None, [days])
     with optional_file(out, overwrite, [model, data, code_map]) as page, temporary(None) as work:
-        context, dataset, predict, predictor = _open(
-            model, data, code, days, overrides, read_map(code_map), work
-        )
+        mapping = read_map(code_map)
+        context, dataset, predict, predictor = _open(model, data, code, days, overrides, mapping, work)
         with quietly():
             asked = rows_to_predict(dataset, moment, "all", predictor)
         asked.require_all()
@@ -121,41 +121,34 @@ def explain(
 
         def effects(key: np.ndarray) -> pl.Series:
             group = latest_groups(key, events.time == ALWAYS, MOST_LEFT_OUT)
-            without = [risk_by(part, days) for part in occluded(record, now, group, predict)]
-            return pl.Series(
-                risk_by(whole, days) - np.concatenate([*without, [np.nan]])[group], nan_to_null=True
-            )
+            without = [risk_by(part, days) for part in _occluded(record, now, group, predict)]
+            risk_without = np.concatenate([*without, [np.nan]])[group]
+            return pl.Series(risk_by(whole, days) - risk_without, nan_to_null=True)
 
         table = events_table(dataset, record).with_columns(
             effect=effects(np.arange(len(events.code))), code_effect=effects(events.code)
         )
         heading = _heading(context, whole, days)
-        facts = context.rows(record, now, predictor.known_codes)
+        details = context.rows(record, now, predictor.known_codes)
         if gap_days := predictor.moments.gap_days:
             heading += f" That is if the subject gets through the first {gap_days:g} days without it."
         codes = _by_code(table)
         lines = [f"{100 * row['code_effect']:>+9.2f}  {row['code']}" for row in codes.head(_SHOWN).to_dicts()]
-        log.info(
-            "\n".join(
-                [
-                    heading,
-                    *(f"{name}: {text}" for name, text in facts.items()),
-                    "Percentage points that each code adds:",
-                    *lines,
-                ]
-            )
-        )
+        about = [f"{name}: {text}" for name, text in details.items()]
+        log.info("\n".join([heading, *about, "Percentage points that each code adds:", *lines]))
         if page is not None:
-            _write(page, heading, facts, table, codes, whole, days, subject, np.datetime64(now, "us").item())
+            _write(
+                page, heading, details, table, codes, whole, days, subject, np.datetime64(now, "us").item()
+            )
     return table.to_arrow()
 
 
 def risk_by(predicted: Predicted, days: float) -> np.ndarray:
     if isinstance(predicted, BinaryPredictions):
         return predicted.probability
-    return (
-        predicted.risk(days) if predicted.competing_hazards_per_day is None else predicted.absolute_risk(days)
-    )
+    if predicted.competing_hazards_per_day is None:
+        return predicted.risk(days)
+    return predicted.absolute_risk(days)
 
 
 def _open(
@@ -176,11 +169,9 @@ def _open(
         head = TaskHead.of(run, code)
         dataset = run.open_data(data, work).checked_against(code_map)
         read = head.forecaster(dataset)
+        context = Context.of_task(head, days)
         return _Explained(
-            Context.of_task(head, days),
-            dataset,
-            lambda *rows: head.curves(read(*rows)),
-            as_predictor(run, dataset),
+            context, dataset, lambda *rows: head.curves(read(*rows)), as_predictor(run, dataset)
         )
     fitted = as_model(given, overrides, code_map)
     dataset = fitted.open_data(data, work).checked_against(code_map)
@@ -197,25 +188,24 @@ def _heading(context: Context, whole: Predicted, days: float) -> str:
     risk = f"{risk_by(whole, days)[0]:.1%}"
     if isinstance(whole, BinaryPredictions):
         return f"The chance of {task} is {risk}."
-    kind = (
-        ", if nobody died first"
-        if whole.competing_hazards_per_day is None
-        else ", allowing for a death before it"
-    )
-    return f"The risk of {task} within {days:,g} days is {risk}{kind * (not context.includes_death)}."
+    heading = f"The risk of {task} within {days:,g} days is {risk}"
+    if context.includes_death:
+        return f"{heading}."
+    if whole.competing_hazards_per_day is None:
+        return f"{heading}, if nobody died first."
+    return f"{heading}, allowing for a death before it."
 
 
 def _by_code(table: pl.DataFrame) -> pl.DataFrame:
-    codes = (
-        table.drop_nulls("code_effect").group_by("code", "description", "code_effect").agg(events=pl.len())
-    )
+    tried = table.drop_nulls("code_effect")
+    codes = tried.group_by("code", "description", "code_effect").agg(events=pl.len())
     return codes.filter(pl.col("code_effect") != 0).sort(-pl.col("code_effect").abs(), "code")
 
 
 def _write(
     page: Path,
     heading: str,
-    facts: dict[str, str],
+    details: dict[str, str],
     table: pl.DataFrame,
     codes: pl.DataFrame,
     whole: Predicted,
@@ -225,12 +215,10 @@ def _write(
 ) -> None:
     from motor_jax.explanation.plot import explanation_plot  # Matplotlib takes a second
 
-    ahead = np.linspace(0, days, 50)
-    curve = (
-        None
-        if isinstance(whole, BinaryPredictions)
-        else (ahead, np.array([risk_by(whole, day)[0] for day in ahead]))
-    )
+    curve = None
+    if not isinstance(whole, BinaryPredictions):
+        ahead = np.linspace(0, days, 50)
+        curve = (ahead, np.array([risk_by(whole, day)[0] for day in ahead]))
     strongest = table.filter(pl.col("effect") != 0).sort(-pl.col("effect").abs(), maintain_order=True)
     write_page(
         page,
@@ -238,9 +226,41 @@ def _write(
         subject=subject,
         now=now,
         heading=heading,
-        facts=facts,
+        facts=details,
         plot=explanation_plot(table, codes.head(_SHOWN + 2), now, curve),
         codes=codes.head(2 * _SHOWN).to_dicts(),
         events=strongest.head(2 * _SHOWN).to_dicts(),
         untried=table["effect"].null_count(),
     )
+
+
+def _occluded(record: Shard, time: int, group: np.ndarray, predict: Predict) -> list[Predicted]:
+    """Predictions, in parts, for copies of the record without each of its groups of events.
+
+    `group` numbers each event's group from 0. An event of group -1 is never left out.
+    """
+    groups = int(group.max(initial=-1)) + 1
+    parts = []
+    step = max(_EVENTS_AT_ONCE // max(len(group), 1), 1)
+    for first in range(0, groups, step):
+        left_out = np.arange(first, min(first + step, groups))
+        copy, event = np.nonzero(group != left_out[:, None])
+        dates: dict[str, Any] = {
+            name: np.repeat(getattr(record, name), len(left_out))
+            for name in ("subjects", "subject_ids", "birth", "death", "entry", "follow_up_end")
+        }
+        history = record.history.where(event)._replace(subject=copy)
+        copies = replace(record, history=history, counts=Counter(), **dates)
+        parts.append(predict(copies, np.arange(len(left_out)), np.full(len(left_out), time)))
+        show_progress("Leaving events out", first + len(left_out), groups)
+    return parts
+
+
+def latest_groups(key: np.ndarray, always: np.ndarray, most: int) -> np.ndarray:
+    """Numbers the events by `key`, for the groups marked `always` and the `most` that occur last."""
+    _, from_end, inverse = np.unique(key[::-1], return_index=True, return_inverse=True)
+    group = inverse[::-1]
+    chosen = np.zeros(len(from_end), bool)
+    chosen[np.argsort(from_end)[:most]] = True
+    chosen[group[always]] = True
+    return np.where(chosen, np.cumsum(chosen) - 1, -1)[group]

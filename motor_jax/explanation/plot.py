@@ -51,12 +51,12 @@ def _draw_timeline(axes: Axes, events: pl.DataFrame, codes: pl.DataFrame, now: d
     is_static = np.isnan(days)
     size = 8 + 130 * np.abs(effect) / np.abs(effect).max(initial=1e-12)
     colour = np.select([effect > 0, effect < 0], [_RAISES, _LOWERS], GREY)
-    place = np.where(is_static, -1.06 * span, days) * scale
-    spots = pl.DataFrame({"row": row, "place": np.round(place / (span * scale) * _SPOTS_IN_A_ROW)})
+    x = np.where(is_static, -1.06 * span, days) * scale
+    spots = pl.DataFrame({"row": row, "x": np.round(x / (span * scale) * _SPOTS_IN_A_ROW)})
     shows = (effect != 0) | spots.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
-    for own, marker in [(shows & ~is_static, "o"), (shows & is_static, "s")]:
+    for drawn, marker in [(shows & ~is_static, "o"), (shows & is_static, "s")]:
         axes.scatter(
-            place[own], row[own], size[own], colour[own].tolist(), marker=marker, alpha=0.7, linewidths=0
+            x[drawn], row[drawn], size[drawn], colour[drawn].tolist(), marker=marker, alpha=0.7, linewidths=0
         )
     names = [shortened(description or code, 32) for code, description in codes["code", "description"].rows()]
     axes.set_yticks(range(len(codes) + 1), [*names, "other codes"])

@@ -24,8 +24,7 @@ def count_faults(shard: Shard) -> Parts:
     assert shard.stored is not None
     events = shard.stored
     rows = pl.DataFrame(events._asdict(), nan_to_null=True).with_columns(
-        words=shard.texts.gather(pl.Series(np.maximum(events.text, -1)).replace(-1, None)),
-        text=pl.col("text").clip(upper_bound=0),
+        words=shard.text_values(events), text=pl.col("text").clip(upper_bound=0)
     )
     distinct = rows.unique()
     measured = distinct.drop_nulls("number").filter(pl.col("time") != ALWAYS)

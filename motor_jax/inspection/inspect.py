@@ -117,16 +117,16 @@ def _show_all(
         "events": int(dataset.event_counts.sum()),
         "warnings": warnings,
     }
-    return totals | ({} if vocabulary is None else {"known_events": survey.events_of(pl.col("known"))})
+    if vocabulary is not None:
+        totals["known_events"] = survey.events_of(pl.col("known"))
+    return totals
 
 
 def _blocks(dataset: Dataset, survey: Survey) -> dict[str, dict[str, Any]]:
     def spread(values: np.ndarray) -> str:
-        return (
-            "{:,.0f} ({:,.0f} to {:,.0f})".format(*np.quantile(values, [0.5, 0.05, 0.95]))
-            if len(values)
-            else ""
-        )
+        if not len(values):
+            return ""
+        return "{:,.0f} ({:,.0f} to {:,.0f})".format(*np.quantile(values, [0.5, 0.05, 0.95]))
 
     def share(codes: pl.Expr) -> str:
         return f"{survey.events_of(codes) / max(survey.events_of(pl.lit(True)), 1):.1%}"
@@ -184,11 +184,10 @@ def _show_subject(
         for event in timeline
     ]
     if page is None:
-        lines = [f"{time}  ({name})" for name, time in frame.items()] + [
-            f"{row['time']:16}  {row['code']} {row['value']}".rstrip()
-            + (f"  ->  {row['token']}" if row["token"] else "")
-            for row in rows
-        ]
+        lines = [f"{time}  ({name})" for name, time in frame.items()]
+        for row in rows:
+            event = f"{row['time']:16}  {row['code']} {row['value']}".rstrip()
+            lines.append(f"{event}  ->  {row['token']}" if row["token"] else event)
         log.info("\n".join(lines))
     else:
         template = "inspection/timeline.html.jinja"

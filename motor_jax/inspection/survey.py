@@ -44,25 +44,15 @@ class Survey:
             totals += parts["codes"]
             changes.update(parts["changes"])
             follow_up.update(parts["follow_up"])
-        codes = pl.DataFrame(
-            {
-                "code": ontology.codes,
-                "has_parent": np.bincount(ontology.child, minlength=len(ontology)) > 0,
-                "events": totals[0],
-                "subjects": totals[1],
-            }
+        has_parent = np.bincount(ontology.child, minlength=len(ontology)) > 0
+        codes = ontology.codes.to_frame().with_columns(
+            has_parent=has_parent, events=totals[0], subjects=totals[1]
         )
         if tokenizer is not None:
             codes = codes.with_columns(known=tokenizer.known_codes, exact=tokenizer.exact_codes)
         codes = codes.filter(pl.col("events") > 0).join(meds.read_descriptions(dataset.path), "code", "left")
-        return cls(
-            pl.concat(subjects),
-            codes,
-            months.total().sort("month"),
-            changes,
-            follow_up,
-            list(faults.warnings()),
-        )
+        by_month = months.total().sort("month")
+        return cls(pl.concat(subjects), codes, by_month, changes, follow_up, list(faults.warnings()))
 
     @property
     def record_days(self) -> np.ndarray:
@@ -85,7 +75,7 @@ class Survey:
 
 def _survey(codes: int, shard: Shard) -> Parts:
     history = shard.history
-    dated = history.where(history.time != ALWAYS)
+    dated = history.dated()
     times = {
         "first": dated.first_time(len(shard)),
         "last": dated.last_time(len(shard)),
@@ -95,15 +85,15 @@ def _survey(codes: int, shard: Shard) -> Parts:
     }
     subjects = pl.DataFrame(times).select(pl.all().replace([ALWAYS, NEVER], None))
     pairs = np.sort(history.code.astype(np.int64) << 32 | history.subject)
+    events_of_code = np.bincount(history.code, minlength=codes)
+    subjects_of_code = np.bincount(pairs[firsts(pairs)] >> 32, minlength=codes)
     days = pl.Series("day", dated.time // DAY).cast(pl.Date).value_counts()
     return {
         "subjects": subjects.with_columns(events=np.bincount(history.subject, minlength=len(shard))),
         "months": days.group_by(month=pl.col("day").dt.month_start()).agg(
             events=pl.col("count").cast(pl.Int64).sum()
         ),
-        "codes": np.stack(
-            [np.bincount(own, minlength=codes) for own in (history.code, pairs[firsts(pairs)] >> 32)]
-        ),
+        "codes": np.stack([events_of_code, subjects_of_code]),
         "changes": shard.counts,
         "follow_up": shard.follow_up_counts,
         **count_faults(shard),

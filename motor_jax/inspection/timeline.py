@@ -15,7 +15,7 @@ from motor_jax.ragged import firsts
 from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS, DAY, NEVER
 from motor_jax.records.dataset import Dataset
-from motor_jax.records.shard import NO_TEXT, Shard
+from motor_jax.records.shard import Shard
 
 
 def record_of(dataset: Dataset, subject: str) -> Shard:
@@ -45,21 +45,16 @@ def frame_of(shard: Shard) -> dict[str, str]:
 def events_table(dataset: Dataset, shard: Shard) -> pl.DataFrame:
     """One subject's corrected events, with their descriptions."""
     events = shard.history
-    return pl.DataFrame(
-        {
-            "time": pl.Series(events.time).replace(ALWAYS, None).cast(pl.Datetime("us")),
-            "age": np.where(
-                (shard.birth == NEVER) | (events.time == ALWAYS), np.nan, events.time - shard.birth
-            )
-            / (365.25 * DAY),
-            "code": dataset.ontology.codes.gather(events.code),
-            "numeric_value": events.number,
-            "text_value": shard.texts.gather(
-                pl.Series(np.maximum(events.text, NO_TEXT)).replace(NO_TEXT, None)
-            ),
-        },
-        nan_to_null=True,
-    ).join(meds.read_descriptions(dataset.path), "code", "left", maintain_order="left")
+    has_age = (shard.birth != NEVER) & (events.time != ALWAYS)
+    columns = {
+        "time": pl.Series(events.time).replace(ALWAYS, None).cast(pl.Datetime("us")),
+        "age": np.where(has_age, events.time - shard.birth, np.nan) / (365.25 * DAY),
+        "code": dataset.ontology.codes.gather(events.code),
+        "numeric_value": events.number,
+        "text_value": shard.text_values(events),
+    }
+    descriptions = meds.read_descriptions(dataset.path)
+    return pl.DataFrame(columns, nan_to_null=True).join(descriptions, "code", "left", maintain_order="left")
 
 
 def timeline_of(

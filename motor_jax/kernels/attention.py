@@ -1,16 +1,19 @@
 """Causal attention within a segment, over each token and the `window - 1` before it."""
 
+from typing import Literal
+
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
-from motor_jax.kernels.products import written_out
+from motor_jax.kernels.products import padded_to, written_out
 
 Heads = Float[Array, "tokens heads width"]
 
 KEPT = "kept"  # names what is too costly to compute again for the gradient
 _BLOCK_STEP = 64  # blocks are multiples of this, as a matmul's own tiles are
+_LIBRARY_BLOCK_STEP = 128
 
 
 def plain_attention(
@@ -25,10 +28,9 @@ def plain_attention(
 
 def first_visible(segment: Int[Array, " tokens"], window: int) -> Int[Array, " tokens"]:
     """Token i sees the tokens from this one up to i."""
-    place = jnp.arange(len(segment))
-    return jnp.maximum(
-        jax.lax.cummax(jnp.where(segment != jnp.roll(segment, 1), place, 0)), place - window + 1
-    )
+    position = jnp.arange(len(segment))
+    segment_start = jax.lax.cummax(jnp.where(segment != jnp.roll(segment, 1), position, 0))
+    return jnp.maximum(segment_start, position - window + 1)
 
 
 def blocked_attention(
@@ -58,7 +60,7 @@ def blocked_attention(
 
     first = first_visible(segment, window) + tokens * jnp.arange(heads)[:, None]
     first = jnp.append(first, jnp.arange(heads * tokens, blocks * size)).reshape(-1, size)
-    first -= size * (jnp.arange(blocks)[:, None] - earlier)  # as a place among the block's own keys
+    first -= size * (jnp.arange(blocks)[:, None] - earlier)  # as an index into the block's own keys
     queries = in_blocks(query * width**-0.5, 0).reshape(chunks, -1, size, width)
     mixed = _attend(
         queries, in_blocks(key, earlier), in_blocks(value, earlier), first.reshape(chunks, -1, size)
@@ -138,7 +140,7 @@ def _add_back(total: Array, part: Array, seen: Int[Array, "blocks key_blocks"]) 
     if blocks > key_blocks:  # the sum is the same either way, and has fewer terms this way
         parts = parts.swapaxes(0, 1)
     shifted = sum(
-        jnp.pad(own, [(place, len(parts) - 1 - place), (0, 0), (0, 0)]) for place, own in enumerate(parts)
+        jnp.pad(copy, [(shift, len(parts) - 1 - shift), (0, 0), (0, 0)]) for shift, copy in enumerate(parts)
     )
     so_far = jax.lax.dynamic_slice_in_dim(total, seen[0, 0], blocks + key_blocks - 1)
     return jax.lax.dynamic_update_slice_in_dim(total, so_far + shifted, seen[0, 0], axis=0)
@@ -146,5 +148,36 @@ def _add_back(total: Array, part: Array, seen: Int[Array, "blocks key_blocks"]) 
 
 def _visible(first: Int[Array, "blocks size"], seen: Array) -> Bool[Array, "blocks size keys"]:
     size = first.shape[1]
-    place = jnp.arange(size * seen.shape[1])
-    return (place >= first[..., None]) & (place <= place[-size:, None])
+    position = jnp.arange(size * seen.shape[1])
+    return (position >= first[..., None]) & (position <= position[-size:, None])
+
+
+def library_attention(
+    query: Heads,
+    key: Heads,
+    value: Heads,
+    segment: Int[Array, " tokens"],
+    window: int,
+    implementation: Literal["cudnn", "xla"],
+) -> Heads:
+    """Through JAX's own function, which on a GPU can call cuDNN.
+
+    That knows no segments, and a mask for a whole pack would grow as the square of its tokens.
+    So each block of queries is one example of a batch, with its own keys and those of the block before.
+    """
+    tokens, heads, width = query.shape
+    size = _LIBRARY_BLOCK_STEP * -(-window // _LIBRARY_BLOCK_STEP)
+    queries, keys, values = (
+        padded_to(x, size, 1, 1).reshape(-1, size, heads, width) for x in (query, key, value)
+    )
+    keys, values = (jnp.concatenate([jnp.roll(x, 1, axis=0), x], axis=1) for x in (keys, values))
+    position = jnp.arange(len(queries) * size).reshape(-1, size, 1)
+    first = jnp.append(first_visible(segment, window), jnp.arange(tokens, position.size)).reshape(
+        position.shape
+    )
+    key_position = position[:, :1] + jnp.arange(-size, size)
+    visible = (key_position >= first) & (key_position <= position)
+    mixed = jax.nn.dot_product_attention(
+        queries, keys, values, mask=visible[:, None], implementation=implementation
+    )
+    return checkpoint_name(mixed.reshape(-1, heads, width)[:tokens], KEPT)

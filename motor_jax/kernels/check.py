@@ -76,9 +76,7 @@ def check(part: Part, compute: Compute, twin: Plain, shape: Shape | None = None)
         if not error <= (_MOST_ROUNDED_ERROR if is_rounded else _MOST_ERROR):
             return Verdict(f"is wrong: it differs from its plain twin by {error:.2g}", error)
         return Verdict(error=error) if shape is None else replace(_race(part, compute, shape), error=error)
-    except (
-        Exception
-    ) as failure:  # a back end that is gone, a kernel that does not lower, or too little memory
+    except Exception as failure:  # a lost back end, a kernel that does not lower, or too little memory
         cause = (str(failure).strip() or "no message").splitlines()[0][:200]
         return Verdict(f"does not compile or run ({type(failure).__name__}: {cause})")
 
@@ -86,11 +84,11 @@ def check(part: Part, compute: Compute, twin: Plain, shape: Shape | None = None)
 def _race(part: Part, compute: Compute, shape: Shape) -> Verdict:
     """A race between a GPU's programs may show only on the real shape, so the results are compared again."""
     xla = Compute(compute.platform, compute.dtype)
-    programs = {own: _program(part, own, shape) for own in dict.fromkeys([compute, xla])}
+    programs = {form: _program(part, form, shape) for form in dict.fromkeys([compute, xla])}
     error = relative_error(programs[compute](), programs[xla]())
     if not error <= _MOST_ROUNDED_ERROR:
         return Verdict(f"is wrong: at this model's shape it differs from XLA by {error:.2g}")
-    seconds = median_seconds({str(own): Timed(call, 0) for own, call in programs.items()}, _TIMING_SECONDS)
+    seconds = median_seconds({str(form): Timed(call, 0) for form, call in programs.items()}, _TIMING_SECONDS)
     return Verdict(seconds=seconds[str(compute)], xla_seconds=seconds[str(xla)])
 
 

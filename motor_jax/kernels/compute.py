@@ -12,8 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from motor_jax.config.schema import TrainConfig
-from motor_jax.kernels.attention import blocked_attention, plain_attention
-from motor_jax.kernels.library_attention import library_attention
+from motor_jax.kernels.attention import blocked_attention, library_attention, plain_attention
 from motor_jax.kernels.likelihood import Head, fused_likelihood
 from motor_jax.kernels.next_code import plain_next_code, tiled_next_code
 from motor_jax.kernels.targets import Targets
@@ -146,9 +145,9 @@ class Plain(Compute):
 
 def xla_compute(config: TrainConfig, device: Device) -> Compute:
     """The precision that was asked for, or else the device's own, with no Pallas kernel."""
-    natural = (
-        "bfloat16" if device.has_bfloat16 else "float16" if device.compute_capability >= 7 else "float32"
-    )
+    natural = "float16" if device.compute_capability >= 7 else "float32"
+    if device.has_bfloat16:
+        natural = "bfloat16"
     precision = natural if config.precision == "auto" else config.precision
     lacks = {"gpu": None if device.has_bfloat16 else "bfloat16", "tpu": "float16"}.get(device.platform)
     if precision == lacks:

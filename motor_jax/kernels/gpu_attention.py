@@ -23,8 +23,8 @@ _HIDDEN = -1e30  # finite, as a query may see nothing in its first block
 
 
 class _Launch(NamedTuple):
-    own: int  # the tokens that one program writes
-    step: int  # the tokens that it visits at a time. It divides `own`
+    block: int  # the tokens that one program writes
+    step: int  # the tokens that it visits at a time. It divides `block`
     interpret: bool
 
 
@@ -39,8 +39,8 @@ def gpu_attention(
 ) -> Heads:
     tokens, _, width = query.shape
     launch = _Launch(*blocks, interpret)
-    room = max(16, pl.next_power_of_2(width))
-    inputs = [padded_to(x, launch.own, 1, room) for x in (query * width**-0.5, key, value)]
+    padded_width = max(16, pl.next_power_of_2(width))
+    inputs = [padded_to(x, launch.block, 1, padded_width) for x in (query * width**-0.5, key, value)]
     first = jnp.concatenate([first_visible(segment, window), jnp.arange(tokens, len(inputs[0]))])
     return _attend(*inputs, first, launch)[:tokens, :, :width]
 
@@ -75,19 +75,19 @@ _attend.defvjp(_forward, _backward)
 
 def _key_blocks_seen(first: Array, launch: _Launch) -> list[Array]:
     """For each program, where its blocks of keys start, where those seen whole start and stop, and where all end."""
-    firsts = first.reshape(-1, launch.own)
-    diagonal = jnp.arange(len(firsts)) * (launch.own // launch.step)
+    firsts = first.reshape(-1, launch.block)
+    diagonal = jnp.arange(len(firsts)) * (launch.block // launch.step)
     whole_from = jnp.minimum(-(-firsts[:, -1] // launch.step), diagonal)
-    return [firsts[:, 0] // launch.step, whole_from, diagonal, diagonal + launch.own // launch.step]
+    return [firsts[:, 0] // launch.step, whole_from, diagonal, diagonal + launch.block // launch.step]
 
 
 def _query_blocks_seeing(first: Array, launch: _Launch) -> list[Array]:
     """The same for each program's keys, of the blocks of queries that see them."""
     firsts = first.reshape(-1, launch.step)
-    start = jnp.arange(0, len(first), launch.own)
-    after = (start + launch.own) // launch.step
+    start = jnp.arange(0, len(first), launch.block)
+    after = (start + launch.block) // launch.step
     whole_until = jnp.sum(firsts[:, -1] <= start[:, None], axis=1)
-    seen_until = jnp.sum(firsts[:, 0] < (start + launch.own)[:, None], axis=1)
+    seen_until = jnp.sum(firsts[:, 0] < (start + launch.block)[:, None], axis=1)
     return [start // launch.step, after, jnp.maximum(whole_until, after), seen_until]
 
 
@@ -101,11 +101,11 @@ def _run(kernel: Any, inputs: list[Array], outputs: list[Any], launch: _Launch) 
     }
     return pl.pallas_call(
         partial(kernel, launch),
-        grid=(tokens // launch.own, heads),
+        grid=(tokens // launch.block, heads),
         in_specs=[by_rank[x.ndim] for x in inputs],
         out_specs=[by_rank[x.ndim] for x in outputs],
         out_shape=[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in outputs],
-        compiler_params=triton.CompilerParams(num_warps=launch.own // 16, num_stages=2),
+        compiler_params=triton.CompilerParams(num_warps=launch.block // 16, num_stages=2),
         interpret=launch.interpret,
         name=f"attention{kernel.__name__}",
     )(*inputs)
@@ -113,8 +113,8 @@ def _run(kernel: Any, inputs: list[Array], outputs: list[Any], launch: _Launch) 
 
 def _over_blocks(bounds: tuple[Any, ...], launch: _Launch, visit: Callable[..., Any], carry: Any) -> Any:
     """Visits the blocks that are seen in part, those seen whole, and again those seen in part."""
-    own = pl.program_id(0)
-    edges = [bound[own] for bound in bounds]
+    program = pl.program_id(0)
+    edges = [bound[program] for bound in bounds]
     for start, stop, masks in zip(edges, edges[1:], (True, False, True), strict=False):
         carry = jax.lax.fori_loop(
             start, stop, lambda block, carry, masks=masks: visit(_at(block, launch.step), masks, carry), carry
@@ -130,14 +130,15 @@ def _scores(queries: Array, key: Any, first: Any, here: Any, there: Any, masks: 
     scores = times_transpose(queries, key[there, :])
     if not masks:
         return scores
-    query_place, key_place = (own.start + jnp.arange(own.size) for own in (here, there))
-    visible = (key_place[None, :] >= first[here][:, None]) & (key_place[None, :] <= query_place[:, None])
+    query_index = here.start + jnp.arange(here.size)
+    key_index = there.start + jnp.arange(there.size)
+    visible = (key_index[None, :] >= first[here][:, None]) & (key_index[None, :] <= query_index[:, None])
     return jnp.where(visible, scores, _HIDDEN)
 
 
 def _forward_kernel(launch: _Launch, *refs: Any) -> None:
     query, key, value, first, *bounds, mixed, log_total = refs
-    here = _at(pl.program_id(0), launch.own)
+    here = _at(pl.program_id(0), launch.block)
     queries = query[here, :]
 
     def visit(there: Any, masks: bool, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -149,8 +150,8 @@ def _forward_kernel(launch: _Launch, *refs: Any) -> None:
         summed = summed * fade[:, None] + times(weights.astype(value.dtype), value[there, :])
         return now_largest, total * fade + weights.sum(axis=1), summed
 
-    zeros = jnp.zeros(launch.own)
-    start = zeros + _HIDDEN, zeros, jnp.zeros((launch.own, query.shape[1]))
+    zeros = jnp.zeros(launch.block)
+    start = zeros + _HIDDEN, zeros, jnp.zeros((launch.block, query.shape[1]))
     largest, total, summed = _over_blocks(tuple(bounds), launch, visit, start)
     mixed[here, :] = (summed / total[:, None]).astype(mixed.dtype)
     log_total[here] = largest + jnp.log(total)
@@ -166,25 +167,25 @@ def _weights_and_slopes(refs: tuple[Any, ...], here: Any, there: Any, masks: boo
 
 def _query_kernel(launch: _Launch, *refs: Any) -> None:
     _, key, *_, by_query = refs
-    here = _at(pl.program_id(0), launch.own)
+    here = _at(pl.program_id(0), launch.block)
 
     def visit(there: Any, masks: bool, total: Array) -> Array:
         return total + times(_weights_and_slopes(refs, here, there, masks)[1], key[there, :])
 
-    total = _over_blocks(refs[7:11], launch, visit, jnp.zeros((launch.own, key.shape[1])))
+    total = _over_blocks(refs[7:11], launch, visit, jnp.zeros((launch.block, key.shape[1])))
     by_query[here, :] = total.astype(by_query.dtype)
 
 
 def _key_kernel(launch: _Launch, *refs: Any) -> None:
     query, _, _, _, by_mixed, *_, by_key, by_value = refs
-    there = _at(pl.program_id(0), launch.own)
+    there = _at(pl.program_id(0), launch.block)
 
     def visit(here: Any, masks: bool, totals: tuple[Array, Array]) -> tuple[Array, Array]:
         weights, by_scores = _weights_and_slopes(refs, here, there, masks)
         by_keys, by_values = totals
         return by_keys + times(by_scores.T, query[here, :]), by_values + times(weights.T, by_mixed[here, :])
 
-    zeros = jnp.zeros((launch.own, query.shape[1]))
+    zeros = jnp.zeros((launch.block, query.shape[1]))
     by_keys, by_values = _over_blocks(refs[7:11], launch, visit, (zeros, zeros))
     by_key[there, :] = by_keys.astype(by_key.dtype)
     by_value[there, :] = by_values.astype(by_value.dtype)

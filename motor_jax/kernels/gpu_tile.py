@@ -25,27 +25,24 @@ def gpu_tile(tile: Tile, interpret: bool = False) -> TileSums:
     dtype = tile.states.dtype
     rank_step = _RANK_BYTES // dtype.itemsize
     whole = padded(tile, _BLOCK, _BLOCK, rank_step)
-    (pieces, rows, rank) = whole.states.shape
+    pieces, rows, rank = whole.states.shape
     tasks = len(whole.weights)
     partial_sums = jax.ShapeDtypeStruct((pieces, rows // _BLOCK, tasks), jnp.float32)
-    own_sums = pl.BlockSpec((None, None, _BLOCK), lambda p, r, k: (p, r, k))
-    own_edge = pl.BlockSpec((None,), lambda p, r, k: (p,))
+    block_sums = pl.BlockSpec((None, None, _BLOCK), lambda p, r, k: (p, r, k))
+    piece_edge = pl.BlockSpec((None,), lambda p, r, k: (p,))
     slope, loss, by_biases = pl.pallas_call(
         partial(_kernel, rank_step=rank_step),
-        grid=(
-            pieces,
-            rows // _BLOCK,
-            tasks // _BLOCK,
-        ),  # pieces run side by side, and share their delays in L2
+        # Pieces run side by side, and share their delays in L2.
+        grid=(pieces, rows // _BLOCK, tasks // _BLOCK),
         in_specs=[
             pl.BlockSpec((None, _BLOCK, rank), lambda p, r, k: (p, r, 0)),
             pl.BlockSpec((_BLOCK, rank), lambda p, r, k: (k, 0)),
             pl.BlockSpec((None, _BLOCK), lambda p, r, k: (p, k)),
             pl.BlockSpec((_BLOCK, _BLOCK), lambda p, r, k: (r, k)),
-            own_edge,
-            own_edge,
+            piece_edge,
+            piece_edge,
         ],
-        out_specs=[pl.BlockSpec((None, _BLOCK, _BLOCK), lambda p, r, k: (p, r, k)), own_sums, own_sums],
+        out_specs=[pl.BlockSpec((None, _BLOCK, _BLOCK), lambda p, r, k: (p, r, k)), block_sums, block_sums],
         out_shape=[jax.ShapeDtypeStruct((pieces, rows, tasks), dtype), partial_sums, partial_sums],
         compiler_params=triton.CompilerParams(num_warps=8, num_stages=3),
         interpret=interpret,
@@ -63,9 +60,8 @@ def _kernel(*refs: Any, rank_step: int) -> None:
         part = pl.ds(turn * rank_step, rank_step)
         return total + times_transpose(states[:, part], weights[:, part])
 
-    product = jax.lax.fori_loop(
-        0, states.shape[1] // rank_step, multiply, jnp.zeros(delay.shape, jnp.float32)
-    )
+    turns = states.shape[1] // rank_step
+    product = jax.lax.fori_loop(0, turns, multiply, jnp.zeros(delay.shape, jnp.float32))
     log_hazard = product + biases[...][None, :]
     event, exposure = event_and_exposure(delay[...], start[...], end[...])
     slope = slope_of(log_hazard, event, exposure)

@@ -15,13 +15,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
-from motor_jax.kernels.targets import (
-    NO_OCCURRENCE,
-    Targets,
-    next_occurrence,
-    piece_ends,
-    signed_delay,
-)
+from motor_jax.kernels.targets import NO_OCCURRENCE, Targets, next_occurrence, piece_ends, signed_delay
 from motor_jax.kernels.tile import Tile, TileSums, xla_tile
 
 _OCCURRENCES_PER_SCATTER = 4  # times the rows of a tile
@@ -87,18 +81,17 @@ def _forward(head: Head, targets: Targets, starts: Array, tiling: _Tiling) -> tu
         listed = _list_tile(targets, first, (tile_rows, tasks), among)
         next_minute = next_occurrence(listed, of_tile(ends_segment), after)
         delay = signed_delay(next_minute, of_tile(minute), of_tile(follow_up))
-        return next_minute[0], kernel(
-            Tile(of_tile(states).swapaxes(0, 1), weights, head.biases, delay, starts, piece_ends(starts))
-        )
+        inputs = Tile(of_tile(states).swapaxes(0, 1), weights, head.biases, delay, starts, piece_ends(starts))
+        return next_minute[0], kernel(inputs)
 
     def visit(done: Array, carry: tuple[Array, TileSums]) -> tuple[Array, TileSums]:
         tile = tiles - 1 - done
-        (after, sums) = carry
-        after, own = sums_of(tile, after)
+        after, sums = carry
+        after, added = sums_of(tile, after)
         by_states = jax.lax.dynamic_update_slice_in_dim(
-            sums.by_states, own.by_states.swapaxes(0, 1), tile * tile_rows, axis=0
+            sums.by_states, added.by_states.swapaxes(0, 1), tile * tile_rows, axis=0
         )
-        return after, TileSums(sums.loss + own.loss, by_states, sums[2] + own[2])
+        return after, TileSums(sums.loss + added.loss, by_states, sums[2] + added[2])
 
     never = jnp.full(tasks, NO_OCCURRENCE)
     loss, _, by_tasks = (jnp.zeros(part.shape) for part in jax.eval_shape(sums_of, tiles, never)[1])
@@ -131,8 +124,7 @@ def _list_tile(
     size = min(_OCCURRENCES_PER_SCATTER * shape[0], len(targets.occurrence_row))
 
     def visit(chunk: Array, listed: Array) -> Array:
-        return scatter(
-            listed, *(jax.lax.dynamic_slice_in_dim(c, start + chunk * size, size) for c in targets[3:])
-        )
+        columns = (jax.lax.dynamic_slice_in_dim(column, start + chunk * size, size) for column in targets[3:])
+        return scatter(listed, *columns)
 
     return jax.lax.fori_loop(0, -(-(stop - start) // size), visit, none)

@@ -49,8 +49,10 @@ def plain_next_code(
     targets: Targets,
 ) -> Array:
     """The twin that the tiled form is tested against."""
-    log_chance = jax.nn.log_softmax(states @ weights.T + biases)
-    chosen = log_chance.at[targets.occurrence_row, targets.occurrence_task].get(mode="fill", fill_value=0)
+    log_probability = jax.nn.log_softmax(states @ weights.T + biases)
+    chosen = log_probability.at[targets.occurrence_row, targets.occurrence_task].get(
+        mode="fill", fill_value=0
+    )
     return -(next_code_shares(targets) * chosen).sum()
 
 
@@ -68,11 +70,10 @@ def tiled_next_code(
 
     @jax.checkpoint
     def loss_of(tile: tuple[Array, Array]) -> Array:
-        first, own = tile
-        logits = jnp.matmul(own, weights.T, preferred_element_type=jnp.float32) + biases
-        places = jnp.zeros_like(logits).at[targets.occurrence_row - first, targets.occurrence_task]
-        return -(
-            places.add(shares, mode="drop", wrap_negative_indices=False) * jax.nn.log_softmax(logits)
-        ).sum()
+        first, tile_states = tile
+        logits = jnp.matmul(tile_states, weights.T, preferred_element_type=jnp.float32) + biases
+        cells = jnp.zeros_like(logits).at[targets.occurrence_row - first, targets.occurrence_task]
+        wanted = cells.add(shares, mode="drop", wrap_negative_indices=False)
+        return -(wanted * jax.nn.log_softmax(logits)).sum()
 
     return jax.lax.map(loss_of, (jnp.arange(len(tiles)) * tile_rows, tiles)).sum()

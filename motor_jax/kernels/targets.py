@@ -45,8 +45,8 @@ def by_halves(listed: Array, ends_segment: Array, after: Array) -> Array:
     """In log(rows) wide steps, for devices on which each step has a fixed cost."""
 
     def combine(later: tuple[Array, Array], earlier: tuple[Array, Array]) -> tuple[Array, Array]:
-        (later_minute, later_ends) = later
-        (minute, ends) = earlier
+        later_minute, later_ends = later
+        minute, ends = earlier
         return jnp.where(ends, minute, jnp.minimum(minute, later_minute)), ends | later_ends
 
     minute, ended = jax.lax.associative_scan(combine, (listed, ends_segment[:, None]), reverse=True)

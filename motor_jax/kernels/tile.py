@@ -77,22 +77,23 @@ def xla_tile(tile: Tile) -> TileSums:
     slope = slope_of(product.reshape(pieces, rows, -1) + biases[:, None], *targets)
     slope = written_out(slope).reshape(product.shape)
     # Adding the pieces one by one keeps this in a single pass. A sum over that axis does not fuse on a CPU.
-    terms = [
-        loss_of(own_product + biases[p], event_and_exposure(delay, starts[p], ends[p])[0], own_slope)
-        for p, (own_product, own_slope) in enumerate(
-            zip(jnp.split(product, pieces), jnp.split(slope, pieces), strict=True)
-        )
-    ]
+    products = jnp.split(product, pieces)
+    slopes = jnp.split(slope, pieces)
+    terms = []
+    for piece in range(pieces):
+        log_hazard = products[piece] + biases[piece]
+        event, _ = event_and_exposure(delay, starts[piece], ends[piece])
+        terms.append(loss_of(log_hazard, event, slopes[piece]))
     return _through_matmul(sum(terms[1:], terms[0]), narrowed(slope, states.dtype), tile)
 
 
 def _through_matmul(loss: Array, slope: Float[Array, "pieces_by_rows tasks"], tile: Tile) -> TileSums:
     """All three gradients from G in two matmuls: a bias is the weight of a state that marks its piece."""
     pieces, rows, _ = tile.states.shape
-    marks = jnp.broadcast_to(jnp.eye(pieces, dtype=slope.dtype)[:, None], (pieces, rows, pieces))
-    marked = jnp.concatenate([tile.states, marks], axis=-1).reshape(pieces * rows, -1)
+    one_hot = jnp.broadcast_to(jnp.eye(pieces, dtype=slope.dtype)[:, None], (pieces, rows, pieces))
+    extended = jnp.concatenate([tile.states, one_hot], axis=-1).reshape(pieces * rows, -1)
     by_states = times(slope, tile.weights).reshape(tile.states.shape)
-    return TileSums(loss, by_states, times(written_out(marked.T), slope))
+    return TileSums(loss, by_states, times(written_out(extended.T), slope))
 
 
 def padded(tile: Tile, rows: int, tasks: int, rank: int) -> Tile:
@@ -107,8 +108,7 @@ def padded(tile: Tile, rows: int, tasks: int, rank: int) -> Tile:
 
 def cropped(tile: Tile, loss: Array, by_states: Array, by_weights: Array, by_biases: Array) -> TileSums:
     """The sums of `tile`, from those of its padded form."""
-    (_, rows, rank) = tile.states.shape
+    _, rows, rank = tile.states.shape
     tasks = len(tile.weights)
-    return TileSums(
-        loss, by_states[:, :rows, :rank], jnp.concatenate([by_weights[:rank], by_biases])[:, :tasks]
-    )
+    by_tasks = jnp.concatenate([by_weights[:rank], by_biases])[:, :tasks]
+    return TileSums(loss, by_states[:, :rows, :rank], by_tasks)

@@ -29,7 +29,7 @@ def median_seconds(contenders: Mapping[str, Timed], enough_seconds: float = 20) 
             started = time.perf_counter()
             jax.block_until_ready(contender.call())
             seconds[name].append(time.perf_counter() - started)
-    return {name: float(np.median(own)) for name, own in seconds.items()}
+    return {name: float(np.median(rounds)) for name, rounds in seconds.items()}
 
 
 def bare_matmuls(rows: int, inner: int, columns: int, dtype: Any, flops: float) -> Timed:

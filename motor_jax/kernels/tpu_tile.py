@@ -23,10 +23,10 @@ _MEMORY_BYTES = 48 * 2**20  # a v5p has 64 MiB, and a v5e or v6e 128
 def tpu_tile(tile: Tile, interpret: bool = False) -> TileSums:
     block = min(_MOST_TASKS, -(-len(tile.weights) // _LANES) * _LANES)
     whole = padded(tile, _LANES, block, _LANES)
-    (pieces, rows, rank) = whole.states.shape
+    pieces, rows, rank = whole.states.shape
     tasks = len(whole.weights)
     every_state = pl.BlockSpec((pieces, rows, rank), lambda k, p: (0, 0, 0))
-    own_biases = pl.BlockSpec((None, 1, block), lambda k, p: (p, 0, k))
+    block_biases = pl.BlockSpec((None, 1, block), lambda k, p: (p, 0, k))
     edges = pl.BlockSpec(memory_space=tpu.SMEM)
     shapes = [(pieces, 1, tasks), (pieces, rows, rank), (rank, tasks), (pieces, 1, tasks)]
     loss, by_states, by_weights, by_biases = pl.pallas_call(
@@ -35,12 +35,12 @@ def tpu_tile(tile: Tile, interpret: bool = False) -> TileSums:
         in_specs=[
             every_state,
             pl.BlockSpec((block, rank), lambda k, p: (k, 0)),
-            own_biases,
+            block_biases,
             pl.BlockSpec((rows, block), lambda k, p: (0, k)),
             edges,
             edges,
         ],
-        out_specs=[own_biases, every_state, pl.BlockSpec((rank, block), lambda k, p: (0, k)), own_biases],
+        out_specs=[block_biases, every_state, pl.BlockSpec((rank, block), lambda k, p: (0, k)), block_biases],
         out_shape=[jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes],
         compiler_params=tpu.CompilerParams(
             dimension_semantics=("arbitrary", "arbitrary"), vmem_limit_bytes=_MEMORY_BYTES

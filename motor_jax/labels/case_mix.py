@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 
 from motor_jax.labels.eligibility import completed_years
-from motor_jax.ragged import Ragged
 from motor_jax.records.clock import ALWAYS, NEVER
 from motor_jax.records.shard import Events, Shard
 from motor_jax.records.values import count_numbers
@@ -18,20 +17,19 @@ _LEAST_FOR_QUARTILES = 20
 def traits(shard: Shard, subject: np.ndarray, time: np.ndarray) -> pl.DataFrame:
     """Each row's TRAITS."""
     birth = shard.birth[subject]
-    times = Ragged.from_owners(shard.history.subject, len(shard), shard.history.time)
+    times = shard.history.times(len(shard))
     years = np.where(birth == NEVER, np.nan, completed_years(np.minimum(birth, time), time))
     return pl.DataFrame({"age_years": years, "events": times.count_until(subject, time)}, nan_to_null=True)
 
 
 def case_mix(rows: pl.DataFrame) -> dict[str, Any]:
     """The quartiles of each trait, or None if too few subjects have it."""
-    known = {name: rows.drop_nulls(name) for name in TRAITS}
-    return {
-        name: np.quantile(table[name].to_numpy(), [0.25, 0.5, 0.75]).tolist()
-        if table["subject"].n_unique() >= _LEAST_FOR_QUARTILES
-        else None
-        for name, table in known.items()
-    }
+    quartiles = dict.fromkeys(TRAITS)
+    for name in TRAITS:
+        known = rows.drop_nulls(name)
+        if known["subject"].n_unique() >= _LEAST_FOR_QUARTILES:
+            quartiles[name] = np.quantile(known[name].to_numpy(), [0.25, 0.5, 0.75]).tolist()
+    return quartiles
 
 
 def known_by(shard: Shard, subject: np.ndarray, time: np.ndarray) -> tuple[Events, np.ndarray]:

@@ -8,7 +8,6 @@ import polars as pl
 
 from motor_jax.config.schema import LabelsConfig
 from motor_jax.labels.task import Criterion
-from motor_jax.ragged import Ragged
 from motor_jax.records.clock import ALWAYS, DAY, NEVER
 from motor_jax.records.cutoff import next_midnight
 from motor_jax.records.shard import Events, Shard
@@ -16,13 +15,15 @@ from motor_jax.records.values import RuleFinder
 
 NO_FOLLOW_UP = "with no follow-up after it"
 
+Rules = dict[str, np.ndarray]  # which moments pass each rule, by the words for those that do not
+
 
 def completed_years(birth: np.ndarray, time: np.ndarray) -> np.ndarray:
     """Age as people give it: it rises on the birthday."""
-    born, now = (pl.Series(own).cast(pl.Datetime("us")).dt for own in (birth, time))
-    is_before_birthday = (now.month() < born.month()) | (
-        (now.month() == born.month()) & (now.day() < born.day())
-    )
+    born = pl.Series(birth).cast(pl.Datetime("us")).dt
+    now = pl.Series(time).cast(pl.Datetime("us")).dt
+    is_earlier_that_month = (now.month() == born.month()) & (now.day() < born.day())
+    is_before_birthday = (now.month() < born.month()) | is_earlier_that_month
     return (now.year() - born.year() - is_before_birthday).to_numpy()
 
 
@@ -33,7 +34,7 @@ class CriterionFinder(NamedTuple):
 
     def is_met(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         def has(events: Events) -> np.ndarray:
-            times = Ragged.from_owners(events.subject, len(shard), events.time)
+            times = events.times(len(shard))
             days = self.criterion.within_days
             too_early = 0 if days is None else times.count_until(subject, time - round(days * DAY) - 1)
             return times.count_until(subject, time) > too_early
@@ -47,10 +48,9 @@ def eligibility_rules(
     time: np.ndarray,
     config: LabelsConfig,
     criteria: Sequence[CriterionFinder],
-) -> dict[str, np.ndarray]:
-    """Which moments pass each rule, by the words for those that do not. They apply in this order."""
-    first_event = shard.history.where(shard.history.time != ALWAYS).first_time(len(shard))
-    known_since = np.minimum(first_event, np.where(shard.entry == ALWAYS, NEVER, shard.entry))
+) -> Rules:
+    """They apply in this order."""
+    known_since = shard.record_start(shard.history)
     days = max(config.min_history_days, config.washout_days)
     history = f"{days:,} days of history" if days else "a record begun"
     rules = {
@@ -73,7 +73,7 @@ def inclusion_rules(
     time: np.ndarray,
     config: LabelsConfig,
     criteria: Sequence[CriterionFinder],
-) -> dict[str, np.ndarray]:
+) -> Rules:
     """Those of them that say what kind of patient the cohort has."""
     rules = {}
     if config.min_age_years is not None or config.max_age_years is not None:

@@ -14,7 +14,7 @@ import polars as pl
 
 from motor_jax.config.schema import Config, RecordsConfig, stored_config
 from motor_jax.io import tables
-from motor_jax.io.migrations import format_version, migrate
+from motor_jax.io.migrations import format_version, migrate, stored_version
 from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.limits import MOST_TIMES_PER_SUBJECT
 from motor_jax.messages import MotorError, reading
@@ -51,7 +51,7 @@ _EHRSHOT: dict[str, tables.Parser] = {"patient_id": tables.as_source_id, "value"
 
 @dataclass(frozen=True)
 class Labels:
-    """Checked rows of a labels file, and the facts that `label` stored with them, if it made them."""
+    """Checked rows of a labels file, and the metadata that `label` stored with them, if it made them."""
 
     path: tables.Source
     table: pl.DataFrame
@@ -91,9 +91,9 @@ class Labels:
 
     @property
     def is_date_alone(self) -> np.ndarray:
-        return (
-            np.zeros(len(self), bool) if self.moments is None else self.moments.struct["is_date"].to_numpy()
-        )
+        if self.moments is None:
+            return np.zeros(len(self), bool)
+        return self.moments.struct["is_date"].to_numpy()
 
     @property
     def task(self) -> str:
@@ -150,9 +150,8 @@ class Labels:
 
     @property
     def competing(self) -> np.ndarray | None:
-        return (
-            self.table["competing"].to_numpy() if "competing" in self.table and not self.is_binary else None
-        )
+        has_competing = "competing" in self.table and not self.is_binary
+        return self.table["competing"].to_numpy() if has_competing else None
 
     @property
     def weight(self) -> np.ndarray:
@@ -211,9 +210,8 @@ def read_labels(
 ) -> Labels:
     """Each of the columns `groups` that the file has is kept as text, under the name `group_column` gives."""
     path = tables.source_of(labels, "labels")
-    remedy = (
-        f"Give a table with {', '.join(KEYS + (_OUTCOME if need_outcomes else []))}, as `motor label` writes."
-    )
+    needed = KEYS + _OUTCOME if need_outcomes else KEYS
+    remedy = f"Give a table with {', '.join(needed)}, as `motor label` writes."
     extras = [tables.plain_name(name) for name in groups]
     parsers = dict.fromkeys(extras, tables.as_text) | _EHRSHOT | _PARSERS
     table = _in_our_names(path, tables.read_table(path, KEYS[1:], parsers, remedy, form or PLAIN))
@@ -221,12 +219,12 @@ def read_labels(
     if table.is_empty():
         raise MotorError(f"{path}: has no rows. {remedy}")
     grouped = [table[name].cast(pl.String).alias(group_column(name)) for name in set(extras) if name in table]
-    facts = _facts(path, table)
+    metadata = _metadata(path, table)
     moments = table["prediction_time"]
-    if facts.get("times_in_utc"):
+    if metadata.get("times_in_utc"):
         moments = _with_field(moments, zone=pl.lit("UTC"))
     clock = moments.struct["clock"]
-    all_at_midnight = "config" not in facts and (clock == clock.dt.truncate("1d")).all()
+    all_at_midnight = "config" not in metadata and (clock == clock.dt.truncate("1d")).all()
     table = table.drop(_MADE_WITH, strict=False).with_columns(prediction_time=moments.struct["time"])
     table = table.select(c for c in table if c.name in KEYS or (c.name in _PARSERS and c.count()))
     if need_outcomes and BOOLEAN not in table:
@@ -248,7 +246,7 @@ def read_labels(
         if name in table.columns:
             refuse(~table[name].is_finite(), f"{name} that is not finite", remedy)
             refuse(table[name] <= 0, f"{name} <= 0", remedy)
-    if "days" in table and (gap_days := _gap_days(facts)):
+    if "days" in table and (gap_days := _gap_days(metadata)):
         refuse(table["days"] <= gap_days, f"days within their gap of {gap_days:g}", "Label them again.")
     refuse(table.select(KEYS).is_duplicated(), "the same subject_id and prediction_time", "Keep one of each.")
     is_past_limit = table.select(pl.len().over("subject_id") > MOST_TIMES_PER_SUBJECT).to_series()
@@ -261,11 +259,11 @@ def read_labels(
         )
     if (table["subject_id"].cast(pl.String) != names).any():
         table = table.with_columns(names)
-    return Labels(path, table.with_columns(grouped), facts, moments, all_at_midnight=all_at_midnight)
+    return Labels(path, table.with_columns(grouped), metadata, moments, all_at_midnight=all_at_midnight)
 
 
-def _gap_days(facts: dict[str, Any]) -> float:
-    return facts.get("config", {}).get("labels", {}).get("gap_days", 0.0)
+def _gap_days(metadata: dict[str, Any]) -> float:
+    return metadata.get("config", {}).get("labels", {}).get("gap_days", 0.0)
 
 
 def _in_our_names(path: tables.Source, table: pl.DataFrame) -> pl.DataFrame:
@@ -273,44 +271,38 @@ def _in_our_names(path: tables.Source, table: pl.DataFrame) -> pl.DataFrame:
     if "subject_id" in table or "patient_id" not in table:
         return table
     if "value" in table and not {BOOLEAN, *_OUTCOME} & set(table.columns):
-        table = table.with_columns(
-            tables.parse_column(path, table["value"], tables.as_boolean).alias(BOOLEAN)
-        )
+        answers = tables.parse_column(path, table["value"], tables.as_boolean)
+        table = table.with_columns(answers.alias(BOOLEAN))
     return table.rename({"patient_id": "subject_id"})
 
 
-def _facts(path: tables.Source, table: pl.DataFrame) -> dict[str, Any]:
-    facts = copy.deepcopy(tables.stored_facts(path))
+def _metadata(path: tables.Source, table: pl.DataFrame) -> dict[str, Any]:
+    metadata = copy.deepcopy(tables.stored_facts(path))
     if _MADE_WITH in table and len(made := table[_MADE_WITH].drop_nulls().unique()):
-        with reading(
-            path, f"Leave its column {_MADE_WITH} as `motor label` wrote it, the same in every row."
-        ):
-            facts |= json.loads(made.item())
-    if "config" in facts:
-        facts.setdefault("format_version", 1)
-        if facts["format_version"] > format_version("labels"):
+        remedy = f"Leave its column {_MADE_WITH} as `motor label` wrote it, the same in every row."
+        with reading(path, remedy):
+            metadata |= json.loads(made.item())
+    if "config" in metadata:
+        if stored_version(metadata) > format_version("labels"):
             raise MotorError(f"{path}: was made by a later version. Upgrade motor-jax.")
-        migrate("labels", facts)
-    return facts
+        migrate("labels", metadata)
+    return metadata
 
 
 def _with_field(moments: pl.Series, **fields: pl.Expr) -> pl.Series:
     return moments.struct.unnest().with_columns(**fields).to_struct(moments.name)
 
 
-def write_labels(table: pl.DataFrame, path: Path, facts: dict[str, Any]) -> None:
-    """CSV has no place for facts, so those that guard against wrong risks go into a column, if any is set."""
+def write_labels(table: pl.DataFrame, path: Path, metadata: dict[str, Any]) -> None:
+    """CSV has no place for metadata, so what guards against wrong risks goes into a column, if any of it is set."""
     usual = Config().as_json()["records"]
-    records = {key: value for key, value in facts["config"]["records"].items() if value != usual[key]}
-    gap = {"labels": {"gap_days": days}} if (days := facts["config"]["labels"]["gap_days"]) else {}
-    if tables.is_text_name(path) and (records or gap or facts["until"]):
-        made = {
-            "format_version": facts["format_version"],
-            "until": facts["until"],
-            "config": {"records": records} | gap,
-        }
+    records = {key: value for key, value in metadata["config"]["records"].items() if value != usual[key]}
+    gap = {"labels": {"gap_days": days}} if (days := metadata["config"]["labels"]["gap_days"]) else {}
+    if tables.is_text_name(path) and (records or gap or metadata["until"]):
+        made = {key: metadata[key] for key in ("format_version", "until")}
+        made["config"] = {"records": records} | gap
         table = table.with_columns(pl.lit(json.dumps(made)).alias(_MADE_WITH))
-    tables.write_table(table, path, facts)
+    tables.write_table(table, path, metadata)
 
 
 def one_moment(subject: int | str, time: datetime.date | str) -> Labels:
@@ -341,11 +333,10 @@ def records_config_of(labels: Labels, default: RecordsConfig | None = None) -> R
 
 def require_same_corrections(labels: Labels, config: RecordsConfig) -> None:
     """Refuses labels whose event times were corrected otherwise: a model could then see its outcome."""
-    for name, (theirs, ours) in (
-        Config(records=records_config_of(labels, config))
-        .differences(Config(records=config), "records")
-        .items()
-    ):
+    differences = Config(records=records_config_of(labels, config)).differences(
+        Config(records=config), "records"
+    )
+    for name, (theirs, ours) in differences.items():
         if not name.startswith(("records.follow_up", "records.date_alone")):
             raise MotorError(
                 f"{labels.path}: was made with {name}={theirs}, but the model reads records with {ours}, so "

@@ -1,7 +1,10 @@
 """`label`: from a task to its labels file."""
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,22 +14,24 @@ from motor_jax.config.arguments import public
 from motor_jax.config.loading import load_config, shipped_names
 from motor_jax.config.origin import Origin
 from motor_jax.config.schema import Config, Overrides
-from motor_jax.io import layouts
-from motor_jax.io.outputs import PathLike, new_folder, optional_file
+from motor_jax.io import layouts, tables
+from motor_jax.io.outputs import PathLike, as_file_name, new_folder, optional_file
 from motor_jax.io.tables import TableLike, as_arrow
 from motor_jax.io.tables.form import TableFormat
-from motor_jax.labels.each import write_each
 from motor_jax.labels.file import BOOLEAN, read_labels, write_labels
-from motor_jax.labels.scan import one_outcome, scan, with_settled_rules
+from motor_jax.labels.scan import Scan, one_outcome, scan, with_settled_rules
 from motor_jax.labels.splits import splits_of
 from motor_jax.labels.task import TASKS, Task, read_task
-from motor_jax.messages import MotorError, log, log_counts
+from motor_jax.limits import MOST_OUTCOMES
+from motor_jax.messages import MotorError, log, log_counts, show_progress
 from motor_jax.records import meds
 from motor_jax.records.cutoff import DateLike, as_date
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.patterns import require_each_matches, require_markers_match
 from motor_jax.records.splits import SPLITS
 from motor_jax.records.values import ValueRule
+
+LIST_FILE = "outcomes.csv"
 
 _MOST_CODES_NAMED = 50
 
@@ -119,12 +124,12 @@ def label(
     date = as_date(until)
     inputs = [data, task, config, index]
     asked = (outcome, each, settings.records, settings.labels, date, table_format)
-    with (
-        optional_file(labels, overwrite, inputs)
-        if each is None or labels is None
-        else new_folder(labels, overwrite, layouts.EACH_LABELS, inputs) as scratch,
-        working_on(data, labels, scheduler, asked, [] if index is None else [index]) as work,
-    ):
+    output: AbstractContextManager[Path | None]
+    if each is None or labels is None:
+        output = optional_file(labels, overwrite, inputs)
+    else:
+        output = new_folder(labels, overwrite, layouts.EACH_LABELS, inputs)
+    with output as scratch, working_on(data, labels, scheduler, asked, [index]) as work:
         dataset = Dataset(data, settings.records, work=work).view(until=date)
         _require_patterns(dataset, outcome, task, settings)
         outcome = with_settled_rules(dataset, outcome)
@@ -135,28 +140,28 @@ def label(
             named = np.flatnonzero(dataset.ontology.named([each]))
             found = scan(dataset, outcome, settings, dataset.ontology.lineage_among(named), moments)
             log_counts("Cohort", found.attrition)
-            return write_each(
-                dataset, found, dataset.ontology.codes.gather(named), min_events, scratch, more
-            ).to_arrow()
+            outcome_codes = dataset.ontology.codes.gather(named)
+            return _write_each(dataset, found, outcome_codes, min_events, scratch, more).to_arrow()
         covered = _covered(dataset, outcome)
-        table, facts = scan(dataset, outcome, settings, one_outcome(covered), moments).labels()
-        facts |= more | _names(dataset, covered)
+        table, metadata = scan(dataset, outcome, settings, one_outcome(covered), moments).labels()
+        metadata |= more | _names(dataset, covered)
         if table.is_empty():
-            reasons = "; ".join(
-                f"{count:,} {reason}" for reason, count in facts["attrition"].items() if count
-            )
+            attrition = metadata["attrition"]
+            reasons = "; ".join(f"{count:,} {reason}" for reason, count in attrition.items() if count)
             raise MotorError(f"{dataset.name}: no label is left ({reasons}). See the labels settings.")
         if scratch is not None:
-            write_labels(table.drop("split"), scratch, facts)
-    log_counts("Subjects whose follow-up ends", facts["follow_up"])
-    log_counts("Cohort", facts["attrition"])
+            write_labels(table.drop("split"), scratch, metadata)
+    log_counts("Subjects whose follow-up ends", metadata["follow_up"])
+    log_counts("Cohort", metadata["attrition"])
     for number, part in enumerate(SPLITS):
         rows = table.filter(split=number)
-        cases = rows.filter(BOOLEAN if BOOLEAN in table else "observed")["subject_id"].n_unique()
-        log.info(
-            f"{len(rows):>14,}  in {part}, of {rows['subject_id'].n_unique():,} subjects, {cases:,} with the outcome"
-        )
-    return as_arrow(table.drop("split"), facts)
+        subjects = rows["subject_id"].n_unique()
+        log.info(f"{len(rows):>14,}  in {part}, of {subjects:,} subjects, {_cases(rows):,} with the outcome")
+    return as_arrow(table.drop("split"), metadata)
+
+
+def _cases(rows: pl.DataFrame) -> int:
+    return rows.filter(BOOLEAN if BOOLEAN in rows else "observed")["subject_id"].n_unique()
 
 
 def _require_patterns(dataset: Dataset, outcome: Task, task: PathLike | None, settings: Config) -> None:
@@ -165,7 +170,7 @@ def _require_patterns(dataset: Dataset, outcome: Task, task: PathLike | None, se
         for pattern in outcome.codes:
             dataset.matching([pattern], outcome.mapped)
     elif task not in shipped_names(TASKS):  # ours name codes that a small cohort may lack
-        for patterns in (outcome.codes, *(own.codes for own in outcome.criteria)):
+        for patterns in (outcome.codes, *(criterion.codes for criterion in outcome.criteria)):
             require_each_matches(dataset, patterns, task)
     require_each_matches(dataset, settings.labels.at_codes, "labels.at_codes")
 
@@ -175,9 +180,8 @@ def _covered(dataset: Dataset, outcome: Task) -> np.ndarray:
     if outcome.codes:
         covered = dataset.matching(outcome.codes, outcome.mapped)
         codes = dataset.ontology.codes.filter(covered)
-        log.info(
-            f"The outcome covers {len(codes):,} codes: {', '.join(codes[:8])}{', ...' * (len(codes) > 8)}"
-        )
+        shown = [*codes[:8], "..."] if len(codes) > 8 else codes
+        log.info(f"The outcome covers {len(codes):,} codes: {', '.join(shown)}")
     if outcome.values:
         log.info(f"The outcome is met by {' or '.join(map(str, outcome.values))}")
     return covered
@@ -195,3 +199,44 @@ def _index_dates(dataset: Dataset, index: TableLike, form: TableFormat | None) -
     given = read_labels(index, need_outcomes=False, form=form).on_clock_of(dataset)
     splits_of(dataset, given)
     return pl.DataFrame({"subject_id": given.subject_ids, "time": given.times}).sort(pl.all())
+
+
+def _write_each(
+    dataset: Dataset, found: Scan, codes: pl.Series, min_events: int, folder: Path, more: dict[str, Any]
+) -> pl.DataFrame:
+    """A file for each of `codes` that enough training subjects have. Returns the list of them."""
+    descriptions = dict(meds.read_descriptions(dataset.path).select("code", "description").rows())
+    possible = np.bincount(found.occurrences["outcome"].to_numpy(), minlength=len(codes)) >= min_events
+    if (count := int(possible.sum())) > MOST_OUTCOMES:
+        raise MotorError(
+            f"{dataset.name}: {count:,} codes could be outcomes, and the limit is {MOST_OUTCOMES:,}. Raise "
+            "--min-events, or narrow the pattern."
+        )
+    stems: Counter[str] = Counter()
+    listed = []
+    for done, outcome in enumerate(np.flatnonzero(possible).tolist(), 1):
+        show_progress("Writing labels", done, int(possible.sum()))
+        table, metadata = found.labels(outcome)
+        train = _cases(table.filter(split=SPLITS.index("train")))
+        tuning = _cases(table.filter(split=SPLITS.index("tuning")))
+        if train < min_events or not tuning:
+            continue
+        code = codes[outcome]
+        stem = as_file_name(code)
+        stems[stem.lower()] += 1
+        file = f"{stem}.parquet" if stems[stem.lower()] == 1 else f"{stem}.{stems[stem.lower()]}.parquet"
+        description = descriptions.get(code)
+        metadata |= {"task": code, "codes": [code], "description": description}
+        write_labels(table.drop("split"), folder / file, metadata | more)
+        listed.append({"code": code, "description": description, "file": file, "cases_in_train": train})
+    if not listed:
+        raise MotorError(
+            f"{dataset.name}: none of the {len(codes):,} codes is the outcome of {min_events:,} training subjects and "
+            "of one in tuning. Lower --min-events, or see the labels settings."
+        )
+    log.info(
+        f"{len(listed):,} of the {len(codes):,} codes are the outcome of {min_events:,} training subjects or more."
+    )
+    outcomes = pl.DataFrame(listed, schema_overrides={"description": pl.String})
+    tables.write_csv(outcomes, folder / LIST_FILE)
+    return outcomes

@@ -11,7 +11,7 @@ import polars as pl
 
 from motor_jax.config.schema import LabelsConfig, stored_config
 from motor_jax.labels import moments
-from motor_jax.labels.eligibility import NO_FOLLOW_UP, CriterionFinder, eligibility_rules, inclusion_rules
+from motor_jax.labels.eligibility import NO_FOLLOW_UP, Rules, eligibility_rules, inclusion_rules
 from motor_jax.labels.file import Labels
 from motor_jax.labels.moments import Moments
 from motor_jax.labels.outcomes import OutcomeFinder, Timeline
@@ -23,14 +23,11 @@ from motor_jax.records.clock import DAY, end_of_date, end_of_day
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.maps import Renaming
 from motor_jax.records.shard import Shard
-from motor_jax.records.values import RuleFinder
 
 DEAD = "who have died"
 UNOBSERVED = "not under observation"
 OTHER_MOMENT = "the model was fitted at "  # how such a reason begins
 _LEAST_PRESENCE = 0.1  # to count as a current patient. To miss one is worse than to score one too many
-
-Rules = dict[str, np.ndarray]  # which moments pass each rule, by the words for the subjects who do not
 
 
 @dataclass(frozen=True)
@@ -43,21 +40,12 @@ class Membership:
 
     @classmethod
     def of(cls, dataset: Dataset, task: Task, config: LabelsConfig) -> Self:
-        """A pattern need not match: the data may be of a few subjects."""
-        covered = partial(dataset.covered_by, mapped=task.mapped)
-        finder = partial(RuleFinder, ontology=dataset.ontology)
-        criteria = [CriterionFinder(own, covered(own.codes), finder(own.values)) for own in task.criteria]
-        at_codes = covered(dataset.config.discharge_codes if config.at == "discharge" else config.at_codes)
-        stay_codes = dataset.corrector.stay_codes
-        return cls(
-            Cohort(config, stay_codes, at_codes, criteria),
-            OutcomeFinder(task, one_outcome(covered(task.codes)), finder(task.values), stay_codes),
-            dataset.renaming,
-        )
+        outcomes = OutcomeFinder.of(dataset, task, one_outcome(dataset.covered_by(task.codes, task.mapped)))
+        return cls(Cohort.of(dataset, task, config, must_match=False), outcomes, dataset.renaming)
 
     @classmethod
     def of_definition(cls, dataset: Dataset, definition: Mapping[str, Any]) -> Self:
-        return cls.of(dataset, Task.of_facts(definition), labels_config_of(definition))
+        return cls.of(dataset, Task.from_metadata(definition), labels_config_of(definition))
 
     def reasons(self, kind: str, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
         """For each row, why the risk of a model that was fitted at that kind of moment would not apply, or null."""
@@ -65,17 +53,10 @@ class Membership:
         rules = self._at_risk(shard, subject, time)
         rules |= inclusion_rules(shard, subject, time, self.cohort.config, self.cohort.criteria)
         rules = {f"the model is not for subjects {who}": passes for who, passes in rules.items()}
-        if kind in (moments.VISITS, moments.EVENTS):
-            words = f"{OTHER_MOMENT}{self.occasions(kind)}, and this is another moment"
-            rules[words] = self._is_occasion(kind, shard, subject, time)
+        rules |= self._at_occasion(
+            OTHER_MOMENT + "{}, and this is another moment", kind, shard, subject, time
+        )
         return {"rows": first_failed(rules, len(time)).to_frame()}
-
-    def occasions(self, kind: str) -> str:
-        """The visits or the events that prediction times are at, in words."""
-        config = self.cohort.config
-        if kind == moments.VISITS:
-            return "visits"
-        return "discharges" if config.at == "discharge" else " or ".join(config.at_codes)
 
     def on_day(self, kind: str, shard: Shard, date: datetime.date) -> tuple[np.ndarray, np.ndarray]:
         """The subject and time of that day's moments: its end, or else its visits or events."""
@@ -100,16 +81,19 @@ class Membership:
         rules |= eligibility_rules(shard, subject, time, config, self.cohort.criteria)
         del rules[NO_FOLLOW_UP]
         rules |= self._at_risk(shard, subject, time)
-        if kind in (moments.VISITS, moments.EVENTS):
-            rules[f"at another moment than {self.occasions(kind)}"] = self._is_occasion(
-                kind, shard, subject, time
-            )
-        return rules
+        return rules | self._at_occasion("at another moment than {}", kind, shard, subject, time)
 
-    def _is_occasion(self, kind: str, shard: Shard, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+    def _at_occasion(
+        self, words: str, kind: str, shard: Shard, subject: np.ndarray, time: np.ndarray
+    ) -> Rules:
+        """If prediction times are at visits or events, the rule that says so. Their name is put into `words`."""
+        cohort = self.cohort
         if kind == moments.VISITS:
-            return moments.is_at_visit(shard, self.cohort.stays_of_visits, subject, time)
-        return moments.is_at(shard, *self.cohort.events(shard), subject, time)
+            return {words.format("visits"): moments.is_at_visit(shard, cohort.stays_of_visits, subject, time)}
+        if kind == moments.EVENTS:
+            name = "discharges" if cohort.config.at == "discharge" else " or ".join(cohort.config.at_codes)
+            return {words.format(name): moments.is_at(shard, *cohort.events(shard), subject, time)}
+        return {}
 
     def _at_risk(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Rules:
         timeline = Timeline.of(self.outcomes(shard), shard.subject_ids)
@@ -170,9 +154,6 @@ def outside_cohort(
     job = partial(Membership.of_definition(dataset, definition).reasons, kind)
     subjects = dataset.find(labels.subject_ids, labels.path)
     found = dataset.map_rows("Checking the cohort", job, subjects, labels.times, renamed=False)
-    places, parts = zip(*found, strict=True)
-    return (
-        pl.concat(own["rows"] for own in parts)["reason"]
-        .gather(np.argsort(np.concatenate(places)))
-        .fill_null(unlike)
-    )
+    indices, shards = zip(*found, strict=True)
+    reasons = pl.concat(parts["rows"] for parts in shards)["reason"]
+    return reasons.gather(np.argsort(np.concatenate(indices))).fill_null(unlike)

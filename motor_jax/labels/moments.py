@@ -71,24 +71,25 @@ class Moments(NamedTuple):
 
     def follow_codes(self, dataset: Dataset, labels: Labels) -> np.ndarray:
         """Marks the rows that have all of `codes` in the day before."""
-        marked = dataset.ontology.codes.is_in(list(self.codes)).to_numpy()
-        rows = _recent_codes(dataset, labels, marked)["row"].to_numpy()
+        mask = dataset.ontology.codes.is_in(list(self.codes)).to_numpy()
+        rows = _recent_codes(dataset, labels, mask)["row"].to_numpy()
         return np.bincount(rows, minlength=len(labels)) == len(self.codes)
 
 
-def _recent_codes(dataset: Dataset, labels: Labels, marked: np.ndarray | None = None) -> pl.DataFrame:
+def _recent_codes(dataset: Dataset, labels: Labels, mask: np.ndarray | None = None) -> pl.DataFrame:
     """Each `row`, with each `code` of the 24 hours up to its time."""
     subjects = dataset.find(labels.subject_ids, labels.path)
-    found = dataset.map_rows("Reading the moments", partial(_codes_before, marked), subjects, labels.times)
+    found = dataset.map_rows("Reading the moments", partial(_codes_before, mask), subjects, labels.times)
     return pl.concat(
-        parts["codes"].with_columns(row=places[parts["codes"]["row"].to_numpy()]) for places, parts in found
+        parts["codes"].with_columns(row=rows[parts["codes"]["row"].to_numpy()]) for rows, parts in found
     )
 
 
-def _codes_before(marked: np.ndarray | None, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
-    events = shard.history if marked is None else shard.history.where(marked[shard.history.code])
-    times = Ragged.from_owners(events.subject, len(shard), events.time)
-    starts, stops = (times.offsets[subject] + times.count_until(subject, own) for own in (time - DAY, time))
+def _codes_before(mask: np.ndarray | None, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
+    events = shard.history if mask is None else shard.history.where(mask[shard.history.code])
+    times = events.times(len(shard))
+    starts = times.index_after(subject, time - DAY)
+    stops = times.index_after(subject, time)
     row = np.repeat(np.arange(len(time)), stops - starts)
     return {"codes": pl.DataFrame({"row": row, "code": events.code[spans(starts, stops)]}).unique()}
 
@@ -106,16 +107,14 @@ def _are_regular(labels: Labels, after_events: bool) -> bool:
 
 def is_after_event(shard: Shard, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
     """Whether there is an event in the 24 hours up to each time."""
-    times = Ragged.from_owners(shard.history.subject, len(shard), shard.history.time)
-    return times.count_until(subject, time) > times.count_until(subject, time - DAY)
+    return shard.history.times(len(shard)).any_between(subject, time - DAY, time)
 
 
 def is_at_visit(
     shard: Shard, stay_codes: StayCodes | None, subject: np.ndarray, time: np.ndarray
 ) -> np.ndarray:
     """Whether each time is the end of a visit, or after an event on a day out of hospital."""
-    times = Ragged.from_owners(shard.history.subject, len(shard), shard.history.time)
-    came = times.count_until(subject, time) > times.count_until(subject, time // DAY * DAY - 1)
+    came = shard.history.times(len(shard)).any_between(subject, time // DAY * DAY - 1, time)
     if stay_codes is not None and stay_codes.have_ends:
         end = stay_at(shard.stays, subject, time)["end"]
         came &= (end == NEVER) | (end == time)
@@ -128,4 +127,4 @@ def is_at(
     """Whether each time is within an hour after one of these ordered events, or is the end of its day."""
     times = Ragged.from_owners(event_subject, len(shard), event_time)
     since = np.where(time == end_of_day(time), time // DAY * DAY, time - HOUR)
-    return times.count_until(subject, time) > times.count_until(subject, since - 1)
+    return times.any_between(subject, since - 1, time)

@@ -12,6 +12,7 @@ from motor_jax.config.schema import LabelsConfig
 from motor_jax.labels.task import Task
 from motor_jax.ragged import Ragged, firsts
 from motor_jax.records.clock import ALWAYS, DAY, NEVER, end_of_day
+from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Events, Shard
 from motor_jax.records.stays import StayCodes
 from motor_jax.records.values import RuleFinder
@@ -23,6 +24,10 @@ class OutcomeFinder:
     of_code: Ragged  # for each code, the outcomes that it counts for
     rules: RuleFinder  # these count for the first
     stay_codes: StayCodes
+
+    @classmethod
+    def of(cls, dataset: Dataset, task: Task, of_code: Ragged) -> Self:
+        return cls(task, of_code, RuleFinder(task.values, dataset.ontology), dataset.corrector.stay_codes)
 
     def __call__(self, shard: Shard) -> pl.DataFrame:
         """`outcome`, `subject_id`, `time` and `is_confirmed`, in that order.
@@ -63,11 +68,8 @@ def _table(shard: Shard, events: Events, outcome: np.ndarray) -> pl.DataFrame:
 def _with_confirmation(found: pl.DataFrame, within_days: float) -> pl.DataFrame:
     """An occurrence is confirmed if it follows one on an earlier day. To date it at the first would use the future."""
     found = found.filter(pl.col("time") != ALWAYS)
-    found = found.filter(
-        firsts(
-            *(column.to_numpy() for column in found.select("outcome", "subject_id", pl.col("time") // DAY))
-        )
-    )
+    days = found.select("outcome", "subject_id", pl.col("time") // DAY)
+    found = found.filter(firsts(*(column.to_numpy() for column in days)))
     outcome, subject, time = (found[name].to_numpy() for name in ("outcome", "subject_id", "time"))
     day = time // DAY
     return found.with_columns(is_confirmed=~firsts(outcome, subject) & (day - np.roll(day, 1) <= within_days))
@@ -79,7 +81,7 @@ class Exclusion(NamedTuple):
 
 
 class Timeline(NamedTuple):
-    """The times of one outcome, for each of some subjects. Each list of all ends in a NEVER that is nobody's."""
+    """The times of one outcome, for each of some subjects."""
 
     confirmed: Ragged
     unconfirmed: Ragged
@@ -90,22 +92,20 @@ class Timeline(NamedTuple):
 
         def times(rows: pl.DataFrame) -> Ragged:
             owner = np.searchsorted(subject_ids, rows["subject_id"].to_numpy())
-            return Ragged.from_owners(owner, len(subject_ids), np.append(rows["time"].to_numpy(), NEVER))
+            return Ragged.from_owners(owner, len(subject_ids), rows["time"].to_numpy())
 
         found = found.filter(pl.col("subject_id").is_in(pl.Series(subject_ids).implode()))
         return cls(times(found.filter(is_confirmed=True)), times(found.filter(is_confirmed=False)))
 
     def following(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """The first outcome after each time, or NEVER."""
-        so_far = self.confirmed.count_until(subject, time)
-        has_more = so_far < self.confirmed.lengths[subject]
-        return self.confirmed.items[np.where(has_more, self.confirmed.offsets[subject] + so_far, -1)]
+        return self.confirmed.first_after(subject, time, NEVER)
 
     def exclusions(
         self, subject: np.ndarray, time: np.ndarray, task: Task, config: LabelsConfig
     ) -> Iterator[tuple[Exclusion, np.ndarray]]:
         """Each way of not being at risk, with the moments that it holds for."""
-        last = _latest(self.confirmed, subject, time)
+        last = self.confirmed.last_until(subject, time, NEVER)
         if not task.recurs:
             yield Exclusion("at or after the outcome", "who have already had the outcome"), last != NEVER
         elif days := config.washout_days:
@@ -114,13 +114,8 @@ class Timeline(NamedTuple):
             )
             yield words, (last != NEVER) & (last > time - days * DAY)
         if task.confirm_within_days is not None:
-            first = _latest(self.unconfirmed, subject, time)
+            first = self.unconfirmed.last_until(subject, time, NEVER)
             can_be_confirmed = time < end_of_day(first) + math.floor(task.confirm_within_days) * DAY
             is_waiting = (first != NEVER) & can_be_confirmed & ((last == NEVER) | (last < first))
-            yield Exclusion(*["with a first code that awaits confirmation"] * 2), is_waiting
-
-
-def _latest(times: Ragged, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """The last of the subject's times by then, or NEVER."""
-    so_far = times.count_until(subject, time)
-    return times.items[np.where(so_far > 0, times.offsets[subject] + so_far - 1, -1)]
+            waiting = "with a first code that awaits confirmation"
+            yield Exclusion(waiting, waiting), is_waiting

@@ -12,7 +12,6 @@ import polars as pl
 from motor_jax.config.durations import spell_duration
 from motor_jax.config.schema import Config
 from motor_jax.io.migrations import format_version
-from motor_jax.labels.eligibility import CriterionFinder
 from motor_jax.labels.follow import follow
 from motor_jax.labels.outcomes import OutcomeFinder
 from motor_jax.labels.spacing import default_spacing_days
@@ -30,7 +29,7 @@ from motor_jax.records.numbers import WITH_A_NUMBER, odd_texts, require_few_odd
 from motor_jax.records.patterns import in_one_unit
 from motor_jax.records.shard import Shard
 from motor_jax.records.stays import MERGED, SWAPPED
-from motor_jax.records.values import RuleFinder, ValueRule, count_numbers, rounded_down, settle
+from motor_jax.records.values import ValueRule, count_numbers, rounded_down, settle
 
 _ROUNDED_SENTINELS = rounded_down(np.array(SENTINELS, np.float32)).tolist()
 
@@ -49,18 +48,17 @@ class Scan:
     groups: pl.DataFrame | None  # of the subjects, if the data has any
 
     def labels(self, outcome: int = 0) -> tuple[pl.DataFrame, dict[str, Any]]:
-        """With each row's `split` as a number, and the facts to store with them."""
+        """With each row's `split` as a number, and the metadata to store with them."""
         first, stop = self.occurrences["outcome"].search_sorted(
             pl.Series([outcome, outcome + 1], dtype=pl.Int32)
         )
-        table, attrition = follow(
-            self.moments, self.occurrences[first:stop], self.task, self.config.labels, self.data_end
-        )
+        occurrences = self.occurrences[first:stop]
+        table, attrition = follow(self.moments, occurrences, self.task, self.config.labels, self.data_end)
         if self.groups is not None:
             table = table.join(self.groups, "subject_id", maintain_order="left")
         return table, {
             "format_version": format_version("labels"),
-            **self.task.facts(),
+            **self.task.metadata(),
             "includes_death": outcome in self.of_death,
             "own_index": self.has_index,
             "data_end": date_of(self.data_end).isoformat() if len(self.moments) else None,
@@ -75,24 +73,14 @@ def scan(
 ) -> Scan:
     """`of_code` has the outcomes that each code counts for."""
     of_death = set(of_code.take(np.flatnonzero(is_death(dataset.ontology, dataset.config))).items.tolist())
-    if dataset.corrector.follow_up.leaving.late_deaths and of_death:
+    if dataset.corrector.follow_up.dropout.late_deaths and of_death:
         raise MotorError(
             f"{dataset.name}: many deaths come long after the last visit, and the data does not say how long the "
             "living were followed. Set records.follow_up_days_after_last_event to how long deaths are known, such as "
             "365 for MIMIC-IV. If all are known up to a date, set it to 36500, and records.follow_up_end_date."
         )
-
-    def marked(patterns: Sequence[str]) -> np.ndarray:
-        return dataset.matching(patterns, task.mapped) if patterns else np.zeros(len(dataset.ontology), bool)
-
-    criteria = [
-        CriterionFinder(own, marked(own.codes), RuleFinder(own.values, dataset.ontology))
-        for own in task.criteria
-    ]
-    at_codes = config.records.discharge_codes if config.labels.at == "discharge" else config.labels.at_codes
-    stay_codes = dataset.corrector.stay_codes
-    cohort = Cohort(config.labels, stay_codes, marked(at_codes), criteria, index)
-    outcomes = OutcomeFinder(task, of_code, RuleFinder(task.values, dataset.ontology), stay_codes)
+    cohort = replace(Cohort.of(dataset, task, config.labels, must_match=True), index=index)
+    outcomes = OutcomeFinder.of(dataset, task, of_code)
     if config.labels.at == "regular" and config.labels.every is None:
         days = default_spacing_days(dataset, cohort, None if of_code.items.any() else outcomes)
         config = config.updated({"labels.every": days})
@@ -116,6 +104,9 @@ def scan(
     moments = pl.concat(parts["moments"] for parts in shards).sort("subject_id", "time")
     split = dataset.split[dataset.find(moments["subject_id"].to_numpy(), dataset.name)]
     occurrences = pl.concat(parts["occurrences"] for parts in shards).sort(pl.all())
+    groups = None
+    if dataset.group_ids is not None:
+        groups = pl.DataFrame({"subject_id": dataset.subject_ids, GROUP: dataset.group_ids})
     return Scan(
         task,
         config,
@@ -126,32 +117,30 @@ def scan(
         follow_up,
         index is not None,
         dataset.corrector.follow_up.last_followed,
-        None
-        if dataset.group_ids is None
-        else pl.DataFrame({"subject_id": dataset.subject_ids, GROUP: dataset.group_ids}),
+        groups,
     )
 
 
 def _scan_shard(cohort: Cohort, outcomes: OutcomeFinder, shard: Shard) -> Parts:
     moments, attrition = cohort(shard)
-    rules = [outcomes.rules, *(own.rules for own in cohort.criteria)]
+    rules = [outcomes.rules, *(criterion.rules for criterion in cohort.criteria)]
     return {
         "moments": moments,
         "occurrences": outcomes(shard).join(moments, "subject_id", "semi"),
         "attrition": attrition,
         "follow_up": shard.follow_up_counts,
         "noted": {name.strip("()"): shard.counts[name] for name in (BOOKED, MERGED, SWAPPED)},
-        "undecided": sum(own.undecided(shard.history) for own in rules),
+        "undecided": sum(finder.undecided(shard.history) for finder in rules),
     }
 
 
 def one_outcome(covered: np.ndarray) -> Ragged:
-    """From marks on the codes."""
+    """From a mask of the codes."""
     return Ragged.from_owners(np.flatnonzero(covered), len(covered), np.zeros(covered.sum(), np.int32))
 
 
 def with_settled_rules(dataset: Dataset, task: Task) -> Task:
-    criteria = [own._replace(values=_settled(dataset, own.values)) for own in task.criteria]
+    criteria = [criterion._replace(values=_settled(dataset, criterion.values)) for criterion in task.criteria]
     return task._replace(values=_settled(dataset, task.values), criteria=criteria)
 
 
@@ -166,9 +155,8 @@ def _settled(dataset: Dataset, rules: Sequence[ValueRule]) -> list[ValueRule]:
     odd = odd.with_columns(code=dataset.ontology.codes.gather(odd["code"]))
     require_few_odd(dataset.name, odd, int(numbers["count"].sum()))
     sentinels = pl.concat(parts["sentinels"] for parts in shards)
-    exact = pl.concat(
-        [numbers.filter(~pl.col("number").is_in(_ROUNDED_SENTINELS)), sentinels], how="vertical_relaxed"
-    )
+    ordinary = numbers.filter(~pl.col("number").is_in(_ROUNDED_SENTINELS))
+    exact = pl.concat([ordinary, sentinels], how="vertical_relaxed")
     exact = exact.with_columns(code=dataset.ontology.codes.gather(exact["code"]))
     option = "--set 'records.missing_values=[\"{}\"]'".format
     require_no_sentinel(dataset.name, exact.lazy(), dataset.config.missing_values, option)

@@ -16,10 +16,9 @@ from motor_jax.labels.moments import is_after_event
 from motor_jax.messages import MotorError, spell_days
 from motor_jax.parallel.journal import Parts
 from motor_jax.predictions.curves import KEYS
-from motor_jax.ragged import Ragged
-from motor_jax.records.clock import ALWAYS, DAY, NEVER
+from motor_jax.records.clock import DAY, NEVER
 from motor_jax.records.dataset import Dataset
-from motor_jax.records.guard import Guard, Marker, confirmed
+from motor_jax.records.guard import UNSEEN, Guard, RecordHasher, confirmed
 from motor_jax.records.shard import Shard
 
 AFTER_DEATH = "at or after the subject's death"
@@ -80,20 +79,25 @@ class Screened:
     rows: pl.DataFrame  # for each: reason, has_birth, its traits, and the split that it was `seen` in
     subjects: pl.DataFrame  # for each, what the guard found
     events: np.ndarray  # of each code, by each subject's last prediction time
-    marks: Guard  # of these subjects, if they were asked for
+    guard: Guard  # of one who learns from these subjects, if their hashes were asked for
+
+    @property
+    def is_seen(self) -> np.ndarray:
+        """Whether each subject was learnt from."""
+        return (self.subjects["split"] != UNSEEN).to_numpy()
 
     def known_share(self, known_codes: np.ndarray) -> float | None:
         return float(self.events[known_codes].sum() / self.events.sum()) if self.events.any() else None
 
-    def familiar(self, known_codes: np.ndarray) -> dict[str, Any]:
+    def coverage(self, known_codes: np.ndarray) -> dict[str, Any]:
         labels = self.labels
         days = None if labels.is_binary else longest_follow_up(labels.subject_ids, labels.days)
         unknown_age_share = 1 - float(self.rows["has_birth"].to_numpy().mean())
         return TrainingCoverage(self.known_share(known_codes), unknown_age_share, days)._asdict()
 
-    def reasons(self, familiar: TrainingCoverage) -> pl.Series:
+    def reasons(self, coverage: TrainingCoverage) -> pl.Series:
         """Why each row gets no prediction, or null."""
-        lacks_age = ~pl.col("has_birth") & pl.lit(familiar.needs_age)
+        lacks_age = ~pl.col("has_birth") & pl.lit(coverage.needs_age)
         return self.rows.select(pl.coalesce("reason", pl.when(lacks_age).then(pl.lit(NO_BIRTH)))).to_series()
 
     def require_possible(self) -> None:
@@ -111,28 +115,28 @@ class Screened:
             )
 
 
-def screen(dataset: Dataset, labels: Labels, guard: Guard | None = None, marking: bool = False) -> Screened:
-    """One pass over the rows' subjects. `marking` also finds what a new model keeps: their marks."""
+def screen(dataset: Dataset, labels: Labels, guard: Guard | None = None, hashing: bool = False) -> Screened:
+    """One pass over the rows' subjects. `hashing` also finds the record hashes that a new model keeps."""
     require_same_corrections(labels, dataset.config)
     labels = labels.on_clock_of(dataset)
     subjects = dataset.find(labels.subject_ids, labels.path)
     guard = replace(guard or Guard(), stages=())
-    marker = dataset.marker if marking or len(guard.marks) else None
-    job = partial(_screen, len(dataset.ontology), guard, marker, dataset.split if marking else None)
-    places, parts = zip(*dataset.map_rows("Checking rows", job, subjects, labels.times), strict=True)
-    rows = pl.concat(own["rows"] for own in parts)[np.argsort(np.concatenate(places))]
+    hasher = dataset.hasher if hashing or len(guard.hashes) else None
+    job = partial(_screen, len(dataset.ontology), guard, hasher, dataset.split if hashing else None)
+    indices, shards = zip(*dataset.map_rows("Checking rows", job, subjects, labels.times), strict=True)
+    rows = pl.concat(parts["rows"] for parts in shards)[np.argsort(np.concatenate(indices))]
     _require_settled_dates(labels, rows["has_events_that_day"].to_numpy(), dataset)
-    matches = confirmed(pl.concat(own["matches"] for own in parts).sort("subject"))
+    matches = confirmed(pl.concat(parts["matches"] for parts in shards).sort("subject"))
     seen = matches["split"].gather(np.searchsorted(matches["subject"].to_numpy(), subjects))
-    events = np.sum([own["events"] for own in parts], axis=0)
-    marks = Guard.of(own["marks"] for own in parts if marking)
-    return Screened(labels, rows.with_columns(seen=seen), matches, events, marks)
+    events = np.sum([parts["events"] for parts in shards], axis=0)
+    new_guard = Guard.of(parts["hashes"] for parts in shards) if hashing else Guard()
+    return Screened(labels, rows.with_columns(seen=seen), matches, events, new_guard)
 
 
 class Screener:
     """`screen` for many tasks with nearly the same rows. One pass over each split serves them all.
 
-    A task's marks and its counts of codes are then those of all the tasks' subjects.
+    A task's record hashes and its counts of codes are then those of all the tasks' subjects.
     """
 
     def __init__(self, dataset: Dataset, tasks: Sequence[Labels] = ()) -> None:
@@ -145,23 +149,23 @@ class Screener:
         if tasks and len(keys) <= _MOST_SHARED_RATIO * min(map(len, tasks)):
             self.shared = Labels(tasks[0].path, keys.sort(KEYS), {})
 
-    def __call__(self, labels: Labels, guard: Guard | None = None, marking: bool = False) -> Screened:
+    def __call__(self, labels: Labels, guard: Guard | None = None, hashing: bool = False) -> Screened:
         dataset = self._dataset
         if self.shared is None:
-            return screen(dataset, labels, guard, marking)
+            return screen(dataset, labels, guard, hashing)
         require_same_corrections(labels, dataset.config)
         labels = labels.on_clock_of(dataset)
         subjects = dataset.find(labels.subject_ids, labels.path)
         splits = np.unique(dataset.split[subjects])
-        key = (splits.tobytes(), guard and zlib.crc32(guard.marks.tobytes()), marking)
+        key = (splits.tobytes(), guard and zlib.crc32(guard.hashes.tobytes()), hashing)
         if key not in self._found:
             in_splits = np.isin(dataset.split[dataset.find(self.shared.subject_ids, labels.path)], splits)
-            self._found[key] = screen(dataset, self.shared[in_splits], guard, marking)
+            self._found[key] = screen(dataset, self.shared[in_splits], guard, hashing)
         every = self._found[key]
         rows = _local_keys(labels).join(every.labels.keys.hstack(every.rows), KEYS, maintain_order="left")
         _require_settled_dates(labels, rows["has_events_that_day"].to_numpy(), dataset)
-        own = every.subjects.filter(pl.col("subject").is_in(pl.Series(subjects).implode()))
-        return replace(every, labels=labels, rows=rows.drop(KEYS), subjects=own)
+        matches = every.subjects.filter(pl.col("subject").is_in(pl.Series(subjects).implode()))
+        return replace(every, labels=labels, rows=rows.drop(KEYS), subjects=matches)
 
 
 def _local_keys(labels: Labels) -> pl.DataFrame:
@@ -173,18 +177,14 @@ def _local_keys(labels: Labels) -> pl.DataFrame:
 def _screen(
     codes: int,
     guard: Guard,
-    marker: Marker | None,
+    hasher: RecordHasher | None,
     split: np.ndarray | None,
     shard: Shard,
     subject: np.ndarray,
     time: np.ndarray,
 ) -> Parts:
-    history = shard.history
     birth = shard.birth[subject]
-    times = Ragged.from_owners(history.subject, len(shard), history.time)
-    midnight = time // DAY * DAY
-    first_event = history.where(history.time != ALWAYS).first_time(len(shard))
-    began = np.minimum(first_event, np.where(shard.entry == ALWAYS, NEVER, shard.entry))[subject]
+    began = shard.record_start(shard.history)[subject]
     death = shard.death[subject]
     reason = (
         pl.when(pl.Series(death <= time))
@@ -198,18 +198,18 @@ def _screen(
         is_at_death=(death <= time) & (time - DAY <= death),  # as a discharge that records it is
         precedes_record=(time < began) & (began != NEVER),
         is_after_event=is_after_event(shard, subject, time),
-        has_events_that_day=times.count_until(subject, time) > times.count_until(subject, midnight),
+        has_events_that_day=shard.history.times(len(shard)).any_between(subject, time // DAY * DAY, time),
     )
     known, _ = known_by(shard, subject, time)
-    clues = None if marker is None or not len(guard.marks) else marker.clues(shard)
+    hashes = hasher.every(shard) if hasher is not None and len(guard.hashes) else None
     parts = {
         "rows": rows.hstack(traits(shard, subject, time)).with_columns(subject=shard.subjects[subject]),
         "events": np.bincount(known.code, minlength=codes),
-        "matches": guard.matches(clues, len(shard)).with_columns(subject=shard.subjects),
+        "matches": guard.matches(hashes, len(shard)).with_columns(subject=shard.subjects),
     }
-    if marker is None or split is None:
+    if hasher is None or split is None:
         return parts
-    return parts | {"marks": marker.marks(shard, split, None)}
+    return parts | {"hashes": hasher.sample(shard, split, None)}
 
 
 def _require_settled_dates(labels: Labels, has_events_that_day: np.ndarray, dataset: Dataset) -> None:

@@ -65,12 +65,11 @@ def _days_at_risk(cohort: Cohort, outcomes: OutcomeFinder | None, shard: Shard) 
     followed = np.flatnonzero(shard.follow_up_start < shard.follow_up_end)
     subject = np.repeat(followed, _PROBES)
     step = (shard.follow_up_end - shard.follow_up_start)[subject] / _PROBES
-    places = np.tile(np.arange(_PROBES) + 0.5, len(followed))
-    time = shard.follow_up_start[subject] + (step * places).astype(np.int64)
+    midpoints = np.tile(np.arange(_PROBES) + 0.5, len(followed))
+    time = shard.follow_up_start[subject] + (step * midpoints).astype(np.int64)
     config = replace(cohort.config, after_date=None)
-    is_eligible = np.all(
-        list(eligibility_rules(shard, subject, time, config, cohort.criteria).values()), axis=0
-    )
+    rules = eligibility_rules(shard, subject, time, config, cohort.criteria)
+    is_eligible = np.all(list(rules.values()), axis=0)
     is_at_risk = is_eligible.copy()
     is_case = np.zeros(len(time), bool)
     if outcomes is not None:
@@ -80,7 +79,5 @@ def _days_at_risk(cohort: Cohort, outcomes: OutcomeFinder | None, shard: Shard) 
         following = timeline.following(subject, time)
         is_case = is_at_risk & (following <= shard.observed_until(subject, time))
     masks = {"eligible": is_eligible, "at_risk": is_at_risk, "of_cases": is_case}
-    days = pl.DataFrame(
-        {name: np.bincount(subject, step * rows, len(shard)) / DAY for name, rows in masks.items()}
-    )
-    return {"subjects": days.with_columns(pl.col("of_cases").clip(None, config.horizon_days))}
+    days = {name: np.bincount(subject, step * rows, len(shard)) / DAY for name, rows in masks.items()}
+    return {"subjects": pl.DataFrame(days).with_columns(pl.col("of_cases").clip(None, config.horizon_days))}

@@ -19,21 +19,21 @@ from motor_jax.predictions.curves import BinaryPredictions, Curves, Predicted
 from motor_jax.predictions.file import SPLIT, predictions_table, states_split, with_reasons, write_predictions
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.groups import GROUP
-from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
+from motor_jax.records.guard import UNSEEN, Guard
 from motor_jax.records.splits import SPLITS, SPLITS_FILE
 
 
 def splits_of(dataset: Dataset, labels: Labels) -> np.ndarray:
     """Refuses rows of unknown subjects, and rows that state another split."""
-    own = dataset.split[dataset.find(labels.subject_ids, labels.path)]
-    if SPLIT in labels.table and (
-        count := (labels.table[SPLIT].to_physical().cast(pl.Int8) != pl.Series(own)).sum()
-    ):
+    split = dataset.split[dataset.find(labels.subject_ids, labels.path)]
+    if SPLIT not in labels.table:
+        return split
+    if count := (labels.table[SPLIT].to_physical().cast(pl.Int8) != pl.Series(split)).sum():
         raise MotorError(
             f"{labels.path}: its column {SPLIT} puts {count:,} rows in another split than {dataset.name} does. Remove "
             f"the column, or write those splits to the data's {SPLITS_FILE} before pretraining."
         )
-    return own
+    return split
 
 
 def in_split(dataset: Dataset, labels: Labels, split: str) -> np.ndarray:
@@ -57,7 +57,7 @@ class Predictor(NamedTuple):
 
     name: object  # for messages
     guard: Guard
-    familiar: TrainingCoverage
+    coverage: TrainingCoverage
     known_codes: np.ndarray  # of the data set's
     definition: Mapping[str, Any] | None = None  # of the outcome and the cohort, if it knows them
     moments: Moments = Moments()
@@ -77,7 +77,7 @@ class PredictionRows:
     predictor: Predictor
 
     def write(
-        self, predicted: Predicted, horizons: Sequence[float], path: Path | None, facts: Mapping[str, Any]
+        self, predicted: Predicted, horizons: Sequence[float], path: Path | None, metadata: Mapping[str, Any]
     ) -> pa.Table:
         self.require_followed(horizons, predicted)
         keys = self.labels.keys
@@ -85,10 +85,8 @@ class PredictionRows:
             unknown = pl.Series(BOOLEAN, [None] * len(keys), pl.Boolean)
             keys = keys.with_columns(self.labels.table.get_column(BOOLEAN, default=unknown))
         if states_split(predicted, path, self.facts["split"]):
-            keys = keys.with_columns(
-                self.split.alias(SPLIT),
-                *self.labels.table.select(pl.selectors.by_name(GROUP, require_all=False)),
-            )
+            groups = self.labels.table.select(pl.selectors.by_name(GROUP, require_all=False))
+            keys = keys.with_columns(self.split.alias(SPLIT), *groups)
         if gap_days := self.predictor.moments.gap_days:
             log.info(
                 f"Each risk is that of a subject who gets through the first {gap_days:g} days without the outcome."
@@ -96,11 +94,11 @@ class PredictionRows:
         # Labels with outcomes have left out whoever did not. For any other rows, the column's name says so.
         table = predictions_table(keys, predicted, horizons, 0 if self.labels.has_outcomes else gap_days)
         table = with_reasons(table, self.reason, keys.columns)
-        return write_predictions(table, path, {**facts, **self.facts})
+        return write_predictions(table, path, {**metadata, **self.facts})
 
     def require_followed(self, horizons: Sequence[float], predicted: Predicted) -> None:
         if isinstance(predicted, Curves):
-            self.predictor.familiar.require_followed(
+            self.predictor.coverage.require_followed(
                 horizons, predicted.piece_starts_days, self.predictor.name
             )
 
@@ -121,34 +119,28 @@ def rows_to_predict(
     """By default those of held_out if the labels have outcomes, and else all."""
     split = split or ("held_out" if labels.has_outcomes else "all")
     rows = rows_in(dataset, labels, split)
-    predictor.guard.require_same_split(dataset.fingerprint, predictor.name, dataset.name)
     screened = (screener or Screener(dataset))(rows, predictor.guard)
-    if split == "held_out":
-        refuse_seen(screened.subjects["split"].to_numpy(), predictor.name, dataset.name)
+    is_seen = screened.is_seen if split == "held_out" else None
+    predictor.guard.require_unseen(predictor.name, dataset.name, dataset.fingerprint, is_seen)
     share = screened.known_share(predictor.known_codes)
-    predictor.familiar.require_known(share, predictor.name, dataset.name)
+    predictor.coverage.require_known(share, predictor.name, dataset.name)
     seen = screened.rows["seen"].to_numpy()
-    own = dataset.split[dataset.find(rows.subject_ids, rows.path)]
-    names = pl.Series("split", [*SPLITS, "none"]).gather(np.where(seen != UNSEEN, seen, own).astype(int))
+    assigned = dataset.split[dataset.find(rows.subject_ids, rows.path)]
+    names = pl.Series("split", [*SPLITS, "none"]).gather(np.where(seen != UNSEEN, seen, assigned).astype(int))
+    if split != "all":
+        names = names.clear(len(rows)).fill_null(split)
     is_after_event = screened.rows["is_after_event"].to_numpy()
     outside = outside_cohort(
         dataset, screened.labels, predictor.definition or {}, predictor.moments, is_after_event
     )
-    reason = screened.reasons(predictor.familiar).fill_null(outside)
+    reason = screened.reasons(predictor.coverage).fill_null(outside)
     log.info(f"Predicting {len(rows):,} rows ({split})")
     for why, count in reason.drop_nulls().value_counts(sort=True).rows():
         log.warning(f"{count:,} rows get no prediction: {predictor.explained(why)}")
-    facts = {
+    metadata = {
         "split": split,
         "known_share": share,
-        "known_share_in_fitting": predictor.familiar.known_share,
+        "known_share_in_fitting": predictor.coverage.known_share,
         "case_mix": case_mix(screened.rows),
     }
-    return PredictionRows(
-        screened.labels.with_groups_of(dataset),
-        names if split == "all" else names.clear(len(rows)).fill_null(split),
-        reason,
-        facts,
-        seen,
-        predictor,
-    )
+    return PredictionRows(screened.labels.with_groups_of(dataset), names, reason, metadata, seen, predictor)

@@ -38,7 +38,7 @@ class Task(NamedTuple):
     confirm_within_days: float | None = None
     criteria: Sequence[Criterion] = ()
 
-    def facts(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         return {
             "task": self.name,
             "codes": self.codes,
@@ -46,24 +46,24 @@ class Task(NamedTuple):
             "mapped": self.mapped,
             "recurs": self.recurs,
             "confirm_within_days": self.confirm_within_days,
-            "requires": [str(own) for own in self.criteria if own.is_required],
-            "excludes": [str(own) for own in self.criteria if not own.is_required],
-            "criteria": [own._asdict() | {"values": list(map(str, own.values))} for own in self.criteria],
+            "requires": [str(item) for item in self.criteria if item.is_required],
+            "excludes": [str(item) for item in self.criteria if not item.is_required],
+            "criteria": [item._asdict() | {"values": list(map(str, item.values))} for item in self.criteria],
         }
 
     @classmethod
-    def of_facts(cls, facts: Mapping[str, Any]) -> Self:
-        def rules(own: Mapping[str, Any]) -> list[ValueRule]:
-            return [ValueRule.named(name) for name in own.get("values", [])]
+    def from_metadata(cls, metadata: Mapping[str, Any]) -> Self:
+        def rules(stored: Mapping[str, Any]) -> list[ValueRule]:
+            return [ValueRule.named(name) for name in stored.get("values", [])]
 
         return cls(
-            facts.get("task", ""),
-            facts["codes"],
-            facts.get("mapped", False),
-            rules(facts),
-            facts.get("recurs", False),
-            facts.get("confirm_within_days"),
-            [Criterion(**own | {"values": rules(own)}) for own in facts.get("criteria", [])],
+            metadata.get("task", ""),
+            metadata["codes"],
+            metadata.get("mapped", False),
+            rules(metadata),
+            metadata.get("recurs", False),
+            metadata.get("confirm_within_days"),
+            [Criterion(**item | {"values": rules(item)}) for item in metadata.get("criteria", [])],
         )
 
 
@@ -75,10 +75,11 @@ def read_task(task: PathLike, settings: Config, needs_outcome: bool = True) -> t
     for key in ("mapped", "recurs"):
         if not isinstance(content.setdefault(key, False), bool):
             raise MotorError(f"{path}: {key} must be true or false, not {content[key]!r}.")
-    criteria = [own for key in ("requires", "excludes") for own in _criteria(path, key, content.get(key, []))]
+    criteria = _criteria(path, "requires", content.get("requires", []))
+    criteria += _criteria(path, "excludes", content.get("excludes", []))
     confirmation = _days(path, content, "confirm_within_days", 1)
-    own = Task(path.stem, codes, content["mapped"], rules, content["recurs"], confirmation, criteria)
-    return own, settings.updated(flatten({"labels": content.get("labels")}), path)
+    outcome = Task(path.stem, codes, content["mapped"], rules, content["recurs"], confirmation, criteria)
+    return outcome, settings.updated(flatten({"labels": content.get("labels")}), path)
 
 
 def names_moments(task: PathLike) -> bool:
@@ -89,8 +90,8 @@ def names_moments(task: PathLike) -> bool:
 def _criteria(path: Path, key: str, listed: object) -> list[Criterion]:
     """A pattern alone stands for that code at any earlier time."""
     criteria = []
-    for own in listed if isinstance(listed, list) else [listed]:
-        content = own if isinstance(own, dict) else {"codes": own}
+    for item in listed if isinstance(listed, list) else [listed]:
+        content = item if isinstance(item, dict) else {"codes": item}
         _require_known(f"{path}, in {key}", content, _CRITERION_KEYS)
         codes, rules = _codes_and_rules(f"{path}, in {key}", content, True)
         criteria.append(Criterion(codes, rules, _days(path, content, "within_days", 0), key == "requires"))
@@ -100,11 +101,10 @@ def _criteria(path: Path, key: str, listed: object) -> list[Criterion]:
 def _codes_and_rules(
     source: object, content: dict[str, Any], needed: bool
 ) -> tuple[list[str], list[ValueRule]]:
-    codes, values = (
-        [own] if isinstance(own := content.get(key, []), str) else own for key in ("codes", "values")
-    )
+    given = (content.get("codes", []), content.get("values", []))
+    codes, values = lists = [[item] if isinstance(item, str) else item for item in given]
     are_texts = all(
-        isinstance(own, list) and all(isinstance(text, str) for text in own) for own in (codes, values)
+        isinstance(items, list) and all(isinstance(text, str) for text in items) for items in lists
     )
     if not are_texts or (needed and not codes + values):
         raise MotorError(

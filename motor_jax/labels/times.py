@@ -2,34 +2,36 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from motor_jax.config.schema import LabelsConfig
 from motor_jax.labels.eligibility import CriterionFinder, eligibility_rules
+from motor_jax.labels.task import Task
 from motor_jax.limits import MOST_TIMES_PER_SUBJECT
 from motor_jax.messages import MotorError
 from motor_jax.ragged import Ragged, firsts, keyed_uniform, lasts, spans
-from motor_jax.records.clock import ALWAYS, DAY, MINUTE, NEVER, end_of_date, end_of_day
+from motor_jax.records.clock import ALWAYS, DAY, MINUTE, end_of_date, end_of_day
+from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Events, Shard
-from motor_jax.records.stays import StayCodes, stay_at
+from motor_jax.records.stays import StayCodes, end_of_visit
+from motor_jax.records.values import RuleFinder
 
 CANDIDATES = "candidate times"
 
 
 def visit_ends(shard: Shard, stay_codes: StayCodes | None) -> tuple[np.ndarray, np.ndarray]:
     """The subject and end of each visit: a stay, or else a calendar day with events."""
-    events = shard.history.where(shard.history.time != ALWAYS)
+    events = shard.history.dated()
     moments = events.where(lasts(events.subject, events.time))
     subject = moments.subject
     time = moments.time
     closes_day = lasts(subject, time // DAY)
     end = end_of_day(time[closes_day])[np.cumsum(closes_day) - closes_day]
     if stay_codes is not None and stay_codes.have_ends:
-        own = stay_at(shard.stays, subject, time)["end"]
-        by_evening = stay_at(shard.stays, subject, end)["end"]  # the emergency room before a stay
-        end = np.where(own != NEVER, own, np.where(by_evening != NEVER, by_evening, end))
+        end = end_of_visit(shard.stays, subject, time, end)
     order = np.lexsort((end, subject))
     distinct = order[firsts(subject[order], end[order])]
     return subject[distinct], end[distinct]
@@ -53,9 +55,8 @@ def regular_times(shard: Shard, every_days: float, seed: int) -> tuple[np.ndarra
             f"One subject would have {counts.max():,} prediction times, and the limit is "
             f"{MOST_TIMES_PER_SUBJECT:,}. Raise labels.every."
         )
-    return np.repeat(followed, counts), np.repeat(first, counts) + every * spans(
-        np.zeros_like(counts), counts
-    )
+    steps = spans(np.zeros_like(counts), counts)
+    return np.repeat(followed, counts), np.repeat(first, counts) + every * steps
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,23 @@ class Cohort:
     at_codes: np.ndarray  # marks them
     criteria: Sequence[CriterionFinder]
     index: pl.DataFrame | None = None  # the user's own `subject_id` and `time`, in that order
+
+    @classmethod
+    def of(cls, dataset: Dataset, task: Task, config: LabelsConfig, must_match: bool) -> Self:
+        """Unless the patterns `must_match`, they may cover no code, as in the data of a few subjects."""
+
+        def covered(patterns: Sequence[str]) -> np.ndarray:
+            find = dataset.matching if must_match and patterns else dataset.covered_by
+            return find(patterns, task.mapped)
+
+        criteria = [
+            CriterionFinder(
+                criterion, covered(criterion.codes), RuleFinder(criterion.values, dataset.ontology)
+            )
+            for criterion in task.criteria
+        ]
+        at_codes = dataset.config.discharge_codes if config.at == "discharge" else config.at_codes
+        return cls(config, dataset.corrector.stay_codes, covered(at_codes), criteria)
 
     def __call__(self, shard: Shard) -> tuple[pl.DataFrame, dict[str, int]]:
         """Every eligible moment, or each subject's first, or one drawn at random, and what each rule left out.
@@ -88,7 +106,8 @@ class Cohort:
                 attrition[f"candidates {reason}"] = len(before) - int(eligible.sum())
             else:
                 attrition[f"subjects {reason}"] = int(firsts(before).sum() - firsts(subject[eligible]).sum())
-        subject, time = subject[eligible], time[eligible]
+        subject = subject[eligible]
+        time = time[eligible]
         weight = np.ones(len(time))
         if not by_moment and config.at not in ("regular", "every_visit"):
             choices = Ragged.from_owners(subject, len(shard), time)
@@ -109,9 +128,9 @@ class Cohort:
         """The subject and time of each moment that `labels.at` names, and the word for one."""
         config = self.config
         if self.index is not None:
-            own = self.index.filter(pl.col("subject_id").is_in(pl.Series(shard.subject_ids).implode()))
-            subject = np.searchsorted(shard.subject_ids, own["subject_id"].to_numpy())
-            return subject, own["time"].to_numpy(), "index date"
+            rows = self.index.filter(pl.col("subject_id").is_in(pl.Series(shard.subject_ids).implode()))
+            subject = np.searchsorted(shard.subject_ids, rows["subject_id"].to_numpy())
+            return subject, rows["time"].to_numpy(), "index date"
         if config.at_date is not None:
             return np.arange(len(shard)), np.full(len(shard), end_of_date(config.at_date)), "visit"
         if config.at == "regular":
@@ -130,8 +149,8 @@ class Cohort:
 
     def events(self, shard: Shard) -> tuple[np.ndarray, np.ndarray]:
         """The subject and time of the first of `at_codes`, or of each."""
-        marked = (events.where(self.at_codes[events.code]) for events in (shard.history, shard.markers))
-        events = Events.joined(*marked).in_order()
+        found = (events.where(self.at_codes[events.code]) for events in (shard.history, shard.markers))
+        events = Events.joined(*found).in_order()
         if self.config.at == "code":  # one that is a static fact came before all others
             is_static = np.isin(events.subject, events.subject[events.time == ALWAYS])
             events = self.stay_codes.moments(shard, events.where(~is_static))

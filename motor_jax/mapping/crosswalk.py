@@ -29,11 +29,8 @@ _EACH_STEP = 0.9  # of the confidence is kept, from a code up to one that the cr
 def read_crosswalk(path: tables.Source, form: TableFormat) -> pl.DataFrame:
     """`code` and `other`, both ways round."""
     parsers = dict.fromkeys(["code", "to_code", *_SYSTEMS], tables.as_text)
-    table = (
-        _read_gems(path, form)
-        if _is_gems(path, form)
-        else tables.read_table(path, [], parsers, _REMEDY, form)
-    )
+    is_gems = _is_gems(path, form)
+    table = _read_gems(path, form) if is_gems else tables.read_table(path, [], parsers, _REMEDY, form)
     table = table.select(pl.all().str.strip_chars())
     if {"code", "to_code"} <= set(table.columns):
         columns = [

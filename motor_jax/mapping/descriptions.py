@@ -50,15 +50,13 @@ _DOMAINS = [
 
 def by_description(codes: pl.DataFrame, known: Known, encoder: PathLike | None) -> pl.DataFrame:
     """A few candidates for each `code`, the best first, from its `description` or else the words in the code itself."""
-    codes, targets = _worded(codes), _worded(known.codes)
+    codes = _worded(codes)
+    targets = _worded(known.codes)
     if codes.is_empty() or targets.is_empty():
         return MATCHES.to_frame()
     if encoder is None:
-        encoder = (
-            DEFAULT_ENCODER
-            if all(map(find_spec, ("huggingface_hub", "safetensors", "tokenizers")))
-            else WORDS
-        )
+        has_bert = all(map(find_spec, ("huggingface_hub", "safetensors", "tokenizers")))
+        encoder = DEFAULT_ENCODER if has_bert else WORDS
     log.info(f"Comparing {len(codes):,} descriptions with {len(targets):,}, by {encoder}")
     similarity = _Similarity(codes, targets, encoder)
     nearest = np.zeros((0, len(targets)), np.float32)
@@ -84,11 +82,9 @@ def by_description(codes: pl.DataFrame, known: Known, encoder: PathLike | None) 
 def _worded(codes: pl.DataFrame) -> pl.DataFrame:
     """With `words` and `domain`. A code with a number in it says too little of itself."""
     code = pl.col("code")
-    own_words = pl.when(~code.str.contains(r"\d")).then(code.str.replace(r"^[^/]*/", ""))
-    domain = pl.coalesce(
-        *(pl.when(code.str.contains(own)).then(number) for number, own in enumerate(_DOMAINS, 1)), 0
-    )
-    codes = codes.with_columns(words=pl.coalesce("description", own_words), domain=domain)
+    code_words = pl.when(~code.str.contains(r"\d")).then(code.str.replace(r"^[^/]*/", ""))
+    domains = [pl.when(code.str.contains(pattern)).then(number) for number, pattern in enumerate(_DOMAINS, 1)]
+    codes = codes.with_columns(words=pl.coalesce("description", code_words), domain=pl.coalesce(*domains, 0))
     return codes.filter(pl.col("words").str.contains(r"\p{L}"))
 
 
@@ -105,14 +101,17 @@ def spelt_out(texts: Sequence[str], others: Sequence[str]) -> list[str]:
         if word in _SHORT_FORMS or word in counts or len(word) < 3 or not word.isalpha():
             return _SHORT_FORMS.get(word, word)
         longer = ordered[bisect(ordered, word) : bisect(ordered, word + "\U0010ffff")]
-        return max((own for own in longer if len(own) > len(word) + 1), key=counts.__getitem__, default=word)
+        return max(
+            (full for full in longer if len(full) > len(word) + 1), key=counts.__getitem__, default=word
+        )
 
     return [" ".join(map(whole, words_of(text))) for text in texts]
 
 
 class _Similarity:
     def __init__(self, codes: pl.DataFrame, targets: pl.DataFrame, encoder: PathLike) -> None:
-        ours, theirs = codes["words"].to_list(), targets["words"].to_list()
+        ours = codes["words"].to_list()
+        theirs = targets["words"].to_list()
         texts = spelt_out(ours, theirs) + spelt_out(theirs, ours)
         letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 5), sublinear_tf=True, dtype=np.float32)
         self._letters = letters.fit_transform(texts)
@@ -125,7 +124,7 @@ class _Similarity:
             self._meanings = encode_sentences(encoder, texts)
 
     def parts(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Some of the codes' places, and their similarity to each target."""
+        """Some of the codes' rows, and their similarity to each target."""
         targets = slice(self._codes, None)
         letters = self._letters[targets].T.tocsr()
         size = max(_PAIRS_AT_ONCE // letters.shape[1], 1)
@@ -133,5 +132,6 @@ class _Similarity:
             part = (self._letters[rows] @ letters).toarray()
             if self._meanings is not None:
                 part += _MEANING_SHARE * (self._meanings[rows] @ self._meanings[targets].T - part)
-            ours, theirs = self._domains[rows, None], self._domains[targets]
+            ours = self._domains[rows, None]
+            theirs = self._domains[targets]
             yield rows, np.where((ours == theirs) | (ours == 0) | (theirs == 0), part, np.float32(-1))

@@ -15,9 +15,8 @@ from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.mapping.crosswalk import by_crosswalk, read_crosswalk
 from motor_jax.mapping.descriptions import by_description
-from motor_jax.mapping.known import Known
+from motor_jax.mapping.known import Known, Scales
 from motor_jax.mapping.relatives import by_ontology, from_athena
-from motor_jax.mapping.scales import Scales
 from motor_jax.mapping.spelling import as_recorded, by_spelling, icd_readings
 from motor_jax.messages import MotorError, log
 from motor_jax.parallel.journal import Parts, temporary
@@ -26,7 +25,7 @@ from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.maps import NO_MAP
 from motor_jax.records.shard import Shard
-from motor_jax.records.units import MARK
+from motor_jax.records.units import UNIT_INFIX
 from motor_jax.records.values import count_numbers
 from motor_jax.runs.run import Run, as_run
 
@@ -91,9 +90,8 @@ def map(
         optional_file(out, overwrite, [run, data, vocabulary, *crosswalks]) as scratch,
         temporary(None) as work,
     ):
-        pairs = [
-            read_crosswalk(tables.source_of(own, "crosswalk"), table_format or PLAIN) for own in crosswalks
-        ]
+        sources = [tables.source_of(given, "crosswalk") for given in crosswalks]
+        pairs = [read_crosswalk(source, table_format or PLAIN) for source in sources]
         run = as_run(run, overrides)
         known = Known(run.catalogue)
         learnt = run.vocabulary.learnt._replace(code_map=NO_MAP)
@@ -108,9 +106,8 @@ def map(
         known = Known(run.catalogue, described)
         links = metadata.select("code", parent="parent_codes").explode("parent").drop_nulls()
         scales = Scales(run.vocabulary, run.config.corpus.value_bins, numbers, dataset.units.usual)
-        table = _reviewable(
-            codes, _matches(codes, links, pairs, known, encoder), known, scales, min_confidence
-        )
+        matches = _matches(codes, links, pairs, known, encoder)
+        table = _reviewable(codes, matches, known, scales, min_confidence)
         if scratch is not None:
             tables.write_table(table, scratch)
     _log_summary(table)
@@ -126,12 +123,10 @@ def _unknown_codes(dataset: Dataset, known: Known) -> tuple[pl.DataFrame, pl.Dat
     for parts in dataset.map("Counting codes", partial(_count, is_unknown)):
         events += parts["events"]
         numbers.add(parts["numbers"])
-    table = pl.DataFrame(
-        {"code": codes.str.split(MARK).list.first(), "share_of_events": events / max(events.sum(), 1)}
-    )
-    table = (
-        table.group_by("code").sum().filter(pl.col("share_of_events") > 0).join(known.codes, "code", "anti")
-    )
+    shares = events / max(events.sum(), 1)
+    table = pl.DataFrame({"code": codes.str.split(UNIT_INFIX).list.first(), "share_of_events": shares})
+    table = table.group_by("code").sum().filter(pl.col("share_of_events") > 0)
+    table = table.join(known.codes, "code", "anti")
     counted = numbers.total()
     return table.sort(-pl.col("share_of_events"), "code"), counted.with_columns(codes.gather(counted["code"]))
 
@@ -162,16 +157,13 @@ def _matches(
     found = [by_spelling(codes["code"], readings, known), by_ontology(codes["code"], readings, links, known)]
     if pairs:
         found.append(by_crosswalk(codes["code"], readings, pl.concat(pairs), known))
-    matches = pl.concat(surest(own) for own in found)
+    matches = pl.concat(surest(candidates) for candidates in found)
     sure = matches.filter(pl.col("confidence") >= _SURE).unique("code", keep="first")
     described = by_description(codes.join(sure, "code", "anti", maintain_order="left"), known, encoder)
     others = surest(pl.concat([matches, described.unique("code", keep="first")]))
     recorded = dict(as_recorded(known).rows())
-    return (
-        pl.concat([sure, others])
-        .unique("code", keep="first")
-        .with_columns(pl.col("to_code").replace(recorded))
-    )
+    best = pl.concat([sure, others]).unique("code", keep="first")
+    return best.with_columns(pl.col("to_code").replace(recorded))
 
 
 def _reviewable(
@@ -208,12 +200,5 @@ def _log_summary(table: pl.DataFrame) -> None:
         pl.len(), pl.col("share_of_events").sum()
     )
     lines = [f"{codes:>8,} {share:>7.1%}  {fate}" for fate, codes, share in fates.sort("fate").rows()]
-    log.info(
-        "\n".join(
-            [
-                "   codes  events",
-                *lines,
-                "Review the table: correct a to_code, or empty it. Then give it as --map.",
-            ]
-        )
-    )
+    next_step = "Review the table: correct a to_code, or empty it. Then give it as --map."
+    log.info("\n".join(["   codes  events", *lines, next_step]))

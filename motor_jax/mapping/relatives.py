@@ -22,8 +22,8 @@ def from_athena(folder: PathLike, codes: pl.Series, work: Work) -> pl.DataFrame:
 
 
 def by_ontology(codes: pl.Series, readings: pl.DataFrame, links: pl.DataFrame, known: Known) -> pl.DataFrame:
-    own = codes.to_frame("code").with_columns(icd="code", confidence=1.0)
-    above = pl.concat([own, readings.with_columns(pl.col("confidence") / pl.len().over("code"))])
+    as_spelt = codes.to_frame("code").with_columns(icd="code", confidence=1.0)
+    above = pl.concat([as_spelt, readings.with_columns(pl.col("confidence") / pl.len().over("code"))])
     chapters = above.with_columns(
         to_code=chapters_of(above["icd"]), steps=_TO_A_CHAPTER, method=pl.lit("chapter")
     )
@@ -40,14 +40,11 @@ def _beside(codes: pl.Series, links: pl.DataFrame, known: Known) -> pl.DataFrame
     links = pl.concat([links, known.catalogue.vocabulary.links])
     ontology = Ontology(pl.concat([codes, links["code"]]), links)
     mappings = ontology.sole_mappings()
-    sources = mappings.join(known.nearest(mappings["code"], links), "code").join(
-        known.codes, left_on="to_code", right_on="code"
-    )
-    sources = sources.sort("steps", -pl.col("subjects"), "to_code").unique(
-        "parent", keep="first", maintain_order=True
-    )
+    sources = mappings.join(known.nearest(mappings["code"], links), "code")
+    sources = sources.join(known.codes, left_on="to_code", right_on="code")
+    sources = sources.sort("steps", -pl.col("subjects"), "to_code")
+    sources = sources.unique("parent", keep="first", maintain_order=True)
     found = ontology.lineage[ontology.index(codes)][:, ontology.index(sources["parent"])].tocoo()
     steps = found.data + sources["steps"].to_numpy()[found.col]
-    return pl.DataFrame(
-        {"code": codes.gather(found.row), "to_code": sources["to_code"].gather(found.col), "steps": steps}
-    )
+    to_code = sources["to_code"].gather(found.col)
+    return pl.DataFrame({"code": codes.gather(found.row), "to_code": to_code, "steps": steps})

@@ -62,19 +62,18 @@ def _guesses(codes: list[str]) -> list[tuple[str, str, float]]:
 
 def as_recorded(known: Known) -> pl.DataFrame:
     """For each `plain` spelling, the known code that events had. Its standard spelling may be only its parent."""
-    plain = pl.Series("plain", list(map(plain_spelling, known.codes["code"])), pl.String)
-    table = known.codes.select(plain, to_code="code").sort(
-        pl.col("plain") == pl.col("to_code"), maintain_order=True
-    )
+    table = _with_plain(known.codes["code"]).select("plain", to_code="code")
+    table = table.sort(pl.col("plain") == pl.col("to_code"), maintain_order=True)
     return table.unique("plain", keep="first")
 
 
+def _with_plain(codes: pl.Series) -> pl.DataFrame:
+    return pl.DataFrame({"code": codes, "plain": pl.Series(map(plain_spelling, codes), dtype=pl.String)})
+
+
 def by_spelling(codes: pl.Series, readings: pl.DataFrame, known: Known) -> pl.DataFrame:
-    plain = pl.DataFrame(
-        {"code": codes, "plain": pl.Series(list(map(plain_spelling, codes)), dtype=pl.String)}
-    )
-    spelt = pl.concat([plain.with_columns(confidence=1.0), readings.rename({"icd": "plain"})]).unique()
+    plain = _with_plain(codes).with_columns(confidence=1.0)
+    spelt = pl.concat([plain, readings.rename({"icd": "plain"})]).unique()
     found = spelt.join(as_recorded(known), "plain")
-    return found.with_columns(pl.col("confidence") / pl.len().over("code"), method=pl.lit("spelling")).select(
-        MATCHES.names()
-    )
+    shared = pl.col("confidence") / pl.len().over("code")
+    return found.with_columns(shared, method=pl.lit("spelling")).select(MATCHES.names())

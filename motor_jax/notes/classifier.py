@@ -41,10 +41,10 @@ class Stacked:
         if not with_sentences:
             return Classified(probabilities)
         split = [sentences_of(text) for text in texts]
-        logits = self._stack.logits([sentence for own in split for sentence in own], by_sentence)
+        logits = self._stack.logits([sentence for note in split for sentence in note], by_sentence)
         each = np.split(logits, offsets_of(np.fromiter(map(len, split), int))[1:-1])
-        best = [own[at] for own, scores in zip(split, each, strict=True) for at in scores.argmax(axis=0)]
-        return Classified(probabilities, 0, [" ".join(own[:_SHOWN_CHARACTERS].split()) for own in best])
+        best = [note[at] for note, scores in zip(split, each, strict=True) for at in scores.argmax(axis=0)]
+        return Classified(probabilities, 0, [" ".join(text[:_SHOWN_CHARACTERS].split()) for text in best])
 
 
 class FineTuned:

@@ -1,8 +1,11 @@
 """Labels for notes: from the codes of their visits, or from yes/no columns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 from pydantic import PositiveInt, TypeAdapter, ValidationError
@@ -15,13 +18,15 @@ from motor_jax.io.outputs import PathLike, optional_file
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError, log, log_counts
-from motor_jax.notes.reading.diagnoses import codes_of_visits
 from motor_jax.notes.reading.table import label_names, read_rows, require_filled
-from motor_jax.notes.reading.texts import PLACE, TextStore
-from motor_jax.parallel.journal import temporary
+from motor_jax.notes.reading.texts import LOCATION, TextStore
+from motor_jax.parallel.journal import Parts, temporary
 from motor_jax.records import meds
+from motor_jax.records.clock import DAY, end_of_day
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.shard import Shard
 from motor_jax.records.splits import split_table
+from motor_jax.records.stays import end_of_visit
 
 _NOTES_AT_ONCE = 5_000
 
@@ -91,24 +96,22 @@ def notes_label(
     columns = [tables.plain_name(name) for name in rule.columns]
     parsers = {"time": tables.as_moment} if rule.codes else dict.fromkeys(columns, tables.as_boolean)
     with optional_file(labels, overwrite, [notes, data, task]) as scratch, temporary(None) as work:
-        dataset = (
-            None
-            if data is None
-            else Dataset(data, at_site(Config(), overrides).records, work=work, follows_up=False)
-        )
-        splits = None if dataset is None else split_table(dataset.subject_ids, dataset.split)
+        dataset = None
+        splits = None
+        if data is not None:
+            dataset = Dataset(data, at_site(Config(), overrides).records, work=work, follows_up=False)
+            splits = split_table(dataset.subject_ids, dataset.split)
         store = TextStore()
         table = read_rows(source, store, table_format, list(parsers) or ["labels"], parsers, splits)
         if dataset is not None and rule.codes:
             table = table.with_columns(dataset.zone.of_rows(source, table["time"]))
             table = _locatable(table, dataset, source)
-            pairs = codes_of_visits(dataset, table, rule.codes)
+            pairs = _codes_of_visits(dataset, table, rule.codes)
             names = []
         elif columns:
             require_filled(source, table, columns)
-            pairs = (
-                table.unpivot(columns, index="note_id", variable_name="label").filter("value").drop("value")
-            )
+            answers = table.unpivot(columns, index="note_id", variable_name="label")
+            pairs = answers.filter("value").drop("value")
             names = columns
         else:
             pairs = table.select("note_id", label="labels").explode("label")
@@ -128,7 +131,7 @@ def notes_label(
             descriptions = dict(described.filter(pl.col("code").is_in(names)).rows())
         kept = pairs.filter(pl.col("label").is_in(names))
         listed = kept.group_by("note_id").agg(labels=pl.col("label").sort())
-        table = table.select("note_id", "subject_id", "split", *PLACE).join(
+        table = table.select("note_id", "subject_id", "split", *LOCATION).join(
             listed, "note_id", "left", maintain_order="left"
         )
         table = table.with_columns(pl.col("labels").fill_null([]), pl.col("split").cast(pl.String))
@@ -153,9 +156,8 @@ def _read_task(task: PathLike | None) -> _Task:
         raise MotorError(f"{path}: {error.errors()[0]['loc'][0]} is not valid. {remedy}") from error
     if rule.codes and rule.columns:
         raise MotorError(f"{path}: has both codes and columns. {remedy}")
-    if taken := {"note_id", "subject_id", "text", "split", "labels", "value"} & set(
-        map(tables.plain_name, rule.columns)
-    ):
+    reserved = {"note_id", "subject_id", "text", "split", "labels", "value"}
+    if taken := reserved & set(map(tables.plain_name, rule.columns)):
         raise MotorError(f"{path}: {min(taken)} cannot be the name of a label. Rename that column.")
     return rule
 
@@ -176,3 +178,28 @@ def _commonest(pairs: pl.DataFrame, table: pl.DataFrame) -> list[str]:
     """By their number of train notes."""
     counts = pairs.join(table.filter(split="train"), "note_id", "semi")["label"].drop_nulls().value_counts()
     return counts.sort("count", "label", descending=[True, False])["label"].to_list()
+
+
+def _codes_of_visits(dataset: Dataset, notes: pl.DataFrame, patterns: Sequence[str]) -> pl.DataFrame:
+    """A row for each note_id and `label`, a code that the patterns cover. A visit is a stay, or else a day."""
+    job = partial(_visit_codes, dataset.matching(patterns))
+    subjects = dataset.find(notes["subject_id"].to_numpy(), "notes")
+    times = notes["time"].to_physical().to_numpy()
+    found = []
+    for rows, parts in dataset.map_rows("Finding each note's codes", job, subjects, times):
+        note, code = parts["pairs"]
+        note_id = notes["note_id"].gather(rows[note.to_numpy()])
+        found.append(pl.DataFrame({"note_id": note_id, "label": dataset.ontology.codes.gather(code)}))
+    return pl.concat(found)
+
+
+def _visit_codes(wanted: np.ndarray, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
+    def visits(subject: np.ndarray, time: np.ndarray) -> pl.DataFrame:
+        """Named by their last day."""
+        end = end_of_visit(shard.stays, subject, time, end_of_day(time))
+        return pl.DataFrame({"subject": subject.astype(np.int64), "day": end // DAY})
+
+    coded = shard.history.where(wanted.take(shard.history.code)).dated()
+    codes = visits(coded.subject, coded.time).with_columns(code=coded.code).unique()
+    pairs = visits(subject, time).with_row_index("note").join(codes, ["subject", "day"])
+    return {"pairs": pairs.select("note", "code")}

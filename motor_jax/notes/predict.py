@@ -20,18 +20,18 @@ from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError, log
 from motor_jax.notes.classifier import FineTuned, Stacked
-from motor_jax.notes.exposure import guard_of, require_none_held_out, require_unseen, seen_in
-from motor_jax.notes.label_events import LabelEvents
+from motor_jax.notes.events import LabelEvents
+from motor_jax.notes.exposure import guard_of, is_learnt_from, require_unseen
 from motor_jax.notes.reading.table import Notes, read_notes, text_hash
 from motor_jax.parallel.journal import Parts, Work, identity, resumable, temporary
 from motor_jax.records.dataset import Dataset
-from motor_jax.records.guard import UNSEEN
+from motor_jax.records.guard import Guard
 from motor_jax.records.splits import SPLITS
 
 _FREE = ("notes.chunks_at_once", "train.precision")
 _SHARD_BYTES = 2**20  # of text
 _SHARD_NOTES = 2_000
-_FACTS = ("start", "base_model", "epochs", "may_have_read_held_out")
+_PASSED_ON = ("start", "base_model", "epochs", "may_have_read_held_out")
 
 
 @public
@@ -96,9 +96,8 @@ def notes_predict(
     if others := [name for name in overrides or {} if name not in _FREE]:
         raise MotorError(f"--set {others[0]}: only {' and '.join(_FREE)} can change here.")
     manifest = read_manifest(Path(model), "classifier")
-    settings = stored_config(manifest["config"], model).updated(
-        {"train.precision": "float32", **(overrides or {})}
-    )
+    settings = stored_config(manifest["config"], model)
+    settings = settings.updated({"train.precision": "float32", **(overrides or {})})
     if sentences and settings.notes_fit.method == "finetune":
         raise MotorError(
             f"{model}: is fine-tuned, so it reads chunks and not sentences. Leave --sentences out."
@@ -109,11 +108,11 @@ def notes_predict(
         table = read_notes(notes, table_format, counted=False, timed=add_to is not None)
         split = split or ("held_out" if "labels" in table.table and add_to is None else "all")
         guard = guard_of(Path(model))
-        if split != "all":
-            guard.require_same_split(table.fingerprint, model, table.source)
         if split == "held_out":
             require_unseen(guard, table, model)
-        table = replace(table, table=table.table.with_columns(learnt_from=seen_in(guard, table) != UNSEEN))
+        elif split != "all":
+            guard.require_unseen(model, table.source, table.fingerprint)
+        table = replace(table, table=table.table.with_columns(learnt_from=is_learnt_from(guard, table)))
         table = table if split == "all" else table.in_split(split)
         if empty := table.table["same"].null_count():
             log.warning(f"{empty:,} notes are empty, so their probabilities are left blank.")
@@ -124,9 +123,7 @@ def notes_predict(
             )
             adding = stack.enter_context(temporary(None))
             dataset = Dataset(add_to, RecordsConfig(), work=adding)
-            held_out = dataset.subject_ids[dataset.split == SPLITS.index("held_out")]
-            seen = table.table.filter("learnt_from")["subject_id"].to_numpy()
-            require_none_held_out(Path(model), seen, held_out, add_to, other_site)
+            _require_no_leak_into(dataset, guard, table, model, other_site)
             events = LabelEvents(table, dataset, manifest["labels"], prefix)
 
         same = (split, sentences, overrides, table_format, add_to is None)
@@ -140,21 +137,21 @@ def notes_predict(
         run = work.map if scheduler or jax.default_backend() == "cpu" else work.map_here
         shards = _shards(table.table)
         done = list(run("Classifying", job, _written(table, shards, work)))
-        facts = {name: manifest[name] for name in _FACTS if name in manifest}
-        facts |= {"method": Path(model).resolve().name, "settings": manifest["config"]}
+        metadata = {name: manifest[name] for name in _PASSED_ON if name in manifest}
+        metadata |= {"method": Path(model).resolve().name, "settings": manifest["config"]}
         if settings.notes_fit.method == "finetune":
-            facts["cut_short"] = sum(own["cut_short"] for own in done)
+            metadata["cut_short"] = sum(result["cut_short"] for result in done)
             limit = (settings.notes.chunk_tokens - 2) * settings.notes_fit.chunks
             log.info(
-                f"{split}: {len(table):,} notes. {facts['cut_short']:,} were cut short, after {limit:,} tokens."
+                f"{split}: {len(table):,} notes. {metadata['cut_short']:,} were cut short, after {limit:,} tokens."
             )
-        if not len(guard.marks):
-            facts["fingerprint"] = manifest["fingerprint"]
+        if not len(guard.hashes):
+            metadata["fingerprint"] = manifest["fingerprint"]
         parts: Iterator[pl.DataFrame] = (
-            _rows(rows, pl.read_parquet(own["file"], glob=False), manifest, model)
-            for rows, own in zip(shards, done, strict=True)
+            _rows(rows, pl.read_parquet(result["file"], glob=False), manifest, model)
+            for rows, result in zip(shards, done, strict=True)
         )
-        result = tables.write_and_map(parts if events is None else map(events.add, parts), scratch, facts)
+        result = tables.write_and_map(parts if events is None else map(events.add, parts), scratch, metadata)
         if events is not None:
             events.write(adding, folder)
     return result
@@ -175,6 +172,20 @@ def _check_adding(
         )
     if add_to is not None and manifest["thresholds"] is None:
         raise MotorError(f"{model}: has no thresholds to give labels by. Fit it again with this version.")
+
+
+def _require_no_leak_into(
+    dataset: Dataset, guard: Guard, notes: Notes, model: PathLike, other_site: bool
+) -> None:
+    """If the classifier learnt from subjects that the data holds out, their labels would leak into its events."""
+    held_out = dataset.subject_ids[dataset.split == SPLITS.index("held_out")]
+    is_seen = np.isin(held_out, notes.table.filter("learnt_from")["subject_id"].to_numpy())
+    remedy = "Give its labelled notes that data's splits, with `motor notes label --data`, and fit it again."
+    if not is_seen.any():
+        remedy += " If it is from another site, whose ids only look alike, pass --other-site."
+    if not other_site:
+        is_seen |= guard.knows_ids(held_out)
+    guard.require_unseen(model, dataset.name, dataset.fingerprint, is_seen, remedy)
 
 
 def _shards(rows: pl.DataFrame) -> list[pl.DataFrame]:

@@ -97,10 +97,7 @@ def _read(path: Path) -> Any:
 @contextmanager
 def temporary(scheduler: str | None) -> Iterator[Work]:
     """Work that has no output to be kept beside. A cluster must be able to see TMPDIR."""
-    with (
-        closing(Dask(scheduler) if scheduler else Local()) as executor,
-        _temporary_folder() as folder,
-    ):
+    with closing(Dask(scheduler) if scheduler else Local()) as executor, _temporary_folder() as folder:
         yield Work(folder, executor)
 
 
@@ -117,17 +114,16 @@ def _temporary_folder() -> Iterator[Path]:
 
 @contextmanager
 def resumable(
-    output: PathLike, scheduler: str | None, facts: object, inputs: Iterable[PathLike]
+    output: PathLike, scheduler: str | None, arguments: object, inputs: Iterable[PathLike]
 ) -> Iterator[Work]:
-    """Work toward `output`. It takes up an earlier attempt if `facts` and the files in `inputs` are the same."""
+    """Work toward `output`. It takes up an earlier attempt if `arguments` and the files in `inputs` are the same."""
     output = local_path(output).resolve()
     home = output.with_name(f".{output.name}.work")
     with closing(Dask(scheduler) if scheduler else Local()) as executor:
         home.mkdir(mode=0o700, exist_ok=True)
-        with sole_writer(
-            home / "lock", f"{output}: another job is writing it. Wait for that one, or stop it."
-        ):
-            folder = home / identity((source_checksum(), facts), inputs)  # other code may take other steps
+        busy = f"{output}: another job is writing it. Wait for that one, or stop it."
+        with sole_writer(home / "lock", busy):
+            folder = home / identity((source_checksum(), arguments), inputs)  # new code may take other steps
             if folder.exists():
                 log.info("Resuming an earlier attempt")
             for other in home.glob("*/"):
@@ -153,11 +149,11 @@ def source_checksum() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
 
 
-def identity(facts: object, inputs: Iterable[PathLike]) -> str:
-    """A hash of `facts`, and of the names, sizes and times of the files in `inputs`."""
+def identity(arguments: object, inputs: Iterable[PathLike]) -> str:
+    """A hash of `arguments`, and of the names, sizes and times of the files in `inputs`."""
     files = []
     for path in (Path(path).resolve() for path in inputs):
         inside = (file for file in path.rglob("*") if "/." not in f"/{file.relative_to(path)}")
         files += [file for file in [path, *sorted(inside)] if file.is_file()]
     stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return hashlib.sha256(repr((facts, stamps)).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr((arguments, stamps)).encode()).hexdigest()[:16]

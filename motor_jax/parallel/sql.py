@@ -27,8 +27,8 @@ _SORTED_FILE_BYTES = 64 * 10**6
 @contextmanager
 def connect(scratch: Path, threads: int | None = None) -> Iterator[Database]:
     """A database in bounded memory that spills into `scratch`, and never downloads an extension."""
-    room = max(psutil.virtual_memory().total // 2 // _BYTES_PER_THREAD, 1)
-    threads = threads or min(loky.cpu_count(), room)
+    affordable = max(psutil.virtual_memory().total // 2 // _BYTES_PER_THREAD, 1)
+    threads = threads or min(loky.cpu_count(), affordable)
     with tempfile.TemporaryDirectory(prefix=".", dir=scratch) as spill:
         settings = {
             "threads": str(threads),
@@ -70,10 +70,9 @@ def _interruptible(database: Database) -> Iterator[None]:
 
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM):
-            if threading.current_thread() is threading.main_thread() and callable(
-                own := signal.getsignal(number)
-            ):
-                stack.callback(signal.signal, number, signal.signal(number, partial(stop, own)))
+            handler = signal.getsignal(number)
+            if threading.current_thread() is threading.main_thread() and callable(handler):
+                stack.callback(signal.signal, number, signal.signal(number, partial(stop, handler)))
         yield
 
 

@@ -51,28 +51,27 @@ def blocks_of(path: Path, zone: Zone = Zone()) -> list[RowGroups]:
         share = min(_BATCH_ROWS / rows, _BATCH_BYTES / max(group.total_byte_size, 1))
         batch_rows = max(int(share * group.num_rows), 1)
         coded = [name for name in texts if name == "code" or group.total_byte_size < 4 * _BATCH_BYTES]
-        block = RowGroups(path.absolute(), [number], rows, batch_rows, coded, zone)
+        row_groups = [number]
         size += group.total_byte_size
         if blocks and blocks[-1].rows < _BLOCK_ROWS and size < _BATCH_BYTES:  # so the whole fits in one batch
             last = blocks.pop()
+            row_groups = [*last.row_groups, number]
+            rows += last.rows
             batch_rows = max(last.batch_rows, batch_rows)
-            block = RowGroups(
-                block.path, [*last.row_groups, number], last.rows + rows, batch_rows, coded, zone
-            )
         else:
             size = group.total_byte_size
-        blocks.append(block)
+        blocks.append(RowGroups(path.absolute(), row_groups, rows, batch_rows, coded, zone))
     return blocks
 
 
 class Coded(NamedTuple):
-    """A column of text as places in a list of its values, or -1 for none. The list may have unused values."""
+    """A column of text as indices into a list of its values, or -1 for none. The list may have unused values."""
 
-    places: np.ndarray
+    indices: np.ndarray
     values: pl.Series
 
     def decoded(self) -> pl.Series:
-        return self.values.gather(pl.Series(self.places).replace(-1, None))
+        return self.values.gather(pl.Series(self.indices).replace(-1, None))
 
 
 class Batch(NamedTuple):
@@ -84,14 +83,8 @@ class Batch(NamedTuple):
     unit: Coded
 
     def table(self) -> pl.DataFrame:
-        columns = (
-            self.subject_id,
-            self.time,
-            self.code.decoded(),
-            self.number,
-            self.text.decoded(),
-            self.unit.decoded(),
-        )
+        code, text, unit = (column.decoded() for column in (self.code, self.text, self.unit))
+        columns = (self.subject_id, self.time, code, self.number, text, unit)
         return pl.DataFrame(dict(zip((*COLUMNS, UNIT), columns, strict=True)))
 
 

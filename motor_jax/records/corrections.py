@@ -21,7 +21,7 @@ BOOKED = "(dated after the end of the data, as a booked visit is)"
 
 
 def is_death(ontology: Ontology, config: RecordsConfig) -> np.ndarray:
-    return meds.marks(ontology.codes, meds.DEATHS) | ontology.named(config.death_codes)
+    return meds.is_one_of(ontology.codes, meds.DEATHS) | ontology.named(config.death_codes)
 
 
 class Corrector:
@@ -43,17 +43,15 @@ class Corrector:
     ) -> None:
         self.follow_up = follow_up
         self._until = until
-        self._entry, self._exit = (meds.marks(ontology.codes, names) for names in (meds.ENTRY, meds.EXIT))
-        self._birth = meds.marks(ontology.codes, meds.BIRTHS) | ontology.named(config.birth_codes)
+        self._entry, self._exit = (meds.is_one_of(ontology.codes, names) for names in (meds.ENTRY, meds.EXIT))
+        self._birth = meds.is_one_of(ontology.codes, meds.BIRTHS) | ontology.named(config.birth_codes)
         self._death = is_death(ontology, config)
         self._marker = self._birth | self._death | self._entry | self._exit
         self.stay_codes = StayCodes(ontology, config, in_use)
         self.is_billing = ontology.matching(config.billing_codes) & ~self.stay_codes.bounds
         moves = config.midnight_to_end_of_day
         self._is_date = ~is_timed if moves is None else np.full(len(ontology), moves)
-        self._is_date |= (
-            self._death | self.is_billing
-        )  # these have only a date even where all else has a time
+        self._is_date |= self._death | self.is_billing  # only a date, even where all else has a time
         if has_offsets and not moves:
             self._is_date[:] = False
 
@@ -144,7 +142,7 @@ class Corrector:
     def _after_billing(
         self, history: Events, stays: np.ndarray, size: int, counts: Counter[str]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The time from which each event is known, and the places of the billing codes of stays with no discharge."""
+        """The time from which each event is known, and the indices of the billing codes of stays with no discharge."""
         billed = np.flatnonzero(self.is_billing.take(history.code) & (history.time != ALWAYS))
         self.stay_codes.require_recognised(history, size, billed)
         stay = stay_at(stays, history.subject[billed], history.time[billed])

@@ -41,9 +41,9 @@ def known_on(
     later = events.time >= next_midnight(date)
     dated = events.time != ALWAYS
 
-    def latest(marked: np.ndarray) -> np.ndarray:
+    def latest(mask: np.ndarray) -> np.ndarray:
         time = np.full(size, ALWAYS)
-        np.maximum.at(time, events.subject[marked], events.time[marked])
+        np.maximum.at(time, events.subject[mask], events.time[mask])
         return time
 
     entries = is_entry[events.code] & dated

@@ -23,22 +23,22 @@ from motor_jax.ragged import Ragged
 from motor_jax.records import meds
 from motor_jax.records.clock import date_of, end_of_date
 from motor_jax.records.corrections import Corrector, is_death
+from motor_jax.records.dropout import DropoutModel, Visits
 from motor_jax.records.follow_up import FollowUp
 from motor_jax.records.groups import read_groups, require_whole_groups
-from motor_jax.records.guard import Marker
+from motor_jax.records.guard import Fingerprint, RecordHasher
 from motor_jax.records.icd import require_leading_zeros, with_spelt_parents
 from motor_jax.records.index import Index
-from motor_jax.records.leaving import Leaving, Visits
 from motor_jax.records.maps import NO_MAP, Renaming, overlaid, units_through
-from motor_jax.records.midnights import real_midnights
 from motor_jax.records.ontology import Ontology
-from motor_jax.records.reader import Place, ShardReader
+from motor_jax.records.reader import ShardPlan, ShardReader
 from motor_jax.records.shard import Shard
-from motor_jax.records.splits import SPLITS, SPLITS_FILE, absent_share, read_splits
-from motor_jax.records.units import MARK, NO_UNITS
+from motor_jax.records.splits import SPLITS, SPLITS_FILE, splits_and_absent_share
+from motor_jax.records.timing import real_midnights
+from motor_jax.records.units import NO_UNITS, UNIT_INFIX
 from motor_jax.records.zones import Zone
 
-_SUBJECTS_FOR_LEAVING = 4_096
+_SUBJECTS_FOR_DROPOUT = 4_096
 _SUBJECTS_FOR_MIDNIGHTS = 128
 _NEIGHBOURS = 64
 _MOST_READS = 4  # of each event, on average, before it is cheaper to sort a copy
@@ -48,15 +48,15 @@ def working_on(
     data: TableLike,
     output: PathLike | None,
     scheduler: str | None,
-    facts: object,
+    arguments: object,
     inputs: Sequence[object] = (),
 ) -> AbstractContextManager[Work]:
     """Work from a MEDS folder and other `inputs` toward `output`. It can resume if all of them are files."""
-    inputs = [own for own in inputs if own is not None]
-    files = [Path(own) for own in (data, *inputs) if isinstance(own, str | os.PathLike)]
+    inputs = [given for given in inputs if given is not None]
+    files = [Path(given) for given in (data, *inputs) if isinstance(given, str | os.PathLike)]
     if output is None or len(files) <= len(inputs):
         return temporary(scheduler)
-    return resumable(output, scheduler, facts, [*meds.parts_of(Path(data)), *files[1:]])
+    return resumable(output, scheduler, arguments, [*meds.parts_of(Path(data)), *files[1:]])
 
 
 class CodeFacts(NamedTuple):
@@ -94,9 +94,10 @@ class _Source:
         self.index = Index.of(files, work, self.path, self.zone)
         require_leading_zeros(self.name, self.index.codes)
         self.group_ids = read_groups(self.path, self.index.subject_ids)
+        self.split, self.absent_share = splits_and_absent_share(self.path, self.index.subject_ids)
         self._is_regrouped = False
 
-    def plan(self, subjects: np.ndarray | None) -> list[Place]:
+    def plan(self, subjects: np.ndarray | None) -> list[ShardPlan]:
         subject_ids = self.index.subject_ids
         subjects = np.arange(len(subject_ids)) if subjects is None else np.unique(subjects)
         plan = self.index.plan(subjects)
@@ -108,7 +109,7 @@ class _Source:
             self.index = self.index.regrouped(self.work, self.path)
             self._is_regrouped = True
             plan = self.index.plan(subjects)
-        return [Place(members, subject_ids[members], blocks) for members, blocks in plan]
+        return [ShardPlan(members, subject_ids[members], blocks) for members, blocks in plan]
 
 
 class _Codes:
@@ -122,12 +123,14 @@ class _Codes:
         codes = pl.concat([in_use, used["to_code"].alias("code")])
         bare = Ontology(in_use, self.units.links.clear())
         deaths = bare.codes.filter(is_death(bare, config))
-        in_other_units = used.filter(pl.col("to_code").str.contains(MARK, literal=True))["to_code"]
+        in_other_units = used.filter(pl.col("to_code").str.contains(UNIT_INFIX, literal=True))["to_code"]
         self.links = pl.concat(
             [
                 with_spelt_parents(codes, meds.read_links(source.path)),
                 self.units.links,
-                pl.DataFrame({"code": in_other_units, "parent": in_other_units.str.split(MARK).list.first()}),
+                pl.DataFrame(
+                    {"code": in_other_units, "parent": in_other_units.str.split(UNIT_INFIX).list.first()}
+                ),
                 deaths.to_frame("code").with_columns(parent=pl.lit(meds.DEATH)),
                 learnt.links,
             ]
@@ -162,10 +165,8 @@ class Dataset:
         follows_up: bool = True,
     ) -> None:
         source = _Source(data, config.time_zone, work or Work())
-        split = read_splits(source.path, source.index.subject_ids)
-        self._open(
-            source, _View(config, _Codes(source, config, learnt or CodeFacts()), split, None, follows_up)
-        )
+        codes = _Codes(source, config, learnt or CodeFacts())
+        self._open(source, _View(config, codes, source.split, None, follows_up))
 
     def _open(self, source: _Source, view: _View) -> None:
         self._source = source
@@ -174,6 +175,7 @@ class Dataset:
         self.subject_ids, self.event_counts = source.index.subject_ids, source.index.event_counts
         self.codes_in_use = source.index.codes
         self.group_ids = source.group_ids
+        self.absent_share = source.absent_share  # of the subjects in the splits file, those with no events
         self.config, self.split = view.config, view.split
         self.learnt, self.units = view.codes.learnt, view.codes.units
         self.ontology, self.renaming = view.codes.ontology, view.codes.renaming
@@ -196,9 +198,9 @@ class Dataset:
         """
         if learnt is None and split is None and until is None:
             return self
-        view = self._view._replace(
-            split=self.split if split is None else split, until=until or self._view.until
-        )
+        view = self._view._replace(until=until or self._view.until)
+        if split is not None:
+            view = view._replace(split=split)
         if learnt is not None:
             view = view._replace(codes=_Codes(self._source, self.config, learnt))
         if as_exported and until is not None:
@@ -238,15 +240,10 @@ class Dataset:
         return self._data_end >= end_of_date(datetime.date.min)
 
     @property
-    def absent_share(self) -> float | None:
-        """Of the subjects that the splits file lists, if there is one, those with no events."""
-        return absent_share(self.path, self.subject_ids)
-
-    @property
     def has_times_of_day(self) -> bool:
         return self.zone.has_offsets or self._source.index.timing.has_times_of_day
 
-    def _marks(self, codes: pl.Series) -> np.ndarray:
+    def _mask_of(self, codes: pl.Series) -> np.ndarray:
         return self.ontology.codes.is_in(codes.implode()).to_numpy()
 
     @property
@@ -261,9 +258,11 @@ class Dataset:
         timing = self._source.index.timing
         timed = timing.timed_codes(self.learnt.timed_codes)
         corrector = self._corrector_with(timed, None)
-        unsettled = self._marks(timing.codes_at_midnight) & ~self._marks(timed)
-        opens = unsettled & (corrector.stay_codes.admits | meds.marks(self.ontology.codes, meds.ENTRY))
-        closes = unsettled & (corrector.stay_codes.discharges | meds.marks(self.ontology.codes, meds.EXIT))
+        unsettled = self._mask_of(timing.codes_at_midnight) & ~self._mask_of(timed)
+        opens = unsettled & (corrector.stay_codes.admits | meds.is_one_of(self.ontology.codes, meds.ENTRY))
+        closes = unsettled & (
+            corrector.stay_codes.discharges | meds.is_one_of(self.ontology.codes, meds.EXIT)
+        )
         if not (timing.has_times_of_day and (opens | closes).any()):
             return timed
         reader = ShardReader(self.ontology, corrector, self.units, Renaming())
@@ -273,8 +272,8 @@ class Dataset:
 
     def _corrector_with(self, timed_codes: pl.Series, until: datetime.date | None) -> Corrector:
         follow_up = FollowUp.of(self.config, self._source.index.timing, until)
-        is_timed = self._marks(timed_codes)
-        in_use = self._marks(self.codes_in_use)
+        is_timed = self._mask_of(timed_codes)
+        in_use = self._mask_of(self.codes_in_use)
         return Corrector(
             self.ontology, self.config, is_timed, in_use, follow_up, until, self.zone.has_offsets
         )
@@ -283,33 +282,26 @@ class Dataset:
     def corrector(self) -> Corrector:
         corrector = self._corrector_with(self.timed_codes, self._view.until)
         if self._view.follows_up and self.config.follow_up_days_after_last_event is None:
-            corrector.follow_up = replace(corrector.follow_up, leaving=self._leaving(corrector))
+            corrector.follow_up = replace(corrector.follow_up, dropout=self._dropout_model(corrector))
         return corrector
 
     def _reader(self, renamed: bool = True) -> ShardReader:
         renaming = self.renaming if renamed else Renaming()
         return ShardReader(self.ontology, self.corrector, self.units, renaming, self.config.missing_values)
 
-    def _leaving(self, corrector: Corrector) -> Leaving:
+    def _dropout_model(self, corrector: Corrector) -> DropoutModel:
         """From subjects with no stated end, and never from held-out ones."""
         subjects = np.flatnonzero(~self._source.index.has_exit & (self.split != SPLITS.index("held_out")))
-        subjects = sample_of(subjects, _SUBJECTS_FOR_LEAVING)
+        subjects = sample_of(subjects, _SUBJECTS_FOR_DROPOUT)
         if not len(subjects):
-            return Leaving()
-        unmoved = copy.copy(
-            corrector
-        )  # a billing code that was held back is no sign that the subject was there
+            return DropoutModel()
+        unmoved = copy.copy(corrector)
+        # A billing code that was held back is no sign that the subject was there.
         unmoved.is_billing = np.zeros_like(corrector.is_billing)
-        job = partial(
-            _apply,
-            ShardReader(self.ontology, unmoved, self.units, Renaming()),
-            partial(_visits, corrector.follow_up),
-        )
-        found = self.work.map(
-            "Inferring follow-up", job, [(place, ()) for place in self._source.plan(subjects)]
-        )
+        reader = ShardReader(self.ontology, unmoved, self.units, Renaming())
+        found = self._map("Inferring follow-up", reader, partial(_visits, corrector.follow_up), subjects)
         table = pl.concat(parts["visits"] for parts in found).sort("subject")
-        return Leaving.fit(Visits(*(table[name].to_numpy() for name in Visits._fields)))
+        return DropoutModel.fit(Visits(*(table[name].to_numpy() for name in Visits._fields)))
 
     def subjects_in(self, split: str) -> np.ndarray:
         """The subjects of a split, which must have some."""
@@ -349,9 +341,8 @@ class Dataset:
     @cached_property
     def listed(self) -> Ontology:
         """With the codes that only the metadata has, such as the ICD codes that map to concepts in use."""
-        return Ontology(
-            pl.concat([self.ontology.codes, self._view.codes.links["code"]]), self._view.codes.links
-        )
+        links = self._view.codes.links
+        return Ontology(pl.concat([self.ontology.codes, links["code"]]), links)
 
     def lists(self, pattern: str) -> bool:
         """Whether the pattern matches a code of the events or of the metadata."""
@@ -359,14 +350,11 @@ class Dataset:
 
     def _mapped(self, patterns: Sequence[str]) -> np.ndarray:
         named = self.listed.named(patterns)
-        return self._in_use(self.listed.with_mapped(named)) | self._mapped_from(
-            self.listed.with_descendants(named)
-        )
+        concepts = self._in_use(self.listed.with_mapped(named))
+        return concepts | self._mapped_from(self.listed.with_descendants(named))
 
     def _mapped_from(self, listed: np.ndarray) -> np.ndarray:
-        return self.ontology.codes.is_in(
-            (meds.MAPPED_FROM + self.listed.codes.filter(listed)).implode()
-        ).to_numpy()
+        return self._mask_of(meds.MAPPED_FROM + self.listed.codes.filter(listed))
 
     def _in_use(self, listed: np.ndarray) -> np.ndarray:
         return listed[self.listed.index(self.ontology.codes)]
@@ -380,11 +368,11 @@ class Dataset:
         raise MotorError(f"{self.name}: no code matches {' or '.join(patterns)}. {hint}")
 
     @cached_property
-    def marker(self) -> Marker:
-        return Marker(self.ontology.codes)
+    def hasher(self) -> RecordHasher:
+        return RecordHasher(self.ontology.codes)
 
     @cached_property
-    def fingerprint(self) -> dict[str, str]:
+    def fingerprint(self) -> Fingerprint:
         """Hashes of the records' ids and sizes, and of each split's ids. No id can be read from them."""
         parts = {"data": np.stack([self.subject_ids, self.event_counts])}
         parts |= {name: self.subject_ids[self.split == number] for number, name in enumerate(SPLITS)}
@@ -398,17 +386,22 @@ class Dataset:
         """Each of the subjects (or of all) once, read in this process. Unless `renamed`, in the data's own codes."""
         reader = self._reader(renamed)
         plan = self._source.plan(subjects)
-        for number, place in enumerate(plan):
+        for number, part in enumerate(plan):
             show_progress(title, number, len(plan))
-            yield reader(place)
+            yield reader(part)
         show_progress(title, len(plan), len(plan))
 
     def map(
         self, title: str, job: Callable[[Shard], Parts], subjects: np.ndarray | None = None
     ) -> Iterator[Parts]:
         """`job(shard)` for the same shards, through the executor."""
-        items = [(place, ()) for place in self._source.plan(subjects)]
-        return self.work.map(title, partial(_apply, self._reader(), job), items)
+        return self._map(title, self._reader(), job, subjects)
+
+    def _map(
+        self, title: str, reader: ShardReader, job: Callable[[Shard], Parts], subjects: np.ndarray | None
+    ) -> Iterator[Parts]:
+        items = [(part, ()) for part in self._source.plan(subjects)]
+        return self.work.map(title, partial(_apply, reader, job), items)
 
     def map_rows(
         self,
@@ -418,14 +411,16 @@ class Dataset:
         times: np.ndarray,
         renamed: bool = True,
     ) -> Iterator[tuple[np.ndarray, Parts]]:
-        """`job(shard, subject, time)` for each shard's rows, by subject and time, beside those rows' places."""
+        """`job(shard, subject, time)` for each shard's rows, by subject and time, beside those rows' indices."""
         order = np.lexsort((times, subjects))
         by_subject = Ragged.from_owners(subjects[order], len(self.subject_ids), order)
         plan = self._source.plan(subjects)
-        rows = [by_subject.take(place.subjects) for place in plan]
-        items = [(place, (own.owners, times[own.items])) for place, own in zip(plan, rows, strict=True)]
+        shard_rows = [by_subject.take(part.subjects) for part in plan]
+        items = [
+            (part, (rows.owners, times[rows.items])) for part, rows in zip(plan, shard_rows, strict=True)
+        ]
         results = self.work.map(title, partial(_apply, self._reader(renamed), job), items)
-        return zip((own.items for own in rows), results, strict=True)
+        return zip((rows.items for rows in shard_rows), results, strict=True)
 
 
 def sample_of(subjects: np.ndarray, size: int) -> np.ndarray:
@@ -435,12 +430,11 @@ def sample_of(subjects: np.ndarray, size: int) -> np.ndarray:
 
 
 def _visits(follow_up: FollowUp, shard: Shard) -> Parts:
-    visits = Visits.of(
-        follow_up.without_booked(shard.history), shard.follow_up_start, shard.death, follow_up.data_end
-    )
+    history = follow_up.without_booked(shard.history)
+    visits = Visits.of(history, shard.follow_up_start, shard.death, follow_up.data_end)
     return {"visits": pl.DataFrame({"subject": shard.subjects, **visits._asdict()})}
 
 
-def _apply(reader: ShardReader, job: Callable[..., Parts], item: tuple[Place, tuple]) -> Parts:
-    place, arguments = item
-    return job(reader(place), *arguments)
+def _apply(reader: ShardReader, job: Callable[..., Parts], item: tuple[ShardPlan, tuple]) -> Parts:
+    part, arguments = item
+    return job(reader(part), *arguments)

@@ -2,7 +2,7 @@
 
 import datetime
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from motor_jax.config.schema import RecordsConfig
 from motor_jax.ragged import firsts, lasts, records_of
 from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS, DAY, MINUTE, NEVER, end_of_date, end_of_day
-from motor_jax.records.leaving import Leaving, Visits
+from motor_jax.records.dropout import DropoutModel, Visits
 from motor_jax.records.shard import GAP, Events
 from motor_jax.records.timing import Timing
 
@@ -35,17 +35,15 @@ class FollowUp:
     latest: int  # that any follow-up may last, by a setting or a cut-off
     far: int  # an end of observation from here on says that it has not ended
     states_ends: bool
-    leaving: Leaving
+    dropout: DropoutModel = field(default_factory=DropoutModel)
 
     @classmethod
     def of(cls, config: RecordsConfig, timing: Timing, until: datetime.date | None) -> Self:
         data_start, data_end, exported, far = timing.limits(until)
         if config.follow_up_end_date is not None:
             data_end = exported = end_of_date(config.follow_up_end_date)
-        latest = min((end_of_date(own) for own in (config.follow_up_end_date, until) if own), default=NEVER)
-        return cls(
-            config, data_start, min(data_end, latest), exported, latest, far, timing.states_ends, Leaving()
-        )
+        latest = min(map(end_of_date, filter(None, [config.follow_up_end_date, until])), default=NEVER)
+        return cls(config, data_start, min(data_end, latest), exported, latest, far, timing.states_ends)
 
     @property
     def last_followed(self) -> int:
@@ -87,22 +85,18 @@ class FollowUp:
             presence = np.full(size, np.nan)
             rule = f"{days} days after the last event"
             end = end_of_day(last) + days * DAY
-            gaps = np.sort(
-                np.concatenate([gaps, _silences(unstated, entry, days)]), order=["subject", "start"]
-            )
+            gaps = np.concatenate([gaps, _silences(unstated, entry, days)])
+            gaps.sort(order=["subject", "start"])
         else:
             rule = INFERRED
-            visits = Visits.of(
-                unstated, np.minimum(start, np.where(last == ALWAYS, NEVER, last)), death, self.data_end
-            )
-            observed, presence = self.leaving.drawn(visits, subject_ids)
+            first_seen = np.minimum(start, np.where(last == ALWAYS, NEVER, last))
+            visits = Visits.of(unstated, first_seen, death, self.data_end)
+            observed, presence = self.dropout.drawn(visits, subject_ids)
             presence = np.where(is_stated | (last == ALWAYS), np.nan, presence)
             end = end_of_day(last + (observed * DAY).astype(np.int64))
             end = np.where(observed == visits.silent_days, np.maximum(self.data_end, end_of_day(last)), end)
             end = np.where(visits.died & (observed < visits.silent_days), np.minimum(end, death - 1), end)
-        end = np.where(
-            is_open, self.data_end, np.where(is_stated, stated, np.where(last == ALWAYS, ALWAYS, end))
-        )
+        end = np.select([is_open, is_stated, last == ALWAYS], [self.data_end, stated, ALWAYS], end)
         end = np.minimum(end, self.latest)
 
         died = death <= end
@@ -141,7 +135,7 @@ class FollowUp:
 
 def _silences(history: Events, entry: np.ndarray, days: int) -> np.ndarray:
     """Observation lapses after so many silent days. The event that breaks a silence starts it again."""
-    dated = history.where(history.time != ALWAYS)
+    dated = history.dated()
     entered = np.flatnonzero((entry != NEVER) & np.isin(np.arange(len(entry)), dated.subject))
     subject = np.append(dated.subject, entered)
     time = np.append(dated.time, entry[entered])

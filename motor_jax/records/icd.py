@@ -34,8 +34,8 @@ def chapter_of(code: str) -> str | None:
     """Of a diagnosis, such as `ICD10CM chapter/I00-I99`. It is no parent, and stands only for codes with no token."""
     system, _, rest = (standard_spelling(code) or "").partition("/")
     chapters = _CHAPTERS.get(system, "").split()
-    place = bisect([own.partition("-")[0] for own in chapters], rest)
-    return system + CHAPTER + chapters[place - 1] if place else None
+    begun = bisect([chapter.partition("-")[0] for chapter in chapters], rest)
+    return system + CHAPTER + chapters[begun - 1] if begun else None
 
 
 def chapters_of(codes: pl.Series) -> pl.Series:

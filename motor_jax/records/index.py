@@ -24,16 +24,9 @@ from motor_jax.records.zones import Zone
 
 SHARD_EVENTS = 1_000_000
 
-_SUBJECT_TOTALS = (
-    pl.col("events").sum(),
-    pl.col("first").min(),
-    pl.col("last").max(),
-    pl.col("has_exit").any(),
-)
-
 
 def cut_by_size(sizes: np.ndarray, most: int) -> list[np.ndarray]:
-    """The places of consecutive items, in groups whose sizes sum to about `most`."""
+    """The indices of consecutive items, in groups whose sizes sum to about `most`."""
     group = offsets_of(sizes)[:-1] // most
     return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff(group)) + 1) if len(sizes) else []
 
@@ -70,7 +63,7 @@ class Index:
         blocks = [block for file in files for block in blocks_of(file, zone)]
         timing = TimingCounter()
         units = _unit_tally()
-        subjects = Tally(["subject_id"], *_SUBJECT_TOTALS)
+        subjects = _subject_tally()
         codes = pl.Series("code", [], pl.String)
         for parts in work.map("Indexing", partial(_survey, source), _batches(blocks, 2 * SHARD_EVENTS)):
             subjects.add(parts["subjects"])
@@ -82,18 +75,17 @@ class Index:
             raise MotorError(f"{source}: its files hold no events. Export the data again.")
         table = subjects.total().sort("subject_id")
         require_within_limits(source, table, len(codes))
-        return cls(blocks, codes, Timing.of(timing), units.total(), *(column.to_numpy() for column in table))
+        columns = (column.to_numpy() for column in table)
+        return cls(blocks, codes, timing.total(), units.total(), *columns)
 
     def plan(self, subjects: np.ndarray) -> list[tuple[np.ndarray, list[RowGroups]]]:
         """The subjects in shards of about SHARD_EVENTS events, each with the blocks that it must read."""
         subjects = subjects[np.argsort(self.first_block[subjects], kind="stable")]
         shards = []
-        for places in cut_by_size(self.event_counts[subjects], SHARD_EVENTS):
-            members = np.sort(subjects[places])
-            opened, closed = (
-                np.bincount(edge, minlength=len(self.blocks) + 1)
-                for edge in (self.first_block[members], self.last_block[members] + 1)
-            )
+        for group in cut_by_size(self.event_counts[subjects], SHARD_EVENTS):
+            members = np.sort(subjects[group])
+            opened = np.bincount(self.first_block[members], minlength=len(self.blocks) + 1)
+            closed = np.bincount(self.last_block[members] + 1, minlength=len(self.blocks) + 1)
             shards.append((members, [self.blocks[at] for at in np.flatnonzero(np.cumsum(opened - closed))]))
         return shards
 
@@ -102,17 +94,13 @@ class Index:
         copies = work.scratch()
         ordered = work.scratch()
         batches = _batches(self.blocks, SHARD_EVENTS)
-        files = [
-            file for parts in work.map("Copying", partial(_copy, copies), batches) for file in parts["files"]
-        ]
+        copied = work.map("Copying", partial(_copy, copies), batches)
+        files = [file for parts in copied for file in parts["files"]]
 
         def sort() -> Parts:
             with sql.connect(copies) as database:
-                return {
-                    "files": list(
-                        map(str, sql.write_by_subject(database, f"FROM {sql.parquet(files)}", ordered))
-                    )
-                }
+                written = sql.write_by_subject(database, f"FROM {sql.parquet(files)}", ordered)
+            return {"files": list(map(str, written))}
 
         return Index.of(list(map(Path, work.once("Sorting by subject", sort)["files"])), work, source)
 
@@ -122,12 +110,17 @@ def _batches(blocks: list[RowGroups], rows: int) -> list[dict[int, RowGroups]]:
     return [{number: blocks[number] for number in group.tolist()} for group in groups]
 
 
+def _subject_tally() -> Tally:
+    totals = [pl.col("events").sum(), pl.col("first").min(), pl.col("last").max(), pl.col("has_exit").any()]
+    return Tally(["subject_id"], *totals)
+
+
 def _unit_tally() -> Tally:
     return Tally(["code", "unit"], pl.col("count").sum())
 
 
 def _survey(source: Path, blocks: dict[int, RowGroups]) -> Parts:
-    subjects = Tally(["subject_id"], *_SUBJECT_TOTALS)
+    subjects = _subject_tally()
     codes = pl.Series("code", [], pl.String)
     timing = TimingCounter()
     units = _unit_tally()
@@ -135,18 +128,15 @@ def _survey(source: Path, blocks: dict[int, RowGroups]) -> Parts:
         for batch in read_block(block, ["time", "code", "text_value"]):
             timing.add_events(batch)
             units.add(count_units(batch))
-            is_exit = meds.marks(batch.code.values, meds.EXIT)[batch.code.places]
+            is_exit = meds.is_one_of(batch.code.values, meds.EXIT)[batch.code.indices]
             exited = batch.subject_id.filter(batch.time.is_not_null() & pl.Series(is_exit)).implode()
             runs = batch.subject_id.rle().struct.unnest().rename({"value": "subject_id"})
-            own = runs.group_by("subject_id").agg(events=pl.col("len").cast(pl.Int64).sum())
-            subjects.add(
-                own.with_columns(first=number, last=number, has_exit=pl.col("subject_id").is_in(exited))
-            )
-            used = batch.code.values.filter(
-                np.bincount(batch.code.places, minlength=len(batch.code.values)) > 0
-            )
-            codes = pl.concat([codes, used]).unique()
-            require_within_limits(source, own, len(codes))
+            sizes = runs.group_by("subject_id").agg(events=pl.col("len").cast(pl.Int64).sum())
+            has_exit = pl.col("subject_id").is_in(exited)
+            subjects.add(sizes.with_columns(first=number, last=number, has_exit=has_exit))
+            is_used = np.bincount(batch.code.indices, minlength=len(batch.code.values)) > 0
+            codes = pl.concat([codes, batch.code.values.filter(is_used)]).unique()
+            require_within_limits(source, sizes, len(codes))
     return {"subjects": subjects.total(), "codes": codes.to_frame(), "units": units.total()} | timing.parts()
 
 

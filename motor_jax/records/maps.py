@@ -16,7 +16,7 @@ from motor_jax.messages import MotorError
 from motor_jax.records import meds
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events, Shard
-from motor_jax.records.units import MARK, Units
+from motor_jax.records.units import UNIT_INFIX, Units
 
 NO_MAP: pl.DataFrame = pl.DataFrame(schema={"code": pl.String, "to_code": pl.String})
 
@@ -28,9 +28,8 @@ def read_map(given: TableLike | None, form: TableFormat | None = None) -> pl.Dat
     if given is None:
         return NO_MAP
     path = tables.source_of(given, "map")
-    table = tables.read_table(
-        path, NO_MAP.columns, dict.fromkeys(NO_MAP.columns, tables.as_text), _REMEDY, form or PLAIN
-    )
+    parsers = dict.fromkeys(NO_MAP.columns, tables.as_text)
+    table = tables.read_table(path, NO_MAP.columns, parsers, _REMEDY, form or PLAIN)
     # A quote keeps a formula as text.
     table = table.select(pl.col(*NO_MAP.columns).str.replace(r"^'([=+\-@])", "${1}").replace("", None))
     table = table.with_columns(pl.col("to_code").replace("NA", None))  # as R saves an empty cell
@@ -41,11 +40,8 @@ def read_map(given: TableLike | None, form: TableFormat | None = None) -> pl.Dat
     table = table.drop_nulls("code").unique(maintain_order=True)
     if len(twice := table.filter(pl.col("code").is_duplicated())):
         raise MotorError(f"{path}: has {twice['code'][0]} twice, with different to_codes. Keep one row.")
-    if len(
-        markers := table.filter(
-            meds.marks(table["to_code"], f"{meds.BIRTHS}|{meds.DEATHS}|{meds.ENTRY}|{meds.EXIT}")
-        )
-    ):
+    is_marker = meds.is_one_of(table["to_code"], f"{meds.BIRTHS}|{meds.DEATHS}|{meds.ENTRY}|{meds.EXIT}")
+    if len(markers := table.filter(is_marker)):
         raise MotorError(
             f"{path}: maps {markers['code'][0]} to {markers['to_code'][0]}, which would change labels too. Remove the "
             "row, and name that code when converting, or in records.birth_codes or records.death_codes."
@@ -69,7 +65,7 @@ def units_through(
     inherited = code_map.join(of_targets, left_on="to_code", right_on="code").select("code", "unit")
     units = Units.of(counts, pl.concat([inherited, of_targets]))
     apart = units.others.join(code_map, "code").select(
-        code="apart", to_code=pl.concat_str("to_code", "unit", separator=MARK)
+        code="apart", to_code=pl.concat_str("to_code", "unit", separator=UNIT_INFIX)
     )
     return units, pl.concat([code_map, apart])
 
@@ -85,9 +81,8 @@ class Renaming:
     def __call__(self, shard: Shard) -> Shard:
         if self.codes is None:
             return shard
-        history, redated = (
-            events._replace(code=self.codes[events.code]) for events in (shard.history, shard.redated)
-        )
+        history = shard.history._replace(code=self.codes[shard.history.code])
+        redated = shard.redated._replace(code=self.codes[shard.redated.code])
         return replace(shard, history=history, redated=redated)
 
     def beside(self, shard: Shard) -> Shard:

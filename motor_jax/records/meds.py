@@ -36,12 +36,12 @@ EVENTS_SCHEMA = pa.schema(
 )
 WITH_UNITS_SCHEMA: pa.Schema = EVENTS_SCHEMA.append(pa.field(UNIT, pa.string()))
 _SPLITS_SCHEMA = pa.schema({"subject_id": pa.int64(), "split": pa.string()})
-_CODES_SCHEMA = pa.schema(
+CODES_SCHEMA = pa.schema(
     {"code": pa.string(), "description": pa.string(), "parent_codes": pa.list_(pa.string())}
 )
 
 
-def marks(codes: pl.Series, names: str) -> np.ndarray:
+def is_one_of(codes: pl.Series, names: str) -> np.ndarray:
     """Which codes are one of `names`, such as `DEATH`, alone or with details after two slashes."""
     return codes.str.contains(f"^({names})(//|$)").fill_null(False).to_numpy()
 
@@ -72,7 +72,7 @@ def read_events(data: Path) -> pl.DataFrame:
 def read_codes(data: Path) -> pl.DataFrame:
     """Each listed code with its description and parent_codes. Empty if the folder lists none."""
     path = data / _CODES_FILE
-    empty = pl.DataFrame(schema=pl.Schema(_CODES_SCHEMA))
+    empty = pl.DataFrame(schema=pl.Schema(CODES_SCHEMA))
     if not path.exists():
         return _codes_of_first_meds(data)
     with reading(path, "It needs a column code, and lists of codes in parent_codes."):
@@ -87,12 +87,12 @@ def read_codes(data: Path) -> pl.DataFrame:
 
 def _codes_of_first_meds(data: Path) -> pl.DataFrame:
     """MEDS 0.1 lists them in metadata.json."""
-    schema = pl.Schema(_CODES_SCHEMA)
+    schema = pl.Schema(CODES_SCHEMA)
     if not (path := data / "metadata.json").exists():
         return pl.DataFrame(schema=schema)
     with reading(path, "Correct it, or remove it to do without an ontology."):
         listed = json.loads(path.read_bytes()).get("code_metadata") or {}
-        return pl.DataFrame([{**facts, "code": code} for code, facts in listed.items()], schema)
+        return pl.DataFrame([{**metadata, "code": code} for code, metadata in listed.items()], schema)
 
 
 def read_descriptions(data: Path) -> pl.DataFrame:
@@ -121,12 +121,12 @@ def write_metadata(
 ) -> None:
     """Writes the codes (code, description, parent_codes), the splits and the data set's name."""
     (data / "metadata").mkdir(parents=True, exist_ok=True)
-    pq.write_table(codes.select(_CODES_SCHEMA.names).to_arrow().cast(_CODES_SCHEMA), data / _CODES_FILE)
+    pq.write_table(codes.select(CODES_SCHEMA.names).to_arrow().cast(CODES_SCHEMA), data / _CODES_FILE)
     pq.write_table(splits.to_arrow().cast(_SPLITS_SCHEMA), data / SPLITS_FILE)
-    facts = {
+    about = {
         "dataset_name": name,
         "etl_name": "motor-jax",
         "etl_version": __version__,
         "meds_version": "0.4.1",
     }
-    (data / MARKER).write_text(json.dumps(facts | zone.recorded(), indent=2) + "\n", "utf-8")
+    (data / MARKER).write_text(json.dumps(about | zone.recorded(), indent=2) + "\n", "utf-8")

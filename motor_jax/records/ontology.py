@@ -73,14 +73,14 @@ class Ontology:
         return self.lineage.astype(bool)
 
     def lineage_among(self, codes: np.ndarray) -> Ragged:
-        """For every code, the places in `codes` of itself and its ancestors, nearest first.
+        """For every code, the indices in `codes` of itself and its ancestors, nearest first.
 
-        Between equally near ones, the later place comes first. A -1 in `codes` is nobody's ancestor.
+        Between equally near ones, the later index comes first. A -1 in `codes` is nobody's ancestor.
         """
-        places = np.flatnonzero(codes >= 0)
-        found = self.lineage[:, codes[places]].tocoo()
+        indices = np.flatnonzero(codes >= 0)
+        found = self.lineage[:, codes[indices]].tocoo()
         order = np.lexsort((-found.col, found.data, found.row))
-        return Ragged.from_owners(found.row[order], len(self), places[found.col[order]].astype(np.int32))
+        return Ragged.from_owners(found.row[order], len(self), indices[found.col[order]].astype(np.int32))
 
     def redundant(self, used: np.ndarray) -> np.ndarray:
         """Of the unused codes that have the very same `used` ones under them, marks all but the deepest."""
@@ -107,10 +107,10 @@ class Ontology:
         named = np.zeros(len(self), bool)
         for pattern in map(partial(unicodedata.normalize, "NFC"), patterns):
             start = re.split(r"[*?[]", pattern)[0]
-            places = self.codes.str.starts_with(start).arg_true()
+            indices = self.codes.str.starts_with(start).arg_true()
             glob = re.compile(fnmatch.translate(pattern))
-            found = [code == pattern or bool(glob.match(code)) for code in self.codes.gather(places)]
-            named[places.to_numpy()] |= np.array(found, bool)
+            found = [code == pattern or bool(glob.match(code)) for code in self.codes.gather(indices)]
+            named[indices.to_numpy()] |= np.array(found, bool)
         return named
 
     def matching(self, patterns: Sequence[str]) -> np.ndarray:
@@ -133,23 +133,23 @@ class Ontology:
         an old infarct (I25.2) is from the infarcts (I21).
         """
         terminology, maps = self._mappings()
-        maps &= (terminology[self.child] != 0) & (np.bincount(self.child[maps], minlength=len(self)) == 1)[
-            self.child
-        ]
+        maps = self._sole(terminology, maps)
         classified = (terminology != 0) & (terminology <= len(ICD))
-        own = self.with_descendants(named & (classified | (terminology == 0)))
-        rivals = np.isin(terminology, terminology[named & classified]) & ~own
-        wanted = named | own
+        subtree = self.with_descendants(named & (classified | (terminology == 0)))
+        rivals = np.isin(terminology, terminology[named & classified]) & ~subtree
+        wanted = named | subtree
         barred = rivals.copy()
-        wanted[self.parent[maps & (named | (own & classified))[self.child]]] = True
+        wanted[self.parent[maps & (named | (subtree & classified))[self.child]]] = True
         barred[self.parent[maps & rivals[self.child]]] = True
         return self.with_descendants(wanted, barred)
 
     def sole_mappings(self) -> pl.DataFrame:
         """The links by which a code of one terminology maps to a single concept of another."""
-        terminology, maps = self._mappings()
-        is_sole = np.bincount(self.child[maps], minlength=len(self)) == 1
-        return self.links.filter(maps & ((terminology != 0) & is_sole)[self.child])
+        return self.links.filter(self._sole(*self._mappings()))
+
+    def _sole(self, terminology: np.ndarray, maps: np.ndarray) -> np.ndarray:
+        has_one = np.bincount(self.child[maps], minlength=len(self)) == 1
+        return maps & ((terminology != 0) & has_one)[self.child]
 
     def _mappings(self) -> tuple[np.ndarray, np.ndarray]:
         """Each code's terminology as a number, 0 for none, and which links are mappings."""

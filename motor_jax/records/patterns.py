@@ -45,9 +45,9 @@ def require_markers_match(dataset: Dataset) -> None:
 
 def in_one_unit(dataset: Dataset, rule: ValueRule) -> tuple[ValueRule, np.ndarray]:
     """The rule as it is applied, and the codes whose values it judges. One bound cannot hold for two units."""
-    if units.MARK in rule.pattern:
-        code, _, unit = rule.pattern.partition(units.MARK)
-        pattern = code + units.MARK + units.plain_unit(pl.Series([unit]))[0]
+    if units.UNIT_INFIX in rule.pattern:
+        code, _, unit = rule.pattern.partition(units.UNIT_INFIX)
+        pattern = code + units.UNIT_INFIX + units.plain_unit(pl.Series([unit]))[0]
         rule = rule._replace(pattern=dataset.units.usual_code(pattern) or pattern)
         dataset.matching([rule.pattern])
         return rule, codes_of_rule(dataset.ontology, rule.pattern)

@@ -20,7 +20,7 @@ from motor_jax.records.shard import NO_TEXT, Events, Shard
 from motor_jax.records.units import KEPT_APART, Units
 
 
-class Place(NamedTuple):
+class ShardPlan(NamedTuple):
     """Some subjects, and the blocks that hold all their events."""
 
     subjects: np.ndarray
@@ -36,26 +36,21 @@ class ShardReader:
     renaming: Renaming
     missing_values: Sequence[str] = ()
 
-    def __call__(self, place: Place) -> Shard:
+    def __call__(self, plan: ShardPlan) -> Shard:
         parts = []
         texts = list[str]()
-        for batch in (batch for block in place.blocks for batch in read_block(block)):
-            batch = _without_marks(batch, self.missing_values) if self.missing_values else batch
-            parts.append(self._events(batch, place.subject_ids, texts))
+        for batch in (batch for block in plan.blocks for batch in read_block(block)):
+            batch = _without_missing(batch, self.missing_values) if self.missing_values else batch
+            parts.append(self._events(batch, plan.subject_ids, texts))
         events = Events.joined(*parts)
         spelt = pl.Series(texts, dtype=pl.String)
-        shard = self.corrector.correct(place.subjects, place.subject_ids, events, spelt)
-        odd = odd_texts(events, spelt)
-        if len(odd):
-            shard.counts[ODD] = int(
-                odd.filter(pl.col("code").is_in(np.unique(events.code[~np.isnan(events.number)])))[
-                    "odd"
-                ].sum()
-            )
+        shard = self.corrector.correct(plan.subjects, plan.subject_ids, events, spelt)
+        if len(odd := odd_texts(events, spelt)):
+            measured_codes = np.unique(events.code[~np.isnan(events.number)])
+            shard.counts[ODD] = int(odd.filter(pl.col("code").is_in(measured_codes))["odd"].sum())
         if len(self.units.others):
-            shard.counts[KEPT_APART] = int(
-                np.isin(events.code, self.ontology.index(self.units.others["apart"])).sum()
-            )
+            apart = self.ontology.index(self.units.others["apart"])
+            shard.counts[KEPT_APART] = int(np.isin(events.code, apart).sum())
         return self.renaming(shard)
 
     def _events(self, batch: Batch, subject_ids: np.ndarray, texts: list[str]) -> Events:
@@ -68,32 +63,31 @@ class ShardReader:
         events = Events(
             subject=np.repeat(subject, np.diff(runs, append=len(ids))),
             time=batch.time.cast(pl.Int64).fill_null(ALWAYS).to_numpy(),
-            code=self.ontology.index(code.values).take(code.places),
+            code=self.ontology.index(code.values).take(code.indices),
             number=batch.number.cast(pl.Float32).to_numpy(writable=True),
-            text=batch.text.places.astype(np.int32),
+            text=batch.text.indices.astype(np.int32),
         )
         events = events.where(events.subject >= 0)
 
         worded = np.flatnonzero(events.text != NO_TEXT)
-        used, place = np.unique(events.text[worded], return_inverse=True)
+        used, value = np.unique(events.text[worded], return_inverse=True)
         values = batch.text.values.gather(used).str.strip_chars()
         numbers, side = numbers_in(values)
         is_text = np.isnan(numbers) & values.str.len_chars().is_between(1, LONGEST_TOKEN_TEXT).to_numpy()
         is_text &= (values.str.to_lowercase() != "nan").to_numpy()
         # Beside a bound, a number is most often the bound itself.
-        unmeasured = np.isnan(events.number[worded]) | (side[place] != NO_TEXT)
-        events.number[worded[unmeasured]] = numbers[place[unmeasured]]
+        unmeasured = np.isnan(events.number[worded]) | (side[value] != NO_TEXT)
+        events.number[worded[unmeasured]] = numbers[value[unmeasured]]
         events.number[np.isinf(events.number)] = np.nan
-        events.text[worded] = np.where(
-            unmeasured & is_text[place], len(texts) + np.cumsum(is_text)[place] - 1, side[place]
-        )
+        text_number = len(texts) + np.cumsum(is_text) - 1
+        events.text[worded] = np.where(unmeasured & is_text[value], text_number[value], side[value])
         texts += values.filter(is_text).to_list()
         return events
 
 
-def _without_marks(batch: Batch, marks: Sequence[str]) -> Batch:
+def _without_missing(batch: Batch, missing_values: Sequence[str]) -> Batch:
     """An event whose value is declared missing keeps its code."""
     table = batch.table().with_columns(pl.col("numeric_value").cast(pl.Float32))
-    is_mark = table.select(is_declared(marks)).to_series()
-    text = batch.text._replace(places=np.where(is_mark, -1, batch.text.places))
-    return batch._replace(number=batch.number.set(is_mark, None), text=text)
+    is_missing = table.select(is_declared(missing_values)).to_series()
+    text = batch.text._replace(indices=np.where(is_missing, -1, batch.text.indices))
+    return batch._replace(number=batch.number.set(is_missing, None), text=text)

@@ -50,9 +50,9 @@ class Events(NamedTuple):
         # Corrections leave events nearly in order, where a merge sort on one key takes about one pass.
         is_dated = self.time != ALWAYS
         since = np.maximum(self.time - self.time.min(where=is_dated, initial=NEVER) + 2**20, 0)
-        room = 63 - int(self.subject.max()).bit_length()
-        since >>= max(int(since.max()).bit_length() - room, 0)
-        events = self.where(np.argsort(self.subject.astype(np.int64) << room | since, kind="stable"))
+        time_bits = 63 - int(self.subject.max()).bit_length()
+        since >>= max(int(since.max()).bit_length() - time_bits, 0)
+        events = self.where(np.argsort(self.subject.astype(np.int64) << time_bits | since, kind="stable"))
         return events if events._is_ordered() else events.where(np.lexsort((events.time, events.subject)))
 
     def _is_ordered(self) -> bool:
@@ -60,6 +60,14 @@ class Events(NamedTuple):
         time = self.time
         falls = np.flatnonzero(time[1:] < time[:-1])
         return bool(np.all(subject[falls] != subject[falls + 1]) and np.all(subject[1:] >= subject[:-1]))
+
+    def dated(self) -> "Events":
+        """Without the static facts."""
+        return self.where(self.time != ALWAYS)
+
+    def times(self, subjects: int) -> Ragged:
+        """Each subject's times among these ordered events."""
+        return Ragged.from_owners(self.subject, subjects, self.time)
 
     def first_time(self, subjects: int) -> np.ndarray:
         """Each subject's earliest time among these ordered events, or NEVER."""
@@ -87,9 +95,7 @@ class Shard:
     entry: np.ndarray  # ALWAYS if the record marks none
     follow_up_start: np.ndarray  # entry, or else the first event that shows the subject was there, or NEVER
     follow_up_end: np.ndarray  # ALWAYS if the record has nothing to follow up from
-    presence: (
-        np.ndarray
-    )  # where that end is inferred, the probability of not having left by the end of the data
+    presence: np.ndarray  # where that end is inferred, the probability of being there until the data ends
     gaps: np.ndarray  # of GAP, in order. A prediction can be made again from a gap's end
     history: Events  # what models see
     stays: np.ndarray  # of STAY, in order
@@ -104,14 +110,19 @@ class Shard:
     def __len__(self) -> int:
         return len(self.subjects)
 
+    def record_start(self, events: Events) -> np.ndarray:
+        """Each subject's entry, or the first of these ordered events if that is earlier, or NEVER."""
+        first_event = events.dated().first_time(len(self))
+        return np.minimum(first_event, np.where(self.entry == ALWAYS, NEVER, self.entry))
+
     def observed_until(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """When the observation that each time lies in ends, or ALWAYS for a time before entry or in a gap."""
         end = self.follow_up_end.take(subject)
         if len(self.gaps):
             gaps = Ragged.from_owners(self.gaps["subject"], len(self), self.gaps)
-            place = gaps.offsets[subject] + gaps.column("end").count_until(subject, time)
-            following = self.gaps["start"].take(place, mode="clip")
-            end = np.where(place < gaps.offsets[subject + 1], following, end)
+            next_gap = gaps.column("end").index_after(subject, time)
+            following = self.gaps["start"].take(next_gap, mode="clip")
+            end = np.where(next_gap < gaps.offsets[subject + 1], following, end)
         return np.where((time >= self.entry.take(subject)) & (time < end), end, ALWAYS)
 
     def is_observed(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -124,11 +135,9 @@ class Shard:
         if not (is_redated := is_wanted.take(self.redated.code)).any():
             return events
         redated = self.redated.where(is_redated)
-        times = Ragged.from_owners(events.subject, len(self), events.time)
-        starts, stops = (
-            times.offsets[redated.subject] + times.count_until(redated.subject, time)
-            for time in (redated.time - 1, redated.time)
-        )
+        times = events.times(len(self))
+        starts = times.index_after(redated.subject, redated.time - 1)
+        stops = times.index_after(redated.subject, redated.time)
         moments, first = np.unique(starts, return_index=True)
         near = spans(moments, stops[first])
         moment_of_near = np.repeat(moments, stops[first] - moments)
@@ -141,19 +150,13 @@ class Shard:
         """Without the history of the subjects that are not marked."""
         redated = is_kept[self.redated.subject]
         history = self.history.where(is_kept.take(self.history.subject))
-        return replace(
-            self,
-            history=history,
-            redated=self.redated.where(redated),
-            outcome_times=self.outcome_times[redated],
-        )
+        times = self.outcome_times[redated]
+        return replace(self, history=history, redated=self.redated.where(redated), outcome_times=times)
 
     def observed_since(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """The end of the last gap by each time, or else the subject's entry."""
-        ends = Ragged.from_owners(self.gaps["subject"], len(self), np.append(self.gaps["end"], ALWAYS))
-        passed = ends.count_until(subject, time)
-        last = ends.items[np.where(passed > 0, ends.offsets[subject] + passed - 1, -1)]
-        return np.maximum(last, self.entry[subject])
+        ends = Ragged.from_owners(self.gaps["subject"], len(self), self.gaps["end"])
+        return np.maximum(ends.last_until(subject, time, ALWAYS), self.entry[subject])
 
     def save(self, folder: Path) -> None:
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
@@ -161,9 +164,8 @@ class Shard:
             arrays |= {f"{part}.{name}": column for name, column in getattr(self, part)._asdict().items()}
         for name, array in arrays.items():
             np.save(folder / f"{name}.npy", array)
-        (folder / "words.json").write_text(
-            json.dumps([self.texts.to_list(), self.counts, self.follow_up_counts])
-        )
+        words = [self.texts.to_list(), self.counts, self.follow_up_counts]
+        (folder / "words.json").write_text(json.dumps(words))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -180,11 +182,15 @@ class Shard:
             **arrays,
         )
 
+    def text_values(self, events: Events) -> pl.Series:
+        """Each event's text, or null."""
+        return self.texts.gather(pl.Series(np.maximum(events.text, NO_TEXT)).replace(NO_TEXT, None))
+
     def texts_of(self, events: Events) -> pl.DataFrame:
-        """The place, code and text of each of these events that has a text."""
-        places = np.flatnonzero(events.text > NO_TEXT)
-        text = self.texts.gather(events.text[places])
-        return pl.DataFrame({"event": places, "code": events.code[places], "text": text})
+        """The index, code and text of each of these events that has a text."""
+        rows = np.flatnonzero(events.text > NO_TEXT)
+        text = self.texts.gather(events.text[rows])
+        return pl.DataFrame({"event": rows, "code": events.code[rows], "text": text})
 
     def holds(self, subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these subjects of the data set are here, and the index of each in this shard."""

@@ -34,35 +34,32 @@ def hash_splits(subject_ids: Iterable[int]) -> pl.DataFrame:
 
 def splits_file(data: Path) -> Path | None:
     """MEDS 0.3 began with another name."""
-    return next(
-        (data / name for name in (SPLITS_FILE, "metadata/patient_splits.parquet") if (data / name).exists()),
-        None,
-    )
-
-
-def _listed(path: tables.Source, remedy: str) -> pl.DataFrame:
-    parsers = {"subject_id": tables.as_id, "patient_id": tables.as_id, "split": tables.as_text}
-    table = tables.read_table(path, ["split"], parsers, remedy)
-    table = table if "subject_id" in table else table.rename({"patient_id": "subject_id"}, strict=False)
-    tables.require_columns(path, table.columns, ["subject_id"], remedy)
-    return table.select("subject_id", "split").drop_nulls().unique()
+    paths = (data / SPLITS_FILE, data / "metadata/patient_splits.parquet")
+    return next((path for path in paths if path.exists()), None)
 
 
 def read_splits(data: Path, subject_ids: np.ndarray) -> np.ndarray:
     """Each subject's index into SPLITS, or UNASSIGNED if the splits file leaves the subject out."""
+    return splits_and_absent_share(data, subject_ids)[0]
+
+
+def splits_and_absent_share(data: Path, subject_ids: np.ndarray) -> tuple[np.ndarray, float | None]:
+    """The share is of the subjects that the splits file lists, if there is one: those who are not among these."""
     if (path := splits_file(data)) is None:
-        return np.array([hash_split(subject) for subject in subject_ids.tolist()], np.int8)
-    return splits_in(path, subject_ids, "Correct it, or remove it to split by a hash of each id.")
-
-
-def absent_share(data: Path, subject_ids: np.ndarray) -> float | None:
-    if (path := splits_file(data)) is None or not len(listed := _listed(path, "Correct it.")):
-        return None
-    return float(np.isin(listed["subject_id"].to_numpy(), subject_ids, invert=True).mean())
+        return np.array([hash_split(subject) for subject in subject_ids.tolist()], np.int8), None
+    return _read(path, subject_ids, "Correct it, or remove it to split by a hash of each id.")
 
 
 def splits_in(path: tables.Source, subject_ids: np.ndarray, remedy: str) -> np.ndarray:
-    table = _listed(path, remedy)
+    return _read(path, subject_ids, remedy)[0]
+
+
+def _read(path: tables.Source, subject_ids: np.ndarray, remedy: str) -> tuple[np.ndarray, float | None]:
+    parsers = {"subject_id": tables.as_id, "patient_id": tables.as_id, "split": tables.as_text}
+    table = tables.read_table(path, ["split"], parsers, remedy)
+    table = table if "subject_id" in table else table.rename({"patient_id": "subject_id"}, strict=False)
+    tables.require_columns(path, table.columns, ["subject_id"], remedy)
+    table = table.select("subject_id", "split").drop_nulls().unique()
     if len(others := table.filter(~pl.col("split").is_in(SPLITS))):
         names = ", ".join(others["split"].unique().sort()[:5])
         log.warning(
@@ -70,24 +67,15 @@ def splits_in(path: tables.Source, subject_ids: np.ndarray, remedy: str) -> np.n
         )
     if len(twice := table.filter(pl.col("subject_id").is_duplicated())["subject_id"].unique().sort()):
         raise MotorError(f"{path}: {len(twice):,} subjects are in two splits (first: {twice[0]}). {remedy}")
-    found = pl.DataFrame({"subject_id": subject_ids}).join(
-        table, on="subject_id", how="left", maintain_order="left"
-    )
-    return (
-        found["split"]
-        .cast(pl.Enum(SPLITS), strict=False)
-        .to_physical()
-        .cast(pl.Int8)
-        .fill_null(UNASSIGNED)
-        .to_numpy()
-    )
+    found = pl.DataFrame({"subject_id": subject_ids}).join(table, "subject_id", "left", maintain_order="left")
+    split = found["split"].cast(pl.Enum(SPLITS), strict=False).to_physical().cast(pl.Int8)
+    absent_share = (len(table) - found["split"].count()) / len(table) if len(table) else None
+    return split.fill_null(UNASSIGNED).to_numpy(), absent_share
 
 
 def split_table(subject_ids: np.ndarray, split: np.ndarray) -> pl.DataFrame:
     """What `read_splits` gave, by name, and null for a subject in no split."""
-    names = pl.Series(split).replace_strict(
-        dict(enumerate(SPLITS)), default=None, return_dtype=pl.Enum(SPLITS)
-    )
+    names = pl.Series(split).replace_strict(range(len(SPLITS)), SPLITS, default=None).cast(pl.Enum(SPLITS))
     return pl.DataFrame({"subject_id": subject_ids, "split": names})
 
 

@@ -68,11 +68,11 @@ class StayRules(NamedTuple):
         """Pairs each discharge with the latest admission that has none, as with brackets."""
         admissions = [time for time, is_admission in zip(times, admits, strict=True) if is_admission]
         following = [*admissions[1:], NEVER]
-        unpaired: list[int] = []  # places among `admissions`
+        unpaired: list[int] = []  # indices into `admissions`
         spells = []
         admitted = discharged = 0
         is_swapped = False
-        for place, (time, is_admission) in enumerate(zip(times, admits, strict=True)):
+        for index, (time, is_admission) in enumerate(zip(times, admits, strict=True)):
             if is_admission:
                 if not is_swapped:
                     unpaired.append(admitted)
@@ -80,7 +80,7 @@ class StayRules(NamedTuple):
                 admitted += 1
                 continue
             is_open = bool(unpaired) and time - admissions[unpaired[-1]] <= self.longest
-            if is_open and place and not admits[place - 1] and self._follows_closely(times[place - 1], time):
+            if is_open and index and not admits[index - 1] and self._follows_closely(times[index - 1], time):
                 # A discharge that was recorded twice does not close an admission that was.
                 is_open = not self._follows_closely(admissions[unpaired[-1]], following[unpaired[-1]])
             if is_open:
@@ -89,33 +89,30 @@ class StayRules(NamedTuple):
                 discharges_left = len(times) - len(admissions) - discharged
                 is_swapped = (
                     discharges_left <= len(admissions) - admitted
-                    and admits[place + 1]
-                    and self._follows_closely(time, times[place + 1])
+                    and admits[index + 1]
+                    and self._follows_closely(time, times[index + 1])
                 )
                 counts[SWAPPED] += is_swapped
-                spells.append(_Spell(time, times[place + is_swapped], True))
+                spells.append(_Spell(time, times[index + is_swapped], True))
             discharged += 1
-        return spells + [self._undischarged(admissions[place], following[place]) for place in unpaired]
+        return spells + [self._undischarged(admissions[index], following[index]) for index in unpaired]
 
     def _undischarged(self, admission: int, next_admission: int) -> _Spell:
         if self._follows_closely(admission, next_admission):  # the same admission, recorded again
             return _Spell(admission, next_admission, True)
         lapse = admission + self.longest
-        return _Spell(
-            admission, lapse if admission > self.awaited_from else min(lapse, next_admission), False
-        )
+        end = lapse if admission > self.awaited_from else min(lapse, next_admission)
+        return _Spell(admission, end, False)
 
     def _merged(self, spells: list[_Spell]) -> Iterator[_Spell]:
         stay, *later = sorted(spells)
         for spell in later:
-            if spell.start < stay.end or (
-                stay.is_discharged and self._follows_closely(stay.end, spell.start)
-            ):
-                if spell.end >= stay.end:
-                    stay = spell._replace(start=stay.start)
-            else:
+            is_transfer = stay.is_discharged and self._follows_closely(stay.end, spell.start)
+            if spell.start >= stay.end and not is_transfer:
                 yield stay
                 stay = spell
+            elif spell.end >= stay.end:
+                stay = spell._replace(start=stay.start)
         yield stay
 
 
@@ -136,6 +133,13 @@ def stay_at(stays: np.ndarray, subject: np.ndarray, time: np.ndarray) -> np.ndar
     return np.concatenate([stays, none])[index_of_stay(stays, subject, time)]
 
 
+def end_of_visit(stays: np.ndarray, subject: np.ndarray, time: np.ndarray, evening: np.ndarray) -> np.ndarray:
+    """The end of the stay at each time, or of one begun by that `evening`, as after the emergency room. Else that."""
+    now = stay_at(stays, subject, time)["end"]
+    tonight = stay_at(stays, subject, evening)["end"]
+    return np.select([now != NEVER, tonight != NEVER], [now, tonight], evening)
+
+
 class StayCodes:
     """The codes of a data set that open and close stays. `in_use` marks those that some event has."""
 
@@ -152,10 +156,9 @@ class StayCodes:
             self._suspects = looks_like_a_stay & ~ontology.matching(config.billing_codes)
 
     def stays(self, events: Events, data_end: int, counts: Counter[str]) -> np.ndarray:
-        marks = events.where(self.bounds.take(events.code))
-        marks = marks.where(marks.time != ALWAYS)
+        bounds = events.where(self.bounds.take(events.code)).dated()
         rules = StayRules.of(self._config, data_end if self.have_ends else NEVER)
-        return rules.stays(marks.subject, marks.time, self.admits[marks.code], counts)
+        return rules.stays(bounds.subject, bounds.time, self.admits[bounds.code], counts)
 
     def once_a_stay(self, stays: np.ndarray, events: Events, kind: np.ndarray) -> np.ndarray:
         """When each event counts as an occurrence of its `kind`, or NEVER.
@@ -189,11 +192,9 @@ class StayCodes:
             return
         longest = self._config.longest_stay_days * DAY
         alike = events.where(self._suspects[events.code] & (events.time != ALWAYS))
-        bills = events.where(billed).in_order()
-        times = Ragged.from_owners(bills.subject, subjects, bills.time)
-        before = times.count_until(alike.subject, alike.time - longest)
-        after = times.count_until(alike.subject, alike.time + longest)
-        if len(codes := self._codes.gather(np.unique(alike.code[after > before]))):
+        bills = events.where(billed).in_order().times(subjects)
+        is_near = bills.any_between(alike.subject, alike.time - longest, alike.time + longest)
+        if len(codes := self._codes.gather(np.unique(alike.code[is_near]))):
             raise MotorError(
                 f"The data has billing codes near codes that look like stays ({', '.join(codes[:3])}), but none "
                 "matches records.admission_codes. A stay's diagnoses would be seen before they were made. Name its "

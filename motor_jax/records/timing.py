@@ -2,8 +2,8 @@
 
 import datetime
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from motor_jax.parallel.tally import Tally
 from motor_jax.records import meds
 from motor_jax.records.blocks import Batch
 from motor_jax.records.clock import ALWAYS, DAY, HOUR, MINUTE, NEVER, end_of_date
+from motor_jax.records.shard import Shard
 from motor_jax.records.span import abrupt_end, first_day, goes_on_after, last_day_but_strays
 
 _EVENT, _DEATH, _EXIT, _OTHER = range(4)
@@ -21,6 +22,8 @@ _END_OF_DAY = -2
 _LEAST_EVIDENCE = 5  # events on some full hour
 _CHANCE_SHARE = 0.002  # three times what falls on midnight if every minute is as likely
 _FEED = "^([A-Za-z]{0,4})"  # a code's first letters, which tell laboratory tests from diagnoses
+_NEAR = 4 * HOUR  # to a midnight
+_LEAST_REAL_SHARE = 0.8  # of a code's midnights
 _FAR_DAYS = 3_650
 _SHARED_END_SHARE = 0.05  # of the ends of observation, for their day to be that of the export
 
@@ -39,16 +42,14 @@ class TimingCounter:
 
     def add_events(self, batch: Batch) -> None:
         time = batch.time.cast(pl.Int64).fill_null(ALWAYS).to_numpy()
-        code = batch.code.places[time != ALWAYS]
+        code = batch.code.indices[time != ALWAYS]
         codes = batch.code.values
         day, since_midnight = np.divmod(time[time != ALWAYS], DAY)
         hour = np.where(since_midnight % HOUR, _OFF_THE_HOUR, since_midnight // HOUR)
         hour[since_midnight >= DAY - MINUTE] = _END_OF_DAY
-        kinds = np.select(
-            [meds.marks(codes, names) for names in (meds.EXIT, meds.DEATHS, f"{meds.BIRTHS}|{meds.ENTRY}")],
-            [_EXIT, _DEATH, _OTHER],
-            _EVENT,
-        ).astype(np.int8)
+        names = (meds.EXIT, meds.DEATHS, f"{meds.BIRTHS}|{meds.ENTRY}")
+        is_marker = [meds.is_one_of(codes, name) for name in names]
+        kinds = np.select(is_marker, [_EXIT, _DEATH, _OTHER], _EVENT).astype(np.int8)
         table = pl.DataFrame({"code": code, "hour": hour.astype(np.int8), "kind": kinds[code], "day": day})
         count = pl.len().cast(pl.Int64).alias("count")
         hours = table.group_by("code", "hour").agg(count)
@@ -65,15 +66,15 @@ class TimingCounter:
     def parts(self) -> dict[str, pl.DataFrame]:
         return {"hours": self._hours.total(), "days": self._days.total()}
 
+    def total(self) -> "Timing":
+        return Timing(self._hours.total(), self._days.total())
+
 
 @dataclass(frozen=True)
 class Timing:
     hours: pl.DataFrame  # code, hour and count
     days: pl.DataFrame  # kind, feed, day and count
-
-    @classmethod
-    def of(cls, counter: TimingCounter) -> Self:
-        return cls(**counter.parts())
+    _limits: dict[datetime.date | None, Limits] = field(default_factory=dict)  # by cut-off
 
     def timed_codes(self, known: Iterable[str] = ()) -> pl.Series:
         """The codes for which midnight is a time like any other, and does not stand for a date alone.
@@ -91,9 +92,8 @@ class Timing:
         midnight = pl.col("midnight")
         other = pl.col("other")
         is_usual = midnight <= 2 * other
-        is_timed = (is_usual & (pl.col("others") >= _LEAST_EVIDENCE)) | (
-            pl.max_horizontal(midnight, 1) <= _CHANCE_SHARE * pl.col("all")
-        )
+        is_accident = pl.max_horizontal(midnight, 1) <= _CHANCE_SHARE * pl.col("all")
+        is_timed = (is_usual & (pl.col("others") >= _LEAST_EVIDENCE)) | is_accident
         is_open = is_usual | (midnight < _LEAST_EVIDENCE)
         was_timed = pl.col("code").is_in(pl.Series(list(known), dtype=pl.String).implode())
         return codes.filter(is_timed | (is_open & was_timed))["code"].sort()
@@ -114,6 +114,11 @@ class Timing:
         return int(self.days.filter(pl.col("kind") == _EVENT, pl.col("day") > time // DAY)["count"].sum())
 
     def limits(self, until: datetime.date | None) -> Limits:
+        if until not in self._limits:
+            self._limits[until] = self._find_limits(until)
+        return self._limits[until]
+
+    def _find_limits(self, until: datetime.date | None) -> Limits:
         days = self.days if until is None else self.days.filter(pl.col("day") <= end_of_date(until) // DAY)
         today = end_of_date(datetime.date.today()) // DAY
         day, count = _by_day(days, _EVENT, _DEATH)
@@ -154,3 +159,24 @@ def _day_of_export(days: pl.DataFrame) -> int | None:
 def _by_day(days: pl.DataFrame, *kinds: int) -> tuple[np.ndarray, np.ndarray]:
     counts = days.filter(pl.col("kind").is_in(kinds)).group_by("day").agg(pl.col("count").sum()).sort("day")
     return counts["day"].to_numpy(), counts["count"].to_numpy()
+
+
+def real_midnights(shards: Iterable[Shard], opens: np.ndarray, closes: np.ndarray) -> np.ndarray:
+    """Marks those of these codes at whose midnights the timed events nearly always start, or stop.
+
+    In intensive care all stays may start at 00:00 of a made-up day, so an admission's own hours show nothing.
+    """
+    midnights, real = np.zeros((2, len(opens)), int)
+    for shard in shards:
+        assert shard.stored is not None
+        events = shard.stored.dated()
+        is_bound = (opens | closes)[events.code]
+        times = events.where(~is_bound & (events.time % DAY != 0)).in_order().times(len(shard))
+        bounds = events.where(is_bound & (events.time % DAY == 0))
+        before, by_then, soon, that_day = (
+            times.count_until(bounds.subject, bounds.time + span) for span in (-_NEAR - 1, 0, _NEAR, DAY)
+        )
+        is_real = np.where(opens[bounds.code], soon > by_then, (by_then > before) & (that_day == by_then))
+        midnights += np.bincount(bounds.code, minlength=len(opens))
+        real += np.bincount(bounds.code[is_real], minlength=len(opens))
+    return (real > 0) & (real >= _LEAST_REAL_SHARE * midnights)

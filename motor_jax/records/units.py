@@ -12,7 +12,7 @@ import polars as pl
 
 from motor_jax.records.blocks import Batch, Coded
 
-MARK = "//UNIT/"
+UNIT_INFIX = "//UNIT/"
 KEPT_APART = "kept under a code of their own: values in another unit than their code's usual one"
 NO_UNITS = pl.DataFrame(schema={"code": pl.String, "unit": pl.String})
 
@@ -27,7 +27,7 @@ def plain_unit(units: pl.Series) -> pl.Series:
 
 def count_units(batch: Batch) -> pl.DataFrame:
     """Of the events that have a number or a unit: code, unit and count."""
-    rows = np.flatnonzero((batch.unit.places >= 0) | batch.number.is_not_null().to_numpy())
+    rows = np.flatnonzero((batch.unit.indices >= 0) | batch.number.is_not_null().to_numpy())
     pairs, counts = np.unique(_pairs(batch, rows), return_counts=True)
     return _spelt(batch, pairs).with_columns(count=counts)
 
@@ -46,11 +46,9 @@ class Units:
         usual = pl.concat([learnt, ranked.drop("count")]).unique("code", keep="first").sort("code")
         others = ranked.join(usual, ["code", "unit"], "anti")
         unstated = others.select("code", unit=pl.lit(_UNSTATED)).join(usual, ["code", "unit"], "anti")
-        others = pl.concat(
-            [others.drop("count"), counts.drop("count").join(unstated, ["code", "unit"], "semi")]
-        )
-        others = others.unique().sort("code", "unit")
-        return cls(usual, others.with_columns(apart=pl.concat_str("code", "unit", separator=MARK)))
+        unstated = counts.drop("count").join(unstated, ["code", "unit"], "semi")
+        others = pl.concat([others.drop("count"), unstated]).unique().sort("code", "unit")
+        return cls(usual, others.with_columns(apart=pl.concat_str("code", "unit", separator=UNIT_INFIX)))
 
     @property
     def links(self) -> pl.DataFrame:
@@ -60,29 +58,27 @@ class Units:
         """The batch's codes, with values in other units kept apart."""
         if self.others.is_empty():
             return batch.code
-        is_split = batch.code.values.is_in(self.others["code"].implode()).to_numpy()[batch.code.places]
-        rows = np.flatnonzero(is_split & ((batch.unit.places >= 0) | batch.number.is_not_null().to_numpy()))
+        is_split = batch.code.values.is_in(self.others["code"].implode()).to_numpy()[batch.code.indices]
+        rows = np.flatnonzero(is_split & ((batch.unit.indices >= 0) | batch.number.is_not_null().to_numpy()))
         pairs, pair = np.unique(_pairs(batch, rows), return_inverse=True)
         found = _spelt(batch, pairs).join(self.others, ["code", "unit"], "left", maintain_order="left")
-        places = batch.code.places.copy()
-        places[rows] = len(batch.code.values) + pair
-        return Coded(
-            places, pl.concat([batch.code.values, found["apart"].fill_null(found["code"]).alias("code")])
-        )
+        indices = batch.code.indices.copy()
+        indices[rows] = len(batch.code.values) + pair
+        added = found["apart"].fill_null(found["code"]).alias("code")
+        return Coded(indices, pl.concat([batch.code.values, added]))
 
     def usual_code(self, pattern: str) -> str | None:
         """The code, if `pattern` spells it with its usual unit."""
-        code, _, unit = pattern.partition(MARK)
+        code, _, unit = pattern.partition(UNIT_INFIX)
         return code if len(self.usual.filter(code=code, unit=unit)) else None
 
     def spellings(self, code: str) -> list[str]:
-        return [
-            code + MARK + unit for own in (self.usual, self.others) for unit in own.filter(code=code)["unit"]
-        ]
+        units = [*self.usual.filter(code=code)["unit"], *self.others.filter(code=code)["unit"]]
+        return [code + UNIT_INFIX + unit for unit in units]
 
 
 def _pairs(batch: Batch, rows: np.ndarray) -> np.ndarray:
-    return batch.code.places[rows].astype(np.int64) << 32 | batch.unit.places[rows] + 1
+    return batch.code.indices[rows].astype(np.int64) << 32 | batch.unit.indices[rows] + 1
 
 
 def _spelt(batch: Batch, pairs: np.ndarray) -> pl.DataFrame:

@@ -11,7 +11,7 @@ from motor_jax.messages import MotorError
 from motor_jax.ragged import Ragged, firsts
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import ABOVE, BELOW, Events
-from motor_jax.records.units import MARK
+from motor_jax.records.units import UNIT_INFIX
 
 _DROPPED_MANTISSA_BITS = 11  # leaves 12, or nearly four digits
 _RULE = re.compile(r"\s*(.*?\S)\s*(>=|<=|>|<)\s*(p?)([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*")
@@ -62,9 +62,9 @@ class ValueRule(NamedTuple):
 def codes_of_rule(ontology: Ontology, pattern: str) -> np.ndarray:
     """Values in another unit than their code's usual one count only if the pattern names that unit."""
     covered = ontology.matching([pattern])
-    if MARK not in pattern:
-        places = np.flatnonzero(covered)
-        covered[places] = ~ontology.codes.gather(places).str.contains(MARK, literal=True).to_numpy()
+    if UNIT_INFIX not in pattern:
+        indices = np.flatnonzero(covered)
+        covered[indices] = ~ontology.codes.gather(indices).str.contains(UNIT_INFIX, literal=True).to_numpy()
     return covered
 
 
@@ -126,9 +126,9 @@ def settle(
     """Each of the user's rules with a fixed bound. `covered` marks the codes of each."""
     settled = []
     for rule, codes in zip(rules, covered, strict=True):
-        own = numbers.filter(pl.col("code").is_in(np.flatnonzero(codes)))
-        if own.is_empty() or (fixed := rule.settled(own)) is None:
-            cause = "no number" if own.is_empty() else "only one value"
+        counts = numbers.filter(pl.col("code").is_in(np.flatnonzero(codes)))
+        if counts.is_empty() or (fixed := rule.settled(counts)) is None:
+            cause = "no number" if counts.is_empty() else "only one value"
             raise MotorError(f"{rule}: the training subjects have {cause} for that code. Name another.")
         settled.append(fixed)
     return settled

@@ -19,9 +19,7 @@ DATASET_FILE = "metadata/dataset.json"
 class Zone(NamedTuple):
     name: str | None = None
     stored_in_utc: bool = False  # whether times with no zone are in UTC, and not in this zone
-    is_of_clocks: bool = (
-        False  # whether only a setting names it, so the events' times are plain readings of a clock
-    )
+    is_of_clocks: bool = False  # whether only a setting names it, so events have plain readings of a clock
     repeated_hours: tuple[tables.RepeatedHour, ...] = ()  # if it has no name
     has_offsets: bool = False  # whether times were given from a start, and so none is a date alone
 
@@ -38,20 +36,19 @@ class Zone(NamedTuple):
         return zone._replace(name=setting or stored, stored_in_utc=is_moved, is_of_clocks=stored is None)
 
     @classmethod
-    def from_recorded(cls, facts: Mapping[str, Any]) -> Self:
-        repeated = tuple(tables.RepeatedHour(*hour) for hour in facts.get("repeated_hours", []))
-        return cls(
-            facts.get("time_zone"), repeated_hours=repeated, has_offsets=facts.get("has_offsets", False)
-        )
+    def from_recorded(cls, stored: Mapping[str, Any]) -> Self:
+        repeated = tuple(tables.RepeatedHour(*hour) for hour in stored.get("repeated_hours", []))
+        has_offsets = stored.get("has_offsets", False)
+        return cls(stored.get("time_zone"), repeated_hours=repeated, has_offsets=has_offsets)
 
     def recorded(self) -> dict[str, object]:
         """What a converter writes into DATASET_FILE."""
-        facts = {
+        stored = {
             "time_zone": self.name,
             "repeated_hours": self.repeated_hours,
             "has_offsets": self.has_offsets,
         }
-        return {key: value for key, value in facts.items() if value}
+        return {key: value for key, value in stored.items() if value}
 
     def of_events(self, path: Path, column: pl.Series) -> pl.Series:
         if isinstance(column.dtype, pl.Datetime) and not column.dtype.time_zone:
@@ -79,11 +76,8 @@ def zone_of_files(files: Iterable[Path]) -> str | None:
         except (OSError, pa.ArrowException):
             continue
         for field in fields:
-            if (
-                re.fullmatch(r"time|\w+_datetime", field.name.lower())
-                and pa.types.is_timestamp(field.type)
-                and field.type.tz
-            ):
+            is_time = re.fullmatch(r"time|\w+_datetime", field.name.lower())
+            if is_time and pa.types.is_timestamp(field.type) and field.type.tz:
                 return str(field.type.tz)
     return None
 

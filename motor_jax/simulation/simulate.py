@@ -1,5 +1,6 @@
 """A simulated MEDS folder, with labels for the six tasks and the true hazards beside them."""
 
+import datetime
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,11 +20,20 @@ from motor_jax.predictions.file import predictions_table
 from motor_jax.records import meds
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import SPLITS, hash_splits
-from motor_jax.simulation.recording import at_other_site, with_drift
-from motor_jax.simulation.simulator import OUTCOMES, Population, code_table
+from motor_jax.simulation.simulator import DIAGNOSES, DRUGS, OUTCOMES, TESTS, Population, code_table
 
 TRUTH_FOLDER = "simulation"
 _SUBJECTS_PER_SHARD = 10_000
+# Other ways to write down the same care. Neither touches an outcome, so the true hazards still hold.
+_DRIFT_STARTS = datetime.datetime(2012, 1, 1)
+_DRIFT_DAYS = 8 * 365
+_EARLY_SHARE_OF_TESTS = 0.6
+_CREEP = 0.15
+_OTHER_ASSAY = 0.1
+_MISSING_SHARE = 0.55
+
+_CODE = pl.col("code")
+_VALUE = pl.col("numeric_value")
 
 
 @public
@@ -75,8 +85,8 @@ def simulate(
         codes = set[str]()
         for shard, (cohort, rng) in enumerate(_cohorts(subjects, seed)):
             table = cohort.events(rng)
-            table = with_drift(table, rng) if drift else table
-            table = at_other_site(table) if other_site else table
+            table = _with_drift(table, rng) if drift else table
+            table = _at_other_site(table) if other_site else table
             meds.write_events(folder, shard, table)
             events += len(table)
             codes.update(table["code"].unique())
@@ -99,16 +109,42 @@ def _write_truth(data: Path, subjects: int, seed: int) -> None:
         folder.mkdir(parents=True)
         covered = pl.Series([f"ICD10CM/{code}" for code in outcome.codes])
         of_code = one_outcome(dataset.ontology.codes.is_in(covered.implode()).to_numpy())
-        table, facts = scan(dataset, *read_task(task, Config()), of_code).labels()
+        table, metadata = scan(dataset, *read_task(task, Config()), of_code).labels()
         table = table.drop("split")
-        write_table(table, folder / "labels.parquet", facts)
+        write_table(table, folder / "labels.parquet", metadata)
         parts = []
         for cohort, _ in _cohorts(subjects, seed):
             rows = table.filter(pl.col("subject_id").is_in(np.intersect1d(held_out, cohort.subject_ids)))
             times = rows["prediction_time"].cast(pl.Int64).to_numpy()
-            parts.append(
-                predictions_table(
-                    rows.select(KEYS), cohort.true_curves(outcome, rows["subject_id"].to_numpy(), times)
-                )
-            )
+            curves = cohort.true_curves(outcome, rows["subject_id"].to_numpy(), times)
+            parts.append(predictions_table(rows.select(KEYS), curves))
         write_table(pl.concat(parts), folder / "true_hazard.parquet")
+
+
+def _with_drift(events: pl.DataFrame, rng: np.random.Generator) -> pl.DataFrame:
+    """From 2012 to 2020 a new edition of diagnoses takes over, and lab tests become commoner and read higher."""
+    progress = ((pl.col("time") - _DRIFT_STARTS).dt.total_days() / _DRIFT_DAYS).clip(0, 1)
+    draw = pl.lit(pl.Series(rng.random(len(events))))
+    revised = _CODE.is_in(DIAGNOSES) & (draw < progress)
+    unrecorded = _CODE.is_in(TESTS) & (draw > _EARLY_SHARE_OF_TESTS + (1 - _EARLY_SHARE_OF_TESTS) * progress)
+    return events.with_columns(
+        code=pl.when(revised).then(_CODE + "-new").otherwise(_CODE),
+        numeric_value=(_VALUE * (1 + _CREEP * progress)).round(1).cast(pl.Float32),
+    ).filter(~unrecorded)
+
+
+def _at_other_site(events: pl.DataFrame) -> pl.DataFrame:
+    """Some diagnoses become one local code for their category, and some drugs and tests go unrecorded.
+
+    Which ones is fixed: 55% of each kind. The other tests read higher.
+    """
+    rng = np.random.default_rng(0)
+    diagnoses, drugs, tests = (
+        rng.permutation(kind)[: round(_MISSING_SHARE * len(kind))].tolist()
+        for kind in (DIAGNOSES, DRUGS, TESTS)
+    )
+    is_local = _CODE.str.strip_suffix("-new").is_in(diagnoses)
+    return events.filter(~_CODE.is_in(drugs + tests)).with_columns(
+        code=pl.when(is_local).then(_CODE.str.replace(r"[^.]+$", "local")).otherwise(_CODE),
+        numeric_value=(_VALUE * (1 + _OTHER_ASSAY)).round(1),
+    )

@@ -52,9 +52,9 @@ DIAGNOSES = [f"DX/{s}.{c}.{leaf}" for s in SYSTEMS for c in range(_CATEGORIES) f
 DRUGS = [f"RX/{s}.{c}" for s in SYSTEMS for c in range(_CATEGORIES)]
 TESTS = [f"LAB/{s}.{test}" for s in SYSTEMS for test in range(_LABS)]
 
-# Standard deviations: of the trait that all systems share, their own, the drift, and the habit of visiting.
+# Standard deviations: of the trait that all systems share, that of each, the drift, and the habit of visiting.
 SHARED_TRAIT = 0.45
-OWN_TRAIT = 0.7
+SYSTEM_TRAIT = 0.7
 DRIFT = 0.55
 HABIT = 0.4
 MEMORY = np.exp(-_YEARS_PER_QUARTER / 4)  # of the drift, over a quarter
@@ -62,9 +62,9 @@ AGEING = 0.15  # per decade
 # Slopes are by the mean state.
 VISITS_A_YEAR = 1.6
 VISIT_SLOPE = 0.4
-STAY_CHANCE = 0.04
+STAY_PROBABILITY = 0.04
 STAY_SLOPE = 0.5
-TEST_CHANCE = 0.08
+TEST_PROBABILITY = 0.08
 TEST_SLOPE = 0.25
 TEST_SPREAD = 0.2
 FOUND_IN_A_STAY = 3
@@ -74,29 +74,24 @@ TEST_MEDIANS = 10 * np.arange(1, len(TESTS) + 1)
 # Later categories of diagnosis are rarer and more telling, and each leans on one other system too.
 _SYSTEM, _CATEGORY = np.divmod(np.arange(len(DRUGS)), _CATEGORIES)
 _ONE = np.eye(len(SYSTEMS))
-CATEGORY_CHANCES = 0.07 / (1 + _CATEGORY) ** 1.5
-CATEGORY_SLOPES = (0.3 + 0.2 * _CATEGORY)[:, None] * _ONE[_SYSTEM] + 0.2 * _ONE[
-    (_SYSTEM + 1 + _CATEGORY) % len(SYSTEMS)
-]
+CATEGORY_RATES = 0.07 / (1 + _CATEGORY) ** 1.5
+_OTHER_SYSTEM = (_SYSTEM + 1 + _CATEGORY) % len(SYSTEMS)
+CATEGORY_SLOPES = (0.3 + 0.2 * _CATEGORY)[:, None] * _ONE[_SYSTEM] + 0.2 * _ONE[_OTHER_SYSTEM]
 
 
 def code_table(used: Iterable[str]) -> pl.DataFrame:
     """Every code with its description and its parent, which is the code up to its last dot."""
     codes = {*used, *(f"ICD10CM/{c}" for o in OUTCOMES.values() for c in o.codes)}
     codes |= {code.rsplit(".", depth)[0] for code in codes for depth in (1, 2)}
-    return pl.DataFrame(
-        [
-            (code, f"Simulated {code}", [code.rsplit(".", 1)[0]] if "." in code else [])
-            for code in sorted(codes)
-        ],
-        schema={"code": pl.String, "description": pl.String, "parent_codes": pl.List(pl.String)},
-        orient="row",
-    )
+    rows = [
+        (code, f"Simulated {code}", [code.rsplit(".", 1)[0]] if "." in code else []) for code in sorted(codes)
+    ]
+    return pl.DataFrame(rows, pl.Schema(meds.CODES_SCHEMA), orient="row")
 
 
 @dataclass(frozen=True)
 class Population:
-    """The hidden facts of some subjects. Days count from each subject's entry."""
+    """The hidden traits of some subjects. Days count from each subject's entry."""
 
     subject_ids: np.ndarray
     entry: np.ndarray  # midnight of the first day
@@ -108,7 +103,9 @@ class Population:
     def draw(cls, subject_ids: np.ndarray, rng: np.random.Generator) -> "Population":
         size = len(subject_ids)
         age_years = rng.uniform(25, 80, size)
-        trait = SHARED_TRAIT * rng.normal(size=(size, 1)) + OWN_TRAIT * rng.normal(size=(size, len(SYSTEMS)))
+        trait = SHARED_TRAIT * rng.normal(size=(size, 1)) + SYSTEM_TRAIT * rng.normal(
+            size=(size, len(SYSTEMS))
+        )
         drift = DRIFT * rng.normal(size=(size, QUARTERS, len(SYSTEMS)))
         for quarter in range(1, QUARTERS):
             drift[:, quarter] = MEMORY * drift[:, quarter - 1] + np.sqrt(1 - MEMORY**2) * drift[:, quarter]
@@ -144,9 +141,8 @@ class Population:
     def events(self, rng: np.random.Generator) -> pl.DataFrame:
         """The subjects' records, as MEDS rows."""
         everyone = np.arange(len(self.subject_ids))
-        leaves = np.floor(
-            np.minimum(400 + rng.exponential(3_500, len(everyone)), QUARTERS * QUARTER_DAYS - 1)
-        )
+        stays_for = 400 + rng.exponential(3_500, len(everyone))
+        leaves = np.floor(np.minimum(stays_for, QUARTERS * QUARTER_DAYS - 1))
         dies = self._first_day(DEATH, rng)
         parts = [
             self._rows(everyone, None, np.where(self.female, "SEX/F", "SEX/M")),
@@ -172,9 +168,8 @@ class Population:
 
     def _visits(self, last_day: np.ndarray, rng: np.random.Generator) -> list[pl.DataFrame]:
         habit = HABIT * rng.normal(size=(len(last_day), 1))
-        visits = rng.poisson(
-            VISITS_A_YEAR * _YEARS_PER_QUARTER * np.exp(habit + VISIT_SLOPE * self.state.mean(axis=2))
-        )
+        log_ratio = habit + VISIT_SLOPE * self.state.mean(axis=2)
+        visits = rng.poisson(VISITS_A_YEAR * _YEARS_PER_QUARTER * np.exp(log_ratio))
         subject, quarter = np.divmod(np.repeat(np.arange(visits.size), visits.ravel()), QUARTERS)
         day = quarter * QUARTER_DAYS + rng.integers(QUARTER_DAYS, size=len(subject))
         day = day + rng.uniform(8, 18, len(day)) / 24
@@ -183,17 +178,16 @@ class Population:
         day = day[seen]
         subject = subject[seen]
 
-        stay = rng.random(len(day)) < STAY_CHANCE * np.exp(STAY_SLOPE * state.mean(axis=1))
+        stay = rng.random(len(day)) < STAY_PROBABILITY * np.exp(STAY_SLOPE * state.mean(axis=1))
         discharge = np.minimum(day + rng.uniform(1, 7, len(day)), last_day[subject] - 0.001)
         parts = [
             self._rows(subject, day, np.where(stay, "HOSPITAL_ADMISSION", "VISIT/CLINIC")),
             self._rows(subject[stay], np.maximum(discharge, day)[stay], "HOSPITAL_DISCHARGE"),
         ]
 
-        chance = (
-            CATEGORY_CHANCES * np.exp(state @ CATEGORY_SLOPES.T) * np.where(stay, FOUND_IN_A_STAY, 1)[:, None]
-        )
-        visit, found = np.nonzero(rng.random(chance.shape) < -np.expm1(-chance))
+        rate = CATEGORY_RATES * np.exp(state @ CATEGORY_SLOPES.T)
+        rate *= np.where(stay, FOUND_IN_A_STAY, 1)[:, None]
+        visit, found = np.nonzero(rng.random(rate.shape) < -np.expm1(-rate))
         leaf = rng.choice(_LEAVES, len(visit), p=[0.5, 0.25, 0.15, 0.1])
         coded = np.where(stay, np.maximum(discharge, day), np.floor(day))[visit]  # clinics give a date only
         parts.append(self._rows(subject[visit], coded, np.array(DIAGNOSES)[found * _LEAVES + leaf]))
@@ -201,7 +195,9 @@ class Population:
         parts.append(self._rows(subject[visit][treated], coded[treated], np.array(DRUGS)[found[treated]]))
 
         measured = np.repeat(state, _LABS, axis=1)
-        visit, test = np.nonzero(rng.random(measured.shape) < TEST_CHANCE * np.exp(TEST_SLOPE * measured))
+        visit, test = np.nonzero(
+            rng.random(measured.shape) < TEST_PROBABILITY * np.exp(TEST_SLOPE * measured)
+        )
         signal = TEST_SIGNS[test] * measured[visit, test] + rng.normal(size=len(test))
         values = np.round(TEST_MEDIANS[test] * np.exp(TEST_SPREAD * signal), 1)
         return [*parts, self._rows(subject[visit], day[visit], np.array(TESTS)[test], values)]

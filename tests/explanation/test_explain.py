@@ -7,7 +7,7 @@ import pytest
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.explanation.occlusion import latest_groups
+from motor_jax.explanation.explain import latest_groups
 from tests.builders import at, events_table, read_meds
 
 ASKED = {"subject": 0, "time": at(20)}

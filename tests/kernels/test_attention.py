@@ -4,9 +4,8 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from motor_jax.kernels.attention import blocked_attention, plain_attention
+from motor_jax.kernels.attention import blocked_attention, library_attention, plain_attention
 from motor_jax.kernels.cases import attention_case
-from motor_jax.kernels.library_attention import library_attention
 from tests.kernels.cases import assert_close, with_gradients
 
 

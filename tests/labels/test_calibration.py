@@ -10,7 +10,10 @@ import pytest
 import motor_jax
 from eval.care import episodes
 from motor_jax import MotorError
+from motor_jax.config.loading import load_config
 from motor_jax.config.schema import RecordsConfig
+from motor_jax.labels.scan import one_outcome, scan
+from motor_jax.labels.task import Task
 from motor_jax.records.dataset import Dataset
 from tests.builders import EPOCH, write_meds
 
@@ -77,15 +80,14 @@ def observed_over_expected(labels, code, ill, horizon):
     return weight @ (labels["observed"] & (labels["days"] <= horizon)).to_numpy() / (weight @ expected)
 
 
-def ratios(folder, ill, settings=None):
-    found = {}
-    for code in ("OUTCOME", "MEDS_DEATH"):
-        for rule, own in RULES.items():
-            path = folder / f"{code}-{rule}.parquet"
-            labels = pl.DataFrame(motor_jax.label(folder, path, codes=code, overrides=own | (settings or {})))
-            for horizon in (YEAR, np.inf):
-                found[code, rule, horizon] = float(observed_over_expected(labels, code, ill, horizon))
-    return found
+def labels_by_rule(folder):
+    """One data set serves them all, as it takes most of the time to index it and to infer follow-up."""
+    defaults = load_config(None)
+    dataset = Dataset(folder, defaults.records)
+    for code, rule in product(("OUTCOME", "MEDS_DEATH"), RULES):
+        of_code = one_outcome(dataset.matching([code]))
+        labels, _ = scan(dataset, Task(code, [code]), defaults.updated(RULES[rule]), of_code).labels()
+        yield code, rule, labels
 
 
 @pytest.mark.parametrize(
@@ -100,7 +102,12 @@ def ratios(folder, ill, settings=None):
     ],
 )
 def test_observed_over_expected(tmp_path, visits_a_year, leaving, is_stated, has_illness):
-    found = ratios(tmp_path, simulate(tmp_path, visits_a_year, leaving, is_stated, has_illness))
+    ill = simulate(tmp_path, visits_a_year, leaving, is_stated, has_illness)
+    found = {
+        (code, rule, horizon): float(observed_over_expected(labels, code, ill, horizon))
+        for code, rule, labels in labels_by_rule(tmp_path)
+        for horizon in (YEAR, np.inf)
+    }
     assert found == pytest.approx(dict.fromkeys(found, 1), abs=0.1 if is_stated else 0.15)
 
 
@@ -114,11 +121,8 @@ def test_inferred_ends_give_the_rates_of_the_true_ones_where_illness_brings_visi
     """The hidden illness of someone who has left goes on, so it is no measure of the time that is inferred for them."""
     for is_stated in (False, True):
         simulate(tmp_path / str(is_stated), 1, LEAVING, is_stated, True)
-    for code, settings in product(("OUTCOME", "MEDS_DEATH"), RULES.values()):
-        inferred, true = (
-            pl.DataFrame(motor_jax.label(tmp_path / name, codes=code, overrides=settings))
-            for name in ("False", "True")
-        )
+    both = zip(labels_by_rule(tmp_path / "False"), labels_by_rule(tmp_path / "True"), strict=True)
+    for (*_, inferred), (*_, true) in both:
         for horizon in (YEAR, np.inf):
             assert rate(inferred, horizon) / rate(true, horizon) == pytest.approx(1, abs=0.15)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from motor_jax.notes.bert.chunks import Chunks
-from motor_jax.notes.bert.pairs import FOLLOWS, NO_PAIR, RANDOM, Pairs, Sentences, room_in
+from motor_jax.notes.bert.pairs import FOLLOWS, NO_PAIR, RANDOM, Pairs, Sentences, pair_capacity
 from motor_jax.notes.bert.wordpiece import WordPiece
 from tests.notes.berts import SPECIAL
 
@@ -26,12 +26,12 @@ def examples():
     for note in range(40):
         ends = 500 * note + np.r_[0, np.cumsum(rng.integers(2, 24, 20))]
         texts.append(" ".join(f"{counting(*pair)}." for pair in pairwise(ends)))
-    pairs = Pairs(Sentences.of(texts, WORDS, room_in(128)), WORDS, 128)
+    pairs = Pairs(Sentences.of(texts, WORDS, pair_capacity(128)), WORDS, 128)
     made = []
     for window in [*range(len(pairs))] * 12:
         row = pairs.example(window, rng)
         ids = row.text.ids.copy()
-        places = row.places[row.places > 0]
+        places = row.positions[row.positions > 0]
         ids[places] = row.words[: len(places)]
         made.append((row, places, ids[: row.text.length]))
     return made

@@ -14,7 +14,7 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.notes import fit, predict
 from motor_jax.notes.bert.wordpiece import WordPiece
-from motor_jax.notes.ensemble import attention, frozen
+from motor_jax.notes.ensemble import attention, members
 from motor_jax.notes.ensemble.spans import Spans, unit
 from motor_jax.notes.precision import MACRO, best_thresholds, score_table
 from motor_jax.notes.reading.table import read_notes
@@ -90,7 +90,7 @@ def test_a_fit_resumes_without_reading_notes_again_and_never_reads_held_out_ones
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
         patch.setattr(attention, "fit_queries", lambda *_: 1 / 0)
         motor_jax.notes_fit(labels, tmp_path / "m", start=bert, overrides=SHORT)
-    monkeypatch.delattr(frozen, "read_spans")
+    monkeypatch.delattr(members, "read_spans")
     motor_jax.notes_fit(labels, tmp_path / "m", start=bert, overrides=SHORT)
     np.testing.assert_equal(*(dict(np.load(own / "stack.npz")) for own in (tmp_path / "m", model)))
 
@@ -215,8 +215,8 @@ def test_a_classifier_that_learnt_from_the_datas_held_out_subjects_is_refused(wo
 
 def test_descriptions_are_where_attention_starts(bert, tmp_path, monkeypatch):
     given = []
-    monkeypatch.setattr(frozen, "_on_disk", lambda *_: None)
-    monkeypatch.setattr(frozen.members, "first_queries", lambda _, own, __: given.extend(own) or 1 / 0)
+    monkeypatch.setattr(members, "_on_disk", lambda *_: None)
+    monkeypatch.setattr(members, "first_queries", lambda _, texts, __: given.extend(texts) or 1 / 0)
     described = pl.DataFrame({"label": ["rash ", "other"], "description": ["red skin", "x"]})
     with pytest.raises(ZeroDivisionError):
         motor_jax.notes_fit(NOTES, tmp_path / "m", start=bert, descriptions=described)

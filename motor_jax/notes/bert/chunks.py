@@ -19,20 +19,19 @@ class Chunks:
     def __init__(self, texts: Sequence[str], wordpiece: WordPiece, length: int, most: int) -> None:
         self._wordpiece = wordpiece
         self._length = length
-        room = length - 2
+        capacity = length - 2
         parts = []
         self.cut_short = 0
-        self.limit = room * most
+        self.limit = capacity * most
         for first in range(0, len(texts), _NOTES_AT_ONCE):
             show_progress("Tokenising", first, len(texts))
             whole = wordpiece(texts[first : first + _NOTES_AT_ONCE])
             kept = np.minimum(whole.lengths, self.limit)
-            parts.append(
-                Ragged(offsets_of(kept), whole.items[spans(whole.offsets[:-1], whole.offsets[:-1] + kept)])
-            )
+            starts = whole.offsets[:-1]
+            parts.append(Ragged(offsets_of(kept), whole.items[spans(starts, starts + kept)]))
             self.cut_short += int((whole.lengths > kept).sum())
         show_progress("Tokenising", len(texts), len(texts))
-        self._tokens, self.per_note = Ragged.joined(parts).in_parts(room)
+        self._tokens, self.per_note = Ragged.joined(parts).in_parts(capacity)
         self.note = np.repeat(np.arange(len(texts)), self.per_note)
 
     def __len__(self) -> int:
@@ -47,10 +46,10 @@ class Chunks:
     def text(self, chunk: int | None) -> Text:
         """One row, or padding."""
         words = self._wordpiece
-        own = [] if chunk is None else [words.first, *self._tokens[chunk].tolist(), words.separator]
+        tokens = [] if chunk is None else [words.first, *self._tokens[chunk].tolist(), words.separator]
         ids = np.full(self._length, words.pad, np.int32)
-        ids[: len(own)] = own
-        return Text(ids, np.int32(self._length), np.int32(len(own)))
+        ids[: len(tokens)] = tokens
+        return Text(ids, np.int32(self._length), np.int32(len(tokens)))
 
     def pooled(self, probabilities: np.ndarray) -> np.ndarray:
         """From [chunks, labels] to [notes, labels]: the more chunks, the more their mean counts against their top."""

@@ -91,7 +91,7 @@ class StoredBert:
             )
         return stored
 
-    def require_room(self, tokens: int) -> None:
+    def require_capacity(self, tokens: int) -> None:
         if tokens > (most := self.shape.max_position_embeddings):
             raise MotorError(f"{self.name}: reads {most} tokens at most. Lower notes.chunk_tokens to that.")
 
@@ -104,16 +104,16 @@ class StoredBert:
         for name, wanted in parameters_of(nnx.eval_shape(build)).items():
             if name.split(".")[0] in new:
                 continue
-            own = stored.get(their_name(name).removeprefix("bert."))
-            if own is None and not re.match(r"bert\.(?!pooler)|classifier", name):
+            weights = stored.get(their_name(name).removeprefix("bert."))
+            if weights is None and not re.match(r"bert\.(?!pooler)|classifier", name):
                 missing.append(name.removeprefix("bert.").split(".")[0])
-            elif own is None or own.shape != wanted.shape:
+            elif weights is None or weights.shape != wanted.shape:
                 raise MotorError(
                     f"{self.name}: has no {their_name(name)} of shape {wanted.shape}, as its {_CONFIG} implies. "
                     "Copy or download it again."
                 )
             else:
-                found[name] = own.astype(np.float32)
+                found[name] = weights.astype(np.float32)
         if missing:
             log.info(f"{self.name} lacks these, which start at random: {', '.join(dict.fromkeys(missing))}")
         return found
@@ -134,16 +134,13 @@ class StoredBert:
 
 
 def _download(name: PathLike) -> Path:
-    if (
-        not isinstance(name, str)
-        or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)
-        or Path(name).parent.is_dir()
-    ):
+    is_hub_name = isinstance(name, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)
+    if not is_hub_name or Path(name).parent.is_dir():
         raise MotorError(f"{name}: no such folder. Give a BERT's folder, or its owner/name on the model hub.")
     try:
         for weights in (WEIGHTS, _FLAX_WEIGHTS):
             wanted = [_CONFIG, *wordpiece.FILES, weights]
-            folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=wanted))
+            folder = Path(huggingface_hub.snapshot_download(str(name), allow_patterns=wanted))
             if (folder / weights).exists():
                 break
     except Exception as error:  # of the hub's library, of its HTTP client, or of the system
@@ -163,9 +160,10 @@ def _read_weights(folder: Path) -> dict[str, np.ndarray]:
         tree = serialization.msgpack_restore((folder / _FLAX_WEIGHTS).read_bytes())
         flat = traverse_util.flatten_dict(tree, sep=".")
         stored = {name: p.T if name.endswith(".kernel") else p for name, p in flat.items()}
-    return {
-        re.sub(
-            r"\.(gamma|kernel|scale|embedding)$", ".weight", re.sub(r"\.beta$", ".bias", name)
-        ).removeprefix("bert."): p
-        for name, p in stored.items()
-    }
+    return {_current_name(name): weights for name, weights in stored.items()}
+
+
+def _current_name(name: str) -> str:
+    name = re.sub(r"\.beta$", ".bias", name)
+    name = re.sub(r"\.(gamma|kernel|scale|embedding)$", ".weight", name)
+    return name.removeprefix("bert.")

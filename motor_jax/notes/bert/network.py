@@ -99,11 +99,14 @@ class Layer(nnx.Module):
     def __call__(
         self, x: Array, context: Array, is_token: Array, seeds: list[Array | None], compute: Compute
     ) -> Array:
-        """The next states of `x`, which is `context` or some of its places."""
-        queries, keys, values = (
-            part(own, compute).reshape(*own.shape[:2], self.shape.num_attention_heads, -1)
-            for part, own in ((self.query, x), (self.key, context), (self.value, context))
-        )
+        """The next states of `x`, which is `context` or some of its positions."""
+
+        def in_heads(states: Array) -> Array:
+            return states.reshape(*states.shape[:2], self.shape.num_attention_heads, -1)
+
+        queries = in_heads(self.query(x, compute))
+        keys = in_heads(self.key(context, compute))
+        values = in_heads(self.value(context, compute))
         scores = _product("rqhd,rkhd->rhqk", queries * queries.shape[-1] ** -0.5, keys, compute)
         shares = jax.nn.softmax(jnp.where(is_token[:, None, None], scores, -1e30))
         shares = _dropout(shares, self.shape.attention_probs_dropout_prob, seeds[0])
@@ -128,23 +131,20 @@ class Bert(nnx.Module):
     def __call__(
         self, text: Text, compute: Compute, key: Array | None = None, at: Array | None = None
     ) -> Array:
-        """The last layer's states, computed only at the places `at` if they are given. `key` turns dropout on."""
-        place = jnp.arange(text.ids.shape[1])
-        is_second = (place >= text.second_from[:, None])[..., None]
-        x = self.words[text.ids] + self.positions[: len(place)]
+        """The last layer's states, computed only at the positions `at` if they are given. `key` turns dropout on."""
+        position = jnp.arange(text.ids.shape[1])
+        is_second = (position >= text.second_from[:, None])[..., None]
+        x = self.words[text.ids] + self.positions[: len(position)]
         x += jnp.where(is_second, self.sentences[1], self.sentences[0])
         seeds = _seeds(key, 3 * len(self.layers) + 1)
         x = _dropout(self.norm(x), self.shape.hidden_dropout_prob, seeds.pop())
         apply = jax.checkpoint(Layer.__call__, static_argnums=5) if compute.rematerialise else Layer.__call__
+        is_token = position < text.length[:, None]
         for number, layer in enumerate(self.layers, 1):
-            asked = (
-                x
-                if at is None or number < len(self.layers)
-                else jnp.take_along_axis(x, at[..., None], axis=1)
-            )
-            x = apply(
-                layer, asked, x, place < text.length[:, None], seeds[3 * number - 3 : 3 * number], compute
-            )
+            asked = x
+            if at is not None and number == len(self.layers):
+                asked = jnp.take_along_axis(x, at[..., None], axis=1)
+            x = apply(layer, asked, x, is_token, seeds[3 * number - 3 : 3 * number], compute)
         return x
 
     def pooled(self, states: Array, compute: Compute) -> Array:
@@ -160,16 +160,15 @@ class Pretrainer(nnx.Module):
         self.next_sentence = Dense(shape.hidden_size, 2, rngs)
 
     def __call__(
-        self, text: Text, places: Array, compute: Compute, key: Array | None = None
+        self, text: Text, positions: Array, compute: Compute, key: Array | None = None
     ) -> tuple[Array, Array]:
-        """The logits of the words at `places` alone, and of whether the second sentence follows (0) or not (1)."""
-        states = self.bert(text, compute, key, jnp.pad(places, ((0, 0), (1, 0))))  # [CLS] comes first
-        asked = states[:, 1:].reshape(places.size, -1)
+        """The logits of the words at `positions` alone, and of whether the second sentence follows (0) or not (1)."""
+        states = self.bert(text, compute, key, jnp.pad(positions, ((0, 0), (1, 0))))  # [CLS] comes first
+        asked = states[:, 1:].reshape(positions.size, -1)
         asked = self.transform_norm(jax.nn.gelu(self.transform(asked, compute), approximate=False))
         words = _product("ri,oi->ro", asked, self.bert.words[...], compute) + self.word_bias[...]
-        return words.reshape(*places.shape, -1), self.next_sentence(
-            self.bert.pooled(states, compute), compute
-        )
+        follows = self.next_sentence(self.bert.pooled(states, compute), compute)
+        return words.reshape(*positions.shape, -1), follows
 
 
 class Classifier(nnx.Module):
@@ -181,8 +180,6 @@ class Classifier(nnx.Module):
         """A logit for each row and label."""
         states = self.bert(text, compute, key, jnp.zeros((len(text.ids), 1), int))
         pooled = self.bert.pooled(states, compute)
-        shape = self.bert.shape
-        pooled = _dropout(
-            pooled, shape.hidden_dropout_prob, *_seeds(None if key is None else jax.random.fold_in(key, 1), 1)
-        )
+        (seed,) = _seeds(None if key is None else jax.random.fold_in(key, 1), 1)
+        pooled = _dropout(pooled, self.bert.shape.hidden_dropout_prob, seed)
         return self.classifier(pooled, compute)

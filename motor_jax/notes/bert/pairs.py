@@ -41,7 +41,7 @@ class Sentences:
         for first in range(0, len(texts), _NOTES_AT_ONCE):
             show_progress("Tokenising", first, len(texts))
             split = [_SENTENCE_END.split(text) for text in texts[first : first + _NOTES_AT_ONCE]]
-            parts.append(wordpiece([sentence for own in split for sentence in own]))
+            parts.append(wordpiece([sentence for note in split for sentence in note]))
             note_tokens.append(np.diff(parts[-1].offsets[offsets_of(np.fromiter(map(len, split), int))]))
             total += len(parts[-1].items)
             if most_tokens is not None and total >= most_tokens:
@@ -64,9 +64,9 @@ class Sentences:
     def note_of(self, sentence: int) -> int:
         return int(np.searchsorted(self.notes, sentence, "right")) - 1
 
-    def end_of_run(self, sentence: int, room: int) -> int:
-        """Where the longest run ends that starts at `sentence`, stays in its note and has at most `room` tokens."""
-        fits = np.searchsorted(self.tokens.offsets, self.tokens.offsets[sentence] + room, "right") - 1
+    def end_of_run(self, sentence: int, capacity: int) -> int:
+        """Where the longest run ends that starts at `sentence`, stays in its note and has at most `capacity` tokens."""
+        fits = np.searchsorted(self.tokens.offsets, self.tokens.offsets[sentence] + capacity, "right") - 1
         return int(min(fits, self.notes[self.note_of(sentence) + 1]))
 
     def run(self, start: int, stop: int) -> np.ndarray:
@@ -75,7 +75,7 @@ class Sentences:
 
 class Masked(NamedTuple):
     text: Text
-    places: Any  # of the words to predict, then zeros
+    positions: Any  # of the words to predict, then zeros
     words: Any
     follows: Any  # FOLLOWS, RANDOM or NO_PAIR
 
@@ -87,10 +87,10 @@ class Pairs:
         self.sentences = sentences
         self._wordpiece = wordpiece
         self._length = length
-        self._room = room_in(length)
+        self._capacity = pair_capacity(length)
         bounds = [0]
         while bounds[-1] < sentences.notes[-1]:
-            bounds.append(sentences.end_of_run(bounds[-1], self._room))
+            bounds.append(sentences.end_of_run(bounds[-1], self._capacity))
         self._bounds = np.array(bounds)
 
     def __len__(self) -> int:
@@ -103,13 +103,13 @@ class Pairs:
         ends = [words.separator] if len(second) else []
         ids = np.concatenate([[words.first], first, [words.separator], second, ends]).astype(np.int32)
         candidates = np.r_[1 : 1 + len(first), 2 + len(first) : 2 + len(first) + len(second)]
-        places = np.sort(rng.choice(candidates, _masked_of(len(candidates)), replace=False))
-        row.places[: len(places)] = places
-        row.words[: len(places)] = ids[places]
-        fate = rng.random(len(places))
-        others = rng.choice(words.ordinary, len(places))
-        ids[places] = np.select(
-            [fate < _AS_MASK, fate < _AS_MASK + _AS_OTHER_WORD], [words.mask, others], ids[places]
+        positions = np.sort(rng.choice(candidates, _masked_of(len(candidates)), replace=False))
+        row.positions[: len(positions)] = positions
+        row.words[: len(positions)] = ids[positions]
+        fate = rng.random(len(positions))
+        others = rng.choice(words.ordinary, len(positions))
+        ids[positions] = np.select(
+            [fate < _AS_MASK, fate < _AS_MASK + _AS_OTHER_WORD], [words.mask, others], ids[positions]
         )
         row.text.ids[: len(ids)] = ids
         text = Text(row.text.ids, np.int32(len(first) + 2), np.int32(len(ids)))
@@ -117,26 +117,28 @@ class Pairs:
 
     def empty(self) -> Masked:
         text = Text(np.full(self._length, self._wordpiece.pad, np.int32), np.int32(0), np.int32(0))
-        places, words = np.zeros((2, _masked_of(self._room)), np.int32)
-        return Masked(text, places, words, np.int32(NO_PAIR))
+        positions, words = np.zeros((2, _masked_of(self._capacity)), np.int32)
+        return Masked(text, positions, words, np.int32(NO_PAIR))
 
     def _pair(self, window: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, int]:
         sentences = self.sentences
-        (start, stop) = self._bounds[window : window + 2]
+        start, stop = self._bounds[window : window + 2]
         middle = rng.integers(start + 1, stop) if stop - start > 1 else stop
         first = sentences.run(start, middle)
         second = sentences.run(middle, stop)
         note = sentences.note_of(start)
-        # A random run gets the room that the true one had, and is found before the toss: else length would tell.
-        room = len(second) if stop == sentences.notes[note + 1] else self._room - len(first)
-        for other in rng.integers(sentences.notes[-1], size=_DRAWS * bool(len(second))).tolist():
-            random = sentences.run(other, sentences.end_of_run(other, room))
+        # A random run has the capacity of the true one, and is found before the toss: else length would tell.
+        capacity = len(second) if stop == sentences.notes[note + 1] else self._capacity - len(first)
+        if not len(second):
+            return first, second, NO_PAIR
+        for other in rng.integers(sentences.notes[-1], size=_DRAWS).tolist():
+            random = sentences.run(other, sentences.end_of_run(other, capacity))
             if len(random) and sentences.note_of(other) != note:
                 return (first, second, FOLLOWS) if rng.random() < 0.5 else (first, random, RANDOM)
         return first, second, NO_PAIR
 
 
-def room_in(length: int) -> int:
+def pair_capacity(length: int) -> int:
     """The words that a pair can have, beside [CLS] and two [SEP]."""
     return length - 3
 

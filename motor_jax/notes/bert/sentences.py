@@ -31,7 +31,7 @@ class FrozenBert:
     def __init__(self, stored: StoredBert, lengths: Sequence[int]) -> None:
         self.stored = stored
         self._lengths = np.unique(np.minimum(lengths, stored.shape.max_position_embeddings))
-        self.room = int(self._lengths[-1]) - 2
+        self.capacity = int(self._lengths[-1]) - 2
         build = partial(_Body, stored.shape)
         width = stored.shape.hidden_size
         unused = {
@@ -50,18 +50,19 @@ class FrozenBert:
         self._states: Callable[[Parameters, Text], jax.Array] = jax.jit(states)
 
     def __call__(self, sentences: Ragged) -> Iterator[tuple[int, np.ndarray]]:
-        """Each sentence's number and last states, from [CLS] to [SEP], the short ones first. Past `room`, it is cut."""
+        """Each sentence's number and last states from [CLS] to [SEP], short ones first. It is cut at `capacity`."""
         words = self.stored.wordpiece
-        lengths = np.minimum(sentences.lengths, self.room) + 2
-        rooms = self._lengths[np.searchsorted(self._lengths, lengths)]
-        for room in np.unique(rooms).tolist():
-            rows = max(_BATCH_TOKENS // room, 1)
-            for batch in np.split(own := np.flatnonzero(rooms == room), range(rows, len(own), rows)):
-                ids = np.full((rows, room), words.pad, np.int32)
+        lengths = np.minimum(sentences.lengths, self.capacity) + 2
+        row_lengths = self._lengths[np.searchsorted(self._lengths, lengths)]
+        for columns in np.unique(row_lengths).tolist():
+            rows = max(_BATCH_TOKENS // columns, 1)
+            alike = np.flatnonzero(row_lengths == columns)
+            for batch in np.split(alike, range(rows, len(alike), rows)):
+                ids = np.full((rows, columns), words.pad, np.int32)
                 for row, number in zip(ids, batch, strict=False):
-                    row[: lengths[number]] = words.first, *sentences[number][: self.room], words.separator
+                    row[: lengths[number]] = words.first, *sentences[number][: self.capacity], words.separator
                 length = np.pad(lengths[batch], (0, rows - len(batch)))
-                states = np.asarray(self._states(self._placed, Text(ids, np.full(rows, room), length)))
+                states = np.asarray(self._states(self._placed, Text(ids, np.full(rows, columns), length)))
                 for number, row in zip(batch, states, strict=False):
                     yield number, row[: lengths[number]]
 

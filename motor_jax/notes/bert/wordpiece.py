@@ -25,11 +25,10 @@ class WordPiece:
     def __init__(self, words: Sequence[str], options: dict[str, Any]) -> None:
         self.words = list(words)
         defaults = _DEFAULTS | {"do_lower_case": not _is_cased(words)}
-        self._options = {key: options.get(key, own) for key, own in defaults.items()}
+        self._options = {key: options.get(key, default) for key, default in defaults.items()}
         numbers = {word: number for number, word in enumerate(words)}
-        self.pad, self.unknown, self.first, self.separator, self.mask = special = [
-            numbers[w] for w in _SPECIAL
-        ]
+        special = [numbers[word] for word in _SPECIAL]
+        self.pad, self.unknown, self.first, self.separator, self.mask = special
         self.ordinary = np.setdiff1d(np.arange(len(words)), special)
         tokenizer = Tokenizer(models.WordPiece(numbers, unk_token="[UNK]", max_input_chars_per_word=100))
         tokenizer.normalizer = normalizers.BertNormalizer(
@@ -54,9 +53,8 @@ class WordPiece:
             raise MotorError(
                 f"{folder}: its vocabulary lacks {lacking[0]}. Give a BERT, with its own {_WORDS}."
             )
-        return cls(
-            words, json.loads((folder / _OPTIONS).read_bytes()) if (folder / _OPTIONS).exists() else {}
-        )
+        options = json.loads((folder / _OPTIONS).read_bytes()) if (folder / _OPTIONS).exists() else {}
+        return cls(words, options)
 
     def save(self, folder: Path, longest: int) -> None:
         (folder / _WORDS).write_text("".join(f"{word}\n" for word in self.words), "utf-8")
@@ -64,7 +62,7 @@ class WordPiece:
         (folder / _OPTIONS).write_text(json.dumps(options, indent=2) + "\n", "utf-8")
 
     def __call__(self, texts: Sequence[str]) -> Ragged:
-        ids = [own.ids for own in self._tokenizer.encode_batch(list(texts), add_special_tokens=False)]
+        ids = [text.ids for text in self._tokenizer.encode_batch(list(texts), add_special_tokens=False)]
         return Ragged(offsets_of(np.fromiter(map(len, ids), int)), np.fromiter(chain(*ids), np.int32))
 
 

@@ -44,17 +44,19 @@ def loss_and_gradient(
     penalty: float,
 ) -> tuple[float, np.ndarray]:
     """The penalised log loss. `flat` has each label's bias, and then the change in its query."""
-    biases, change = flat[: len(start)], flat[len(start) :].reshape(start.shape)
+    biases = flat[: len(start)]
+    change = flat[len(start) :].reshape(start.shape)
     loss = penalty / 2 * np.sum(change**2)
     by_biases = np.zeros(len(start))
     by_change = penalty * change
     done = 0
     for notes in blocks():
-        own = answers[done : (done := done + len(notes.counts))]
+        targets = answers[done : done + len(notes.counts)]
+        done += len(notes.counts)
         scores, shares = attend(notes, start + change / _LOGIT_SCALE)
         logits = _LOGIT_SCALE * scores + offset + _BIAS_SCALE * biases
-        errors = special.expit(logits) - own
-        loss += np.sum(np.logaddexp(0, logits) - own * logits)
+        errors = special.expit(logits) - targets
+        loss += np.sum(np.logaddexp(0, logits) - targets * logits)
         by_biases += _BIAS_SCALE * errors.sum(axis=0)
         by_change += (shares * np.repeat(errors.astype(np.float32), notes.counts, axis=0)).T @ notes.vectors
     return loss, np.append(by_biases, by_change)

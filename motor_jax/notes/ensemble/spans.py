@@ -31,7 +31,7 @@ class Spans(NamedTuple):
 
 
 def sentences_of(text: str) -> list[str]:
-    return [own for own in _SENTENCE_END.split(text) if own.strip()] or [""]
+    return [sentence for sentence in _SENTENCE_END.split(text) if sentence.strip()] or [""]
 
 
 def row_lengths(longest: int) -> list[int]:
@@ -41,15 +41,14 @@ def row_lengths(longest: int) -> list[int]:
 def read_spans(bert: "FrozenBert", texts: Sequence[str]) -> tuple[Spans, Spans]:
     """By note, and the same by sentence. Nothing is cut: a sentence too long for the BERT is read in parts."""
     split = [sentences_of(text) for text in texts]
-    tokens = bert.stored.wordpiece([sentence for own in split for sentence in own])
-    parts, per_sentence = tokens.in_parts(bert.room)
+    tokens = bert.stored.wordpiece([sentence for note in split for sentence in note])
+    parts, per_sentence = tokens.in_parts(bert.capacity)
     offsets = offsets_of(np.maximum(-(-parts.lengths // _SPAN_TOKENS), 1))
     vectors = np.zeros((offsets[-1], bert.stored.shape.hidden_size), np.float32)
     for part, states in bert(parts):
-        if len(own := states[1:-1]):
-            vectors[offsets[part] : offsets[part + 1]] = unit(
-                np.add.reduceat(own, range(0, len(own), _SPAN_TOKENS))
-            )
+        if len(words := states[1:-1]):
+            sums = np.add.reduceat(words, range(0, len(words), _SPAN_TOKENS))
+            vectors[offsets[part] : offsets[part + 1]] = unit(sums)
     by_sentence = offsets[offsets_of(per_sentence)]
     by_note = by_sentence[offsets_of(np.fromiter(map(len, split), int))]
     return Spans(vectors, np.diff(by_note)), Spans(vectors, np.diff(by_sentence))

@@ -33,36 +33,30 @@ class Stack:
         for view, terms in self.terms.items():
             logits += terms(texts) @ self.weights[view]
         if spans is not None:
-            logits += (
-                spans.means() @ self.weights[STATES] + self.attention_weight * attend(spans, self.queries)[0]
-            )
+            attended, _ = attend(spans, self.queries)
+            logits += spans.means() @ self.weights[STATES] + self.attention_weight * attended
         return logits
 
     def probabilities(self, texts: Sequence[str], spans: Spans | None = None) -> np.ndarray:
         return special.expit(self.logits(texts, spans))
 
     def save(self, folder: Path) -> None:
-        arrays = {
-            "biases": self.biases,
-            "queries": self.queries,
-            "attention_weight": np.array(self.attention_weight),
-        }
-        arrays |= {f"{view}.weights": own for view, own in self.weights.items()}
-        for view, own in self.terms.items():
-            arrays[f"{view}.terms"] = np.frombuffer("\n".join(own.terms).encode(), np.uint8)
-            arrays[f"{view}.idf"] = own.idf
+        arrays = {"biases": self.biases, "queries": self.queries}
+        arrays["attention_weight"] = np.array(self.attention_weight)
+        arrays |= {f"{view}.weights": weights for view, weights in self.weights.items()}
+        for view, terms in self.terms.items():
+            arrays[f"{view}.terms"] = np.frombuffer("\n".join(terms.terms).encode(), np.uint8)
+            arrays[f"{view}.idf"] = terms.idf
         np.savez_compressed(folder / _FILE, allow_pickle=False, **arrays)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         with reading(folder / _FILE, "Copy the folder again."):
             arrays = read_archive(folder / _FILE)
-            terms = {
-                view: Terms(
-                    view, arrays[f"{view}.terms"].tobytes().decode().splitlines(), arrays[f"{view}.idf"]
-                )
-                for view in VIEWS
-                if f"{view}.terms" in arrays
-            }
-            weights = {name.split(".")[0]: own for name, own in arrays.items() if name.endswith(".weights")}
+            terms = {}
+            for view in VIEWS:
+                if f"{view}.terms" in arrays:
+                    words = arrays[f"{view}.terms"].tobytes().decode().splitlines()
+                    terms[view] = Terms(view, words, arrays[f"{view}.idf"])
+            weights = {name.split(".")[0]: arrays[name] for name in arrays if name.endswith(".weights")}
             return cls(terms, weights, arrays["biases"], arrays["queries"], float(arrays["attention_weight"]))

@@ -1,9 +1,9 @@
 """A note as sparse vectors of its words, in several views."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -20,6 +20,9 @@ class View(NamedTuple):
     longest: int = 1  # words in a term
     least_notes: int = 1
     is_weighted: bool = True  # by TF-IDF. If not, a term is 1 wherever it is present
+
+    def counter(self, **options: Any) -> CountVectorizer:
+        return CountVectorizer(strip_accents="unicode", ngram_range=(1, self.longest), **options)
 
 
 VIEWS = {
@@ -41,31 +44,25 @@ class Terms:
 
     @classmethod
     def learnt_from(cls, view: str, texts: Sequence[str]) -> Self:
-        own = VIEWS[view]
-        stride = -(-len(texts) // _MOST_NOTES_FOR_PAIRS) if own.longest > 1 else 1
-        counter = CountVectorizer(
-            strip_accents="unicode", ngram_range=(1, own.longest), min_df=own.least_notes
-        )
+        settings = VIEWS[view]
+        stride = -(-len(texts) // _MOST_NOTES_FOR_PAIRS) if settings.longest > 1 else 1
+        counter = settings.counter(min_df=settings.least_notes)
         try:
-            counts = counter.fit_transform(own.part(texts[at]) for at in range(0, len(texts), stride))
+            counts = counter.fit_transform(settings.part(texts[at]) for at in range(0, len(texts), stride))
         except ValueError:  # there is no term
             return cls(view, [], np.zeros(0))
         notes_with = np.bincount(counts.indices, minlength=counts.shape[1])
-        return cls(
-            view,
-            counter.get_feature_names_out().tolist(),
-            1 + np.log((1 + counts.shape[0]) / (1 + notes_with)),
-        )
+        idf = 1 + np.log((1 + counts.shape[0]) / (1 + notes_with))
+        return cls(view, counter.get_feature_names_out().tolist(), idf)
 
     def __call__(self, texts: Sequence[str]) -> sparse.csr_matrix:
         if not self.terms:
             return sparse.csr_matrix((len(texts), 0))
-        own = VIEWS[self.view]
-        parts: Iterable[str] = map(own.part, texts)
-        counts = CountVectorizer(
-            strip_accents="unicode", ngram_range=(1, own.longest), vocabulary=self.terms, dtype=np.float64
-        ).transform(parts)
-        if not own.is_weighted:
+        settings = VIEWS[self.view]
+        counts = settings.counter(vocabulary=self.terms, dtype=np.float64).transform(
+            map(settings.part, texts)
+        )
+        if not settings.is_weighted:
             return counts.sign()
         counts.data = (1 + np.log(counts.data)) * self.idf[counts.indices]
         return normalize(counts, copy=False)

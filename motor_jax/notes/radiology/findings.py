@@ -89,23 +89,19 @@ def notes_findings(
         audit = stack.enter_context(optional_file(mentions, overwrite, [path, add_to, phrases]))
         work = stack.enter_context(temporary(None))
         dataset = None if add_to is None else Dataset(add_to, RecordsConfig(), work=work)
-        if (
-            dataset is not None
-            and dataset.ontology.codes.is_in([PREFIX + name for name in lists.findings]).any()
-        ):
+        descriptions = {PREFIX + name: "Found in a radiology report" for name in lists.findings}
+        if dataset is not None and dataset.ontology.codes.is_in(list(descriptions)).any():
             raise MotorError(f"{add_to}: already has these findings. Give the data as it was without them.")
         read = _read(path, lists, _COUNTED[uncertain], dataset, table_format or PLAIN, audit is not None)
         if audit is not None:
             tables.write_table(read.mentions, audit)
         if not read.account["Findings"]:
-            fates = "; ".join(
-                f"{count:,} {fate}" for own in read.account.values() for fate, count in own.items() if count
-            )
+            counts = [item for counter in read.account.values() for item in counter.items()]
+            fates = "; ".join(f"{count:,} {fate}" for fate, count in counts if count)
             raise MotorError(
                 f"{path}: no finding is left to write ({fates}). Check the columns, and --phrases."
             )
 
-        descriptions = {PREFIX + name: "Found in a radiology report" for name in lists.findings}
         descriptions[REPORT] = "A radiology report"
         write_events(path, read.events, descriptions, dataset, read.account, read.time_zone, work, folder)
 
@@ -118,60 +114,48 @@ def _read(
     rows = Counter[str]()
     verdicts = Counter(dict.fromkeys(VERDICTS, 0))
     totals = Counter[str]()
-    known, zone = (None, Zone()) if dataset is None else (dataset.subject_ids, dataset.zone)
+    zone = Zone()
+    is_known = pl.lit(True)
+    if dataset is not None:
+        zone = dataset.zone
+        is_known = pl.col("subject_id").is_in(pl.Series(dataset.subject_ids).implode())
+    rules = {
+        "dropped: no subject": pl.col("subject_id").is_not_null(),
+        "dropped: no time": pl.col("time").is_not_null(),  # as a static fact, it would be known from birth
+        "dropped: the data lacks the subject": is_known,
+        "empty": pl.col("text").str.strip_chars() != "",
+    }
     for batch in note_batches(path, list(_PARSERS), _PARSERS, _REMEDY, form):
         if "subject_id" not in batch:  # each report is then a subject
             if dataset is not None:
                 raise MotorError(
                     f"{path}: has no column subject_id, which --add-to needs. Name it with --subject."
                 )
-            batch = batch.with_columns(
-                subject_id=batch.get_column("note_id", default=batch["row"]).cast(pl.String)
-            )
+            names = batch.get_column("note_id", default=batch["row"])
+            batch = batch.with_columns(subject_id=names.cast(pl.String))
         if dataset is None and zone.name in (None, "UTC"):
             zone = Zone(zone_of_moments(batch["time"]) or zone.name)
         batch = batch.with_columns(zone.of_rows(path, batch["time"]))
         batch = batch.with_columns(source_id="subject_id", subject_id=tables.as_id(batch["subject_id"], form))
         rows["rows"] += len(batch)
-        rules = {
-            "dropped: no subject": pl.col("subject_id").is_not_null(),
-            "dropped: no time": pl.col(
-                "time"
-            ).is_not_null(),  # as a static fact, it would be known from birth
-            "dropped: the data lacks the subject": pl.lit(True)
-            if known is None
-            else pl.col("subject_id").is_in(pl.Series(known).implode()),
-            "empty": pl.col("text").str.strip_chars() != "",
-        }
         for fate, rule in rules.items():
             before = len(batch)
             batch = batch.filter(rule)
             rows[fate] += before - len(batch)
         rows["read"] += len(batch)
-        found = pl.DataFrame(
-            [
-                (row, *own)
-                for row, text in batch["row", "text"].iter_rows()
-                for own in mentions_in(text, lists)
-            ],
-            {"row": batch["row"].dtype} | dict.fromkeys(Mention._fields, pl.String),
-            orient="row",
+        reports = batch["row", "text"].iter_rows()
+        mentions = [(row, *mention) for row, text in reports for mention in mentions_in(text, lists)]
+        schema = {"row": batch["row"].dtype} | dict.fromkeys(Mention._fields, pl.String)
+        found = batch.drop("text").join(
+            pl.DataFrame(mentions, schema, orient="row"), "row", maintain_order="right"
         )
-        found = batch.drop("text").join(found, "row", maintain_order="right")
         kept = found.filter(pl.col("verdict").is_in(counted)).unique(["row", "finding"], maintain_order=True)
         events.append(kept.select("source_id", "subject_id", "time", code=PREFIX + pl.col("finding")))
         events.append(batch.select("source_id", "subject_id", "time", code=pl.lit(REPORT)))
-        audit.append(
-            found.select("row", pl.col("source_id").alias("subject_id"), "time", *Mention._fields)[
-                : None if audited else 0
-            ]
-        )
+        listed = found.select("row", pl.col("source_id").alias("subject_id"), "time", *Mention._fields)
+        audit.append(listed if audited else listed.clear())
         verdicts.update(found["verdict"])
         totals.update(kept["finding"].sort())
         show_progress("Reports read", rows["rows"], None)
-    return _Read(
-        pl.concat(events),
-        pl.concat(audit).sort("row", maintain_order=True),
-        {path.name: rows, "Mentions": verdicts, "Findings": totals},
-        zone.name,
-    )
+    account = {path.name: rows, "Mentions": verdicts, "Findings": totals}
+    return _Read(pl.concat(events), pl.concat(audit).sort("row", maintain_order=True), account, zone.name)

@@ -21,7 +21,7 @@ _LEADS_TO_A_LIST = re.compile(
     r"|following|is|are|seen|present|identified)){0,10}\s*"
 )
 _WORD = re.compile(r"\w")
-_REACH = 200  # characters from a cue to a finding
+_SCOPE = 200  # characters from a cue to a finding
 _SHOWN = 300  # characters of the sentence, on each side
 
 
@@ -32,7 +32,7 @@ class Mention(NamedTuple):
     sentence: str
 
 
-class _Placed(NamedTuple):
+class _CueMatch(NamedTuple):
     start: int
     end: int
     cue: Cue
@@ -61,31 +61,30 @@ def mentions(report: str, phrases: Phrases) -> list[Mention]:
             continue
         value = outline.value_after(end)
         cues = cues_in(first, last)
-        verdicts = [
-            *_verdicts(text, first, end if value is None else min(value.start, last), cues),
-            "positive",
-        ]
+        label_end = end if value is None else min(value.start, last)
+        verdicts = [*_verdicts(text, first, label_end, cues), "positive"]
         if value is not None:
-            verdicts.append(_of_field(text[value.start : min(value.stop, end + _REACH)], finding, phrases))
-        verdicts += [own for own, answer in phrases.just_after.items() if answer.match(text, end)]
-        if (item := outline.list_item(start)) and not any(own.cue.stops for own in cues_in(item[0], end)):
+            verdicts.append(_of_field(text[value.start : min(value.stop, end + _SCOPE)], finding, phrases))
+        verdicts += [verdict for verdict, answer in phrases.just_after.items() if answer.match(text, end)]
+        if (item := outline.list_item(start)) and not any(match.cue.stops for match in cues_in(item[0], end)):
             verdicts.append(_of_list(text[item[1]], phrases))
         verdict = "asked" if outline.asks(start) else min(verdicts, key=VERDICTS.index)
         shown = report[max(first, start - _SHOWN) : min(last if value is None else value.stop, end + _SHOWN)]
-        results.append(
-            Mention(finding, verdict, *(" ".join(own.split()) for own in (report[start:end], shown)))
-        )
+        phrase = " ".join(report[start:end].split())
+        results.append(Mention(finding, verdict, phrase, " ".join(shown.split())))
     return results
 
 
-def _cues(text: str, first: int, last: int, phrases: Phrases) -> list[_Placed]:
+def _cues(text: str, first: int, last: int, phrases: Phrases) -> list[_CueMatch]:
     """Of a sentence. One that ends it, as in `tube removed`, has nothing after it, and bears on what came before."""
     cues = [
-        _Placed(*match.span(), phrases.meanings[(match.lastindex or 0) - 1])
+        _CueMatch(*match.span(), phrases.meanings[(match.lastindex or 0) - 1])
         for match in phrases.cue.finditer(text, first, last)
     ]
     cues = [
-        own for own in cues if not (own.cue.may_go_on_a_list and _LIST_GOES_ON.match(text, own.start, last))
+        match
+        for match in cues
+        if not (match.cue.may_go_on_a_list and _LIST_GOES_ON.match(text, match.start, last))
     ]
     if cues and not _WORD.search(text, cues[-1].end, last):
         cue = cues[-1].cue
@@ -114,26 +113,23 @@ def _of_field(value: str, finding: str, phrases: Phrases) -> str:
     return cue.before or cue.after or "positive"
 
 
-def _verdicts(text: str, first: int, end: int, cues: list[_Placed]) -> Iterator[str]:
+def _verdicts(text: str, first: int, end: int, cues: list[_CueMatch]) -> Iterator[str]:
     """Of the cues that reach a mention. One inside it, as in `heart is not enlarged`, comes before its end."""
-    place = bisect_left(cues, (end,))
-    for own in reversed(cues[bisect_left(cues, (end - _REACH,)) : place]):
-        is_in_a_field = ":" in text[max(first, own.start - _REACH) : own.start]
-        if (
-            own.cue.stops
-            or (own.cue.after and not own.cue.before)
-            or (is_in_a_field and ":" in text[own.end : end])
-        ):
+    following = bisect_left(cues, (end,))
+    for cue_start, cue_end, cue in reversed(cues[bisect_left(cues, (end - _SCOPE,)) : following]):
+        is_in_a_field = ":" in text[max(first, cue_start - _SCOPE) : cue_start]
+        is_in_another_field = is_in_a_field and ":" in text[cue_end:end]
+        if cue.stops or (cue.after and not cue.before) or is_in_another_field:
             break
-        if own.cue.before:
-            yield own.cue.before
-    for own in cues[place : bisect_left(cues, (end + _REACH,))]:
-        parted = [part.end() for part in _ENDS_A_SUBJECT.finditer(text, end, own.start)]
-        if parted and not _JOINS_A_LIST.search(text, parted[-1], own.start):
+        if cue.before:
+            yield cue.before
+    for cue_start, _, cue in cues[following : bisect_left(cues, (end + _SCOPE,))]:
+        parted = [part.end() for part in _ENDS_A_SUBJECT.finditer(text, end, cue_start)]
+        if parted and not _JOINS_A_LIST.search(text, parted[-1], cue_start):
             break
-        if own.cue.stops or _ENDS_A_CLAUSE.search(text, end, own.start):
+        if cue.stops or _ENDS_A_CLAUSE.search(text, end, cue_start):
             break
-        if own.cue.after:
-            yield own.cue.after
-        if own.cue.before:
+        if cue.after:
+            yield cue.after
+        if cue.before:
             break

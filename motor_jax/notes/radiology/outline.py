@@ -15,13 +15,13 @@ _REST_OF_LABEL = re.compile(
     r"(?:(?:,? (?:and|or|&) |, | ?/ ?)\w{1,20}(?: \w{1,20})?){0,3}(?:\(s\))? ?:(?P<gap>[\s*•-]{0,20})"
 )
 _NEXT_LABEL = re.compile(_LABEL)
-_MARK = r"[ \t]{0,20}(?:[-*•]|\d\d?[.)])[ \t]{0,20}"
+_BULLET = r"[ \t]{0,20}(?:[-*•]|\d\d?[.)])[ \t]{0,20}"
 # After a colon, lines that are marked as items, or else short ones up to a blank line or a label.
 _LIST = re.compile(
-    rf":[ \t\r]{{0,20}}(?:(?:\n[ \t\r]{{0,20}})?(?:\n{_MARK}\w[^\n:]{{0,200}}(?=\n|$)){{1,50}}"
+    rf":[ \t\r]{{0,20}}(?:(?:\n[ \t\r]{{0,20}})?(?:\n{_BULLET}\w[^\n:]{{0,200}}(?=\n|$)){{1,50}}"
     r"|(?:\n[ \t]{0,20}\w[^\n:.]{0,40}\.?[ \t\r]{0,20}(?=\n|$)){1,50})"
 )
-_ITEM = re.compile(rf"\n(?:{_MARK})?(?P<words>(?:[^\n.;]|\.\d){{1,200}})")
+_ITEM = re.compile(rf"\n(?:{_BULLET})?(?P<words>(?:[^\n.;]|\.\d){{1,200}})")
 _LEAD_IN = re.compile(r"[^\n.;:]{0,100}$")
 
 
@@ -36,39 +36,40 @@ class Outline:
             for end in _SENTENCE_END.finditer(report)
             if not (end["capital"] and _UNFINISHED.search(text, max(0, end.start() - 30), end.start()))
         ]
-        self._breaks = sorted({0, len(text), *ends, *(edge for own in headings for edge in own.span())})
+        self._breaks = sorted({0, len(text), *ends, *(edge for match in headings for edge in match.span())})
         self._asking: list[int] = []  # where each such section starts, and where it ends
-        for own, limit in zip(headings, [*(own.start() for own in headings[1:]), len(text)], strict=False):
-            if own["asking"]:
-                paragraph = _PARAGRAPH_END.search(text, own.end(), limit)
-                self._asking += [own.end(), paragraph.end() if paragraph else limit]
+        limits = [*(match.start() for match in headings[1:]), len(text)]
+        for match, limit in zip(headings, limits, strict=False):
+            if match["asking"]:
+                paragraph = _PARAGRAPH_END.search(text, match.end(), limit)
+                self._asking += [match.end(), paragraph.end() if paragraph else limit]
         # The span of each item's first sentence, and its list's lead-in.
         self._items: list[tuple[int, int, slice]] = []
-        for own in _LIST.finditer(text):
-            lead_in = _LEAD_IN.search(text, max(0, own.start() - 100), own.start())
+        for match in _LIST.finditer(text):
+            lead_in = _LEAD_IN.search(text, max(0, match.start() - 100), match.start())
             assert lead_in is not None
-            items = _ITEM.finditer(text, *own.span())
+            items = _ITEM.finditer(text, *match.span())
             self._items += [(*item.span("words"), slice(*lead_in.span())) for item in items]
 
-    def list_item(self, place: int) -> tuple[int, slice] | None:
+    def list_item(self, offset: int) -> tuple[int, slice] | None:
         """If that is in an item of a list: where the item starts, and the words before the list's colon."""
-        number = bisect_right(self._items, place, key=lambda item: item[0])
-        if not number or place >= self._items[number - 1][1]:
+        number = bisect_right(self._items, offset, key=lambda item: item[0])
+        if not number or offset >= self._items[number - 1][1]:
             return None
         start, _, lead_in = self._items[number - 1]
         return start, lead_in
 
-    def sentence(self, place: int) -> tuple[int, int]:
-        number = bisect_right(self._breaks, place)
+    def sentence(self, offset: int) -> tuple[int, int]:
+        number = bisect_right(self._breaks, offset)
         return self._breaks[number - 1], self._breaks[number]
 
-    def asks(self, place: int) -> bool:
+    def asks(self, offset: int) -> bool:
         """Whether that is under a heading that asks, in a question, or just after a question mark."""
-        first, last = self.sentence(place)
+        first, last = self.sentence(offset)
         return (
-            bisect_right(self._asking, place) % 2 == 1
+            bisect_right(self._asking, offset) % 2 == 1
             or self._text[last - 1] == "?"
-            or self._text.endswith(("?", "? "), first, place)
+            or self._text.endswith(("?", "? "), first, offset)
         )
 
     def value_after(self, end: int) -> slice | None:

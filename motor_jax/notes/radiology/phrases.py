@@ -57,7 +57,7 @@ class Phrases:
         ordered = sorted(cues, key=lambda phrase: -len(phrase.replace("...", "").split()))
         asking, answering = (_either(given["headings"].get(kind, [])) for kind in _KEYS["headings"])
         return cls(
-            {finding: _whole_words(_either(own)) for finding, own in given["findings"].items()},
+            {finding: _whole_words(_either(names)) for finding, names in given["findings"].items()},
             _whole_words(_either(given["other_meanings"])),
             _whole_words(_either(given["other_subjects"])),
             _whole_words(_either(given["empty_fields"])),
@@ -65,8 +65,8 @@ class Phrases:
             _whole_words("|".join(f"({_pattern(phrase)})" for phrase in ordered) or _NOTHING),
             [cues[phrase] for phrase in ordered],
             {
-                verdict: re.compile(f"{_TO_AN_ANSWER}(?:{_either(own)}){_END_OF_ANSWER}")
-                for verdict, own in given["just_after"].items()
+                verdict: re.compile(f"{_TO_AN_ANSWER}(?:{_either(answers)}){_END_OF_ANSWER}")
+                for verdict, answers in given["just_after"].items()
             },
         )
 
@@ -74,20 +74,20 @@ class Phrases:
 def _checked(path: object, content: dict[str, Any]) -> dict[str, Any]:
     if unknown := sorted(map(str, set(content) - {*_LISTS, *_MAPPINGS})):
         raise MotorError(f"{path}: unknown key {unknown[0]}. The keys are {', '.join(_MAPPINGS + _LISTS)}.")
-    given = {key: content.get(key) or [] for key in _LISTS} | {
-        key: content.get(key) or {} for key in _MAPPINGS
-    }
-    lists = {key: given[key] for key in _LISTS}
+    lists = {key: content.get(key) or [] for key in _LISTS}
+    given = lists | {key: content.get(key) or {} for key in _MAPPINGS}
     for key in _MAPPINGS:
-        own = given[key]
-        if not isinstance(own, dict) or not set(own) <= set(_KEYS.get(key, own)) or not given["findings"]:
+        group = given[key]
+        if (
+            not isinstance(group, dict)
+            or not set(group) <= set(_KEYS.get(key, group))
+            or not given["findings"]
+        ):
             names = ", ".join(_KEYS.get(key, ["each finding's name"]))
             raise MotorError(f"{path}: {key} must hold lists of phrases, under {names}.")
-        lists |= {f"{key}: {name}": phrases for name, phrases in own.items()}
+        lists |= {f"{key}: {name}": phrases for name, phrases in group.items()}
     for name, phrases in lists.items():
-        if not isinstance(phrases, list) or not all(
-            isinstance(own, str) and _is_sound(own) for own in phrases
-        ):
+        if not isinstance(phrases, list) or not all(map(_is_sound, phrases)):
             raise MotorError(
                 f"{path}: {name} must be a list of phrases, each with a word at both ends and at most one `...`. "
                 "Quote no, yes and numbers."
@@ -95,10 +95,14 @@ def _checked(path: object, content: dict[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _is_sound(phrase: str) -> bool:
-    words = phrase.split()
+def _is_sound(phrase: object) -> bool:
+    words = phrase.split() if isinstance(phrase, str) else []
     has_gap_inside = "..." not in words[:1] + words[-1:] and words.count("...") <= 1
-    return bool(words) and has_gap_inside and all(own.strip("*") for word in words for own in word.split("|"))
+    return (
+        bool(words)
+        and has_gap_inside
+        and all(choice.strip("*") for word in words for choice in word.split("|"))
+    )
 
 
 def plain(text: str) -> str:
@@ -110,12 +114,15 @@ def plain(text: str) -> str:
 def _pattern(phrase: str) -> str:
     parts = []
     for word in phrase.split():
-        choices = (
-            "not|n_" if own == "not" else re.escape(own.removesuffix("*")) + _ENDING * own.endswith("*")
-            for own in plain(word).split("|")
-        )
+        choices = map(_word_pattern, plain(word).split("|"))
         parts.append(_GAP if word == "..." else f"(?:{'|'.join(choices)}){_SPACE}")
     return "".join(parts).removesuffix(_SPACE)
+
+
+def _word_pattern(word: str) -> str:
+    if word == "not":
+        return "not|n_"
+    return re.escape(word[:-1]) + _ENDING if word.endswith("*") else re.escape(word)
 
 
 def _either(phrases: Sequence[str]) -> str:

@@ -40,9 +40,8 @@ def note_batches(
     """Each note once, with the number of its first `row`. There is a subject_id only if the table names subjects."""
     ids: dict[str, tables.Parser] = dict.fromkeys([*SUBJECT_COLUMNS, "note_id"], tables.as_source_id)
     parsers = {**parsers, **ids, **dict.fromkeys(_LINES, tables.as_number)}
-    keys = with_subject(
-        tables.read_table(source, required[:1], ids | {required[0]: _as_nothing}, remedy, form)
-    )
+    key_parsers = ids | {required[0]: _as_nothing}
+    keys = with_subject(tables.read_table(source, required[:1], key_parsers, remedy, form))
     is_part = pl.repeat(False, len(keys), eager=True)
     if "note_id" in keys:
         is_part = keys.drop(required[0]).is_duplicated() & keys["note_id"].is_not_null()
@@ -51,7 +50,7 @@ def note_batches(
     for read in tables.read_batches(source, required, parsers, remedy, form):
         batch = with_subject(read).with_row_index("row", before + 1)
         held = is_part[before : before + len(batch)]
-        before = before + len(batch)
+        before += len(batch)
         parts.append(batch.filter(held))
         yield _cleaned(batch.filter(~held).drop(_LINES, strict=False))
     if is_part.any():
@@ -82,7 +81,8 @@ def _what_follows(parts: pl.Series) -> pl.Expr:
 
 def _joined(source: object, parts: pl.DataFrame) -> pl.DataFrame:
     """A note's rows are its parts in order, or else copies of it, as when each has one of its labels."""
-    keys, lines = ([name for name in own if name in parts] for own in (("subject_id", "note_id"), _LINES))
+    keys = [name for name in ("subject_id", "note_id") if name in parts]
+    lines = [name for name in _LINES if name in parts]
     text = pl.col("text").fill_null("")
     others = parts.drop(*keys, *lines, "row", "text", "labels", strict=False)
     for name in others.columns:
@@ -91,17 +91,11 @@ def _joined(source: object, parts: pl.DataFrame) -> pl.DataFrame:
                 f"{source}: the rows of note {differing['note_id'][0]} differ in {name}. If they are different notes, "
                 "give each its own note_id."
             )
-    notes = (
-        parts.sort(*lines, "row")
-        .group_by(keys, maintain_order=True)
-        .agg(
-            pl.col("row").min(),
-            pl.when(text.n_unique() == 1)
-            .then(text.first())
-            .otherwise((text + _what_follows(parts["text"])).str.join("").str.strip_suffix("\n")),
-            *(pl.col(name).drop_nulls().first() for name in others.columns),
-            *([pl.col("labels").explode().drop_nulls().unique().sort()] if "labels" in parts else []),
-        )
-    )
+    whole = (text + _what_follows(parts["text"])).str.join("").str.strip_suffix("\n")
+    columns = [pl.col("row").min(), pl.when(text.n_unique() == 1).then(text.first()).otherwise(whole)]
+    columns += [pl.col(name).drop_nulls().first() for name in others.columns]
+    if "labels" in parts:
+        columns.append(pl.col("labels").explode().drop_nulls().unique().sort())
+    notes = parts.sort(*lines, "row").group_by(keys, maintain_order=True).agg(columns)
     log.info(f"{len(parts):,} rows share a note_id, and are joined into {len(notes):,} notes.")
     return notes.select(parts.drop(lines).columns)

@@ -15,14 +15,7 @@ from motor_jax.io.tables.form import PLAIN, TableFormat
 from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.notes.reading.rows import note_batches
 from motor_jax.notes.reading.texts import Texts, TextStore
-from motor_jax.records.splits import (
-    SPLITS,
-    as_split,
-    hash_splits,
-    read_splits,
-    split_table,
-    splits_file,
-)
+from motor_jax.records.splits import SPLITS, as_split, hash_splits, read_splits, split_table, splits_file
 
 _SUBJECTS_AT_ONCE = 1_000
 
@@ -37,11 +30,7 @@ def as_labels(column: pl.Series, form: TableFormat) -> pl.Series:
     return column.cast(pl.List(pl.String)).list.eval(label.filter(label != "").unique().sort())
 
 
-_PARSERS = {
-    "text": tables.as_text,
-    "split": as_split,
-    "labels": as_labels,
-}
+_PARSERS = {"text": tables.as_text, "split": as_split, "labels": as_labels}
 
 
 @dataclass(frozen=True)
@@ -78,9 +67,9 @@ class Notes:
         order = ["subject_id", "text", *(["labels"] if "labels" in rows else [])]
         part = (pl.col("subject_id").rank("dense") // _SUBJECTS_AT_ONCE).alias("part")
         parts = rows.sort("subject_id").group_by(part, maintain_order=True)
-        ordered = [
-            own[self.store.with_text(own).select(pl.arg_sort_by(order)).to_series()] for _, own in parts
-        ]
+        ordered = []
+        for _, notes in parts:
+            ordered.append(notes[self.store.with_text(notes).select(pl.arg_sort_by(order)).to_series()])
         return replace(self, table=pl.concat(ordered))
 
 
@@ -196,11 +185,10 @@ def read_notes(
         table = table.with_columns(split=pl.when(~rule).then("split"))
         counts[reason] = table["split"].null_count() - before
     if counted:
-        log_counts(
-            f"{len(table):,} notes", {split: len(table.filter(split=split)) for split in SPLITS} | counts
-        )
+        by_split = {split: len(table.filter(split=split)) for split in SPLITS}
+        log_counts(f"{len(table):,} notes", by_split | counts)
     names = label_names(source, table) if labelled else []
-    fingerprint = {name: fingerprint_of(own) for name, own in subjects.items()}
+    fingerprint = {name: fingerprint_of(ids) for name, ids in subjects.items()}
     return Notes(source, table.drop("has_id"), store, names, fingerprint, table["has_id"][0])
 
 
@@ -245,10 +233,10 @@ def fingerprint_of(subject_ids: pl.Series) -> str:
 def train_and_tuning(notes: Notes) -> tuple[Notes, Notes]:
     """Each must have something to learn or to choose by."""
     splits = {split: notes.in_split(split) for split in ("train", "tuning")}
-    for split, own in splits.items():
-        if not own.answers.any():
+    for split, part in splits.items():
+        if not part.answers.any():
             raise MotorError(
-                f"{notes.source}: none of its {len(own):,} {split} notes has a label. Label more notes."
+                f"{notes.source}: none of its {len(part):,} {split} notes has a label. Label more notes."
             )
     if never := np.array(notes.label_names)[~splits["train"].answers.any(0)].tolist():
         log.warning(f"No train note has these labels, so they cannot be learnt: {', '.join(never)[:300]}")

@@ -1,4 +1,4 @@
-"""When a silent subject left, where the data does not say.
+"""A model of dropout: when a silent subject left, where the data does not say.
 
 Subjects leave unannounced at one rate μ. Until then, the hazard of the next visit depends on the days s since the last:
 it is z·h(s), where h is constant on each of a few pieces. Care comes in episodes, so a subject has two frailties z:
@@ -79,8 +79,8 @@ class Visits(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Leaving:
-    """By default, nobody leaves."""
+class DropoutModel:
+    """Pareto/NBD (Schmittlein, Morrison and Colombo 1987), with episodes of care. By default, nobody leaves."""
 
     per_day: float = 0.0  # μ
     visits_per_day: tuple[float, ...] = ()  # h, in each piece
@@ -88,7 +88,7 @@ class Leaving:
     late_deaths: bool = False  # whether deaths are known after subjects have left
 
     @classmethod
-    def fit(cls, visits: Visits) -> "Leaving":
+    def fit(cls, visits: Visits) -> "DropoutModel":
         """By maximum likelihood, on those who did not die."""
         alive = visits.where(~visits.died & (visits.span_days + visits.silent_days > 0))
         if not alive.returns.any():
@@ -98,11 +98,11 @@ class Leaving:
         crude = (alive.returns.sum(axis=0) + 1) / (alive.waited_days.sum(axis=0) + 1 / floor)
         pieces = len(crude)
 
-        def model(logs: np.ndarray) -> "Leaving":
+        def model(logs: np.ndarray) -> "DropoutModel":
             values = np.exp(logs).tolist()
             return cls(sum(values[pieces + 2 :]), tuple(values[:pieces]), tuple(values[pieces : pieces + 2]))
 
-        def best(start: list[float]) -> tuple[float, "Leaving"]:
+        def best(start: list[float]) -> tuple[float, "DropoutModel"]:
             bounds = [(floor, 2)] * pieces + [_SHAPES] * 2 + [(1e-7, 1)]
             found = scipy.optimize.minimize(
                 lambda logs: -model(logs)._log_likelihood(alive).mean(),
@@ -112,9 +112,9 @@ class Leaving:
             return -found.fun * len(alive.died), model(found.x.round(2))
 
         start = [*np.clip(crude, floor, 1), 2, 2]
-        staying, _ = best(start)
-        leaving, fitted = best([*start, 0.5 / (alive.span_days + alive.silent_days).mean()])
-        return cls() if leaving - staying < _LEAST_GAIN else fitted._with_deaths(visits)
+        without_dropout, _ = best(start)
+        with_dropout, fitted = best([*start, 0.5 / (alive.span_days + alive.silent_days).mean()])
+        return cls() if with_dropout - without_dropout < _LEAST_GAIN else fitted._with_deaths(visits)
 
     def drawn(self, visits: Visits, subject_ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The days of each silence that were observed, and the probability that all of them were.
@@ -136,7 +136,7 @@ class Leaving:
         drawn = days[step, subject] + np.clip(share, 0, 1) * np.diff(days, axis=0)[step, subject]
         return np.where(is_there, visits.silent_days, drawn), presence
 
-    def _with_deaths(self, visits: Visits) -> "Leaving":
+    def _with_deaths(self, visits: Visits) -> "DropoutModel":
         """Finds whether deaths are known after subjects have left. They then count only as far as they were there."""
         if not (deaths := np.count_nonzero(visits.died)):
             return self
@@ -178,9 +178,8 @@ class Leaving:
     def _log_likelihood(self, visits: Visits) -> np.ndarray:
         rates = np.array(self.visits_per_day)
         shape = self.shapes + visits.returns @ _PARTS
-        of_frailties = (
-            special.gammaln(shape) - special.gammaln(self.shapes) + self.shapes * np.log(self.shapes)
-        )
+        of_frailties = special.gammaln(shape) - special.gammaln(self.shapes)
+        of_frailties += self.shapes * np.log(self.shapes)
         of_frailties -= shape * np.log(self.shapes + visits.waited_days @ (rates[:, None] * _PARTS))
         of_visits = of_frailties.sum(axis=1) + visits.returns @ np.log(rates)
         if not self.per_day:
