@@ -159,6 +159,12 @@ def _model_to_2(manifest: Manifest) -> None:
 def _classifier_to_2(manifest: Manifest) -> None:
     manifest["config"]["notes_fit"]["method"] = "finetune"
     manifest["thresholds"] = None
+    manifest["base_model"] = manifest["start"]
+
+
+def _bert_to_2(manifest: Manifest) -> None:
+    """Release 0.1.0 recorded only the BERT that the last stage started from."""
+    manifest.setdefault("base_model", manifest["start"])
 
 
 def _pretraining_to_3(manifest: Manifest) -> None:
@@ -186,7 +192,7 @@ _STEPS: dict[Kind, list[Callable[[Manifest], None]]] = {
     "corpus": [_pretraining_to_2, _pretraining_to_3],
     "run": [_run_to_2, _pretraining_to_3],
     "model": [_model_to_2, _model_to_3],
-    "bert": [],
+    "bert": [_bert_to_2],
     "classifier": [_classifier_to_2],
     "labels": [_labels_to_2],
 }
@@ -196,8 +202,13 @@ def format_version(kind: Kind) -> int:
     return len(_STEPS[kind]) + 1
 
 
+def stored_version(manifest: Manifest) -> int:
+    """The labels of release 0.1.0 state none."""
+    return manifest.get("format_version", 1)
+
+
 def migrate(kind: Kind, manifest: Manifest) -> None:
     """Changes a manifest of any older version into the current one."""
-    for step in _STEPS[kind][manifest["format_version"] - 1 :]:
+    for step in _STEPS[kind][stored_version(manifest) - 1 :]:
         step(manifest)
     manifest["format_version"] = format_version(kind)
