@@ -32,7 +32,7 @@ _QUARTER_YEARS = sim.QUARTER_DAYS / 365.25
 # What is tracked: each system's trait, then its drift, then the habit of visiting.
 STATE = np.hstack([_ONE, _ONE, np.zeros((_SYSTEMS, 1))])
 _IS_DRIFT = np.repeat([False, True, False], [_SYSTEMS, _SYSTEMS, 1])
-_PRIOR = np.diag(np.repeat([sim.OWN_TRAIT, sim.DRIFT, sim.HABIT], [_SYSTEMS, _SYSTEMS, 1]) ** 2)
+_PRIOR = np.diag(np.repeat([sim.SYSTEM_TRAIT, sim.DRIFT, sim.HABIT], [_SYSTEMS, _SYSTEMS, 1]) ** 2)
 _PRIOR[:_SYSTEMS, :_SYSTEMS] += sim.SHARED_TRAIT**2
 
 # What is counted: categories of diagnosis, tests, clinic visits and stays, and the outcomes with death.
@@ -123,9 +123,9 @@ def believe(events: pl.DataFrame, keys: pl.DataFrame) -> Belief:
         visits = counts[at][:, _VISITED]
         rates = np.hstack(
             [
-                np.outer(visits @ [1, sim.FOUND_IN_A_STAY], sim.CATEGORY_CHANCES),
-                np.outer(visits.sum(axis=1), np.full(len(_TESTED), sim.TEST_CHANCE)),
-                sim.VISITS_A_YEAR * years * [1 - sim.STAY_CHANCE, sim.STAY_CHANCE],
+                np.outer(visits @ [1, sim.FOUND_IN_A_STAY], sim.CATEGORY_RATES),
+                np.outer(visits.sum(axis=1), np.full(len(_TESTED), sim.TEST_PROBABILITY)),
+                sim.VISITS_A_YEAR * years * [1 - sim.STAY_PROBABILITY, sim.STAY_PROBABILITY],
                 years * spared[at] * np.stack([_yearly(cause, decades, female[at]) for cause in _CAUSES], 1),
             ]
         )

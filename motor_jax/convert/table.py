@@ -185,7 +185,7 @@ def convert_table(
             log.info(f"{len(ordered['ids']):>14,}  text ids, with their numbers in {meds.SOURCE_IDS_FILE}")
     if not any(own["(with a number)"] + own["(with a text)"] for own in accounts.values()):
         log.info("No event has a value. If a column holds values, name it with --value.")
-    if not meds.marks(written.codes, meds.BIRTHS).any():
+    if not meds.is_one_of(written.codes, meds.BIRTHS).any():
         log.warning(
             "No event is a birth, so age is unknown. Name a code for birth with --birth, or a column with --age."
         )

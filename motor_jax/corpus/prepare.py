@@ -221,7 +221,7 @@ def _count(
     code_counts = CodeCounts(dataset.ontology, scratch)
     task_counts = TaskCounts(dataset.ontology)
     is_train = dataset.split == SPLITS.index("train")
-    mark = partial(dataset.marker.marks, split=dataset.split, until=until)
+    mark = partial(dataset.hasher.sample, split=dataset.split, until=until)
     count = partial(_keep_and_count, dataset.ontology, is_train, withheld, config.longest_text, mark, scratch)
     shards = []
     marks = []

@@ -102,7 +102,8 @@ class Tokenizer:
         timed = Ragged.from_owners(
             subject[kept], len(shard), records_of(TOKEN, token=token[kept], time=time[kept])
         )
-        first_time = shard.history.where(kept).first_time(len(shard))
+        tokenised = shard.history.where(kept)
+        first_time = tokenised.first_time(len(shard))
         origin = np.where(shard.birth != NEVER, shard.birth, np.where(first_time != NEVER, first_time, 0))
         start = np.array((START_TOKEN, ALWAYS), TOKEN)
         return Timelines(
@@ -111,7 +112,7 @@ class Tokenizer:
                 origin=origin,
                 has_birth=shard.birth != NEVER,
                 follow_up_end=shard.follow_up_end,
-                start=np.minimum(first_time, np.where(shard.entry == ALWAYS, NEVER, shard.entry)),
+                start=shard.record_start(tokenised),
             ),
             Ragged(
                 timed.offsets + np.arange(len(shard) + 1), np.insert(timed.items, timed.offsets[:-1], start)

@@ -10,14 +10,14 @@ from motor_jax.io.outputs import PathLike
 from motor_jax.labels.task import TASKS, read_task
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.patterns import require_each_matches
-from motor_jax.records.units import MARK
+from motor_jax.records.units import UNIT_INFIX
 
 
 def patterns_of(tasks: Sequence[PathLike]) -> dict[str, list[str]]:
     """Each task's codes, and those of its rules on values."""
     outcomes = {str(task): read_task(task, Config())[0] for task in tasks}
     return {
-        name: [*own.codes, *(rule.pattern.partition(MARK)[0] for rule in own.values)]
+        name: [*own.codes, *(rule.pattern.partition(UNIT_INFIX)[0] for rule in own.values)]
         for name, own in outcomes.items()
     }
 

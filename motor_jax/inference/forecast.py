@@ -107,7 +107,7 @@ def forecast(
         rows = read_labels(labels, need_outcomes=False, form=table_format)
         dataset = run.open_data(data, work).checked_against(mapped)
         asked = rows_to_predict(dataset, rows, split, as_predictor(run, dataset))
-        asked.predictor.familiar.require_followed(horizons, run.catalogue.piece_starts_days, run.path)
+        asked.predictor.coverage.require_followed(horizons, run.catalogue.piece_starts_days, run.path)
         log.info("This is the time to the next occurrence, whether or not the subject has had one before.")
         settings = {name: run.config.as_json()[name] for name in ("corpus", "model", "train")}
         facts = {

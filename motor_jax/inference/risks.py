@@ -77,7 +77,7 @@ def rank_risks(
         with quietly():
             asked = rows_to_predict(dataset, moment, "all", as_predictor(run, dataset))
         asked.require_all()
-        asked.predictor.familiar.require_followed([horizon], run.catalogue.piece_starts_days, run.path)
+        asked.predictor.coverage.require_followed([horizon], run.catalogue.piece_starts_days, run.path)
         own = Forecaster(run, dataset, np.arange(len(run.tasks))).of_labels(asked.labels)[0]
     risk, usual = risks_of(
         run, np.stack([own, np.exp(run.catalogue.log_rates.T)]), np.arange(len(own)), horizon

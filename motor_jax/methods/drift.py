@@ -64,7 +64,7 @@ class DriftWatch:
     def recognise(self, shard: Shard) -> None:
         """Finds, from the first shard, whether this is a later export of the data that the model was fitted to."""
         if self._is_same_source is None and self._profile.get("size"):
-            matches = confirmed(self._guard.matches(self._dataset.marker.clues(shard), len(shard)))
+            matches = confirmed(self._guard.matches(self._dataset.hasher.every(shard), len(shard)))
             self._is_same_source = bool((matches["split"] != UNSEEN).any())
 
     def add(self, shard: Shard, subject: np.ndarray, time: np.ndarray, predicted: Predicted) -> None:

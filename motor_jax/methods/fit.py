@@ -32,7 +32,6 @@ from motor_jax.methods.problem import Problem
 from motor_jax.methods.profile import profile_of
 from motor_jax.parallel.cores import one_thread_each
 from motor_jax.records.dataset import CodeFacts, Dataset, working_on
-from motor_jax.records.guard import refuse_seen
 from motor_jax.records.maps import overlaid, read_map
 from motor_jax.records.splits import SPLITS
 from motor_jax.runs.run import Run, as_run
@@ -139,16 +138,16 @@ def make_problem(features: Features, labels: Labels, config: Config, run: Run | 
     """The labels that a method may see, in an order of their own."""
     dataset = features.dataset
     if run is not None:
-        run.guard.require_same_split(dataset.fingerprint, run.path, dataset.name)
+        run.guard.require_unseen(run.path, dataset.name, dataset.fingerprint)
     labels = labels[np.lexsort((labels.times, labels.subject_ids))]
     guard = None if run is None else run.guard
     is_learnt = in_split(dataset, labels, "train") | in_split(dataset, labels, "tuning")
-    screened = features.screen(labels[is_learnt], guard, marking=True)
+    screened = features.screen(labels[is_learnt], guard, hashing=True)
     if (is_at_death := screened.rows["is_at_death"].to_numpy()).any():
         log.info(
             f"{is_at_death.sum():>14,}  labels are left out, as their prediction time is the subject's death"
         )
-        screened = features.screen(labels[is_learnt][~is_at_death], guard, marking=True)
+        screened = features.screen(labels[is_learnt][~is_at_death], guard, hashing=True)
     screened.require_possible()
     is_train = in_split(dataset, screened.labels, "train")
     _require_outcomes(screened.labels, is_train)
@@ -186,9 +185,10 @@ def _require_fair(run: Run, features: Features, labels: Labels, screened: Screen
             f"test on later dates would be unfair. Prepare its corpus with --until {labels.until} too."
         )
     held_out = dataset.split[dataset.find(labels.subject_ids, labels.path)] == SPLITS.index("held_out")
-    if held_out.any() and len(run.guard.marks):
+    if held_out.any() and len(run.guard.hashes):
         keys = replace(labels[held_out], table=labels[held_out].keys)  # their outcomes stay unread
-        refuse_seen(features.screen(keys, run.guard).subjects["split"].to_numpy(), run.path, dataset.name)
+        is_seen = features.screen(keys, run.guard).is_seen
+        run.guard.require_unseen(run.path, dataset.name, dataset.fingerprint, is_seen)
 
 
 @one_thread_each()
@@ -217,7 +217,7 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
         tried=outcome.choice["tried"],
         competing=death.choice if death else None,
         fingerprint=features.dataset.fingerprint,
-        familiar=problem.screened.familiar(known_codes),
+        familiar=problem.screened.coverage(known_codes),
         predictors=_predictors(name, outcome, features, problem),
         on_tuning=None,
         profile=None,
@@ -225,7 +225,7 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
     )
     of_competing = death.members if death else []
     model = Model(
-        name, problem.config, outcome.readers, outcome.members, of_competing, facts, problem.screened.marks
+        name, problem.config, outcome.readers, outcome.members, of_competing, facts, problem.screened.guard
     )
     inputs = [reader.read(features, problem.labels)[~problem.is_train] for reader in model.readers]
     predicted = model.predict_from(inputs)

@@ -103,7 +103,7 @@ def recalibrate(
         predicted = fitted.predict(features, rows)
         corrections = corrections_for(predicted, rows)
         predicted = corrected(predicted, corrections)
-        screened = features.screen(rows, marking=True)
+        screened = features.screen(rows, hashing=True)
         known_codes = fitted.predictor(dataset).known_codes
         recalibration = {
             "corrections": corrections,
@@ -113,7 +113,7 @@ def recalibrate(
         }
         facts = fitted.facts | {"recalibration": recalibration, "on_tuning": on_tuning(rows, predicted)}
         facts = _at_moments_of(rows, screened.rows["is_after_event"].to_numpy(), facts)
-        result = replace(fitted, facts=facts, guard=fitted.guard | screened.marks)
+        result = replace(fitted, facts=facts, guard=fitted.guard | screened.guard)
         if folder is not None:
             save_model(result, folder)
     return result

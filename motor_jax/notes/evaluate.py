@@ -20,7 +20,7 @@ from motor_jax.notes.ensemble.stacking import stacked
 from motor_jax.notes.precision import score_table
 from motor_jax.notes.reading.table import Notes, read_notes, text_hash, train_and_tuning
 from motor_jax.notes.report import NotesReport
-from motor_jax.records.guard import UNSEEN, Guard, refuse_seen
+from motor_jax.records.guard import Guard
 from motor_jax.report.evaluate import checked_reference, named_sources
 
 BASELINE = "tfidf"
@@ -122,9 +122,7 @@ def _rows_for(source: tables.Source, notes: Notes, split: str, form: TableFormat
         source, list(_PARSERS), _PARSERS | _OPTIONAL, remedy, replace(form or PLAIN, columns={})
     )
     if "fingerprint" in (facts := tables.stored_facts(source)):
-        Guard(stages=[(facts["fingerprint"], None)]).require_same_split(
-            notes.fingerprint, source, notes.source
-        )
+        Guard(stages=[(facts["fingerprint"], None)]).require_unseen(source, notes.source, notes.fingerprint)
     unguarded = pl.col("note_id", "label").str.strip_prefix("'")
     table = table.with_columns(unguarded)  # in CSV, a quote keeps spreadsheets from taking text for a formula
     if len(twice := table.filter(pl.struct("note_id", "subject_id", "label").is_duplicated())):
@@ -140,7 +138,9 @@ def _rows_for(source: tables.Source, notes: Notes, split: str, form: TableFormat
     )
     if split == "held_out" and "learnt_from" in found:
         subjects = found.group_by("subject_id").agg(pl.col("learnt_from").any())["learnt_from"]
-        refuse_seen(np.where(subjects, 0, UNSEEN), f"The model behind {source}", notes.source)
+        Guard().require_unseen(
+            f"The model behind {source}", notes.source, notes.fingerprint, subjects.to_numpy()
+        )
     if len(lacking := found.filter(pl.col("probability").is_null())):
         raise MotorError(
             f"{source}: lacks probabilities for {lacking['note_id'].n_unique():,} of the {len(notes):,} {split} notes "

@@ -19,17 +19,16 @@ from motor_jax.notes.bert.finetune import finetune
 from motor_jax.notes.bert.folder import DEFAULT_START, SENTENCE_ENCODER, StoredBert
 from motor_jax.notes.bert.sentences import FrozenBert
 from motor_jax.notes.ensemble import members
-from motor_jax.notes.ensemble.frozen import frozen_members
+from motor_jax.notes.ensemble.members import frozen_members
 from motor_jax.notes.ensemble.spans import row_lengths
 from motor_jax.notes.ensemble.stacking import stacked
 from motor_jax.notes.exposure import (
     base_model_of,
     guard_of,
+    guard_of_notes,
     leaving_out,
-    marks_of,
     may_have_read,
     require_unseen,
-    save_subject_keys,
     stages_of,
 )
 from motor_jax.notes.reading.table import Notes, read_notes, train_and_tuning
@@ -104,13 +103,12 @@ def notes_fit(
             else temporary(None)
         ) as work:
             if stored is not None and method == "finetune":
-                stored.require_room(settings.notes.chunk_tokens)
+                stored.require_capacity(settings.notes.chunk_tokens)
                 facts |= finetune(splits.train, splits.tuning, stored, settings, work, folder, on_step)
             else:
                 facts |= _fit_stack(splits, stored, described, settings, work, folder)
         facts["stages"].append(leaving_out(notes, [], None)[1])
-        (marks_of(notes) | guard).save(folder)
-        save_subject_keys(notes, None if stored is None else stored.folder, folder)
+        (guard_of_notes(notes) | guard).save(folder)
         facts |= {"fingerprint": notes.fingerprint, "config": used}
         write_manifest(folder, "classifier", {"labels": notes.label_names, **facts})
 

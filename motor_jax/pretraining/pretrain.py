@@ -193,7 +193,7 @@ def _earlier_run(
         raise MotorError(
             f"{corpus}: has other tokens, tasks or pieces than {start}. Prepare it with --start {start}."
         )
-    earlier.guard.require_same_split(source.manifest["fingerprint"], start, corpus)
+    earlier.guard.require_unseen(start, corpus, source.manifest["fingerprint"])
     return earlier
 
 
@@ -242,7 +242,7 @@ def _stages(run: Run) -> list[Stage]:
         fingerprint=manifest["fingerprint"],
         counts=manifest["counts"],
     )
-    has_marks = bool(len(run.guard.marks))
+    has_marks = bool(len(run.guard.hashes))
     return [
         stage | {"marked": has_marks and stage.get("marked", False)} for stage in (*manifest["earlier"], last)
     ]

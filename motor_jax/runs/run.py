@@ -290,7 +290,7 @@ def load_run(run: PathLike) -> Run:
         log.warning(f"{path}: {why}. These are the weights of step {step:,}.")
     guard = Guard.load(path)
     stages: list[Stage | RunManifest] = [*manifest["earlier"], manifest]
-    if len(guard.marks):
+    if len(guard.hashes):
         stages = [stage for stage in manifest["earlier"] if not stage.get("marked")]
     guard = replace(guard, stages=[(own["fingerprint"], as_date(own["until"])) for own in stages])
     return Run(path, step, config, catalogue, with_parameters(model, parameters), manifest, guard)

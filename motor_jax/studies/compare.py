@@ -15,8 +15,8 @@ from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, as_file_name, local_path, optional_folder
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
-from motor_jax.labels.each import LIST_FILE
 from motor_jax.labels.file import Labels, read_labels
+from motor_jax.labels.label import LIST_FILE
 from motor_jax.limits import MOST_OUTCOMES
 from motor_jax.messages import MotorError
 from motor_jax.methods import METHODS, methods_for

@@ -20,13 +20,12 @@ from motor_jax.messages import MotorError, log
 from motor_jax.notes.bert import steps
 from motor_jax.notes.bert.folder import DEFAULT_START, WEIGHTS, StoredBert
 from motor_jax.notes.bert.network import Pretrainer
-from motor_jax.notes.bert.pairs import Masked, Pairs, Sentences, room_in
+from motor_jax.notes.bert.pairs import Masked, Pairs, Sentences, pair_capacity
 from motor_jax.notes.exposure import (
     base_model_of,
     guard_of,
+    guard_of_notes,
     leaving_out,
-    marks_of,
-    save_subject_keys,
     stages_of,
 )
 from motor_jax.notes.reading.table import Notes, read_notes
@@ -87,7 +86,7 @@ def notes_pretrain(
     settings = steps.load_settings(_SECTION, config, overrides, default)
     table, stage = leaving_out(read_notes(notes, table_format), lists, table_format)
     stored = StoredBert.open(start or (DEFAULT_START if earlier is None else earlier["start"]))
-    stored.require_room(settings.notes.chunk_tokens)
+    stored.require_capacity(settings.notes.chunk_tokens)
     pairs, tuning = _pairs(table, stored, settings)
     facts = {
         "start": str(stored.folder.resolve()) if Path(stored.name).is_dir() else stored.name,
@@ -134,8 +133,7 @@ def notes_pretrain(
             sole_trainer(path / "bert.json"),
             new_folder(path, overwrite, layouts.BERT, [notes, stored.folder, *lists]) as folder,
         ):
-            (marks_of(table) | guard_of(stored.folder)).save(folder)
-            save_subject_keys(table, stored.folder, folder)
+            (guard_of_notes(table) | guard_of(stored.folder)).save(folder)
             write_manifest(folder, "bert", facts)
 
     if earlier is None:
@@ -156,7 +154,7 @@ def train_tokens(notes: TableLike, start: PathLike, leave_out: Sequence[TableLik
     table, _ = leaving_out(read_notes(notes, counted=False), leave_out, None)
     texts = table.in_split("train").texts
     wordpiece = StoredBert.open(start).wordpiece
-    return len(Sentences.of(texts, wordpiece, room_in(Config().notes.chunk_tokens)).tokens.items)
+    return len(Sentences.of(texts, wordpiece, pair_capacity(Config().notes.chunk_tokens)).tokens.items)
 
 
 def _pairs(notes: Notes, stored: StoredBert, settings: Config) -> tuple[Pairs, Pairs]:
@@ -167,7 +165,7 @@ def _pairs(notes: Notes, stored: StoredBert, settings: Config) -> tuple[Pairs, P
     for split, most in (("train", asked), ("tuning", _TUNING_TOKENS)):
         texts = notes.in_split(split).texts
         shuffled = texts.take(np.random.default_rng(0).permutation(len(texts)))
-        sentences = Sentences.of(shuffled, stored.wordpiece, room_in(length), most)
+        sentences = Sentences.of(shuffled, stored.wordpiece, pair_capacity(length), most)
         if not (found := len(sentences.tokens.items)):
             raise MotorError(f"{notes.source}: its {split} notes have no words. Check the column text.")
         if split == "train" and found < (asked or 0):

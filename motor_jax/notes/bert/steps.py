@@ -115,17 +115,17 @@ def recipe(section: str, warmup_steps: int, decays: bool) -> Recipe:
 
 def pretraining_criterion(shape: BertConfig, compute: Compute) -> LossFunction:
     def loss(model: Pretrainer, pack: Masked, key: Array | None) -> Totals:
-        words, follows = model(pack.text, pack.places, compute, key)
+        words, follows = model(pack.text, pack.positions, compute, key)
         entropy = optax.softmax_cross_entropy_with_integer_labels
         return {
-            "masked_word_loss": _total(entropy(words, pack.words), pack.places > 0),
+            "masked_word_loss": _total(entropy(words, pack.words), pack.positions > 0),
             "next_sentence_loss": _total(
                 entropy(follows, jnp.maximum(pack.follows, 0)), pack.follows != NO_PAIR
             ),
         }
 
     def work(pack: Masked) -> dict[str, Array]:
-        masked = (pack.places > 0).sum(dtype=jnp.float32)
+        masked = (pack.positions > 0).sum(dtype=jnp.float32)
         body = _work(shape, pack.text, masked)
         head = 6.0 * shape.hidden_size * (shape.hidden_size + shape.vocab_size) * masked
         return body | {"flops": body["flops"] + head}
