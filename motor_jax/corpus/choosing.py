@@ -46,7 +46,7 @@ def count_subjects(
     code_counts = CodeCounts(dataset.ontology, scratch)
     task_counts = TaskCounts(dataset.ontology)
     is_train = dataset.split == SPLITS.index("train")
-    mark = partial(dataset.marker.marks, split=dataset.split, until=until)
+    mark = partial(dataset.hasher.sample, split=dataset.split, until=until)
     count = partial(_keep_and_count, dataset.ontology, is_train, withheld, config.longest_text, mark, scratch)
     shards = []
     marks = []

@@ -37,7 +37,7 @@ def test_a_model_of_the_first_release_still_knows_its_data_once_it_has_marks_of_
     recalibrated = replace(model, guard=motor_jax.load_model(models["cox"]).guard)
     guard = recalibrated.predictor(model.open_data(stored / "data", Work())).guard
     with pytest.raises(MotorError, match="under another split"):
-        guard.require_same_split(model.facts["fingerprint"] | {"held_out": "others"}, "The model", "DATA")
+        guard.require_unseen("The model", "DATA", model.facts["fingerprint"] | {"held_out": "others"})
 
 
 def test_probabilities_are_combined_in_log_odds():
