@@ -4,14 +4,20 @@ BIN := .venv/bin
 # Without cached bytecode, every process spends seconds importing JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint compile-checks constraints
+.PHONY: demo test quick lint compile-checks constraints
 
 demo: .venv/ready
 	$(BIN)/motor demo out/demo --overwrite
 
 # Each of the two workers has a core, so idle threads of numerical libraries would only spin.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+
 test: .venv/ready
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
+
+quick: .venv/ready
+	$(PYTEST) tests/config tests/model tests/objectives tests/metrics tests/predictions tests/corpus/test_prepare.py \
+		tests/labels/test_label.py tests/methods/test_guards.py tests/inference/test_embed.py
 
 lint: .venv/ready
 	$(BIN)/ruff check .

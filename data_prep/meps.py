@@ -92,8 +92,10 @@ def read(source: Path, era: Era, table: str, year: int) -> pl.DataFrame:
 def date_of(rows: pl.DataFrame, prefix: str, year: int) -> pl.Expr:
     """Null if the month is unknown. A file has a stay that ended in its year, whenever it began."""
     month = pl.col(f"{prefix}MM").cast(pl.Int64)
-    own_year = pl.col(f"{prefix}YR").cast(pl.Int64)
-    first = pl.date(pl.when(own_year > 0).then(own_year).otherwise(year), pl.when(month > 0).then(month), 1)
+    event_year = pl.col(f"{prefix}YR").cast(pl.Int64)
+    first = pl.date(
+        pl.when(event_year > 0).then(event_year).otherwise(year), pl.when(month > 0).then(month), 1
+    )
     last = first.dt.month_end()
     if f"{prefix}DD" not in rows:
         return last.cast(pl.Datetime("us"))

@@ -104,8 +104,8 @@ def convert(source: Path, data: Path, overwrite: bool = False) -> None:
     events = list(map(events_of, hospitals))
     layout = Layout(meds.MARKER, "motor-jax", rf"{MEDS_FILES}|labels/sepsis(_reserved)?\.parquet")
     with new_folder(data, overwrite, layout, [source]) as folder:
-        for shard, own in enumerate(events):
-            meds.write_events(folder, shard, own)
+        for shard, of_shard in enumerate(events):
+            meds.write_events(folder, shard, of_shard)
         meds.write_metadata(folder, "PhysioNet 2019", meds.bare_codes(pl.concat(events)), splits)
         (folder / "labels").mkdir()
         for name, half in [("sepsis", ~is_reserved), ("sepsis_reserved", is_reserved)]:

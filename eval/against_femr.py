@@ -113,7 +113,7 @@ def main(corpus: Path, scratch: Path, overrides: dict[str, Any]) -> None:
             for number, batch in enumerate(batches):
                 state, _ = jax.block_until_ready(trainer.step(state, batch, number, place_request(mesh)))
             rounds.append([time.perf_counter() - started, femr_step, femr_step + femr_targets])
-    ours, step, whole = sum(len(own["segment"]) for own in theirs) / np.median(rounds[1:], axis=0)
+    ours, step, whole = sum(len(batch["segment"]) for batch in theirs) / np.median(rounds[1:], axis=0)
     print(
         f"Tokens a second: ours {ours:,.0f}. FEMR's step {step:,.0f} ({ours / step:.2f} times), "
         f"and with making its dense targets {whole:,.0f} ({ours / whole:.2f} times)"

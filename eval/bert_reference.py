@@ -91,6 +91,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("models", nargs="+", metavar="FOLDER|OWNER/NAME")
     found = {name: differences(name) for name in parser.parse_args().models}
-    rows = [[kind, *(f"{own[kind]:.1e}" for own in found.values())] for kind in next(iter(found.values()))]
+    rows = [
+        [kind, *(f"{errors[kind]:.1e}" for errors in found.values())] for kind in next(iter(found.values()))
+    ]
     print(as_markdown([list(map(Cell, row)) for row in [["Largest difference", *found], *rows]]))
-    sys.exit(any(own["tokens"] or not own["hidden states"] <= TOLERANCE for own in found.values()))
+    sys.exit(any(errors["tokens"] or not errors["hidden states"] <= TOLERANCE for errors in found.values()))

@@ -40,7 +40,9 @@ def main(data: str, labels: str, run: str, *methods: str) -> None:
     for method in methods or ("trees", "auto"):
         for state, processes in [("idle", 0), ("busy", loky.cpu_count())]:
             with other_work(processes):
-                default, single = (seconds_to_fit(method, data, labels, run, own) for own in ({}, ONE_THREAD))
+                default, single = (
+                    seconds_to_fit(method, data, labels, run, environment) for environment in ({}, ONE_THREAD)
+                )
             print(
                 f"{method:>8}, {state}: {default:6.1f} s by default, {single:6.1f} s on one thread, "
                 f"ratio {default / single:.2f}",

@@ -86,9 +86,9 @@ def believe(events: pl.DataFrame, keys: pl.DataFrame) -> Belief:
     def days(length: pl.Expr) -> pl.Expr:
         return length.dt.total_minutes() / 1_440
 
-    own = keys.with_row_index("row").join(events, "subject_id")
+    joined = keys.with_row_index("row").join(events, "subject_id")
     now, age_days, female = (
-        own.group_by("row")
+        joined.group_by("row")
         .agg(
             days(pl.first("prediction_time") - entry),
             days(entry - time.min()).alias("age"),
@@ -100,7 +100,7 @@ def believe(events: pl.DataFrame, keys: pl.DataFrame) -> Belief:
     )
     row, kind, quarter, value = (
         column.to_numpy()
-        for column in own.with_columns(quarter=days(time - entry.over("row")) // sim.QUARTER_DAYS)
+        for column in joined.with_columns(quarter=days(time - entry.over("row")) // sim.QUARTER_DAYS)
         .filter(code.is_in(list(_KINDS)), time <= pl.col("prediction_time"))
         .select("row", code.replace_strict(_KINDS), "quarter", "numeric_value")
     )
@@ -150,7 +150,7 @@ def _update(
     measures = _MEASURES @ STATE
     slopes[_VISITED, -1] = 1
     by_count, by_test = (
-        np.einsum("ki,kj->kij", own, own).reshape(len(own), -1) for own in (slopes, measures)
+        np.einsum("ki,kj->kij", vectors, vectors).reshape(len(vectors), -1) for vectors in (slopes, measures)
     )
     mean = start
     precision = np.linalg.inv(covariance)

@@ -33,9 +33,13 @@ def scores_of(job: tuple[int, int, int, dict[str, float]]) -> tuple[pl.DataFrame
     labels = read_labels(table)
     outcomes = Outcomes(*labels.outcomes)
     vars(outcomes).update(times)
-    reference, other = (own["hazards_per_day"].list.to_array(1).to_numpy() for own in predictions.values())
+    reference, other = (
+        table["hazards_per_day"].list.to_array(1).to_numpy() for table in predictions.values()
+    )
     hazards = {"reference": reference} | {f"x{excess}": other * excess for excess in EXCESSES}
-    curves = {name: Curves(np.zeros(1), own[outcomes.order].astype(float)) for name, own in hazards.items()}
+    curves = {
+        name: Curves(np.zeros(1), hazard[outcomes.order].astype(float)) for name, hazard in hazards.items()
+    }
     scores = score_table(
         resample(labels[outcomes.order], outcomes, curves, Resampling(bootstraps)), "reference"
     )
@@ -46,7 +50,7 @@ def study(repeats: int = 400, own_times: bool = False, population: int = 500_000
     keys = ["metric", "method"]
     (truth, times) = scores_of((0, population, 0, {}))
     jobs = [(seed, 500, 200, {} if own_times else times) for seed in range(1, repeats + 1)]
-    scores = pl.concat(own for own, _ in Local().map(scores_of, jobs))
+    scores = pl.concat(of_study for of_study, _ in Local().map(scores_of, jobs))
     covered = (
         scores.join(truth.select(*keys, true_value="value", true_difference="difference"), keys)
         .group_by(keys)

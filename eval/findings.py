@@ -48,8 +48,8 @@ def simulated_reports(events: pl.DataFrame, seed: int = 0) -> pl.DataFrame:
     rng = np.random.default_rng(seed)
     code = pl.col("code")
     so_far = {
-        name: code.str.starts_with(f"DX/{own}").cum_sum().over("subject_id")
-        for name, (own, _) in FINDINGS.items()
+        name: code.str.starts_with(f"DX/{diagnosis}").cum_sum().over("subject_id")
+        for name, (diagnosis, _) in FINDINGS.items()
     }
     visits = events.with_columns(**so_far).filter(code == "VISIT/CLINIC")
     visits = visits.filter(rng.random(len(visits)) < _SHARE_IMAGED)

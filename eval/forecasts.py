@@ -50,11 +50,11 @@ def study(
         probe = motor_jax.predict(motor_jax.fit("probe", data, labels, run=run), data, labels, split=split)
         forecast = motor_jax.forecast(run, data, labels, code=code, split=split)
         scores = pl.DataFrame(motor_jax.evaluate(labels, [probe, forecast], bootstraps=bootstraps))
-        theirs, own = scores.filter(metric="time_dependent_c").to_dicts()
-        difference = "{difference:+.3f} ({difference_low:+.3f}, {difference_high:+.3f})".format(**own)
+        theirs, ours = scores.filter(metric="time_dependent_c").to_dicts()
+        difference = "{difference:+.3f} ({difference_low:+.3f}, {difference_high:+.3f})".format(**ours)
         ratio = expected_over_observed(labels, forecast)
         low, high = (
-            ratio * own["events"] / stats.gamma.ppf([0.975, 0.025], [own["events"] + 1, own["events"]])
+            ratio * ours["events"] / stats.gamma.ppf([0.975, 0.025], [ours["events"] + 1, ours["events"]])
         )
         in_train = expected_over_observed(
             labels, motor_jax.forecast(run, data, labels, code=code, split="train")
@@ -62,9 +62,9 @@ def study(
         rows.append(
             [
                 code,
-                str(own["events"]),
+                str(ours["events"]),
                 f"{theirs['value']:.3f}",
-                f"{own['value']:.3f}",
+                f"{ours['value']:.3f}",
                 difference,
                 f"{ratio:.2f} ({low:.2f}, {high:.2f})",
                 f"{in_train:.2f}",

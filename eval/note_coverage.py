@@ -19,14 +19,14 @@ RESAMPLES = 200
 
 def draw(rng: np.random.Generator, notes: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     answers = rng.random((notes, len(SHARES))) < SHARES
-    shared, own = rng.normal(size=(2, *answers.shape))
-    return answers, {"reference": shared + 1.2 * answers, "other": (shared + own) / 2**0.5 + 1.4 * answers}
+    shared, noise = rng.normal(size=(2, *answers.shape))
+    return answers, {"reference": shared + 1.2 * answers, "other": (shared + noise) / 2**0.5 + 1.4 * answers}
 
 
 def study(notes: list[int], repeats: int) -> str:
     rng = np.random.default_rng(0)
     answers, scores = draw(rng, 300_000)
-    reference, truth = (macro_average_precision(answers, own) for own in scores.values())
+    reference, truth = (macro_average_precision(answers, score) for score in scores.values())
     rows = [["Notes", "Value minus the truth", "Coverage of the value", "Of a difference"]]
     for count in notes:
         found = []
@@ -39,7 +39,7 @@ def study(notes: list[int], repeats: int) -> str:
             holds_difference = row["difference_low"] <= truth - reference <= row["difference_high"]
             found.append((row["value"] - truth, row["low"] <= truth <= row["high"], holds_difference))
         bias, *coverages = np.mean(found, axis=0)
-        rows.append([f"{count:,}", f"{bias:+.3f}", *(f"{own:.2f}" for own in coverages)])
+        rows.append([f"{count:,}", f"{bias:+.3f}", *(f"{coverage:.2f}" for coverage in coverages)])
     return as_markdown([list(map(Cell, row)) for row in rows])
 
 

@@ -69,7 +69,7 @@ def true_and_found(reports: pl.DataFrame, uncertain: str) -> tuple[np.ndarray, n
         motor_jax.notes_findings(notes, out, uncertain=uncertain)
         seconds = time.perf_counter() - started
         events = read_events(out)
-    true = [reports["MeSH"].str.contains(f"(^|;)({'|'.join(own)}) ?(/|;|$)") for own in TERMS.values()]
+    true = [reports["MeSH"].str.contains(f"(^|;)({'|'.join(terms)}) ?(/|;|$)") for terms in TERMS.values()]
     found = [
         reports["subject_id"].is_in(events.filter(code=PREFIX + name)["subject_id"].implode())
         for name in TERMS
@@ -92,7 +92,9 @@ def study(source: Path, half: str, uncertain: str) -> str:
         ("The six core findings (micro)", [list(TERMS).index(name) for name in CORE]),
         ("All (micro)", list(range(len(TERMS)))),
     ]:
-        hits, cases, claims = (copies @ own[:, columns].sum(axis=1) for own in (true & found, true, found))
+        hits, cases, claims = (
+            copies @ flags[:, columns].sum(axis=1) for flags in (true & found, true, found)
+        )
         value, low, high = estimate(2 * hits / np.maximum(cases + claims, 1))
         shares = (Cell(f"{hits[0] / max(total[0], 1):.2f}") for total in (claims, cases))
         rows.append(

@@ -105,12 +105,13 @@ class Moves:
                 made = self._moved(self.models("meps", method), labels, path, f"{method}-{kind}")
                 scores[f"{method}, {kind}"] = resampled(labels, made, BOOTSTRAPS)
         trees = next(iter(scores.values()))
-        for name, own in scores.items():
-            with_gems = scores.get(f"{name.partition(',')[0]}, GEMs", own)
+        for name, score in scores.items():
+            with_gems = scores.get(f"{name.partition(',')[0]}, GEMs", score)
             others = [
-                Cell("") if own is other else difference((own - other).mean) for other in (trees, with_gems)
+                Cell("") if score is other else difference((score - other).mean)
+                for other in (trees, with_gems)
             ]
-            rows[name] = [cell(own.mean), *others]
+            rows[name] = [cell(score.mean), *others]
         return grid(
             ["MEPS in ICD-10", "Mean C-index", "Minus those trees", "Minus the same with the GEMs"], rows
         )
@@ -148,10 +149,15 @@ class Moves:
             )
             hits = found.join(truth, ["code", "to_code"])
             counts = [
-                own["code"].n_unique() / len(codes)
-                for own in (hits.filter("is_main", rank=0), hits.filter("is_main"), hits.filter(rank=0), hits)
+                subset["code"].n_unique() / len(codes)
+                for subset in (
+                    hits.filter("is_main", rank=0),
+                    hits.filter("is_main"),
+                    hits.filter(rank=0),
+                    hits,
+                )
             ]
-            taken = [own.filter(pl.col("confidence") >= 0.5, rank=0).height for own in (found, hits)]
+            taken = [subset.filter(pl.col("confidence") >= 0.5, rank=0).height for subset in (found, hits)]
             rows[name] = [
                 Cell(f"{share:.0%}") for share in (*counts, taken[0] / len(codes), taken[1] / taken[0])
             ]
@@ -191,7 +197,7 @@ class Moves:
             "None",
         ]
         cells = {
-            depth: [Cell(f"{own.count(depth) / len(own):.1%}") for own in columns.values()]
+            depth: [Cell(f"{found.count(depth) / len(found):.1%}") for found in columns.values()]
             for depth in depths
         }
         return grid([f"The token that {len(billed):,} billed diagnoses reach", *columns], cells)
@@ -220,8 +226,8 @@ class Moves:
         rows = read_labels(labels)
         ratios = []
         with quietly():
-            for own in order:
-                few, rest = own[:LOCAL_STAYS], own[LOCAL_STAYS:]
+            for shuffled in order:
+                few, rest = shuffled[:LOCAL_STAYS], shuffled[LOCAL_STAYS:]
                 risks = np.array(
                     risk_by(corrected(predicted[rest], corrections_for(predicted[few], rows[few])), 0)
                 )
@@ -240,7 +246,7 @@ class Moves:
         }
         return grid(
             [f"Hospital B's other {len(others):,} stays", "Observed / expected"],
-            {name: [Cell(own)] for name, own in figures.items()},
+            {name: [Cell(figure)] for name, figure in figures.items()},
         )
 
 

@@ -89,13 +89,13 @@ class Split:
 
     def run(self, more: Mapping[str, Any]) -> Path:
         settings = {
-            name: own for name, own in self.overrides.items() if not name.startswith("probe.")
+            name: value for name, value in self.overrides.items() if not name.startswith("probe.")
         } | dict(more)
         folder = self.work / "runs" / identity(sorted(settings.items()), [])
         if not (folder / "corpus").exists():
             withheld = [
                 *self.data.glob("withheld.yaml"),
-                *(own for own in self.task_files if own.suffix == ".yaml"),
+                *(file for file in self.task_files if file.suffix == ".yaml"),
             ]
             motor_jax.prepare(
                 self.data,
@@ -115,9 +115,13 @@ class Split:
         options: dict[str, Any] = {"config": self.real.config, "fits": self.work / "fits"}
         if method not in BASELINES:
             run = self.run({"train.objective": "next_code"} if method == NEXT_CODE else {})
-            own = {name: value for name, value in self.overrides.items() if name.startswith("probe.")}
-            fits = run.with_name(f"fits-{identity(sorted(own.items()), [])}")
-            options = {"run": run, "fits": fits, "overrides": own | (_SCRATCH if method == "scratch" else {})}
+            of_probe = {name: value for name, value in self.overrides.items() if name.startswith("probe.")}
+            fits = run.with_name(f"fits-{identity(sorted(of_probe.items()), [])}")
+            options = {
+                "run": run,
+                "fits": fits,
+                "overrides": of_probe | (_SCRATCH if method == "scratch" else {}),
+            }
         if method == LINEAR:
             method = "logistic" if read_labels(files[0]).is_binary else "cox"
         method = "probe" if method == NEXT_CODE else method
@@ -161,10 +165,10 @@ class Benchmark:
         """The mean over the draws. Where there are two splits, their predictions are pooled."""
         draws = range(1 if self.percent == 100 else self.draws)
         made = [
-            own.predictions(
-                method, [file for draw in draws for file in own.labels(self.percent, draw).values()]
+            split.predictions(
+                method, [file for draw in draws for file in split.labels(self.percent, draw).values()]
             )
-            for own in self.splits
+            for split in self.splits
         ]
         files = iter(map(_pooled, zip(*made, strict=True)))
         return Scores.mean_of(
@@ -185,31 +189,35 @@ def _pooled(files: Sequence[Path]) -> Path:
 def summary(scores: Mapping[str, Mapping[str, Scores]], methods: Sequence[str]) -> Grid:
     """A column for each set. The best baseline is chosen on the scored subjects: by its mean, or for each task."""
     rows: dict[str, list[Cell]] = {
-        method: [cell(own[method].mean) for own in scores.values()] for method in methods
+        method: [cell(of_set[method].mean) for of_set in scores.values()] for method in methods
     }
     baselines = [method for method in methods if method in BASELINES]
     for method in ADAPTED:
         if baselines and method in methods:
             rows[f"{method} minus the best baseline"] = [
-                difference((own[method] - own[best(own, baselines)]).mean) for own in scores.values()
+                difference((of_set[method] - of_set[best(of_set, baselines)]).mean)
+                for of_set in scores.values()
             ]
             rows[f"{method} minus each task's best"] = [
-                difference((own[method] - best_of_each(own, baselines)).mean) for own in scores.values()
+                difference((of_set[method] - best_of_each(of_set, baselines)).mean)
+                for of_set in scores.values()
             ]
     for method, other in MARGINS:
         if {method, other} <= set(methods):
             rows[f"{method} minus {other}"] = [
-                difference((own[method] - own[other]).mean) for own in scores.values()
+                difference((of_set[method] - of_set[other]).mean) for of_set in scores.values()
             ]
     return grid(["Mean C-index, or AUROC", *(SETS[name].title for name in scores)], rows)
 
 
 def study(benchmarks: Sequence[Benchmark], methods: Sequence[str]) -> str:
-    scores = {own.name: {method: own.scores(method) for method in methods} for own in benchmarks}
+    scores = {
+        benchmark.name: {method: benchmark.scores(method) for method in methods} for benchmark in benchmarks
+    }
     tasks = [
-        by_task(SETS[own.name].title, list(own.labels), scores[own.name])
-        for own in benchmarks
-        if len(own.labels) > 1
+        by_task(SETS[benchmark.name].title, list(benchmark.labels), scores[benchmark.name])
+        for benchmark in benchmarks
+        if len(benchmark.labels) > 1
     ]
     return "\n".join(map(as_markdown, [summary(scores, methods), *tasks]))
 

@@ -100,7 +100,7 @@ def _tuning_loss(inputs: Inputs, predicted: np.ndarray) -> float:
 
 
 def _best_on_held_out(inputs: Inputs, candidates: list[np.ndarray]) -> pl.DataFrame:
-    predicted = min(candidates, key=lambda own: _tuning_loss(inputs, own))[inputs.of("held_out")]
+    predicted = min(candidates, key=lambda candidate: _tuning_loss(inputs, candidate))[inputs.of("held_out")]
     keys = inputs.rows.filter(split="held_out").select(_KEYS)
     if inputs.is_binary:
         return keys.with_columns(predicted_boolean_probability=predicted)

@@ -21,8 +21,8 @@ from motor_jax.studies.paper.scores import Scores
 
 
 def study(experiment: Experiment, changes: Mapping[str, Any], seeds: int) -> str:
-    def over_seeds(own: Mapping[str, Any]) -> list[Scores]:
-        runs = [{**own, "train.seed": seed} if seed else own for seed in range(seeds)]
+    def over_seeds(settings: Mapping[str, Any]) -> list[Scores]:
+        runs = [{**settings, "train.seed": seed} if seed else settings for seed in range(seeds)]
         return [
             experiment.probe(experiment.run(identity(sorted(run.items()), []), run) if run else None)
             for run in runs

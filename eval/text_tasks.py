@@ -56,14 +56,17 @@ def simulated_reports(data: Path) -> pl.DataFrame:
         " ".join(
             [f"Chest, study {number}."]
             + [
-                rng.choice(AFFIRMED if own[at] else DENIED).format(names[at].lower())
+                rng.choice(AFFIRMED if present[at] else DENIED).format(names[at].lower())
                 for at in np.flatnonzero(said)
             ]
         )
-        for number, (own, said) in enumerate(zip(has, mentions, strict=True))
+        for number, (present, said) in enumerate(zip(has, mentions, strict=True))
     ]
     return visits.select(
-        "subject_id", "time", text=pl.Series(texts), labels=pl.Series([";".join(names[own]) for own in has])
+        "subject_id",
+        "time",
+        text=pl.Series(texts),
+        labels=pl.Series([";".join(names[present]) for present in has]),
     )
 
 

@@ -39,9 +39,8 @@ gc.set_threshold(50_000, 20, 50)  # tracing makes many objects, and each full co
 
 def pytest_collection_modifyitems(items):
     """The slowest folders come first, so that the workers end together."""
-    items.sort(
-        key=lambda item: item.path.parent.name not in ("studies", "training", "methods", "runs", "notes")
-    )
+    slowest = ("studies", "training", "methods", "pretraining", "inference", "notes")
+    items.sort(key=lambda item: item.path.parent.name not in slowest)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -14,16 +14,16 @@ class _Loader(yaml.SafeLoader):
         waiting = [node]
         values = 0
         while waiting:  # an alias is walked each time that it is used
-            own = waiting.pop()
+            current = waiting.pop()
             values = values + 1
             if values > MOST_YAML_VALUES:
                 problem = f"with its aliases spelt out, it has over {MOST_YAML_VALUES:,} values, the limit"
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
-            if isinstance(own, yaml.MappingNode):
-                _require_distinct_keys(own)
-                waiting += [part for pair in own.value for part in pair]
-            elif isinstance(own, yaml.SequenceNode):
-                waiting += own.value
+            if isinstance(current, yaml.MappingNode):
+                _require_distinct_keys(current)
+                waiting += [part for pair in current.value for part in pair]
+            elif isinstance(current, yaml.SequenceNode):
+                waiting += current.value
         return super().construct_document(node)
 
 

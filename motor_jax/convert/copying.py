@@ -126,7 +126,10 @@ class _Copy:
         self._categories_seen.update(events.filter(is_category)["code"].unique())
         name = pl.col(SPELT).str.replace(r"^(-?\d\d?)\.0$", "${1}").str.normalize("NFC")
         return events.with_columns(
-            *(pl.when(~is_category).then(own).alias(own) for own in ("numeric_value", "text_value", "unit")),
+            *(
+                pl.when(~is_category).then(kept).alias(kept)
+                for kept in ("numeric_value", "text_value", "unit")
+            ),
             code=pl.when(is_category).then(pl.col("code") + "/" + name).otherwise("code"),
         )
 

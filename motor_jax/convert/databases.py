@@ -47,10 +47,10 @@ class _Catalogue:
 
     def __init__(self, name: str, columns: Iterable[tuple[str, str, str]], schema: str | None) -> None:
         found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for own_schema, table, column in columns:
-            found[own_schema][table].append(column)
-        schemas = [own for own in found if "person" in map(str.lower, found[own])]
-        chosen = [own for own in schemas if schema is None or own.lower() == schema.lower()]
+        for table_schema, table, column in columns:
+            found[table_schema][table].append(column)
+        schemas = [name for name in found if "person" in map(str.lower, found[name])]
+        chosen = [name for name in schemas if schema is None or name.lower() == schema.lower()]
         if len(chosen) != 1:
             raise MotorError(
                 f"{name}: the schemas with a person table that can be read: {', '.join(schemas) or 'none'}. "

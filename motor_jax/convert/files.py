@@ -70,9 +70,11 @@ class Files:
         for file in files:
             if file not in parquet and (layout := _layout(file, table)):
                 alike[layout].append(file)
-        for layout, own in alike.items():
-            part = csv_part([_with_one_line_end(file, layout.quote, scratch) for file in own], layout, table)
-            parts.append(Part(_origin(own), _with_whole_rows(part, layout, table), part.names))
+        for layout, group in alike.items():
+            part = csv_part(
+                [_with_one_line_end(file, layout.quote, scratch) for file in group], layout, table
+            )
+            parts.append(Part(_origin(group), _with_whole_rows(part, layout, table), part.names))
         return parts
 
     def close(self) -> None:

@@ -83,10 +83,10 @@ def convert_omop(
             if vocabulary is None
             else [stack.enter_context(closing(open_vocabulary(vocabulary))), export]
         )
-        inputs = [path for own in sources for path in own.inputs]
+        inputs = [path for source in sources for path in source.inputs]
         folder = stack.enter_context(new_folder(data, overwrite, layouts.CONVERTED, inputs))
         facts = (
-            [(own.name, own.state) for own in sources],
+            [(source.name, source.state) for source in sources],
             schema,
             stay_rules,
             export.time_zone,

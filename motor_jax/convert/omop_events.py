@@ -20,7 +20,7 @@ NO_DATE = "dropped: no date"
 _EVERY_COLUMN = (
     "SELECT NULL::BIGINT AS concept, NULL::BIGINT AS source_concept, NULL::BIGINT AS value_concept, "
     "NULL::BIGINT AS visit, NULL::TIMESTAMP AS until, NULL::FLOAT AS number, NULL::VARCHAR AS text, "
-    "NULL::VARCHAR AS own_code, NULL::TIMESTAMP AS time, NULL::BIGINT AS subject_id, NULL::TINYINT AS origin, "
+    "NULL::VARCHAR AS local_code, NULL::TIMESTAMP AS time, NULL::BIGINT AS subject_id, NULL::TINYINT AS origin, "
     "NULL::BOOLEAN AS billed, NULL::BIGINT AS unit_concept, NULL::VARCHAR AS own_unit, "
     "NULL::VARCHAR AS source_code WHERE false"
 )
@@ -54,17 +54,17 @@ CREATE TABLE billed_by AS
 _EVENTS = """
 CREATE TABLE judged AS
     SELECT origin, source.subject_id, time, until, visit, number,
-        coalesce(own.code, own_code) AS code, coalesce(text, answer.code) AS text,
+        coalesce(named.code, local_code) AS code, coalesce(text, answer.code) AS text,
         coalesce(regexp_replace(measure.code, '^UCUM/', ''), own_unit) AS unit,
         CASE WHEN given.is_compound AND concept != source_concept THEN '{mapped_from}' || given.code END AS compound,
         CASE WHEN {source_codes} AND concept IS NOT NULL AND origin NOT IN {of_visits} THEN nullif(coalesce(
             CASE WHEN NOT starts_with(given.code, '{unknown}') AND source_concept != 0 THEN given.code END, source_code
-        ), own.code) END AS source_code,
+        ), named.code) END AS source_code,
         people.subject_id IS NOT NULL AS is_known,
-        coalesce(billed OR own.billed_as OR given.billed_as, false) AS billed,
+        coalesce(billed OR named.billed_as OR given.billed_as, false) AS billed,
         concept IS NULL AND origin NOT IN {uncoded} AS is_unmapped
     FROM source LEFT JOIN people USING (subject_id)
-    LEFT JOIN names own ON own.id = concept
+    LEFT JOIN names named ON named.id = concept
     LEFT JOIN names answer ON answer.id = value_concept
     LEFT JOIN names measure ON measure.id = unit_concept
     LEFT JOIN (FROM names WHERE billed_as OR is_compound OR {source_codes}) given ON given.id = source_concept;
@@ -77,9 +77,9 @@ CREATE TABLE period AS
 -- A billing code goes to the end of its own visit, and of the stay that it falls in. If observation ends sooner, it
 -- goes to that end, lest it be lost as an outcome.
 CREATE VIEW billed AS
-    SELECT k.*, greatest(own.ends, stay.ends) AS assigned, period.ends AS leaves
+    SELECT k.*, greatest(of_visit.ends, stay.ends) AS assigned, period.ends AS leaves
     FROM (FROM kept WHERE billed) k
-    LEFT JOIN billed_by own USING (subject_id, visit)
+    LEFT JOIN billed_by of_visit USING (subject_id, visit)
     ASOF LEFT JOIN stay ON stay.subject_id = k.subject_id AND stay.time <= known_by(k.time)
     ASOF LEFT JOIN period ON period.subject_id = k.subject_id AND period.time <= known_by(k.time);
 CREATE TABLE billing AS
@@ -98,8 +98,8 @@ CREATE VIEW bare(subject_id, time, code) AS
     UNION ALL SELECT subject_id, time, if(is_admission, '{admission}', '{discharge}') FROM stay_bounds
     UNION ALL SELECT subject_id, birth, '{birth}' FROM people
     UNION ALL SELECT subject_id, death, '{death}' FROM people WHERE death IS NOT NULL
-    UNION ALL SELECT subject_id, NULL, coalesce(code, own_code) FROM ({demographics})
-        LEFT JOIN names ON id = concept WHERE coalesce(code, own_code) IS NOT NULL;
+    UNION ALL SELECT subject_id, NULL, coalesce(code, local_code) FROM ({demographics})
+        LEFT JOIN names ON id = concept WHERE coalesce(code, local_code) IS NOT NULL;
 CREATE VIEW events AS
     SELECT subject_id, time, code, number AS numeric_value, text AS text_value, unit FROM coded
     UNION ALL SELECT subject_id, time, source_code, number, text, unit FROM coded WHERE source_code IS NOT NULL
@@ -138,7 +138,7 @@ def make_events(
         for table in part.files
         if table != "person"
     ]
-    facts = [(f"{stem}_concept", f"{stem}_own_code") for stem in cdm.DEMOGRAPHICS]
+    facts = [(f"{stem}_concept", f"{stem}_local_code") for stem in cdm.DEMOGRAPHICS]
     database.execute(
         _VISITS.format(
             names=sql.parquet([names]),
@@ -154,7 +154,7 @@ def make_events(
     database.execute(
         _EVENTS.format(
             demographics=" UNION ALL ".join(
-                f"SELECT subject_id, {a} AS concept, {b} AS own_code FROM people" for a, b in facts
+                f"SELECT subject_id, {a} AS concept, {b} AS local_code FROM people" for a, b in facts
             ),
             source_codes=source_codes,
             unknown=UNKNOWN,

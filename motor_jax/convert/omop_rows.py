@@ -98,8 +98,8 @@ def _concept(stem: str, prefix: str = "") -> tuple[str, dict[str, Kind]]:
     source = f"{stem}_source_concept_id"
     value = f"{stem}_source_value"
     concept = f"coalesce(nullif({standard}, 0), nullif({source}, 0))"
-    own = f"CASE WHEN {concept} IS NULL THEN '{stem.upper()}/' || {value} END"
-    return f"{concept} AS {prefix}concept, {own} AS {prefix}own_code", {
+    local = f"CASE WHEN {concept} IS NULL THEN '{stem.upper()}/' || {value} END"
+    return f"{concept} AS {prefix}concept, {local} AS {prefix}local_code", {
         standard: "BIGINT",
         source: "BIGINT",
         value: "VARCHAR",
@@ -118,9 +118,9 @@ def _person() -> Reading:
     kinds |= {"birth_datetime": "TIMESTAMP", "death_datetime": "TIMESTAMP"}
     selected.append("death_datetime AS death")  # CDM 6.0 has no table of deaths
     for stem in cdm.DEMOGRAPHICS:
-        concept, own_kinds = _concept(stem, f"{stem}_")
+        concept, more_kinds = _concept(stem, f"{stem}_")
         selected.append(concept)
-        kinds |= own_kinds
+        kinds |= more_kinds
     return ", ".join(selected), kinds, []
 
 
@@ -141,9 +141,9 @@ def _events(name: str, keeps_source: bool) -> Reading:
     selected = [f"{time} AS time"]
     required = [list(kinds)]
     if table.what is None:
-        selected.append(f"'{table.code}' AS own_code")
+        selected.append(f"'{table.code}' AS local_code")
     else:
-        concept, own_kinds = _concept(table.what)
+        concept, more_kinds = _concept(table.what)
         selected += [
             concept,
             f"{table.what}_source_concept_id AS source_concept",
@@ -153,12 +153,12 @@ def _events(name: str, keeps_source: bool) -> Reading:
             selected.append(
                 f"'{table.what.upper()}/' || nullif(trim({table.what}_source_value), '') AS source_code"
             )
-        kinds |= own_kinds | {"visit_occurrence_id": "BIGINT"}
-        required.append(list(own_kinds))
+        kinds |= more_kinds | {"visit_occurrence_id": "BIGINT"}
+        required.append(list(more_kinds))
     if table.until:
-        until, own_kinds = _time(table.until)
+        until, more_kinds = _time(table.until)
         selected.append(f"{until} AS until")
-        kinds |= own_kinds
+        kinds |= more_kinds
     if table.has_values:
         unnamed = "value_as_number IS NULL AND coalesce(value_as_concept_id, 0) = 0"
         spelt = f"value_as_number{AS_SPELT}"
@@ -166,9 +166,9 @@ def _events(name: str, keeps_source: bool) -> Reading:
         bounds = [
             f"CASE operator_concept_id {signs} END || coalesce(value_as_number, TRY_CAST(value_source_value AS FLOAT))",
             *(
-                f"CASE WHEN regexp_matches({own}, '{BOUND_START}') THEN "
-                f"nullif(regexp_extract(translate({own}, '{TYPESET}', '{TYPED}'), '{_BOUND}', 1), '') END"
-                for own in (spelt, "value_source_value")
+                f"CASE WHEN regexp_matches({text}, '{BOUND_START}') THEN "
+                f"nullif(regexp_extract(translate({text}, '{TYPESET}', '{TYPED}'), '{_BOUND}', 1), '') END"
+                for text in (spelt, "value_source_value")
             ),
         ]
         selected += [

@@ -69,8 +69,8 @@ class TableRows:
             code = table[name].str.strip_chars().replace("", None)
             if name in roles.terminologies:
                 code = in_terminology(self._path, code, roles.terminologies[name])
-            unit = pl.coalesce(*(own for own in roles.units if own in table), _NOTHING)
-            given = [own for own in roles.values if own in table]
+            unit = pl.coalesce(*(column for column in roles.units if column in table), _NOTHING)
+            given = [column for column in roles.values if column in table]
             parts.append(self._event(self._time, pl.lit(code), given, unit.replace(["NA", "NULL"], None)))
         return pl.concat(
             [*parts, *(self._wide(name, self._time) for name in roles.wide if name not in roles.static)]

@@ -47,7 +47,9 @@ def of_files(paths: Sequence[tables.Source], roles: Roles, form: TableFormat, un
         }
         for headers in spelt
     ]
-    present = [list(dict.fromkeys(name for names in own.values() for name in names)) for own in shards]
+    present = [
+        list(dict.fromkeys(name for names in of_file.values() for name in names)) for of_file in shards
+    ]
     every = list(dict.fromkeys(name for names in present for name in names))
     roles = _with_wide_columns(roles, [header for headers in spelt for header in headers.values()])
     may_overlook_time = roles.time == "time" and not roles.time_unit and "time" not in every
@@ -69,7 +71,7 @@ def of_files(paths: Sequence[tables.Source], roles: Roles, form: TableFormat, un
         File(path, roles.among(path, names), with_unit if tables.plain_name(unit or "") in names else form)
         for path, names in zip(paths, present, strict=True)
     ]
-    _require_alike(roles, {shard: names for own in shards for shard, names in own.items()})
+    _require_alike(roles, {shard: names for of_file in shards for shard, names in of_file.items()})
     with quietly():
         for file, names in zip(files, present, strict=True):
             if may_overlook_time:

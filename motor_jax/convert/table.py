@@ -124,8 +124,8 @@ def convert_table(
     """
     given = file if isinstance(file, list | tuple) else [file]
     paths = [
-        tables.source_of(own, f"events {number}" if len(given) > 1 else "events")
-        for number, own in enumerate(given, 1)
+        tables.source_of(table, f"events {number}" if len(given) > 1 else "events")
+        for number, table in enumerate(given, 1)
     ]
     path = " and ".join(map(str, paths))
     form = table_format or PLAIN
@@ -151,8 +151,8 @@ def convert_table(
     }
     with ExitStack() as stack:
         sources = [] if vocabulary is None else [stack.enter_context(closing(open_vocabulary(vocabulary)))]
-        files = [own for own in paths if isinstance(own, Path)]
-        inputs = [*files, *(own for source in sources for own in source.inputs)]
+        files = [file for file in paths if isinstance(file, Path)]
+        inputs = [*files, *(file for source in sources for file in source.inputs)]
         folder = stack.enter_context(new_folder(data, overwrite, layouts.CONVERTED, inputs))
         work = stack.enter_context(
             resumable(data, scheduler, (tables_read, renamed), inputs)
@@ -165,15 +165,15 @@ def convert_table(
         read = work.once("Reading", partial(copy_events, tables_read, renamed, copies))
         ordered = work.once("Sorting by subject", partial(sort_with_ids, path, read["files"], scratch))
         written = write_shards(path, {"events": ordered["files"]}, None, events_as_they_are, work, folder)
-        for own, standard in renamed.items():
+        for local, standard in renamed.items():
             if standard not in written.codes:
                 raise MotorError(
-                    f"{path}: has no code {own}. The nearest codes: {nearest(own, written.codes)}."
+                    f"{path}: has no code {local}. The nearest codes: {nearest(local, written.codes)}."
                 )
         codes = (
             AthenaVocabulary(sources, work).describe(written.codes) if sources else codes_table(written.codes)
         )
-        accounts = {name: Counter(own) for name, own in read["accounts"].items()}
+        accounts = {name: Counter(account) for name, account in read["accounts"].items()}
         group_ids = None
         if group is not None:
             written, group_ids = _split_by_group(path, written, read["groups"])
@@ -183,7 +183,7 @@ def convert_table(
         if len(ordered["ids"]):
             ordered["ids"].write_parquet(folder / meds.SOURCE_IDS_FILE)
             log.info(f"{len(ordered['ids']):>14,}  text ids, with their numbers in {meds.SOURCE_IDS_FILE}")
-    if not any(own["(with a number)"] + own["(with a text)"] for own in accounts.values()):
+    if not any(account["(with a number)"] + account["(with a text)"] for account in accounts.values()):
         log.info("No event has a value. If a column holds values, name it with --value.")
     if not meds.is_one_of(written.codes, meds.BIRTHS).any():
         log.warning(

@@ -25,12 +25,12 @@ def shared_by_many(edges: pl.DataFrame, sampled: pl.DataFrame, least: int) -> pl
     """
     samples = sampled.sort("number").partition_by("code", as_dict=True)
     kept = []
-    for (code,), own in edges.partition_by("code", as_dict=True).items():
+    for (code,), of_code in edges.partition_by("code", as_dict=True).items():
         values = samples[code,]["number"].to_numpy()
         counts = samples[code,]["count"].to_numpy()
         below = np.append(0, counts.cumsum())
         merged = 0
-        for edge, previous in own.select("edge", "previous").rows():
+        for edge, previous in of_code.select("edge", "previous").rows():
             under, through = (
                 below[np.searchsorted(values, np.float32(edge), side)] for side in ("left", "right")
             )

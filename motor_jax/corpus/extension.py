@@ -19,13 +19,13 @@ from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.io.outputs import read_manifest, remedy_for
 from motor_jax.messages import MotorError, reading
 from motor_jax.model.tokens import PADDING_TOKEN
-from motor_jax.records.dataset import CodeFacts
+from motor_jax.records.dataset import CodeMetadata
 from motor_jax.records.maps import NO_MAP
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.values import ValueRule, codes_of_rule
 
 
-def with_map_as_parents(earlier: Vocabulary) -> CodeFacts:
+def with_map_as_parents(earlier: Vocabulary) -> CodeMetadata:
     """So that a mapped code can have a token of its own, and still count as its target."""
     links = earlier.code_map.filter(~pl.col("code").is_in(_settled_codes(earlier))).rename(
         {"to_code": "parent"}
@@ -143,7 +143,7 @@ class Inheritance:
         catalogue = replace(catalogue, vocabulary=catalogue.vocabulary.through(code_map))
         return cls(run, config, Origin(**manifest["origin"]), catalogue, manifest["withhold"])
 
-    def learnt(self, adds_codes: bool) -> CodeFacts:
+    def learnt(self, adds_codes: bool) -> CodeMetadata:
         vocabulary = self.catalogue.vocabulary
         return with_map_as_parents(vocabulary) if adds_codes else vocabulary.learnt
 

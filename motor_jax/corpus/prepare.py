@@ -33,7 +33,7 @@ from motor_jax.messages import MotorError, log, log_counts, spell_days
 from motor_jax.predictions.curves import list_column
 from motor_jax.records import meds
 from motor_jax.records.cutoff import DateLike, as_date
-from motor_jax.records.dataset import CodeFacts, Dataset, working_on
+from motor_jax.records.dataset import CodeMetadata, Dataset, working_on
 from motor_jax.records.maps import overlaid, read_map
 from motor_jax.records.patterns import require_markers_match
 
@@ -116,7 +116,7 @@ def prepare(
         new_folder(corpus, overwrite, layouts.CORPUS, [data, config, *withhold_tasks, *more]) as folder,
         working_on(data, corpus, scheduler, inputs, more) as work,
     ):
-        learnt = CodeFacts(code_map=overlaid(mapped)) if earlier is None else earlier.learnt(add_codes)
+        learnt = CodeMetadata(code_map=overlaid(mapped)) if earlier is None else earlier.learnt(add_codes)
         dataset = Dataset(data, settings.records, learnt, work).checked_against(mapped)
         if earlier is None:
             require_markers_match(dataset)

@@ -16,7 +16,7 @@ from motor_jax.io.tables.form import PLAIN
 from motor_jax.messages import MotorError, log, nearest
 from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN, TokenComposition
 from motor_jax.ragged import Ragged, spans
-from motor_jax.records.dataset import CodeFacts, Dataset
+from motor_jax.records.dataset import CodeMetadata, Dataset
 from motor_jax.records.icd import CHAPTER, chapters_of, with_spelt_parents
 from motor_jax.records.maps import NO_MAP, overlaid
 from motor_jax.records.ontology import Ontology
@@ -89,8 +89,8 @@ class Vocabulary:
         return cls(table, links, timed_codes, units, dataset.learnt.code_map)
 
     @property
-    def learnt(self) -> CodeFacts:
-        return CodeFacts(self.links, self.timed_codes, self.units, self.code_map)
+    def learnt(self) -> CodeMetadata:
+        return CodeMetadata(self.links, self.timed_codes, self.units, self.code_map)
 
     def through(self, code_map: pl.DataFrame) -> Self:
         """With that map laid over its own."""

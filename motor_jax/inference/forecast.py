@@ -103,7 +103,7 @@ def forecast(
         mapped = read_map(code_map, table_format)
         run = as_run(run, overrides, mapped)
         require_forecasts(run)
-        heads = [TaskHead.of(run, own) for own in codes]
+        heads = [TaskHead.of(run, code) for code in codes]
         rows = read_labels(labels, need_outcomes=False, form=table_format)
         dataset = run.open_data(data, work).checked_against(mapped)
         asked = rows_to_predict(dataset, rows, split, as_predictor(run, dataset))
@@ -117,7 +117,7 @@ def forecast(
             "unfinished_run": not run.is_finished,
         }
         if len(codes) != 1:
-            tasks = [own.task for own in heads] or np.flatnonzero(is_learnt(run) & is_listed(run)).tolist()
+            tasks = [head.task for head in heads] or np.flatnonzero(is_learnt(run) & is_listed(run)).tolist()
             parts = forecast_parts(run, dataset, asked, tasks, horizons)
             if scratch is None:
                 return as_arrow(pl.concat(parts), facts | asked.facts)

@@ -78,9 +78,9 @@ def rank_risks(
             asked = rows_to_predict(dataset, moment, "all", as_predictor(run, dataset))
         asked.require_all()
         asked.predictor.coverage.require_followed([horizon], run.catalogue.piece_starts_days, run.path)
-        own = Forecaster(run, dataset, np.arange(len(run.tasks))).of_labels(asked.labels)[0]
+        hazards = Forecaster(run, dataset, np.arange(len(run.tasks))).of_labels(asked.labels)[0]
     risk, usual = risks_of(
-        run, np.stack([own, np.exp(run.catalogue.log_rates.T)]), np.arange(len(own)), horizon
+        run, np.stack([hazards, np.exp(run.catalogue.log_rates.T)]), np.arange(len(hazards)), horizon
     )
     table = run.catalogue.tasks.select("code", "description", risk=risk, usual_risk=usual, ratio=risk / usual)
     return (

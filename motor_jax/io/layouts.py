@@ -51,16 +51,16 @@ class Layout(NamedTuple):
     def matched(self, folder: Path) -> tuple[list[Path], list[Path]]:
         """The files that are named as ours are, and the others."""
         stated = [re.escape(file) for words, file in self.stated if self._says(folder, words)]
-        own = re.compile("|".join([re.escape(self.marker), re.escape(LIST_FILE), self.files, *stated]))
+        pattern = re.compile("|".join([re.escape(self.marker), re.escape(LIST_FILE), self.files, *stated]))
         files = [
             Path(parent, name).relative_to(folder)
             for parent, folders, names in os.walk(folder)
             for name in [*names, *(name for name in folders if Path(parent, name).is_symlink())]
         ]
-        is_own = [bool(own.fullmatch(file.as_posix())) for file in files]
+        is_ours = [bool(pattern.fullmatch(file.as_posix())) for file in files]
         return (
-            [file for file, ours in zip(files, is_own, strict=True) if ours],
-            [file for file, ours in zip(files, is_own, strict=True) if not ours],
+            [file for file, ours in zip(files, is_ours, strict=True) if ours],
+            [file for file, ours in zip(files, is_ours, strict=True) if not ours],
         )
 
     def _says(self, folder: Path, words: str) -> bool:

@@ -148,7 +148,7 @@ def _would_harm(target: Path, taken: bool, source: Path) -> bool:
     is_meds = (source / "data").is_dir()
     if is_meds and within.parts[0] in ("data", "metadata"):
         return True
-    if layout := next((own for own in INPUTS if own.describes(source)), None):
+    if layout := next((known for known in INPUTS if known.describes(source)), None):
         return any(file.is_relative_to(within) for file in layout.matched(source)[0])
     return taken and not is_meds and target.is_file()
 
@@ -190,9 +190,9 @@ def _owning(scratch: Path) -> Iterator[bool]:
         yield locked
 
 
-def _remove_abandoned(path: Path, own: Path) -> None:
+def _remove_abandoned(path: Path, in_use: Path) -> None:
     """A job that was killed leaves its scratch folder, which nobody then holds the lock of."""
-    for other in set(path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.partial")) - {own}:
+    for other in set(path.parent.glob(f".{glob.escape(path.name)}.{'?' * 8}.partial")) - {in_use}:
         with suppress(MotorError, OSError), _owning(other) as locked:
             if locked:
                 shutil.rmtree(other)

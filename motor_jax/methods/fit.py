@@ -25,7 +25,7 @@ from motor_jax.methods.folder import save_model
 from motor_jax.methods.problem import Problem
 from motor_jax.methods.profile import on_tuning, profile_of
 from motor_jax.parallel.cores import one_thread_each
-from motor_jax.records.dataset import CodeFacts, Dataset, working_on
+from motor_jax.records.dataset import CodeMetadata, Dataset, working_on
 from motor_jax.records.maps import overlaid, read_map
 from motor_jax.records.splits import SPLITS
 from motor_jax.runs.run import Run, as_run
@@ -99,7 +99,7 @@ def fit(
         working_on(data, model, scheduler, (method, settings, table_format), inputs) as work,
     ):
         scratch = work.scratch()
-        learnt = run.vocabulary.learnt if run else CodeFacts(code_map=overlaid(mapped))
+        learnt = run.vocabulary.learnt if run else CodeMetadata(code_map=overlaid(mapped))
         dataset = Dataset(data, settings.records, learnt, work, follows_up=False).checked_against(mapped)
         features = Features(dataset)
         fitted = fit_method(method, features, make_problem(features, rows, settings, run), scratch)

@@ -19,7 +19,7 @@ from motor_jax.methods.method import Member, predict_members
 from motor_jax.parallel.journal import Work
 from motor_jax.predictions.curves import Curves, Predicted
 from motor_jax.predictions.recalibration import corrected
-from motor_jax.records.dataset import CodeFacts, Dataset
+from motor_jax.records.dataset import CodeMetadata, Dataset
 from motor_jax.records.guard import Guard
 from motor_jax.runs.run import Run
 
@@ -124,7 +124,7 @@ class Model:
             )
 
     def open_data(self, data: TableLike, work: Work) -> Dataset:
-        learnt = CodeFacts.merged([reader.vocabulary.learnt for reader in self.readers])
+        learnt = CodeMetadata.merged([reader.vocabulary.learnt for reader in self.readers])
         return Dataset(data, self.config.records, learnt, work, follows_up=False)
 
     def predictor(self, dataset: Dataset) -> Predictor:

@@ -39,9 +39,8 @@ class Encoder(nnx.Module):
         """The final normalised state at each row, and after it the demographics."""
         config = self.config
         earlier = self.receptive_field
-        window = (
-            len(tokens.token) if earlier is None else earlier + 1
-        )  # the shortcuts see as far as the blocks
+        # The shortcuts see as far as the blocks.
+        window = len(tokens.token) if earlier is None else earlier + 1
         x = self.layers(tokens, compute, dropout_key)[-1]
         if config.latest_values:
             x = x + latest_values(self.embedding, tokens, window)

@@ -54,7 +54,7 @@ def recent_sums(
     opening = _opening_minutes(tokens, rows, windows_days)
     stop = rows.position[:, None] + 1
 
-    def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bounds
         middle = (low + high) // 2
         is_before = (low < high) & (tokens.minute.take(middle, mode="clip") <= opening)

@@ -188,6 +188,6 @@ def _fit_stack(
         stored.export(bert.weights, folder)
     stack, thresholds, facts = stacked(splits, fitted)
     stack.save(folder)
-    each = ", ".join(f"{name} {own['tuning']:.3f}" for name, own in facts["members"].items())
+    each = ", ".join(f"{name} {member['tuning']:.3f}" for name, member in facts["members"].items())
     log.info(f"Macro average precision on tuning: {facts['tuning']:.3f}. Each member alone: {each}.")
     return facts | {"thresholds": thresholds.tolist()}

@@ -114,7 +114,7 @@ def _likelihood(config: Config, compute: Compute, target_share: float) -> dict[s
             config.model, pieces, tasks
         )
 
-    fast, plain = (jax.value_and_grad(own.likelihood) for own in (compute, PLAIN))
+    fast, plain = (jax.value_and_grad(kernels.likelihood) for kernels in (compute, PLAIN))
     plain_tokens = int(_MOST_PLAIN_ELEMENTS / (pieces * tasks * target_share))
     return _kernel(config, compute, case, fast, plain, plain_tokens, (rank, tasks))
 
@@ -123,12 +123,14 @@ def _attention(config: Config, compute: Compute, target_share: float) -> dict[st
     model = config.model
 
     def case(tokens: int) -> tuple[tuple[Any, ...], float]:
-        own = random_pack(config, tokens).tokens
+        packed = random_pack(config, tokens).tokens
         *inputs, cotangent = random_array((4, tokens, model.heads, model.width // model.heads), compute.dtype)
-        pairs = float(visible_pairs(own.token, own.segment, model.window))
-        return (inputs, own.segment, cotangent), attention_flops(pairs, model)
+        pairs = float(visible_pairs(packed.token, packed.segment, model.window))
+        return (inputs, packed.segment, cotangent), attention_flops(pairs, model)
 
-    fast, plain = (partial(with_gradients, own.attend, window=model.window) for own in (compute, PLAIN))
+    fast, plain = (
+        partial(with_gradients, kernels.attend, window=model.window) for kernels in (compute, PLAIN)
+    )
     return _kernel(config, compute, case, fast, plain, _plain_attention_tokens(config), _layer_shape(config))
 
 
@@ -167,8 +169,8 @@ def _step(config: Config, compute: Compute, target_share: float) -> dict[str, An
     config = config.updated({"train.packs_per_step": 1})
     mesh = data_mesh(1, jax.local_devices()[:1])
     fast, plain = (
-        trainer_for(config, own, mesh)
-        for own in (compute, replace(PLAIN, platform=compute.platform, dtype=compute.dtype))
+        trainer_for(config, kernels, mesh)
+        for kernels in (compute, replace(PLAIN, platform=compute.platform, dtype=compute.dtype))
     )
     state = fast.first_state()
     no_stop = place_request(mesh)

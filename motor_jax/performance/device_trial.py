@@ -51,9 +51,9 @@ def kernels() -> list[dict[str, Any]]:
     device = device_of(jax.local_devices()[0])
     xla = xla_compute(config.train, device)
     cases = [
-        (part, kernel, own)
+        (part, kernel, form)
         for part, kernel in _KERNELS
-        for own in ([xla] if kernel == "xla" else pallas_forms(xla, part))
+        for form in ([xla] if kernel == "xla" else pallas_forms(xla, part))
     ]
     rows = list[dict[str, Any]]()
     for part, kernel, compute in cases:

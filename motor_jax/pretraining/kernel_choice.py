@@ -76,11 +76,11 @@ class KernelChoice:
 
 def _try_pallas(part: Part, xla: Compute, shape: Shape, must_be_faster: bool) -> tuple[bool, str, str]:
     """Whether to take the kernel, in which form, and why. A CPU only interprets it, too slowly for the real shape."""
-    forms = [own for own in pallas_forms(xla, part) if must_be_faster or own.gpu_attention != CUDNN]
+    forms = [form for form in pallas_forms(xla, part) if must_be_faster or form.gpu_attention != CUDNN]
     raced_on = shape if must_be_faster or xla.platform != "cpu" else None
-    verdicts = [check(part, own, PLAIN, raced_on) for own in forms]
+    verdicts = [check(part, form, PLAIN, raced_on) for form in forms]
     fastest = min(
-        range(len(forms)), key=lambda own: (bool(verdicts[own].problem), verdicts[own].seconds or 0)
+        range(len(forms)), key=lambda index: (bool(verdicts[index].problem), verdicts[index].seconds or 0)
     )
     fastest = as_on_first_process(fastest)  # all hosts must run one program
     form = forms[fastest].gpu_attention

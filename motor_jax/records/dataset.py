@@ -59,7 +59,7 @@ def working_on(
     return resumable(output, scheduler, arguments, [*meds.parts_of(Path(data)), *files[1:]])
 
 
-class CodeFacts(NamedTuple):
+class CodeMetadata(NamedTuple):
     """What a run or model knows of codes from the data that it learnt on."""
 
     links: pl.DataFrame = pl.DataFrame(schema={"code": pl.String, "parent": pl.String})  # the ontology
@@ -68,9 +68,9 @@ class CodeFacts(NamedTuple):
     code_map: pl.DataFrame = NO_MAP
 
     @staticmethod
-    def merged(parts: Sequence["CodeFacts"]) -> "CodeFacts":
+    def merged(parts: Sequence["CodeMetadata"]) -> "CodeMetadata":
         """Where they differ on a code's unit or its map, the first counts."""
-        return CodeFacts(
+        return CodeMetadata(
             pl.concat(part.links for part in parts),
             pl.concat([part.timed_codes for part in parts]),
             pl.concat(part.units for part in parts),
@@ -115,7 +115,7 @@ class _Source:
 class _Codes:
     """The data's codes, as one who has `learnt` more of them reads them."""
 
-    def __init__(self, source: _Source, config: RecordsConfig, learnt: CodeFacts) -> None:
+    def __init__(self, source: _Source, config: RecordsConfig, learnt: CodeMetadata) -> None:
         in_use = source.index.codes
         used = learnt.code_map.filter(pl.col("code").is_in(in_use.implode()))
         self.learnt = learnt
@@ -160,12 +160,12 @@ class Dataset:
         self,
         data: TableLike,
         config: RecordsConfig,
-        learnt: CodeFacts | None = None,
+        learnt: CodeMetadata | None = None,
         work: Work | None = None,
         follows_up: bool = True,
     ) -> None:
         source = _Source(data, config.time_zone, work or Work())
-        codes = _Codes(source, config, learnt or CodeFacts())
+        codes = _Codes(source, config, learnt or CodeMetadata())
         self._open(source, _View(config, codes, source.split, None, follows_up))
 
     def _open(self, source: _Source, view: _View) -> None:
@@ -185,7 +185,7 @@ class Dataset:
     def view(
         self,
         *,
-        learnt: CodeFacts | None = None,
+        learnt: CodeMetadata | None = None,
         split: np.ndarray | None = None,
         until: datetime.date | None = None,
         as_exported: bool = False,

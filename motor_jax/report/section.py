@@ -77,9 +77,7 @@ class Section:
     @property
     def scored(self) -> str:
         labels = self.labels
-        return (
-            f"{len(labels):,} rows of {labels.subjects_among():,} subjects, {labels.cases:,} with the outcome"
-        )
+        return f"{len(labels):,} rows of {labels.subjects_among():,} subjects, {spell_count(labels.cases)} with the outcome"
 
     @property
     def summary(self) -> str:

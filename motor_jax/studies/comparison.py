@@ -31,7 +31,7 @@ from motor_jax.methods.fit import with_settings_of
 from motor_jax.parallel.journal import Work, identity
 from motor_jax.predictions.file import SPLIT
 from motor_jax.pretraining.pretrain import pretrain
-from motor_jax.records.dataset import CodeFacts, Dataset
+from motor_jax.records.dataset import CodeMetadata, Dataset
 from motor_jax.records.splits import SPLITS, split_table
 from motor_jax.report.characteristics import characteristics
 from motor_jax.report.tasks import CROSS_VALIDATED, has_sections
@@ -194,7 +194,7 @@ class Comparison:
         run = None
         settings = self._settings
         if len(self.code_map):
-            dataset = dataset.view(learnt=CodeFacts(code_map=self.code_map))
+            dataset = dataset.view(learnt=CodeMetadata(code_map=self.code_map))
         if name is not None:
             run = self.runs.get(name) or self._pretrained(dataset, kept / "pretraining")
             run, settings = self._with_settings(run)

@@ -60,7 +60,7 @@ def test_required_codes_are_tokens_and_tasks_or_are_refused(hospital, tmp_path):
         prepared(hospital, tmp_path, required_tokens=["LAB/*"])
 
 
-def test_a_dense_day_has_few_targets_and_prepare_says_what_the_model_sees(hospital, tmp_path, caplog):
+def test_a_dense_day_has_few_targets_and_prepare_says_what_the_vocabulary_has(hospital, tmp_path, caplog):
     caplog.set_level("INFO", "motor_jax")
     thin, whole = (
         len(
@@ -72,16 +72,16 @@ def test_a_dense_day_has_few_targets_and_prepare_says_what_the_model_sees(hospit
     )
     assert thin / whole == pytest.approx((3 * np.sum(1 / np.arange(1, 21)) + 4) / 64, rel=0.15)
     assert "The vocabulary has the codes of 100% of the events." in caplog.text
-    assert "Attention reaches the last" in caplog.text
 
 
 def test_a_cut_in_pretraining_keeps_the_summary_of_the_record(corpus, run):
-    """With blocks that add nothing, a state is its own token's and the summary's, so no cut may change it."""
+    """Without blocks and counts, a state is its own token's and the summary's, so no cut may change it."""
     loaded = motor_jax.load_run(run)
-    quiet = loaded.adapted({name: 0 * p for name, p in loaded.parameters.items() if name.endswith("outward")})
+    windowed = [name for name in loaded.parameters if name.endswith("outward") or ".counts." in name]
+    quiet = loaded.adapted({name: 0 * loaded.parameters[name] for name in windowed})
     store = Corpus.open(corpus).train
     store = store.take(np.argsort(store.tokens.lengths)[-1:])
-    packs = Packs(store, 16, len(loaded.tasks), 0, loaded.carrier)
+    packs = Packs(store, 16, len(loaded.tasks), 0, loaded.catalogue.carry_forward(loaded.config.model))
     assert len(packs) > 5
     states = nnx.jit(lambda encoder, pack: encoder(pack.tokens, pack.rows))
     found = [

@@ -47,8 +47,8 @@ def test_changing_tuning_and_held_out_subjects_changes_no_vocabulary_task_or_pie
         )
     before = Corpus.open(corpus)
     after = Corpus.open(tmp_path / "corpus")
-    assert np.array_equal(before.train.tokens.items, after.train.tokens.items)
-    assert not np.array_equal(before.tuning.tokens.items, after.tuning.tokens.items)
+    assert before.train.tokens.items.tobytes() == after.train.tokens.items.tobytes()
+    assert before.tuning.tokens.items.tobytes() != after.tuning.tokens.items.tobytes()
 
 
 def test_a_shuffled_resharded_and_retyped_copy_gives_the_same_corpus_and_embeddings(

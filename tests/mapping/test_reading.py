@@ -9,7 +9,7 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.config.schema import RecordsConfig
 from motor_jax.corpus.folder import Corpus
-from motor_jax.records.dataset import CodeFacts, Dataset
+from motor_jax.records.dataset import CodeMetadata, Dataset
 from motor_jax.records.maps import read_map
 from tests.builders import as_time, at, column, events_table, read_meds, rewrite_meds, run_here, write_meds
 
@@ -71,7 +71,7 @@ def test_compare_fits_anew_under_another_map(labels, site, tmp_path):
 
 def through(data, pairs, **learnt):
     code_map = pl.DataFrame(list(pairs.items()), ["code", "to_code"], orient="row")
-    dataset = Dataset(data, RecordsConfig(), CodeFacts(code_map=code_map, **learnt))
+    dataset = Dataset(data, RecordsConfig(), CodeMetadata(code_map=code_map, **learnt))
     (shard,) = dataset.shards()
     return list(
         zip(dataset.ontology.codes.gather(shard.history.code), map(as_time, shard.history.time), strict=True)

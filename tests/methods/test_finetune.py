@@ -15,17 +15,18 @@ from motor_jax.labels.file import read_labels
 from motor_jax.methods.adaptation.finetune import TaskModel, _Examples, _loss
 from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fit import make_problem
-from motor_jax.runs.run import new_model
-from motor_jax.training.step import abstract_model, with_parameters
 from tests.builders import column, with_split
 
 
-@pytest.fixture(scope="module")
-def cause(data, labels):
-    """Eight outcomes for each label, from a hazard that is e² times as high in women."""
-    women = pl.read_parquet(data / "data/*.parquet").filter(code="SEX/F")["subject_id"].implode()
-    table = with_split(data, labels).with_columns(
-        rate=(2.0 * pl.col("subject_id").is_in(women)).exp() / 2_000
+def with_known_hazard(data, labels, is_at_high_risk):
+    """Eight outcomes for each label. The hazard is e² times as high for some, by their sex and age."""
+    events = pl.read_parquet(data / "data/*.parquet")
+    is_woman = pl.col("subject_id").is_in(events.filter(code="SEX/F")["subject_id"].implode())
+    births = events.filter(code="MEDS_BIRTH").select("subject_id", birth="time")
+    age = pl.col("prediction_time") - pl.col("birth")
+    table = with_split(data, labels).join(births, "subject_id")
+    table = table.with_columns(rate=(2.0 * is_at_high_risk(is_woman, age > age.median())).exp() / 2_000).drop(
+        "birth"
     )
     later = [table.with_columns(pl.col("prediction_time") + pl.duration(microseconds=n)) for n in range(8)]
     table = pl.concat(later).sort("subject_id", "prediction_time")
@@ -37,24 +38,22 @@ def held_out_risks(model, data, labels):
     return column(motor_jax.predict(model, data, labels, horizons=[300]), "risk_300d")
 
 
-def without_demographics(run):
-    """With them, the probe alone finds an effect of sex, and leaves fine-tuning nothing to do."""
-    run = motor_jax.load_run(run)
-    config = run.config.updated({"model.demographics": False})
-    weights = run.parameters | {name: run.parameters[name][:16] for name in ("head.shared", "head.pieces")}
-    model = with_parameters(abstract_model(lambda: new_model(config, run.catalogue)), weights)
-    return replace(run, config=config, network=model, manifest=run.manifest | {"config": config.as_json()})
+@pytest.fixture(scope="module")
+def cause(data, labels):
+    return with_known_hazard(data, labels, lambda is_woman, _: is_woman)
 
 
 @pytest.mark.parametrize("method", ["finetune", "scratch"])
-def test_a_network_learns_a_known_hazard_and_reloads(method, data, cause, run, tmp_path):
+def test_a_network_learns_a_known_hazard_and_reloads(method, data, labels, cause, run, tmp_path):
+    """A probe finds an effect of sex. So fine-tuning must find one of sex and age together, and of neither alone."""
+    if method == "finetune":
+        cause = with_known_hazard(data, labels, lambda is_woman, is_older: is_woman == is_older)
     settings = {"finetune.epochs": 5, "finetune.learning_rates": [0.01]}
-    run = without_demographics(run) if method == "finetune" else run
     model = motor_jax.fit(method, data, cause, tmp_path / "model", run=run, overrides=settings)
     assert model.chosen["step"] > 0
     risks = held_out_risks(model, data, cause)
     truth = 1 - np.exp(-300 * cause.filter(split="held_out")["rate"])
-    assert np.abs(risks - truth.to_numpy()).mean() < 0.07  # to ignore sex would be off by 0.26
+    assert np.abs(risks - truth.to_numpy()).mean() < 0.07  # one risk for everyone would be off by 0.26
     assert_allclose(held_out_risks(tmp_path / "model", data, cause), risks, rtol=1e-6)
     with pytest.raises(MotorError, match="was fine-tuned"):
         motor_jax.list_tasks(tmp_path / "model/run")

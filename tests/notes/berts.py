@@ -25,7 +25,12 @@ PRETRAIN = SETTINGS | {
     "notes_pretrain.batch_size": 60,
     "notes_pretrain.learning_rate": 1e-2,
 }
-FIT = SETTINGS | {"notes_fit.epochs": [1, 40], "notes_fit.learning_rate": 1.5e-3, "notes_fit.chunks": 3}
+FIT = SETTINGS | {
+    "notes_fit.method": "finetune",
+    "notes_fit.epochs": [1, 40],
+    "notes_fit.learning_rate": 1.5e-3,
+    "notes_fit.chunks": 3,
+}
 
 
 def weights(spread=0.1):

@@ -239,9 +239,9 @@ def test_what_a_method_would_pass_over_is_refused(options, tmp_path):
 
 @pytest.mark.parametrize(
     ("config", "overrides", "method"),
-    [(None, {}, "stack"), ("paper", {}, "finetune"), (None, {"notes_fit.chunks": 10}, "finetune")],
+    [(None, {}, "stack"), ("paper", {}, "finetune"), (None, by_method("finetune"), "finetune")],
 )
-def test_the_papers_preset_or_one_of_its_settings_asks_for_fine_tuning(
+def test_the_papers_preset_or_the_setting_asks_for_fine_tuning(
     bert, tmp_path, monkeypatch, config, overrides, method
 ):
     monkeypatch.setattr(fit, "finetune", lambda *_: {"took": "finetune"})

@@ -61,8 +61,8 @@ def as_latex(grid: Grid) -> str:
 
     def spell(cell: Cell) -> str:
         text, interval = (
-            "".join(_LATEX.get(character, character) for character in " ".join(own.split()))
-            for own in cell[:2]
+            "".join(_LATEX.get(character, character) for character in " ".join(part.split()))
+            for part in cell[:2]
         )
         return str(cell._replace(text=rf"\textbf{{{text}}}" if cell.bold else text, interval=interval))
 

@@ -123,16 +123,17 @@ def _has_swallowed(row: Row, delimiter: str) -> bool:
     """Two stray quotes make one cell of all between them. Each of its lines then looks like the row itself."""
     for place, cell in enumerate(row):
         if len(inside := cell.splitlines()) > 1:
-            own = [_shape(other) for other in row]
+            shapes = [_shape(other) for other in row]
             lines = [line.split(delimiter) for line in inside if line]
-            numbered = [at for at, shape in enumerate(own) if at != place and "0" in shape]
+            numbered = [at for at, shape in enumerate(shapes) if at != place and "0" in shape]
             if before := [at for at in numbered if at < place]:
                 return len(lines) > 1 - (not inside[0]) and all(
-                    len(line) > place and all(_shape(line[at]) in (own[at], "") for at in before[:1])
+                    len(line) > place and all(_shape(line[at]) in (shapes[at], "") for at in before[:1])
                     for line in lines[bool(inside[0]) :]
                 )
             return bool(numbered) and all(
-                len(line) >= len(row) - place and _shape(line[numbered[-1] - len(row)]) == own[numbered[-1]]
+                len(line) >= len(row) - place
+                and _shape(line[numbered[-1] - len(row)]) == shapes[numbered[-1]]
                 for line in lines[:-1] or [[]]
             )
     return False

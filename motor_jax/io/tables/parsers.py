@@ -18,7 +18,7 @@ SIGNS = r"(?:[<>≤≥]=?\s*)?[+-]?"  # of a bound, and of the number
 UTC_OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
 WITH_EXPONENT = r"^-?\d([.,]\d+)?[eE]\+\d+$"
 TYPED = "0123456789.,+-<>=--"
-TYPESET = "".join(chr(ord(own) + 0xFEE0) for own in TYPED[:-2]) + "\u2212\u2013"
+TYPESET = "".join(chr(ord(character) + 0xFEE0) for character in TYPED[:-2]) + "\u2212\u2013"
 _BOOLEANS = dict.fromkeys(["1", "1.0", "1,0", "true", "t", "yes", "y"], True) | dict.fromkeys(
     ["0", "0.0", "0,0", "false", "f", "no", "n"], False
 )

@@ -108,7 +108,7 @@ def _columns(
     required = [*dict.fromkeys([*(name for name in required if name not in form.columns), *ours])]
     wanted = [
         *(name for name in wanted if name not in form.columns),
-        *(own for own in ours if ours[own] in wanted),
+        *(name for name in ours if ours[name] in wanted),
     ]
     with reading(file, _WHOLE):
         for columns in _batches(file, required, wanted, form):
@@ -116,7 +116,11 @@ def _columns(
             require_columns(file, names, required, remedy)
             if twice := [name for name in wanted if names.count(name) > 1]:
                 raise MotorError(f"{file}: has two columns named {twice[0]}. Remove one.")
-            yield [own.alias(ours.get(own.name, own.name)) for own in columns if own.name in wanted]
+            yield [
+                column.alias(ours.get(column.name, column.name))
+                for column in columns
+                if column.name in wanted
+            ]
 
 
 def _batches(

@@ -166,8 +166,12 @@ def _search(
             continue
         trained = run.adapted(weights)
         coefficients = _coefficients(*(np.asarray(weights[name], float) for name in ("shared", "pieces")))
-        own = LinearHead(head.piece_starts_days, coefficients, np.asarray(weights["biases"], float))
-        search.add(settings | {"step": step}, (States(trained), own), own(examples.tuning_states(trained)))
+        tuned_head = LinearHead(head.piece_starts_days, coefficients, np.asarray(weights["biases"], float))
+        search.add(
+            settings | {"step": step},
+            (States(trained), tuned_head),
+            tuned_head(examples.tuning_states(trained)),
+        )
     return search
 
 
@@ -249,9 +253,9 @@ class _Examples:
     def get(self, split: int, index: int | None) -> Example:
         """With no index, a pack that adds nothing to the loss."""
         asked, tokens, rows = self.packs[split][index or 0]
-        own = self._rows[split][asked[: 0 if index is None else None]]
-        padding = [(0, len(rows.position) - len(own)), (0, 0)]
-        columns: Any = [np.pad(column[own], padding[: column.ndim]) for column in self._columns]
+        labelled = self._rows[split][asked[: 0 if index is None else None]]
+        padding = [(0, len(rows.position) - len(labelled)), (0, 0)]
+        columns: Any = [np.pad(column[labelled], padding[: column.ndim]) for column in self._columns]
         return Example(tokens, rows, *columns)
 
     def tuning_states(self, run: Run) -> np.ndarray:

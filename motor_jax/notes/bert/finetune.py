@@ -53,24 +53,24 @@ def _train(
     fitted: Notes, tuning: Notes, stored: StoredBert, settings: Config, run: Path, on_step: OnStep | None
 ) -> tuple[Parameters, dict[str, Any]]:
     """The rate stays level after warming up, so one run holds the shorter ones too."""
-    own = settings.notes_fit
+    section = settings.notes_fit
     seed = settings.train.seed
     answers = fitted.answers.astype(np.float32)
     chunks, tuning_chunks = (
-        Chunks(notes.texts, stored.wordpiece, settings.notes.chunk_tokens, own.chunks)
+        Chunks(notes.texts, stored.wordpiece, settings.notes.chunk_tokens, section.chunks)
         for notes in (fitted, tuning)
     )
     chunks.log("train")
     tuning_chunks.log("tuning")
-    layout = steps.BatchLayout(own.batch_size, settings)
-    per_epoch = -(-len(chunks) // own.batch_size)
-    total = max(own.epochs) * per_epoch
+    layout = steps.BatchLayout(section.batch_size, settings)
+    per_epoch = -(-len(chunks) // section.batch_size)
+    total = max(section.epochs) * per_epoch
 
     def build() -> Classifier:
         return Classifier(stored.shape, len(fitted.label_names), nnx.Rngs(seed))
 
     prior = special.logit((chunks.per_note @ answers + 0.5) / (len(chunks) + 1)).astype(np.float32)
-    train_config = layout.train_config(total, own.learning_rate, total)
+    train_config = layout.train_config(total, section.learning_rate, total)
     trainer = Trainer(
         build,
         steps.classifying_loss(stored.shape, layout.compute),
@@ -78,7 +78,7 @@ def _train(
         layout.mesh,
         stored.weights_for(build, new=["classifier"]) | {"classifier.bias": prior},
         steps.optimiser_for(
-            _SECTION, train_config, int(_WARMUP_SHARE * min(own.epochs) * per_epoch), decays=False
+            _SECTION, train_config, int(_WARMUP_SHARE * min(section.epochs) * per_epoch), decays=False
         ),
     )
     predict = steps.NoteClassifier(build, settings)
@@ -88,7 +88,7 @@ def _train(
 
     def batch(step: int) -> Any:
         epoch, place = divmod(step, per_epoch)
-        chosen = order(epoch)[place * own.batch_size : (place + 1) * own.batch_size].tolist()
+        chosen = order(epoch)[place * section.batch_size : (place + 1) * section.batch_size].tolist()
         return layout.batch(chosen, lambda chunk: (chunks.text(chunk), answers[chunks.note[chunk or 0]]))
 
     def score(parameters: Parameters) -> float:
@@ -96,9 +96,9 @@ def _train(
         is_finite = np.isfinite(probabilities).all()
         return 1 - macro_average_precision(tuning.answers, probabilities) if is_finite else np.nan
 
-    log.info(f"{stored.name} on {layout}: {max(own.epochs)} epochs are {total:,} steps")
+    log.info(f"{stored.name} on {layout}: {max(section.epochs)} epochs are {total:,} steps")
     with quietly():
-        scored = [epochs * per_epoch for epochs in own.epochs]
+        scored = [epochs * per_epoch for epochs in section.epochs]
         train(
             trainer, batch, score, run, score_at=scored, peak_flops=layout.device.peak_flops, on_step=on_step
         )

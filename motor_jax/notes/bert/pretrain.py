@@ -92,7 +92,7 @@ def notes_pretrain(
         "start": str(stored.folder.resolve()) if Path(stored.name).is_dir() else stored.name,
         "base_model": base_model_of(stored.name),
         "tokens": len(pairs.sentences.tokens.items),
-        "corpus_hash": [own.sentences.digest() for own in (pairs, tuning)],
+        "corpus_hash": [split.sentences.digest() for split in (pairs, tuning)],
         "stages": [*stages_of(stored.folder), stage],
         "config": steps.used_settings(settings, _SECTION),
     }
@@ -102,29 +102,29 @@ def notes_pretrain(
             log.info(f"{path}: already finished. Pass --overwrite to train it anew.")
             return
 
-    own = settings.notes_pretrain
+    section = settings.notes_pretrain
     seed = settings.train.seed
-    layout = steps.BatchLayout(own.batch_size, settings)
-    total = math.ceil(own.epochs * len(pairs) / own.batch_size)
+    layout = steps.BatchLayout(section.batch_size, settings)
+    total = math.ceil(section.epochs * len(pairs) / section.batch_size)
 
     def build() -> Pretrainer:
         return Pretrainer(stored.shape, nnx.Rngs(seed))
 
-    train_config = layout.train_config(total, own.learning_rate, -(-total // _SCORINGS))
+    train_config = layout.train_config(total, section.learning_rate, -(-total // _SCORINGS))
     trainer = Trainer(
         build,
         steps.pretraining_loss(stored.shape, layout.compute),
         train_config,
         layout.mesh,
         stored.weights_for(build),
-        steps.optimiser_for(_SECTION, train_config, int(own.warmup_share * total), decays=True),
+        steps.optimiser_for(_SECTION, train_config, int(section.warmup_share * total), decays=True),
     )
     trainer.require_memory()
     row = _stream(pairs, seed)
     tuning_row = _stream(tuning, 0)
 
     def batch(step: int) -> Any:
-        return layout.batch(range(step * own.batch_size, (step + 1) * own.batch_size), row)
+        return layout.batch(range(step * section.batch_size, (step + 1) * section.batch_size), row)
 
     def score(parameters: Parameters) -> float:
         return trainer.mean_loss(parameters, layout.batches(range(len(tuning)), tuning_row))
@@ -141,7 +141,7 @@ def notes_pretrain(
         on_first_process(create)
     log.info(
         f"{stored.name} on {layout}\n{facts['tokens']:,} tokens in {len(pairs):,} examples: "
-        f"{own.epochs:g} epochs are {total:,} steps"
+        f"{section.epochs:g} epochs are {total:,} steps"
     )
     with sole_trainer(path / "bert.json"):
         train(trainer, batch, score, path, peak_flops=layout.device.peak_flops, on_step=on_step)

@@ -3,6 +3,7 @@ import shutil
 
 import jax.numpy as jnp
 import numpy as np
+import polars as pl
 import pytest
 from flax import nnx
 
@@ -85,7 +86,35 @@ def test_training_stops_early_when_the_tuning_loss_stops_falling(corpus, tmp_pat
     assert logged(tmp_path / "run", "tuning_loss") == losses
 
 
-def test_a_run_holds_no_subject_id_and_no_pickle(run):
+def test_a_corpus_and_a_run_hold_no_subject_id(data, tmp_path, caplog):
+    caplog.set_level("INFO", "motor_jax")
+    offset = 7_654_321_000_000
+    for file in data.glob("*/*.parquet"):
+        table, copy = pl.read_parquet(file), tmp_path / "data" / file.relative_to(data)
+        if "subject_id" in table:
+            table = table.with_columns(pl.col("subject_id") + offset)
+        table.write_parquet(copy, mkdir=True)
+    motor_jax.prepare(tmp_path / "data", tmp_path / "corpus", config="tiny", withhold=["ICD10CM/I21*"])
+    motor_jax.pretrain(tmp_path / "corpus", tmp_path / "run", overrides={"train.steps": 2})
+
+    def files_with_an_id(folder):
+        as_text, as_integer = str(offset)[:-4].encode(), offset.to_bytes(8, "little")[3:]
+        contents = {
+            file: str(pl.read_parquet(file).rows()).encode()
+            if file.suffix == ".parquet"
+            else file.read_bytes()
+            for file in folder.rglob("*")
+            if file.is_file()
+        }
+        return [file for file, content in contents.items() if as_text in content or as_integer in content]
+
+    assert "Attention reaches the last" in caplog.text
+    assert files_with_an_id(tmp_path / "data")
+    assert files_with_an_id(tmp_path / "corpus") == []
+    assert files_with_an_id(tmp_path / "run") == []
+
+
+def test_a_run_has_the_documented_files_and_no_pickle(run):
     assert {path.name for path in run.iterdir()} == {
         *(
             "run.json",

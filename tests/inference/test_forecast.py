@@ -10,9 +10,9 @@ from motor_jax import MotorError
 from motor_jax.corpus.folder import Corpus
 from motor_jax.inference.embed import forward
 from motor_jax.kernels.compute import Compute
-from motor_jax.predictions.curves import Curves
 from motor_jax.pretraining import task_scores
 from motor_jax.ragged import keyed_uniform
+from motor_jax.runs.run import Run
 from tests.builders import at, column, logged, motor, write_meds
 
 
@@ -77,7 +77,8 @@ def test_a_tasks_tuning_c_is_what_evaluate_gives_its_forecast(causal, monkeypatc
         """Many subjects have the same history, and the last bits of a float would break their ties at random."""
         return np.exp(np.log(np.asarray(hazards, np.float64)).round(2))
 
-    monkeypatch.setattr(task_scores, "Curves", lambda starts, hazards: Curves(starts, rounded(hazards)))
+    hazards_per_day = Run.hazards_per_day
+    monkeypatch.setattr(Run, "hazards_per_day", lambda *given: rounded(hazards_per_day(*given)))
     tied = pl.DataFrame(forecast).select("subject_id", "prediction_time", "piece_starts_days")
     tied = tied.with_columns(hazards_per_day=pl.Series(rounded(column(forecast, "hazards_per_day")).tolist()))
     assert task_scores.task_scores(run, store)["tuning_c"][number] == pytest.approx(
