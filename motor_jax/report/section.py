@@ -77,7 +77,8 @@ class Section:
     @property
     def scored(self) -> str:
         labels = self.labels
-        return f"{len(labels):,} rows of {labels.subjects_among():,} subjects, {spell_count(labels.cases)} with the outcome"
+        cases = spell_count(labels.cases)
+        return f"{len(labels):,} rows of {labels.subjects_among():,} subjects, {cases} with the outcome"
 
     @property
     def summary(self) -> str:

@@ -127,7 +127,7 @@ class _StepQueue:
         asked_to_stop: threading.Event,
     ) -> None:
         self.state = state  # after the last step that was sent
-        self._stepper = trainer
+        self._trainer = trainer
         self._number = first
         self._load: Callable[[int], Future[Any]] = lambda step: loader.submit(batch, step)
         self._upcoming = self._load(first)
@@ -151,7 +151,7 @@ class _StepQueue:
         """A step takes over the state's memory, so none is sent ahead of one whose state is wanted."""
         if not self._sent:
             self._started = time.perf_counter()
-        goes_ahead = runs_ahead(self._stepper) and not (lacks_scale or wants_state or self._request)
+        goes_ahead = runs_ahead(self._trainer) and not (lacks_scale or wants_state or self._request)
         waited = 0.0
         while len(self._sent) < (2 if goes_ahead else 1):
             waited += self._send(lacks_scale)
@@ -166,7 +166,7 @@ class _StepQueue:
         asked_at = time.perf_counter()
         examples = self._upcoming.result()
         waited = time.perf_counter() - asked_at
-        step = self._stepper.step_at_largest_scale if lacks_scale else self._stepper.step
+        step = self._trainer.step_at_largest_scale if lacks_scale else self._trainer.step
         self.state, outputs = step(self.state, examples, self._number, self._placed[self._local_request()])
         self._sent.append(outputs)
         self._number += 1
@@ -176,7 +176,7 @@ class _StepQueue:
     def _local_request(self) -> Request:
         if self._asked_to_stop.is_set():
             return Request.STOP
-        is_due = time.monotonic() - self._saved_at > 60 * self._stepper.config.checkpoint_minutes
+        is_due = time.monotonic() - self._saved_at > 60 * self._trainer.config.checkpoint_minutes
         return Request.SAVE if is_due else Request.GO_ON
 
 
