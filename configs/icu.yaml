@@ -10,28 +10,23 @@ corpus:
   wait_share: 0
   first_occurrences: false
   value_codes: 48
-  value_percentiles: [10, 30, 50, 70, 90]
 model:
-  width: 128
+  width: 96
   mlp_width: 192
-  heads: 4
+  heads: 2
   layers: 2
-  window: 512
-  piece_width: 128
+  window: 64
+  piece_width: 32
   ancestors: 1
-  count_windows_days: [0.125, 0.5, 36500]
+  record_knots_days: [0, 0.125, 0.25, 0.5, 1, 1.5, 2, 2.5, 3, 5, 7, 14, 30, 365]
+  count_windows_days: [0.5, 36500]
   readout: 2
-  dropout: 0
+  dropout: 0.1
   fastest_radians_per_day: 200
 train:
-  steps: 2000
+  steps: 1500
   packs_per_step: 1
   checkpoint_every: 250
   tune_every: 250
 labels:
   min_history_days: 0
-finetune:
-  learning_rates: [2.0e-4, 5.0e-4]
-  dropouts: [0.1]
-  epochs: 1
-  packs_per_step: 4

@@ -6,6 +6,7 @@ corpus:
   min_subjects: 10
   share_among_kinds: false
   thin_dense_days: false
+  variables: 0
   tasks: 8192
   wait_share: 0
   first_occurrences: false
@@ -46,6 +47,8 @@ probe:
   penalties: 16
 finetune:
   learning_rates: [1.0e-3, 1.0e-4, 1.0e-5]
+  head_learning_rate: null
+  pretraining_weight: 0
   dropouts: [0, 0.1]
   epochs: 10
 counts:

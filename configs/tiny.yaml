@@ -6,6 +6,7 @@ corpus:
   min_subjects: 2
   share_among_kinds: false
   thin_dense_days: false
+  variables: 4
   tasks: 32
   pieces: 4
   wait_share: 0.5

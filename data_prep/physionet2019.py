@@ -5,13 +5,16 @@
 SOURCE holds training_setA.tar.gz and training_setB.tar.gz, each with a .psv file for each stay, from
 https://physionet.org/content/challenge-2019.
 
-The files give no dates, so every stay here begins at 2000-01-01 00:00:01. The task is whether SepsisLabel turns on
-within 36 hours after a record's twelfth hour, among stays that are still open and not yet labelled then. It is in
-DATA/labels/sepsis.parquet. A stay that ends sooner without it counts as free of it. The label is no event.
+The files give no dates, so every stay here begins at 2000-01-01 00:00:01. SepsisLabel turns on six hours before the
+onset of sepsis, and is no event. There are two tasks in DATA/labels:
+
+- hourly.parquet is the challenge's own: SepsisLabel itself, at every hour.
+- sepsis.parquet is whether it turns on within 36 hours after a record's twelfth hour, among stays that are still open
+  and not yet labelled then. A stay that ends sooner without it counts as free of it.
 
 A septic record stops soon after its onset, so pretraining on whole records learns a little about how they end, and
 only from hospital A. That hospital is for training, and a fifth of it for tuning. Hospital B is held out. Half of it
-has labels in sepsis.parquet, to develop with, and the other half in sepsis_reserved.parquet, to be scored once.
+has labels in those files, to develop with, and the other half in files such as hourly_reserved.parquet, for results.
 """
 
 import datetime
@@ -89,6 +92,11 @@ def labels_of(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def hourly_labels_of(rows: pl.DataFrame) -> pl.DataFrame:
+    time = ADMISSION + pl.duration(hours="hour")
+    return rows.select("subject_id", prediction_time=time, boolean_value=pl.col("SepsisLabel") == 1)
+
+
 def convert(source: Path, data: Path, overwrite: bool = False) -> None:
     hospitals = [read_stays(source / f"training_set{name}.tar.gz") for name in "AB"]
     at_a, at_b = (rows.select(pl.col("subject_id").unique().sort()) for rows in hospitals)
@@ -99,17 +107,18 @@ def convert(source: Path, data: Path, overwrite: bool = False) -> None:
             at_b.with_columns(split=pl.lit("held_out")),
         ]
     )
-    labels_a, labels_b = map(labels_of, hospitals)
-    is_reserved = keyed_uniform(labels_b["subject_id"].to_numpy()) < 0.5
     events = list(map(events_of, hospitals))
-    layout = Layout(meds.MARKER, "motor-jax", rf"{MEDS_FILES}|labels/sepsis(_reserved)?\.parquet")
+    layout = Layout(meds.MARKER, "motor-jax", rf"{MEDS_FILES}|labels/(sepsis|hourly)(_reserved)?\.parquet")
     with new_folder(data, overwrite, layout, [source]) as folder:
         for shard, of_shard in enumerate(events):
             meds.write_events(folder, shard, of_shard)
         meds.write_metadata(folder, "PhysioNet 2019", meds.bare_codes(pl.concat(events)), splits)
         (folder / "labels").mkdir()
-        for name, half in [("sepsis", ~is_reserved), ("sepsis_reserved", is_reserved)]:
-            pl.concat([labels_a, labels_b.filter(half)]).write_parquet(folder / f"labels/{name}.parquet")
+        for task, label in [("sepsis", labels_of), ("hourly", hourly_labels_of)]:
+            labels_a, labels_b = map(label, hospitals)
+            is_reserved = keyed_uniform(labels_b["subject_id"].to_numpy()) < 0.5
+            for name, half in [(task, ~is_reserved), (f"{task}_reserved", is_reserved)]:
+                pl.concat([labels_a, labels_b.filter(half)]).write_parquet(folder / f"labels/{name}.parquet")
     print(f"Wrote {sum(map(len, events)):,} events of {len(splits):,} stays to {data}")
 
 

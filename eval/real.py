@@ -35,18 +35,20 @@ from motor_jax.studies.folds import write_pooled
 from motor_jax.studies.paper.results import by_task, grid
 from motor_jax.studies.paper.scores import Scores, best, best_of_each, cell, difference, resampled
 
-ADAPTED = ("auto", "probe")
+ADAPTED = ("auto", "finetune", "probe")
+FITTING = ("fit.", "probe.", "finetune.")  # the settings that need no new run
 CONTROLS = ("untrained", "scratch")
 NEXT_CODE = "next-code probe"
 LINEAR = "cox or logistic"
 REFERENCES = {"reference LightGBM": reference.boosted_trees, "reference ridge": reference.ridge}
 BASELINES = ("trees", LINEAR, *REFERENCES)
 MARGINS = [
+    ("finetune", "probe"),
+    ("finetune", "scratch"),
     *(("probe", control) for control in (*CONTROLS, NEXT_CODE)),
     ("trees", "reference LightGBM"),
     (LINEAR, "reference ridge"),
 ]
-_SCRATCH = {"finetune.learning_rates": [3e-3], "finetune.epochs": 2}  # the preset's grid would take hours
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ class Split:
     real: RealSet
     data: Path
     work: Path
-    overrides: Mapping[str, Any]  # of pretraining and the probe
+    overrides: Mapping[str, Any]  # for all but the baselines
     is_final: bool
 
     @cached_property
@@ -89,7 +91,7 @@ class Split:
 
     def run(self, more: Mapping[str, Any]) -> Path:
         settings = {
-            name: value for name, value in self.overrides.items() if not name.startswith("probe.")
+            name: value for name, value in self.overrides.items() if not name.startswith(FITTING)
         } | dict(more)
         folder = self.work / "runs" / identity(sorted(settings.items()), [])
         if not (folder / "corpus").exists():
@@ -115,12 +117,12 @@ class Split:
         options: dict[str, Any] = {"config": self.real.config, "fits": self.work / "fits"}
         if method not in BASELINES:
             run = self.run({"train.objective": "next_code"} if method == NEXT_CODE else {})
-            of_probe = {name: value for name, value in self.overrides.items() if name.startswith("probe.")}
-            fits = run.with_name(f"fits-{identity(sorted(of_probe.items()), [])}")
+            fitting = {name: value for name, value in self.overrides.items() if name.startswith(FITTING)}
+            fits = run.with_name(f"fits-{identity(sorted(fitting.items()), [])}")
             options = {
                 "run": run,
                 "fits": fits,
-                "overrides": of_probe | (_SCRATCH if method == "scratch" else {}),
+                "overrides": fitting,
             }
         if method == LINEAR:
             method = "logistic" if read_labels(files[0]).is_binary else "cox"
@@ -235,7 +237,7 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", choices=SETS)
     parser.add_argument("--methods", nargs="+", help=f"as the table names them, or {NEXT_CODE!r}")
     parser.add_argument(
-        "--set", action="append", metavar="SECTION.KEY=VALUE", help="of pretraining or the probe"
+        "--set", action="append", metavar="SECTION.KEY=VALUE", help="for all but the baselines"
     )
     parser.add_argument("--bootstraps", type=int, default=500)
     given = parser.parse_args()

@@ -60,12 +60,13 @@ def data_of(name: str, sources: Path, folder: Path, is_final: bool) -> dict[str,
     splits = pl.read_parquet(whole / SPLITS_FILE)
     is_held_out = pl.col("split") == "held_out"
     if is_final:
-        return {"whole": whole, "swapped": _resplit(whole, splits, ~is_held_out, folder / "swapped")}
+        return {"whole": whole, "swapped": resplit(whole, splits, ~is_held_out, folder / "swapped")}
     scored = pl.col("split") == "tuning"
-    return {"development": _resplit(whole, splits.filter(~is_held_out), scored, folder / "development")}
+    return {"development": resplit(whole, splits.filter(~is_held_out), scored, folder / "development")}
 
 
-def _resplit(whole: Path, splits: pl.DataFrame, is_scored: pl.Expr, data: Path) -> Path:
+def resplit(whole: Path, splits: pl.DataFrame, is_scored: pl.Expr, data: Path) -> Path:
+    """A copy in which those subjects are held out, and the rest are split anew."""
     if not data.exists():
         subject_ids = splits["subject_id"].to_numpy()
         groups = read_groups(whole, subject_ids)

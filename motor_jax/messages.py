@@ -21,6 +21,10 @@ class Diverged(MotorError):
     """A loss or gradient stopped being finite."""
 
 
+class TooLarge(MotorError):
+    """The work would not fit in memory."""
+
+
 class Interrupted(MotorError):
     """Work ended for a reason outside its input, so what it has done is still good."""
 

@@ -137,7 +137,13 @@ def loss_of_event_rates(corpus, config):
     catalogue = corpus.catalogue
     total = 0
     count = 0
-    packs = Packs(corpus.tuning, config.train.pack_tokens, len(catalogue.tasks), seed=0)
+    packs = Packs(
+        corpus.tuning,
+        config.train.pack_tokens,
+        len(catalogue.tasks),
+        0,
+        catalogue.carry_forward(config.model),
+    )
     tasks = len(catalogue.tasks)
     assert len(packs) <= config.train.tuning_packs
     dense = jax.jit(dense_targets, static_argnums=2)

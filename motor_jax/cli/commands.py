@@ -65,7 +65,9 @@ COMMANDS = {
     "label": Command(
         "Label the time to an outcome, in a cohort.",
         {
-            "task": Option("NAME|FILE", f"{_TASKS}, one such as finding_edema, or a YAML file.", kind=str),
+            "task": Option(
+                "NAME|FILE", f"{_TASKS}, a finding as in finding_edema, or a YAML file.", kind=str
+            ),
             "codes": Option("CODE_PATTERN", "The outcome, such as 'ICD10CM/I21*'.", flag="--code"),
             "values": Option("RULE", flag="--value"),
             "each": Option("CODE_PATTERN"),

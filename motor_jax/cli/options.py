@@ -63,7 +63,7 @@ OPTIONS: dict[str, Option | None] = {
     "code": Option("CODE"),
     "code_map": Option("MAP.csv", "Read the data's codes as `motor map` proposed.", flag="--map"),
     "config": Option("NAME|FILE", "A preset (tiny, small, icu, base, paper) or a YAML file.", kind=str),
-    "data": Option("DATA"),
+    "data": Option("DATA", "A MEDS folder, such as `motor convert` writes."),
     "horizon": Option("DAYS"),
     "horizons": Option("DAYS,DAYS", parse=days),
     "leave_out": Option("LABELS"),

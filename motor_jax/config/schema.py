@@ -101,6 +101,7 @@ class CorpusConfig:
     vocabulary_size: int = _bounded(AUTO, ge=16)
     min_subjects: int = _bounded(5, ge=1)
     value_bins: int = _bounded(10, ge=1)
+    variables: int = _bounded(64, ge=0, le=1_024)
     longest_text: int = _bounded(32, ge=0, le=LONGEST_TOKEN_TEXT)
     drop_repeats: bool = True
     share_among_kinds: bool = True
@@ -149,6 +150,7 @@ class ModelConfig:
     readout: int = _bounded(4, ge=0)
     fastest_radians_per_day: float = _bounded(1.0, gt=0)
     dropout: float = _bounded(0.1, ge=0, lt=1)
+    variable_dropout: float = _bounded(0.3, ge=0, lt=1)
     # Nobody should need to change these. They are here because a run's weights mean nothing without them.
     slowest_radians_per_day: float = _bounded(1e-8, gt=0)
     age_knots_years: tuple[float, ...] = _grid(
@@ -264,6 +266,7 @@ class LabelsConfig:
 @dataclass(frozen=True)
 class FitConfig:
     competing: bool = True
+    most_rows: int = _bounded(100_000, ge=1)
     seed: int = _bounded(0, ge=0, lt=2**31)
 
 
@@ -276,9 +279,12 @@ class ProbeConfig:
 
 @dataclass(frozen=True)
 class FinetuneConfig:
-    learning_rates: tuple[float, ...] = _grid((0.0003, 0.003))
+    learning_rates: tuple[float, ...] = _grid((0.002,))
+    head_learning_rate: float | None = _bounded(0.003, gt=0)  # or none, for the encoder's
+    pretraining_weight: float = _bounded(0.3, ge=0)
     dropouts: tuple[float, ...] = _grid((0.1,), "at least 0 and below 1")
-    epochs: int = _bounded(6, ge=1)
+    epochs: int | None = _bounded(None, ge=1)  # or none, for the method's own number
+    auto_minutes: float = _bounded(3.0, ge=0)
     patience: int = _bounded(4, ge=1)
     packs_per_step: int | None = _bounded(None, ge=1)
 

@@ -32,7 +32,9 @@ class Catalogue:
         return self.tasks["log_rates"].list.to_array(len(self.piece_starts_minutes)).to_numpy().T
 
     def carry_forward(self, config: ModelConfig) -> CarryForward:
-        return CarryForward(self.vocabulary.code_numbers if config.carries_history else None)
+        return CarryForward(
+            self.vocabulary.code_numbers if config.carries_history else None, self.vocabulary.chart
+        )
 
     def save(self, folder: Path) -> None:
         self.vocabulary.save(folder)

@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import polars as pl
 
 from motor_jax.config.schema import CorpusConfig
 from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.corpus.chart import choose_variables
 from motor_jax.corpus.extension import extended, recorded
 from motor_jax.corpus.folder import STORED_SPLITS
 from motor_jax.corpus.onsets import onset_tasks
@@ -78,6 +80,10 @@ def choose(
         ]
     ).replace_strict(*meds.read_descriptions(dataset.path), default=None, return_dtype=pl.String)
     vocabulary = Vocabulary.choose(counted.codes, config, dataset, for_sharing=True)
+    variables = choose_variables(
+        vocabulary.table, counted.tasks.everyone, config.variables, dataset.ontology.codes.filter(withheld)
+    )
+    vocabulary = replace(vocabulary, variables=variables)
     tasks = tasks.with_columns(description=described)
     if config.first_occurrences:
         tasks = pl.concat([tasks, onset_tasks(tasks.filter(kind="code"))])

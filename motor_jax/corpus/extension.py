@@ -26,10 +26,13 @@ from motor_jax.records.values import ValueRule, codes_of_rule
 
 
 def with_map_as_parents(earlier: Vocabulary) -> CodeMetadata:
-    """So that a mapped code can have a token of its own, and still count as its target."""
-    links = earlier.code_map.filter(~pl.col("code").is_in(_settled_codes(earlier))).rename(
-        {"to_code": "parent"}
-    )
+    """So that a mapped code can have a token of its own, and still count as its target.
+
+    A code that is mapped to a variable of the chart stays mapped, as the chart cannot grow.
+    """
+    is_charted = pl.col("to_code").is_in(earlier.variables["code"].implode()).fill_null(False)
+    is_settled = pl.col("code").is_in(_settled_codes(earlier))
+    links = earlier.code_map.filter(~is_settled, ~is_charted).rename({"to_code": "parent"})
     code_map = earlier.code_map.join(links, "code", "anti") if len(links) < len(earlier.code_map) else NO_MAP
     return earlier.learnt._replace(links=pl.concat([earlier.links, links]), code_map=code_map)
 
@@ -83,7 +86,7 @@ def extended_table(
     known = len(earlier)
     if len(later) == known:
         return table
-    rows, weights, _ = later.composition(config)
+    rows, weights, *_ = later.composition(config)
     places = (np.repeat(np.arange(len(later)), rows.shape[1]), rows.ravel())
     parts = sparse.csr_array((weights.ravel(), places), (len(later), len(later)))
     so_far = parts[:, :known] @ table.astype(float)

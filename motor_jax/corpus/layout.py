@@ -1,10 +1,11 @@
 """Laying segments out as the fixed-shape arrays that the network reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from motor_jax.corpus.chart import Chart, Series
 from motor_jax.corpus.tokenizer import Timelines, values_of
 from motor_jax.model.inputs import UNKNOWN_DAYS, Rows, Tokens
 from motor_jax.model.tokens import PADDING_TOKEN
@@ -17,6 +18,7 @@ class CarryForward:
     """The summary of a record before a segment is each code's last observation, carried forward."""
 
     codes: np.ndarray | None = None  # of each token of the vocabulary. Without them there is no summary
+    chart: Chart = field(default_factory=Chart)  # which always covers the whole history
 
     def earlier_tokens(self, timelines: Timelines, subject: np.ndarray, start: np.ndarray) -> Ragged:
         """For the segments that begin at these places of their subjects' timelines."""
@@ -32,6 +34,12 @@ class CarryForward:
         return Ragged.from_owners(
             np.repeat(np.arange(len(subject)), lengths), len(subject), np.concatenate(found)
         )
+
+    def series(self, timelines: Timelines, subject: np.ndarray, ranges: np.ndarray) -> Series:
+        """The measurements behind the chart of those segments."""
+        items, segment = gather(timelines.tokens, subject, ranges)
+        times = Ragged.from_owners(segment, len(subject), items["time"].copy())
+        return self.chart.series(timelines.measurements.take(subject), times)
 
     def capacity_needed(self, timelines: Timelines, subject: np.ndarray, start: np.ndarray) -> np.ndarray:
         """At most how many facts and earlier tokens each of those segments has."""
@@ -65,6 +73,7 @@ def lay_out_tokens(
     tokens: int,
     facts: int,
     carried: CarryForward,
+    series: Series,
 ) -> Tokens:
     """Each subject's range of tokens, [segments, 2], as one segment."""
     items, segment = gather(timelines.tokens, subject, ranges)
@@ -93,6 +102,7 @@ def lay_out_tokens(
         static_value=padded(
             np.append(static.items["value"], values_of(earlier.items)), facts, np.nan, np.float32
         ),
+        chart=series.features(tokens),
     )
 
 

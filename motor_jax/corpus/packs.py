@@ -43,6 +43,17 @@ class Packs:
     def fill(self) -> float:
         return len(self._store.tokens.items) / (len(self) * self.capacity[0])
 
+    def locate(self, subject: np.ndarray, token: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The pack that holds that token of each subject's timeline, and its position there."""
+        segments = self._segments[self._plan.items]
+        starts = offsets_of(np.diff(segments["tokens"])[:, 0])
+        in_store = self._store.tokens.offsets[segments["subject"]] + segments["tokens"][:, 0]
+        order = np.argsort(in_store)
+        wanted = self._store.tokens.offsets[subject] + token
+        segment = order[np.searchsorted(in_store[order], wanted, "right") - 1]
+        pack = self._plan.owners[segment]
+        return pack, starts[segment] - starts[self._plan.offsets[pack]] + wanted - in_store[segment]
+
     def stream(self) -> grain.MapDataset:
         """The packs without end, in a new order each epoch. Any index can be read at once."""
         return grain.MapDataset.source(self).shuffle(self._seed).repeat()
@@ -60,8 +71,11 @@ class Packs:
         end = store.follow_up_end(owner, time)
         follow_up = np.maximum(store.minutes(owner, end) - minute, 1)
         row, task, occurrence_minute = self._occurrences(segments)
+        series = self._carried.series(store, subject, segments["tokens"])
         return Pack(
-            lay_out_tokens(store, subject, segments["tokens"], most_tokens, most_facts, self._carried),
+            lay_out_tokens(
+                store, subject, segments["tokens"], most_tokens, most_facts, self._carried, series
+            ),
             lay_out_rows(store, owner, token, time, position, most_rows),
             Targets(
                 minute=padded(minute, most_rows, 0),
@@ -71,6 +85,7 @@ class Packs:
                 occurrence_task=padded(task, most_occurrences, 0),
                 occurrence_minute=padded(occurrence_minute, most_occurrences, NO_OCCURRENCE),
             ),
+            series.targets(position, end, self._carried.chart.is_target, most_rows),
         )
 
     def _occurrences(self, segments: np.ndarray) -> np.ndarray:

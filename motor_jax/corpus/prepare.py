@@ -18,14 +18,11 @@ from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.choosing import choose, count_subjects, inherit
 from motor_jax.corpus.extension import Inheritance
 from motor_jax.corpus.folder import CorpusManifest, content_hash, store_checksums
-from motor_jax.corpus.onsets import OnsetFinder
 from motor_jax.corpus.pieces import MOST_OCCURRENCES, choose_pieces
 from motor_jax.corpus.store import sample_store
-from motor_jax.corpus.tasks import TaskFinder
-from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.corpus.withholding import patterns_of, resplit, withheld_codes
-from motor_jax.corpus.writing import StoreWriter, write_stores
+from motor_jax.corpus.writing import StoreMaker, StoreWriter, write_stores
 from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, new_folder, write_manifest
 from motor_jax.io.tables import TableLike
@@ -129,14 +126,8 @@ def prepare(
             vocabulary, tasks = choose(dataset, counted, withheld, settings.corpus)
         else:
             vocabulary, tasks = inherit(earlier.catalogue, dataset, counted, settings.corpus, add_codes)
-        writer = StoreWriter(
-            Tokenizer(vocabulary, dataset.ontology),
-            TaskFinder(tasks, dataset.ontology, withheld),
-            OnsetFinder(tasks, dataset.ontology, withheld),
-            dataset.split,
-            settings.corpus,
-            work.scratch(),
-        )
+        maker = StoreMaker(vocabulary, tasks, dataset.ontology, withheld, settings.corpus)
+        writer = StoreWriter(maker, dataset.split, work.scratch())
         counts, subjects, coverage = write_stores(dataset, counted.shards, writer, len(tasks), folder)
         with ThreadPoolExecutor(1) as meanwhile:
             checksums = meanwhile.submit(store_checksums, folder)

@@ -16,7 +16,7 @@ from motor_jax.io.arrays import map_array, read_array
 from motor_jax.io.migrations import migrate_store
 from motor_jax.ragged import Ragged, firsts, offsets_of
 
-_LISTS = ("tokens", "facts", "rows", "occurrences", "gaps")
+_LISTS = ("tokens", "facts", "measurements", "rows", "occurrences", "gaps")
 _MOST_MAPPED_OCCURRENCES = 10_000_000
 
 
@@ -39,6 +39,11 @@ class Store(Timelines):
 
     def take(self, subjects: np.ndarray) -> "Store":
         return Store(self.subjects[subjects], *(getattr(self, name).take(subjects) for name in _LISTS))
+
+    @staticmethod
+    def joined(parts: Sequence[Timelines]) -> "Store":
+        lists = (Ragged.joined([getattr(part, name) for part in parts]) for name in _LISTS)
+        return Store(np.concatenate([part.subjects for part in parts]), *lists)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True)
@@ -96,6 +101,4 @@ def sample_store(folder: Path, most_occurrences: int) -> Store:
     # Mapped pages count as the process's memory, so the store is mapped anew for each stretch.
     stretch = store.occurrences.offsets[subjects] // _MOST_MAPPED_OCCURRENCES
     groups = np.split(subjects, np.flatnonzero(np.diff(stretch)) + 1)
-    parts = [Store.open(folder).take(group) for group in groups]
-    lists = (Ragged.joined([getattr(part, name) for part in parts]) for name in _LISTS)
-    return Store(store.subjects[subjects], *lists)
+    return Store.joined([Store.open(folder).take(group) for group in groups])

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from motor_jax.corpus.vocabulary import Vocabulary
-from motor_jax.model.tokens import PADDING_TOKEN, START_TOKEN
+from motor_jax.model.tokens import CHART_TOKEN, PADDING_TOKEN, START_TOKEN
 from motor_jax.ragged import Ragged, firsts, lasts, offsets_of, records_of, spans
 from motor_jax.records.clock import ALWAYS, DAY, MINUTE, NEVER
 from motor_jax.records.ontology import Ontology
@@ -27,6 +27,7 @@ class Timelines:
     subjects: np.ndarray
     tokens: Ragged  # of TOKEN, each list opening with START_TOKEN at the time ALWAYS
     facts: Ragged  # of FACT
+    measurements: Ragged  # of TOKEN: the bins of the chart's variables. Each of their times has a CHART_TOKEN
 
     def minutes(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """Whole minutes from each subject's origin: the clock that devices get."""
@@ -39,11 +40,16 @@ class Timelines:
         tokens = Ragged(
             offsets_of(stops - starts), self.tokens.items.take(spans(first + starts, first + stops))
         )
-        return Timelines(self.subjects[subject], tokens, self.facts.take(subject))
+        return Timelines(
+            self.subjects[subject], tokens, self.facts.take(subject), self.measurements.take(subject)
+        )
 
     @staticmethod
     def joined(parts: Sequence["Timelines"]) -> "Timelines":
-        lists = (Ragged.joined([getattr(part, name) for part in parts]) for name in ("tokens", "facts"))
+        lists = (
+            Ragged.joined([getattr(part, name) for part in parts])
+            for name in ("tokens", "facts", "measurements")
+        )
         return Timelines(np.concatenate([part.subjects for part in parts]), *lists)
 
     def last_token_at(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -55,6 +61,7 @@ class Tokenizer:
     """Applies a vocabulary to the codes of one data set. What that costs is added to the shard's counts."""
 
     def __init__(self, vocabulary: Vocabulary, ontology: Ontology) -> None:
+        self._chart = vocabulary.chart
         code = ontology.index(vocabulary.table["code"])
         lineage = vocabulary.lineage(ontology)
         self._code_token = np.full(len(ontology), PADDING_TOKEN, np.int32)
@@ -95,18 +102,22 @@ class Tokenizer:
         static = time == ALWAYS
         fact = known & static & firsts(moment, token)
         shard.counts["dropped: a static fact given twice"] += int((known & static & ~fact).sum())
-        kept = known & ~static
+        measured = ~static & self._chart.holds(token)
+        kept = known & ~static & ~measured
         if drop_repeats:
             repeats = kept & self.repeats(token, np.cumsum(firsts(subject, time // DAY)))
             shard.counts["dropped: repeats its code's previous token on the same day"] += int(repeats.sum())
             kept &= ~repeats
-        shard.counts["kept as tokens or static facts"] += int(kept.sum() + fact.sum())
+        shard.counts["kept as tokens or static facts"] += int((kept | fact | measured).sum())
 
-        timed = Ragged.from_owners(
-            subject[kept],
-            len(shard),
-            records_of(TOKEN, token=token[kept], time=time[kept], value=value[kept]),
-        )
+        def lists(chosen: np.ndarray) -> Ragged:
+            items = records_of(TOKEN, token=token[chosen], time=time[chosen], value=value[chosen])
+            return Ragged.from_owners(subject[chosen], len(shard), items)
+
+        measurements = lists(measured)
+        charted = np.flatnonzero(measured)[firsts(moment[measured])]
+        token[charted], value[charted], kept[charted] = CHART_TOKEN, np.nan, True
+        timed = lists(kept)
         tokenised = shard.history.where(kept)
         first_time = tokenised.first_time(len(shard))
         origin = np.where(shard.birth != NEVER, shard.birth, np.where(first_time != NEVER, first_time, 0))
@@ -125,6 +136,7 @@ class Tokenizer:
             Ragged.from_owners(
                 subject[fact], len(shard), records_of(FACT, token=token[fact], value=value[fact])
             ),
+            measurements,
         )
 
     def repeats(self, token: np.ndarray, day: np.ndarray) -> np.ndarray:

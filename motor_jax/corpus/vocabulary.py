@@ -10,6 +10,7 @@ import polars as pl
 
 from motor_jax.config.schema import CorpusConfig, ModelConfig
 from motor_jax.corpus.bins import quantile_bins, ranges_of, shared_by_many
+from motor_jax.corpus.chart import NO_VARIABLES, Chart
 from motor_jax.corpus.statistics import CodeCounts, kinds_of, required_codes
 from motor_jax.io import tables
 from motor_jax.io.tables.form import PLAIN
@@ -26,6 +27,7 @@ RESERVED_TOKENS = START_TOKEN + 1
 _TIMED = "timed_codes.parquet"  # there is none if no code is timed
 _UNITS = "units.parquet"  # nor this, if none states a unit
 _MAP = "map.parquet"  # nor this, without a map
+_VARIABLES = "variables.parquet"  # nor this, without a chart
 _MOST_LOST_SHARE = 0.05  # of the diagnoses
 _EDGES = ["at_least", "below"]
 _COLUMNS = ["code", *_EDGES, "text", "subjects"]
@@ -40,6 +42,7 @@ class Vocabulary:
     timed_codes: pl.Series  # those for which midnight is a real time
     units: pl.DataFrame  # code, and the unit of its values
     code_map: pl.DataFrame = field(default_factory=NO_MAP.clear)  # that records are read through
+    variables: pl.DataFrame = field(default_factory=NO_VARIABLES.clear)  # the codes of the chart
 
     def __len__(self) -> int:
         return len(self.table)
@@ -112,6 +115,17 @@ class Vocabulary:
         return self.table.select(alone).to_series().to_numpy()
 
     @cached_property
+    def chart(self) -> Chart:
+        return Chart.of(self.table, self.variables)
+
+    @property
+    def _chart_share(self) -> float:
+        code, subjects = self.table.filter(self.is_code)["code", "subjects"]
+        return float(subjects.filter(code.is_in(self.variables["code"].implode())).sum()) / max(
+            float(subjects.sum()), 1
+        )
+
+    @cached_property
     def names(self) -> pl.Series:
         """Each token in words."""
         low, high = (pl.col(edge).round_sig_figs(4).cast(pl.String).str.strip_suffix(".0") for edge in _EDGES)
@@ -169,8 +183,9 @@ class Vocabulary:
         rows[:, 1:][np.arange(ancestors) < kept[:, None]] = self.relatives.items[spans(starts, starts + kept)]
         weights = (rows != PADDING_TOKEN).astype(float)
         codes = self.code_numbers
+        chart = len(self.variables), self._chart_share
         if not config.value_slopes:
-            return TokenComposition(rows, weights, codes)
+            return TokenComposition(rows, weights, codes, *chart)
         is_bin = self.table["at_least"].is_not_null().to_numpy()
         code = np.maximum.accumulate(np.where(is_bin, 0, token))
         bins = np.bincount(code, is_bin)[code].astype(int)
@@ -178,7 +193,7 @@ class Vocabulary:
         weights[is_bin, 0] = config.own_bin_weight
         place = is_bin * (middle_rank - 0.5) * 12**0.5  # a uniform rank, at unit variance
         return TokenComposition(
-            np.column_stack([rows, code + bins]), np.column_stack([weights, place]), codes
+            np.column_stack([rows, code + bins]), np.column_stack([weights, place]), codes, *chart
         )
 
     def save(self, folder: Path) -> None:
@@ -190,19 +205,25 @@ class Vocabulary:
             self.units.write_parquet(folder / _UNITS)
         if len(self.code_map):
             self.code_map.write_parquet(folder / _MAP)
+        if len(self.variables):
+            self.variables.write_parquet(folder / _VARIABLES)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        table, links = (
-            pl.read_parquet(folder / f"{name}.parquet", glob=False) for name in ("vocabulary", "ontology")
+        def read(name: str, if_none: pl.DataFrame | None = None) -> pl.DataFrame:
+            if if_none is not None and not (folder / name).exists():
+                return if_none
+            return with_composed_accents(pl.read_parquet(folder / name, glob=False))
+
+        table = read("vocabulary.parquet")
+        return cls(
+            table,
+            read("ontology.parquet"),
+            read(_TIMED, table.clear())["code"],
+            read(_UNITS, NO_UNITS),
+            read(_MAP, NO_MAP),
+            read(_VARIABLES, NO_VARIABLES),
         )
-        timed = pl.read_parquet(folder / _TIMED, glob=False) if (folder / _TIMED).exists() else table.clear()
-        units = pl.read_parquet(folder / _UNITS, glob=False) if (folder / _UNITS).exists() else NO_UNITS
-        code_map = pl.read_parquet(folder / _MAP, glob=False) if (folder / _MAP).exists() else NO_MAP
-        table, links, timed, units, code_map = map(
-            with_composed_accents, (table, links, timed, units, code_map)
-        )
-        return cls(table, links, timed["code"], units, code_map)
 
 
 def with_composed_accents(table: pl.DataFrame) -> pl.DataFrame:

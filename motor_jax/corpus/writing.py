@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 from scipy import sparse
 
 from motor_jax.config.schema import CorpusConfig
@@ -14,6 +15,7 @@ from motor_jax.corpus.store import Store, merge_stores
 from motor_jax.corpus.targets import occurrences, target_rows
 from motor_jax.corpus.tasks import TaskFinder
 from motor_jax.corpus.tokenizer import UNKNOWN_CODE, Tokenizer
+from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.io.outputs import whole_folder
 from motor_jax.labels.screening import TrainingCoverage, longest_follow_up
 from motor_jax.messages import MotorError
@@ -21,39 +23,64 @@ from motor_jax.parallel.journal import Parts
 from motor_jax.ragged import Ragged
 from motor_jax.records.clock import DAY
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, UNASSIGNED
+
+
+class StoreMaker:
+    """From a shard to its subjects' tokens and targets."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        tasks: pl.DataFrame,
+        ontology: Ontology,
+        withheld: np.ndarray,
+        config: CorpusConfig,
+    ) -> None:
+        self._tokenizer = Tokenizer(vocabulary, ontology)
+        self._finder = TaskFinder(tasks, ontology, withheld)
+        self._onset_finder = OnsetFinder(tasks, ontology, withheld)
+        self._config = config
+
+    def __call__(self, shard: Shard) -> Store:
+        return self.with_counts(shard, np.ones(len(shard), bool))[0]
+
+    def with_counts(self, shard: Shard, is_counted: np.ndarray) -> tuple[Store, np.ndarray]:
+        """And how many of those subjects have each task as a target."""
+        timelines = self._tokenizer.timelines(shard, self._config.drop_repeats)
+        rows = target_rows(shard, timelines, self._config.wait_share, self._config.thin_dense_days)
+        gaps = Ragged.from_owners(shard.gaps["subject"], len(shard), shard.gaps["start"].copy())
+        listed = occurrences(self._finder(shard), self._finder.tasks_of_code, timelines, rows, gaps)
+        store = Store(
+            timelines.subjects, timelines.tokens, timelines.facts, timelines.measurements, rows, listed, gaps
+        )
+        task_subjects = _subjects_per_task(listed.take(np.flatnonzero(is_counted)))
+        onsets = self._onset_finder(shard)
+        if not len(onsets.task):
+            return store, task_subjects
+        listed, is_target = with_onsets(store, onsets)
+        subjects = np.bincount(
+            onsets.task[is_target & is_counted[onsets.subject]], minlength=len(task_subjects)
+        )
+        subjects[: len(task_subjects)] += task_subjects
+        return replace(store, occurrences=listed), subjects
 
 
 @dataclass(frozen=True)
 class StoreWriter:
     """Saves a shard's subjects that have something to predict, as a store for each split."""
 
-    tokenizer: Tokenizer
-    finder: TaskFinder
-    onset_finder: OnsetFinder
+    maker: StoreMaker
     split: np.ndarray
-    config: CorpusConfig
     scratch: Path
 
     def __call__(self, kept_shard: Path) -> Parts:
         shard = Shard.load(kept_shard)
-        timelines = self.tokenizer.timelines(shard, self.config.drop_repeats)
-        rows = target_rows(shard, timelines, self.config.wait_share, self.config.thin_dense_days)
-        gaps = Ragged.from_owners(shard.gaps["subject"], len(shard), shard.gaps["start"].copy())
-        listed = occurrences(self.finder(shard), self.finder.tasks_of_code, timelines, rows, gaps)
-        store = Store(timelines.subjects, timelines.tokens, timelines.facts, rows, listed, gaps)
-        is_train = self.split[shard.subjects] == SPLITS.index("train")
-        task_subjects = _subjects_per_task(listed.take(np.flatnonzero(is_train)))
-        onsets = self.onset_finder(shard)
-        if len(onsets.task):
-            listed, is_target = with_onsets(store, onsets)
-            store = replace(store, occurrences=listed)
-            onset_subjects = np.bincount(
-                onsets.task[is_target & is_train[onsets.subject]], minlength=len(task_subjects)
-            )
-            onset_subjects[: len(task_subjects)] += task_subjects
-            task_subjects = onset_subjects
+        store, task_subjects = self.maker.with_counts(
+            shard, self.split[shard.subjects] == SPLITS.index("train")
+        )
         parts: dict[str, object] = {
             "task_subjects": task_subjects,
             "name": kept_shard.name,
@@ -65,7 +92,7 @@ class StoreWriter:
         with whole_folder(self.scratch / kept_shard.name) as folder:
             for split in STORED_SPLITS:
                 useful = np.flatnonzero(
-                    (rows.lengths > 0) & (self.split[shard.subjects] == SPLITS.index(split))
+                    (store.rows.lengths > 0) & (self.split[shard.subjects] == SPLITS.index(split))
                 )
                 store.take(useful).save(folder / split)
                 kept[split] = shard.subjects[useful]

@@ -12,7 +12,7 @@ from motor_jax.evaluation.groups import Group, groups_of
 from motor_jax.evaluation.measures import AnyOutcomes, Decisions, outcomes_of
 from motor_jax.evaluation.pairing import Paired
 from motor_jax.evaluation.score_table import Resampling, resample, score_table, without_estimates
-from motor_jax.io.disclosure import FEWEST_SUBJECTS, is_few
+from motor_jax.io.disclosure import FEWEST_SUBJECTS, is_few, rough_days
 from motor_jax.io.pages.grids import Grid
 from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError, log
@@ -199,7 +199,8 @@ def _horizons(scores: pl.DataFrame, outcomes: AnyOutcomes, rows: Labels) -> pl.D
     scores = scores.filter(pl.col("decile") > 0)
     *inner, latest = outcomes.decile_edges_days
     step = 10 ** np.floor(np.log10(latest) - 1)
-    edges = np.array([*inner, np.ceil(latest / step) * step])  # the latest is one person's own time
+    # Each is, or lies next to, one person's own time.
+    edges = np.array([*(rough_days(days, rows.cases) for days in inner), np.ceil(latest / step) * step])
     decile = scores["decile"].to_numpy() - 1
     few = pl.col("events") < LEAST_EVENTS
     cases = outcomes.order[outcomes.events]

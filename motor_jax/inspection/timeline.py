@@ -71,9 +71,15 @@ def timeline_of(
     token = token[order]
     time = events.time[order]
     repeats = tokenizer.repeats(token, time // DAY) if drop_repeats else False
+    is_charted = vocabulary.chart.holds(token) & (time != ALWAYS)
+    scores = vocabulary.chart.normal_scores(token, np.where(is_charted, events.number[order], 0))
     seen = np.select(
-        [token == PADDING_TOKEN, np.where(time == ALWAYS, ~firsts(time, token), repeats)],
-        ["(dropped: not in the vocabulary)", "(dropped: a repeat)"],
+        [token == PADDING_TOKEN, is_charted, np.where(time == ALWAYS, ~firsts(time, token), repeats)],
+        [
+            "(dropped: not in the vocabulary)",
+            np.char.mod("(in the chart, as a normal score of %+.2f)", scores),
+            "(dropped: a repeat)",
+        ],
         vocabulary.names.gather(token).fill_null("").to_numpy(),
     )
     return table[order].with_columns(token=pl.Series(seen, dtype=pl.String)).to_dicts()

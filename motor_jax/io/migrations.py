@@ -183,7 +183,14 @@ def _bert_to_2(manifest: Manifest) -> None:
 
 def _config_to_3(manifest: Manifest) -> None:
     config = manifest["config"]
-    config["model"] |= {"block": "transformer", "count_damping": 10, "count_power": 0.75}
+    config["model"] |= {
+        "block": "transformer",
+        "count_damping": 10,
+        "count_power": 0.75,
+        "variable_dropout": 0,
+    }
+    config["corpus"]["variables"] = 0
+    config["train"]["more_objectives"] = []
     if config["notes_fit"].get("method") == "auto":
         config["notes_fit"]["method"] = "stack"
 
@@ -243,6 +250,9 @@ def migrate_store(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     subjects = arrays["subjects"]
     if "gaps" not in arrays:
         arrays |= {"gaps": np.zeros(0, np.int64), "gaps_offsets": np.zeros(len(subjects) + 1, np.int64)}
+    if "measurements" not in arrays:
+        arrays["measurements"] = np.zeros(0, [("token", "<i4"), ("time", "<i8"), ("value", "<f4")])
+        arrays["measurements_offsets"] = np.zeros(len(subjects) + 1, np.int64)
     if "start" not in (subjects.dtype.names or ()):
         offsets = arrays["tokens_offsets"]
         first = arrays["tokens"]["time"].take(offsets[:-1] + 1, mode="clip")

@@ -192,6 +192,9 @@ class Labels:
             return self
         return replace(self, table=self.table.with_columns(pl.col("days") - self.gap_days))
 
+    def with_weight(self, weight: np.ndarray) -> "Labels":
+        return replace(self, table=self.table.with_columns(weight=weight))
+
     def of_death(self) -> "Labels":
         """The labels of the competing event, which the outcome censors."""
         return replace(self, table=self.table.with_columns(observed="competing", competing="observed"))

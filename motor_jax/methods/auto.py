@@ -1,7 +1,8 @@
-"""The probe, boosted trees and a linear model, averaged in log hazard or log odds.
+"""The pretrained network, boosted trees and a linear model, averaged in log hazard or log odds.
 
 The states and the counts each hold something that the other lacks. The weights are their posterior mean: a Dirichlet
-prior times the likelihood on tuning. With few events the prior leans on the probe, which needs the fewest.
+prior times the likelihood on tuning. With few events the prior leans on the probe, which needs the fewest. With many,
+the network is fine-tuned, if that is better on tuning.
 """
 
 from collections.abc import Mapping
@@ -11,12 +12,12 @@ import numpy as np
 from scipy.special import logit, softmax
 
 from motor_jax.labels.file import Labels
-from motor_jax.messages import Interrupted, MotorError, first_line, log
+from motor_jax.messages import Interrupted, MotorError, TooLarge, first_line, log
 from motor_jax.methods import method_named
-from motor_jax.methods.adaptation.probe import PROBE
+from motor_jax.methods.adaptation.finetune import FINETUNE, is_worth_trying
 from motor_jax.methods.baselines.solvers import CoxProblem
 from motor_jax.methods.features.reader import Features
-from motor_jax.methods.method import Fit, predict_members
+from motor_jax.methods.method import Fit, fit_once, predict_members
 from motor_jax.methods.problem import Problem
 from motor_jax.predictions.curves import BinaryPredictions, Predicted, combined
 from motor_jax.predictions.likelihood import logistic_term
@@ -25,6 +26,7 @@ from motor_jax.predictions.likelihood import logistic_term
 # training subjects with the event at which it has half of that.
 _PRIORS = {
     "probe": (5.0, 0),
+    "finetune": (5.0, 0),  # in place of the probe
     "trees": (4.0, 100),
     "logistic": (1.0, 100),
     "cox": (1.0, 100),
@@ -36,25 +38,24 @@ def fit_auto(features: Features, problem: Problem) -> Fit:
     fits = {}
     predictions = {}
     failures = []
-    for name in _PRIORS:
-        method = method_named(name)
-        if not method.takes(problem.labels.is_binary):
-            continue
+    for name in _members(features, problem):
         try:
-            fit = method.fit(features, problem)
+            fit = fit_once(name, features, problem)
             inputs = problem.tuning_inputs(features, [member.reader for member in fit.members])
             predictions[name] = predict_members(fit.members, inputs)
             fits[name] = fit
-        except (Interrupted, MemoryError):
+        except (Interrupted, TooLarge, MemoryError):
             raise
         except Exception as error:  # each library has its own types
             failures.append(f"{name} ({first_line(error)})")
             log.warning(f"A member of auto has failed, and is left out: {failures[-1]}")
     if not fits:
         raise MotorError(f"{problem.labels.path}: every member of auto has failed: {'; '.join(failures)}")
+    predictions = {name: predictions[name] for name in _PRIORS if name in fits}
     weights = posterior_weights(predictions, problem.tuning, problem.train.cases).tolist()
     members = []
     chosen: dict[str, Any] = {}
+    fits = {name: fits[name] for name in predictions}
     for (name, fit), weight in zip(fits.items(), weights, strict=True):
         members += [member._replace(weight=weight * member.weight) for member in fit.members]
         chosen[f"weight of {name}"] = weight
@@ -63,6 +64,18 @@ def fit_auto(features: Features, problem: Problem) -> Fit:
         chosen["failed"] = "; ".join(failures)
     tried = [{"method": name, **fit.chosen} for name, fit in fits.items()]
     return Fit(members, chosen, [*tried, chosen])
+
+
+def _members(features: Features, problem: Problem) -> list[str]:
+    """The baselines come first, as their features are the likeliest not to fit in memory."""
+    tunes = (
+        "finetune" in problem.outcome_readers
+        if problem.outcome_readers
+        else is_worth_trying(features, problem)
+    )
+    names = [name for name in _PRIORS if name != ("probe" if tunes else "finetune")]
+    suited = [name for name in names if method_named(name).takes(problem.labels.is_binary)]
+    return sorted(suited, key=lambda name: method_named(name).needs_run)
 
 
 def posterior_weights(
@@ -88,4 +101,4 @@ def _log_risk(predicted: Predicted, labels: Labels) -> np.ndarray:
     return np.log(np.maximum(predicted.cumulative_hazard(labels.days[labels.observed].max()), 1e-30))
 
 
-AUTO = PROBE._replace(fit=fit_auto, sections=("probe", "counts", "cox", "trees"))
+AUTO = FINETUNE._replace(fit=fit_auto, sections=("probe", "finetune", "counts", "cox", "trees"))

@@ -99,7 +99,7 @@ class CohortRisks:
     def parts(self, horizons: Sequence[float]) -> Iterator[pl.DataFrame]:
         """At least one, so that a day with nobody still has its columns."""
         dataset = self.dataset
-        readers = [reader.shard_reader(dataset) for reader in self.model.readers]
+        predict = self.model.shard_predictor(dataset)
         is_first = True
         for shard, subject, time in self._moments():
             self.watch.recognise(shard)
@@ -110,8 +110,7 @@ class CohortRisks:
             is_first = False
             shard = dataset.renaming(shard)
             asked = (subject[kept], time[kept]) if kept.any() else (np.zeros(1, int), np.zeros(1, int))
-            predicted = self.model.predict_from(read(shard, *asked) for read in readers)
-            predicted = predicted[np.arange(kept.sum())]
+            predicted = predict(shard, *asked)[np.arange(kept.sum())]
             if isinstance(predicted, Curves):
                 self.model.coverage.require_followed(horizons, predicted.piece_starts_days, "The model")
             # Labels leave out those who may have gone, in the same proportion as this does.

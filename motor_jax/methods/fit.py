@@ -17,11 +17,13 @@ from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.moments import Moments
 from motor_jax.labels.screening import Screened
 from motor_jax.labels.splits import in_split
+from motor_jax.labels.thinning import thinned
 from motor_jax.messages import MotorError, log, spell_settings
 from motor_jax.methods import method_named, methods_for
 from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fitted import Choice, Model, ModelFacts
 from motor_jax.methods.folder import save_model
+from motor_jax.methods.method import fit_once
 from motor_jax.methods.problem import Problem
 from motor_jax.methods.profile import on_tuning, profile_of
 from motor_jax.parallel.cores import one_thread_each
@@ -147,7 +149,12 @@ def make_problem(features: Features, labels: Labels, config: Config, run: Run | 
     _require_outcomes(screened.labels, is_train)
     if run is not None:
         _require_fair(run, features, labels, screened)
-    return Problem(screened.labels.from_end_of_gap(), is_train, config, run, screened)
+    kept, weight = thinned(screened.labels, config.fit.most_rows)
+    if len(kept) == len(is_train):
+        return Problem(screened.labels.from_end_of_gap(), is_train, config, run, screened)
+    log.info(f"{len(kept):>14,}  of them, from every subject and with weights, stand for all (fit.most_rows)")
+    some = screened.labels[kept].with_weight(weight)
+    return Problem(some.from_end_of_gap(), is_train[kept], config, run, screened, kept)
 
 
 def _require_outcomes(labels: Labels, train: np.ndarray) -> None:
@@ -189,13 +196,13 @@ def _require_fair(run: Run, features: Features, labels: Labels, screened: Screen
 def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -> Model:
     method = method_named(name)
     problem = replace(problem, scratch=scratch)
-    outcome = method.fit(features, problem)
+    outcome = fit_once(name, features, problem)
     log.info(f"Best of {len(outcome.tried)} fits on tuning: {spell_settings(outcome.chosen)}")
     death = None
     if _can_fit_death(problem):
         readers = {member.method: member.reader for member in outcome.members}
         of_death = replace(problem, labels=problem.labels.of_death(), outcome_readers=readers)
-        death = method.fit(features, of_death)
+        death = fit_once(name, features, of_death)
         log.info(f"And for a death before the outcome: {spell_settings(death.chosen)}")
     assert problem.screened is not None
     known_codes = Tokenizer(outcome.members[0].reader.vocabulary, features.dataset.ontology).known_codes
@@ -223,7 +230,10 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
     death_members = death.members if death else []
     model = Model(name, problem.config, outcome.members, death_members, facts, problem.screened.guard)
     predicted = model.predict_from(problem.tuning_inputs(features, model.readers).values())
-    tuning = problem.screened.labels[~problem.is_train]
+    given = problem.screened.labels
+    if problem.kept is not None:
+        given = given[problem.kept].with_weight(problem.labels.weight)
+    tuning = given[~problem.is_train]
     profile = profile_of(features, problem.screened, known_codes, tuning, predicted)
     return replace(model, facts=facts | {"on_tuning": on_tuning(tuning, predicted), "profile": profile})
 

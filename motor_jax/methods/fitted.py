@@ -1,8 +1,10 @@
 """A fitted model: readers of features, under heads that can be combined."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict
+
+import numpy as np
 
 from motor_jax.config.schema import Config
 from motor_jax.corpus.tokenizer import Tokenizer
@@ -17,11 +19,15 @@ from motor_jax.methods.features.reader import Features, Reader
 from motor_jax.methods.features.states import States
 from motor_jax.methods.method import Member, predict_members
 from motor_jax.parallel.journal import Work
-from motor_jax.predictions.curves import Curves, Predicted
+from motor_jax.predictions.curves import Curves, Predicted, stacked
 from motor_jax.predictions.recalibration import corrected
 from motor_jax.records.dataset import CodeMetadata, Dataset
 from motor_jax.records.guard import Guard
+from motor_jax.records.shard import Shard
 from motor_jax.runs.run import Run
+
+_MOST_ROWS_KEPT = 100_000
+_ROWS_AT_ONCE = 20_000
 
 
 class Choice(TypedDict):
@@ -139,7 +145,33 @@ class Model:
         )
 
     def predict(self, features: Features, labels: Labels) -> Predicted:
-        return self.predict_from([reader.read(features, labels) for reader in self.readers])
+        """The features of a few rows are kept for other models. Those of many are dropped as soon as they are used."""
+        if len(labels) <= _MOST_ROWS_KEPT:
+            return self.predict_from([reader.read(features, labels) for reader in self.readers])
+        dataset = features.dataset
+        predict = self.shard_predictor(dataset)
+        subjects = dataset.find(labels.subject_ids, labels.path)
+        places, parts = [], []
+        for shard in dataset.shards(subjects, "Predicting"):
+            rows, subject = shard.holds(subjects)
+            order = np.lexsort((labels.times[rows], subject))
+            places.append(rows[order])
+            parts.append(predict(shard, subject[order], labels.times[rows[order]]))
+        return stacked(parts)[np.argsort(np.concatenate(places))]
+
+    def shard_predictor(self, dataset: Dataset) -> Callable[[Shard, np.ndarray, np.ndarray], Predicted]:
+        """For the subject and time of some rows of a shard, in that order."""
+        readers = [reader.shard_reader(dataset) for reader in self.readers]
+
+        def predict(shard: Shard, subject: np.ndarray, time: np.ndarray) -> Predicted:
+            parts = []
+            for start in range(0, len(subject), _ROWS_AT_ONCE):
+                rows = slice(start, start + _ROWS_AT_ONCE)
+                theirs = shard.of_subjects(np.isin(np.arange(len(shard)), subject[rows]))
+                parts.append(self.predict_from(read(theirs, subject[rows], time[rows]) for read in readers))
+            return stacked(parts)
+
+        return predict
 
     def predict_from(self, inputs: Iterable[Any]) -> Predicted:
         """`inputs` has what each of the `readers` gave."""

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from motor_jax.methods import method_named
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.counts import Matrix
 from motor_jax.methods.features.reader import Features, Reader
 from motor_jax.methods.problem import Head, Problem, Search
-from motor_jax.predictions.curves import Predicted, combined
+from motor_jax.predictions.curves import KEYS, Predicted, combined
 from motor_jax.records import meds
 
 _PREDICTORS_SHOWN = 15
@@ -37,6 +38,17 @@ class Fit(NamedTuple):
     members: Sequence[Member]
     chosen: dict[str, Any]
     tried: list[dict[str, Any]]
+
+
+def fit_once(name: str, features: Features, problem: Problem) -> Fit:
+    """So that `auto` shares a member with any fit of that method on the same features."""
+    method = method_named(name)
+    labels = problem.labels
+    outcomes = labels.table.drop(KEYS).hash_rows().to_numpy()
+    rows = tuple(part.tobytes() for part in (labels.subject_ids, labels.times, outcomes, problem.is_train))
+    settings = tuple(getattr(problem.config, section) for section in ("corpus", "fit", *method.sections))
+    network = (problem.run, problem.config.train) if method.needs_run else None
+    return features.once((name, rows, settings, network), lambda: method.fit(features, problem))
 
 
 @dataclass(frozen=True)

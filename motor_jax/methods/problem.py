@@ -12,10 +12,12 @@ import numpy as np
 from motor_jax.config.schema import Config
 from motor_jax.labels.file import Labels
 from motor_jax.labels.screening import Screened
+from motor_jax.labels.splits import in_split
 from motor_jax.messages import MotorError
 from motor_jax.methods.baselines.grids import curve_edges
 from motor_jax.methods.features.reader import Features, Reader
 from motor_jax.predictions.curves import Predicted
+from motor_jax.records.dataset import Dataset
 from motor_jax.runs.run import Run
 
 # From the features of some labels to their predictions.
@@ -30,7 +32,8 @@ class Problem:
     is_train: np.ndarray
     config: Config
     run: Run | None = None
-    screened: Screened | None = None  # what the records say of these labels
+    screened: Screened | None = None  # the labels as they were given, and what the records say of them
+    kept: np.ndarray | None = None  # the rows of `screened` that these are, if there were too many for all
     scratch: Path | None = None  # a folder that a stopped fit finds again
     # If the event is a competing one: what each method read for the outcome, and is to read again.
     outcome_readers: Mapping[str, Reader] = field(default_factory=dict)
@@ -50,6 +53,13 @@ class Problem:
     @cached_property
     def tuning(self) -> Labels:
         return self.labels[~self.is_train]
+
+    def whole_train(self, dataset: Dataset) -> Labels:
+        """With the rows that were thinned out, for a method that reads all of a subject's in one pass."""
+        if self.kept is None or self.screened is None:
+            return self.train
+        labels = self.screened.labels
+        return labels[in_split(dataset, labels, "train")].from_end_of_gap()
 
     @cached_property
     def edges(self) -> dict[int, np.ndarray]:

@@ -117,8 +117,10 @@ def attention_flops(pairs: Count, config: ModelConfig) -> Count:
     return pairs * (FLOPS_PER_PRODUCT * 2 * config.width)
 
 
-def visible_pairs(token: Int[Array, " tokens"], segment: Int[Array, " tokens"], window: int) -> Array:
-    seen = jnp.arange(len(segment)) - first_visible(segment, window) + 1
+def visible_pairs(
+    token: Int[Array | np.ndarray, " tokens"], segment: Int[Array | np.ndarray, " tokens"], window: int
+) -> Array:
+    seen = jnp.arange(len(segment)) - first_visible(jnp.asarray(segment), window) + 1
     return jnp.where(token != PADDING_TOKEN, seen, 0).sum(dtype=jnp.float32)
 
 

@@ -4,14 +4,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from motor_jax.config.schema import ModelConfig
-from motor_jax.kernels.products import written_out
+from motor_jax.kernels.compute import Compute
+from motor_jax.kernels.products import project, written_out
 from motor_jax.model.inputs import Tokens
-from motor_jax.model.tokens import TokenComposition
+from motor_jax.model.tokens import CHART_FEATURES, TokenComposition
 
 EMBEDDING_SCALE = 0.02  # initialisation decides whether a small model learns at all
+# The chart's first scale, by its share of the record. Among many codes it starts like one, or it would drown them.
+_CHART_SCALES = {0.25: EMBEDDING_SCALE, 0.85: 0.3}
 
 
 def normal_weights(rngs: nnx.Rngs, shape: tuple[int, ...], scale: float | np.ndarray) -> nnx.Param:
@@ -45,6 +48,32 @@ class Embedding(nnx.Module):
         if len(rows) < len(token):  # then it is less work to compose every token of the vocabulary
             return written_out((weights[..., None] * self.table[...][rows]).sum(axis=1))[token]
         return (weights[token][..., None] * self.table[...][rows[token]]).sum(axis=1)
+
+
+class ChartEmbedding(nnx.Module):
+    """An MLP on the chart and the times. Each variable has its own weights, whichever others are measured."""
+
+    def __init__(self, config: ModelConfig, composition: TokenComposition, rngs: nnx.Rngs) -> None:
+        self.config = config
+        inputs = composition.variables * len(CHART_FEATURES)
+        scale = float(np.interp(composition.chart_share, list(_CHART_SCALES), list(_CHART_SCALES.values())))
+        self.inward = normal_weights(rngs, (inputs, config.mlp_width), inputs**-0.5)
+        self.time = normal_weights(rngs, (time_width(config), config.mlp_width), time_width(config) ** -0.5)
+        self.bias = nnx.Param(jnp.zeros(config.mlp_width))
+        self.outward = normal_weights(rngs, (config.mlp_width, config.width), scale / config.mlp_width**0.5)
+
+    def __call__(
+        self, tokens: Tokens, compute: Compute, dropout_key: PRNGKeyArray | None
+    ) -> Float[Array, "tokens width"]:
+        """In training, each segment loses some whole variables, as it would at a hospital that orders other tests."""
+        chart = tokens.chart.astype(compute.dtype)
+        if dropout_key is not None and self.config.variable_dropout:
+            is_hidden = jax.random.bernoulli(dropout_key, self.config.variable_dropout, chart.shape[:2])
+            chart = jnp.where(is_hidden[tokens.segment][..., None], 0, chart)
+        hidden = project(chart.reshape(len(chart), -1), self.inward[...].astype(compute.dtype))
+        times = time_features(tokens.age_days, tokens.gap_days, tokens.record_days, self.config)
+        hidden = jax.nn.gelu(hidden + (times @ self.time[...] + self.bias[...]).astype(hidden.dtype))
+        return project(hidden, self.outward[...].astype(compute.dtype))
 
 
 def time_width(config: ModelConfig) -> int:

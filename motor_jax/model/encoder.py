@@ -1,5 +1,7 @@
 """The encoder: from tokens to the state of a subject at a moment."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
@@ -9,7 +11,7 @@ from motor_jax.config.schema import ModelConfig
 from motor_jax.kernels.attention import KEPT
 from motor_jax.kernels.compute import Compute
 from motor_jax.model.blocks import FLOPS_PER_PRODUCT, block_named
-from motor_jax.model.embedding import Embedding
+from motor_jax.model.embedding import ChartEmbedding, Embedding
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.model.shortcuts import DEMOGRAPHIC_CHANNELS, Counts, Readout, Wait, demographics, latest_values
 from motor_jax.model.tokens import TokenComposition
@@ -28,6 +30,7 @@ class Encoder(nnx.Module):
         self.norm = nnx.RMSNorm(config.width, rngs=rngs)
         self.readout = Readout(config, rngs) if config.readout else None
         self.counts = Counts(config, rngs) if config.count_windows_days else None
+        self.chart = ChartEmbedding(config, composition, rngs) if composition.variables else None
 
     def __call__(
         self,
@@ -62,6 +65,9 @@ class Encoder(nnx.Module):
         policy = None if compute.rematerialise else jax.checkpoint_policies.save_only_these_names(KEPT)
         apply = jax.checkpoint(lambda block, x, tokens: block(x, tokens, compute), policy=policy)
         layers = [self.embedding(tokens)]
+        if self.chart is not None:
+            key = None if dropout_key is None else jax.random.fold_in(dropout_key, self.config.layers + 1)
+            layers[0] += self.chart(tokens, compute, key)
         for number, block in enumerate(self.blocks):
             change = apply(block, layers[-1], tokens)
             layers.append(layers[-1] + self._dropped(change, dropout_key, number))
@@ -86,8 +92,10 @@ def state_width(config: ModelConfig) -> int:
 
 
 def encoder_work(tokens: Tokens, config: ModelConfig) -> dict[str, Array]:
-    """A pack's tokens, its capacity for them, and the useful FLOPs of its blocks."""
+    """A pack's tokens, its capacity for them, and the useful FLOPs of its chart and blocks."""
     flops = config.layers * block_named(config.block).flops(config, tokens)
+    if inputs := math.prod(tokens.chart.shape[1:]):  # which need no gradient
+        flops += tokens.size * (FLOPS_PER_PRODUCT * config.mlp_width * (2 / 3 * inputs + config.width))
     return {"tokens": tokens.size, "capacity": jnp.float32(len(tokens.token)), "flops": flops}
 
 

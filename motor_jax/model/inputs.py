@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from motor_jax.kernels.targets import Targets
@@ -24,11 +26,12 @@ class Tokens(NamedTuple):
     is_earlier: Bool[Array, " facts"]  # not a static fact, but a code's latest token from before its segment
     value: Float[Array, " tokens"]  # the event's number as it was recorded, or NaN
     static_value: Float[Array, " facts"]
+    chart: Float[Array, "tokens variables features"]  # see CHART_FEATURES
 
     @property
     def size(self) -> Float[Array, ""]:
         """How many are not padding."""
-        return (self.token != PADDING_TOKEN).sum(dtype="float32")
+        return jnp.sum(self.token != PADDING_TOKEN, dtype=jnp.float32)
 
 
 class Rows(NamedTuple):
@@ -44,3 +47,9 @@ class Pack(NamedTuple):
     tokens: Tokens
     rows: Rows
     targets: Targets
+    next_values: Float[Array, "rows variables targets"]  # see VALUE_TARGETS. NaN where there is none
+
+    @property
+    def has_row(self) -> Bool[Array | np.ndarray, " rows"]:
+        """False for padding, whose position is that of a real token."""
+        return self.targets.follow_up_minutes > 0

@@ -6,6 +6,10 @@ import numpy as np
 
 PADDING_TOKEN = 0
 START_TOKEN = 1  # opens every record, so that an empty history has a state too
+CHART_TOKEN = START_TOKEN  # a moment's measurements share one position, which likewise has no code
+
+CHART_FEATURES = ("last", "change", "recent mean", "mean", "lowest", "highest", "count", "since", "now")
+VALUE_TARGETS = ("next", "coming mean")
 
 
 class TokenComposition(NamedTuple):
@@ -14,3 +18,5 @@ class TokenComposition(NamedTuple):
     rows: np.ndarray  # [vocabulary, parts]
     weights: np.ndarray  # [vocabulary, parts]
     codes: np.ndarray  # [vocabulary]: the same for all of a code's bins and texts
+    variables: int = 0  # of the chart
+    chart_share: float = 0.0  # of the codes that a subject has, those that are variables

@@ -8,6 +8,7 @@ from motor_jax.objectives.objective import Objective
 OBJECTIVES = {
     "time_to_event": "time_to_event:TimeToEvent",
     "next_code": "next_code:NextCode",
+    "next_value": "next_value:NextValue",
 }
 
 

@@ -14,7 +14,7 @@ from motor_jax.model.blocks import block_named
 from motor_jax.model.encoder import Encoder, encoder_work, shortcut_flops_per_row
 from motor_jax.model.inputs import Pack
 from motor_jax.objectives import objective_named
-from motor_jax.objectives.objective import CorpusSummary, Objective
+from motor_jax.objectives.objective import CorpusSummary, HeadSizes, Objective
 from motor_jax.training.step import LossFunction, Parameters, Totals
 
 
@@ -25,8 +25,13 @@ class Motor(nnx.Module):
         self.encoder = Encoder(config.model, corpus.composition, config.corpus.wait_share > 0, rngs)
         self.objective, *others = config.train.head_weights
         self.head = objective_named(self.objective)(config.model, corpus, rngs)
+        kinds = {name: objective_named(name) for name in others}
         self.more_heads = nnx.Dict(
-            {name: objective_named(name)(config.model, corpus, rngs) for name in others}
+            {
+                name: kind(config.model, corpus, rngs)
+                for name, kind in kinds.items()
+                if kind.has_targets(corpus)
+            }
         )
 
     @property
@@ -46,27 +51,37 @@ class Motor(nnx.Module):
 def pretraining_loss(
     config: Config, piece_starts_minutes: np.ndarray, tasks: int, compute: Compute
 ) -> LossFunction:
-    weights = config.train.head_weights
-
     def loss(model: Motor, pack: Pack, dropout_key: PRNGKeyArray | None) -> Totals:
         states = model.encoder(pack.tokens, pack.rows, compute, dropout_key)
-        totals = {}
-        for name, head in model.heads.items():
-            total, terms = head.loss(states, pack, jnp.asarray(piece_starts_minutes), compute)
-            totals[f"{name}_loss" if len(weights) > 1 else "loss"] = weights[name] * total, terms
-        return totals
+        return head_losses(model.heads, config, states, pack, piece_starts_minutes, compute)
 
     work = partial(pack_work, config=config, pieces=len(piece_starts_minutes), tasks=tasks)
     return LossFunction(loss, work, scales_loss=compute.dtype == jnp.float16)
 
 
+def head_losses(
+    heads: dict[str, Objective],
+    config: Config,
+    states: Array,
+    pack: Pack,
+    piece_starts_minutes: np.ndarray,
+    compute: Compute,
+) -> Totals:
+    totals = {}
+    for name, head in heads.items():
+        total, terms = head.loss(states, pack, jnp.asarray(piece_starts_minutes), compute)
+        totals[f"{name}_loss" if len(heads) > 1 else "loss"] = config.train.head_weights[name] * total, terms
+    return totals
+
+
 def pack_work(pack: Pack, config: Config, pieces: int, tasks: int) -> dict[str, Array]:
     """A pack's tokens, its capacity for them, and its useful FLOPs."""
     heads = map(objective_named, config.train.head_weights)
+    sizes = HeadSizes(pieces, tasks, variables=pack.next_values.shape[1])
     per_row = shortcut_flops_per_row(config.model) + sum(
-        head.flops_per_row(config.model, pieces, tasks) for head in heads
+        head.flops_per_row(config.model, sizes) for head in heads
     )
-    rows = jnp.count_nonzero(pack.targets.follow_up_minutes).astype(jnp.float32)
+    rows = pack.has_row.sum(dtype=jnp.float32)
     work = encoder_work(pack.tokens, config.model)
     return work | {"flops": work["flops"] + rows * per_row}
 

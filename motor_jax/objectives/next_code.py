@@ -18,7 +18,7 @@ from motor_jax.model.blocks import FLOPS_PER_PRODUCT
 from motor_jax.model.embedding import normal_weights
 from motor_jax.model.encoder import state_width
 from motor_jax.model.inputs import Pack
-from motor_jax.objectives.objective import CorpusSummary, Objective
+from motor_jax.objectives.objective import CorpusSummary, HeadSizes, Objective
 
 
 class NextCode(Objective):
@@ -49,5 +49,5 @@ class NextCode(Objective):
         return {"tasks": 0 * self.tasks[...]}
 
     @staticmethod
-    def flops_per_row(config: ModelConfig, pieces: int, tasks: int) -> float:
-        return FLOPS_PER_PRODUCT * state_width(config) * tasks
+    def flops_per_row(config: ModelConfig, sizes: HeadSizes) -> float:
+        return FLOPS_PER_PRODUCT * state_width(config) * sizes.tasks

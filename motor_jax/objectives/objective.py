@@ -21,6 +21,12 @@ class CorpusSummary(NamedTuple):
     log_rates: np.ndarray  # [pieces, tasks]: the log of each task's events a day
 
 
+class HeadSizes(NamedTuple):
+    pieces: int
+    tasks: int
+    variables: int
+
+
 class Objective(nnx.Module):
     """A head over the encoder's states, with its targets, its loss and its null model.
 
@@ -33,6 +39,11 @@ class Objective(nnx.Module):
     def __init__(self, config: ModelConfig, corpus: CorpusSummary, rngs: nnx.Rngs) -> None:
         raise NotImplementedError
 
+    @staticmethod
+    def has_targets(corpus: CorpusSummary) -> bool:
+        """If not, a run leaves it out of train.more_objectives."""
+        return True
+
     def loss(
         self,
         states: Float[Array, "rows width"],
@@ -40,9 +51,9 @@ class Objective(nnx.Module):
         piece_starts_minutes: Int[Array, " pieces"],
         compute: Compute,
     ) -> tuple[Array, Array]:
-        """The sum of the loss over a pack, and the number of its terms. Rows of padding count for nothing.
+        """The sum of the loss over a pack, and the number of its terms. Only `pack.has_row` may count.
 
-        It finds its targets in the pack, whose tokens go on past each row.
+        It finds its targets in the pack, whose tokens go on past each row, up to the end of the row's segment.
         """
         raise NotImplementedError
 
@@ -51,7 +62,7 @@ class Objective(nnx.Module):
         raise NotImplementedError
 
     @staticmethod
-    def flops_per_row(config: ModelConfig, pieces: int, tasks: int) -> float:
+    def flops_per_row(config: ModelConfig, sizes: HeadSizes) -> float:
         """Forward and backward."""
         raise NotImplementedError
 

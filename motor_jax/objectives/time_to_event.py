@@ -28,7 +28,7 @@ from motor_jax.model.blocks import FLOPS_PER_PRODUCT
 from motor_jax.model.embedding import normal_weights
 from motor_jax.model.encoder import state_width
 from motor_jax.model.inputs import Pack
-from motor_jax.objectives.objective import CorpusSummary, Objective
+from motor_jax.objectives.objective import CorpusSummary, HeadSizes, Objective
 
 
 def likelihood_term(
@@ -92,7 +92,7 @@ class TimeToEvent(Objective):
             )
         likelihood = compute.likelihood if compute.fuses_likelihood else plain_likelihood
         head = self.factors(states, compute.dtype)
-        rows = jnp.count_nonzero(pack.targets.follow_up_minutes).astype(jnp.float32)
+        rows = pack.has_row.sum(dtype=jnp.float32)
         return likelihood(head, pack.targets, piece_starts_minutes), rows * len(head.weights)
 
     def null_model(self) -> dict[str, Array]:
@@ -100,7 +100,8 @@ class TimeToEvent(Objective):
         return {"tasks": 0 * self.tasks[...]}
 
     @staticmethod
-    def flops_per_row(config: ModelConfig, pieces: int, tasks: int) -> float:
+    def flops_per_row(config: ModelConfig, sizes: HeadSizes) -> float:
+        pieces, tasks, _ = sizes
         to_pieces = FLOPS_PER_PRODUCT * state_width(config) * pieces * config.piece_width
         return to_pieces + likelihood_flops_per_row(config, pieces, tasks)
 

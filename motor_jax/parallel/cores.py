@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 import loky
@@ -17,6 +18,7 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 _SAMPLE_SECONDS = 0.2
+_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -34,6 +36,13 @@ def idle_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         busy_percent = [busy for core, busy in enumerate(busy_percent) if core in os.sched_getaffinity(0)]
     return min(usable_cores(), sum(busy < 50 for busy in busy_percent))
+
+
+def free_memory() -> int:
+    """In bytes, within a container's limit."""
+    free = psutil.virtual_memory().available
+    limit = _MEMORY_LIMIT.read_text().strip() if _MEMORY_LIMIT.exists() else ""
+    return min(free, int(limit) - psutil.Process().memory_info().rss) if limit.isdecimal() else free
 
 
 @contextmanager

@@ -73,6 +73,7 @@ def _random_store(config: Config, tokens: int, target_share: float) -> Store:
             records_of(TOKEN, token=token, value=0, time=np.where(place, place * MINUTE, ALWAYS)),
         ),
         Ragged(np.arange(subjects + 1), np.full(subjects, np.array((START_TOKEN + 1, np.nan), FACT))),
+        Ragged(no_gaps.offsets, np.zeros(0, TOKEN)),
         rows,
         Ragged.from_owners(rows.owners[row], subjects, occurrences),
         no_gaps,

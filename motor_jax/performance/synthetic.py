@@ -11,7 +11,7 @@ from motor_jax.config.schema import Config
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.targets import MINUTES_PER_DAY, Targets
 from motor_jax.model.inputs import Pack, Rows, Tokens
-from motor_jax.model.tokens import START_TOKEN, TokenComposition
+from motor_jax.model.tokens import CHART_FEATURES, START_TOKEN, VALUE_TARGETS, TokenComposition
 from motor_jax.objectives.network import Motor, pretraining_loss
 from motor_jax.objectives.objective import CorpusSummary
 from motor_jax.ragged import lasts
@@ -37,6 +37,7 @@ def random_pack(config: Config, tokens: int, target_share: float = 1.0) -> Pack:
     position = np.linspace(0, tokens - 1, max(1, round(target_share * tokens))).astype(np.int32)
     row = np.sort(rng.integers(len(position), size=OCCURRENCES_PER_TOKEN * tokens, dtype=np.int32))
     record_days = (within / 2).astype(np.float32)
+    next_values: Any = np.zeros((len(position), config.corpus.variables, len(VALUE_TARGETS)), np.float32)
     return Pack(
         _of_arrays(
             Tokens,
@@ -51,6 +52,7 @@ def random_pack(config: Config, tokens: int, target_share: float = 1.0) -> Pack:
             is_earlier=np.zeros(len(facts), bool),
             value=np.ones(tokens, np.float32),
             static_value=np.ones(len(facts), np.float32),
+            chart=rng.standard_normal((tokens, config.corpus.variables, len(CHART_FEATURES)), np.float32),
         ),
         _of_arrays(
             Rows,
@@ -68,6 +70,7 @@ def random_pack(config: Config, tokens: int, target_share: float = 1.0) -> Pack:
             occurrence_task=rng.integers(config.corpus.tasks, size=len(row), dtype=np.int32),
             occurrence_minute=minute[position][row] + 720,
         ),
+        next_values,
     )
 
 
@@ -80,7 +83,7 @@ def untrained(config: Config) -> Callable[[], Any]:
     corpus = config.corpus
     parts = 1 + config.model.ancestors + config.model.value_slopes
     rows = np.arange(corpus.vocabulary_size)[:, None] // np.arange(1, parts + 1)
-    composition = TokenComposition(rows, np.ones(rows.shape), rows[:, -1])
+    composition = TokenComposition(rows, np.ones(rows.shape), rows[:, -1], corpus.variables)
     summary = CorpusSummary(composition, np.full((corpus.pieces, corpus.tasks), -8.0))
     return lambda: Motor(config, summary, nnx.Rngs(0))
 

@@ -136,6 +136,20 @@ def list_column(name: str, rows: np.ndarray) -> pl.Series:
     return pl.Series(name, np.ascontiguousarray(rows)).arr.to_list()
 
 
+def stacked(parts: Sequence[Predicted]) -> Predicted:
+    """One model's predictions for some rows after others."""
+    curves = [part for part in parts if isinstance(part, Curves)]
+    if not curves:
+        return BinaryPredictions(
+            np.concatenate([part.probability for part in parts if isinstance(part, BinaryPredictions)])
+        )
+    competing = [
+        part.competing_hazards_per_day for part in curves if part.competing_hazards_per_day is not None
+    ]
+    hazards = np.concatenate([part.hazards_per_day for part in curves])
+    return Curves(curves[0].piece_starts_days, hazards, np.concatenate(competing) if competing else None)
+
+
 def combined(members: Sequence[Predicted], weights: Sequence[float]) -> Predicted:
     """The weighted mean of log hazards, on the pieces of all, or of log odds."""
     if len(members) == 1:

@@ -189,16 +189,19 @@ class Dataset:
         split: np.ndarray | None = None,
         until: datetime.date | None = None,
         as_exported: bool = False,
+        follows_up: bool = False,
     ) -> Self:
         """The same files, read otherwise. It starts with nothing cached.
 
         `learnt` is what another run or model knows of codes. `split` has an index into SPLITS, or UNASSIGNED, for
         each subject. All that came after the day `until` is hidden, and if `as_exported`, the ends of follow-up are
-        inferred as if the data had been exported that day.
+        inferred as if the data had been exported that day. `follows_up` turns that on.
         """
-        if learnt is None and split is None and until is None:
+        if learnt is None and split is None and until is None and follows_up <= self._view.follows_up:
             return self
-        view = self._view._replace(until=until or self._view.until)
+        view = self._view._replace(
+            until=until or self._view.until, follows_up=follows_up or self._view.follows_up
+        )
         if split is not None:
             view = view._replace(split=split)
         if learnt is not None:

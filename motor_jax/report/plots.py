@@ -28,6 +28,7 @@ from motor_jax.predictions.risks import Risks
 WIDTH = 9
 _LEAST_SUBJECTS_PER_GROUP = 10
 _CURVE_POINTS = 25
+TOO_FEW_TO_DRAW = " (too few cases to draw)"
 THIRDS = [("lowest third", COLOURS[0]), ("middle", COLOURS[4]), ("highest third", COLOURS[1])]
 _GROUP_STYLES = {1: [("all", GREY)], 2: [("lower", COLOURS[5]), ("higher", COLOURS[3])], 3: THIRDS}
 
@@ -90,17 +91,20 @@ def risk_group_plot(task: ScoredTask) -> Figure | None:
     labels = task.labels
     days = np.linspace(0, rough_days(task.outcomes.tau_days, labels.cases), _CURVE_POINTS)
     lines = {}
+    is_any_hidden = False
     for axes, predicted in _panels(figure, task):
         risks = np.stack([predicted_risk(labels, predicted, day) for day in days], axis=1)
         groups = risk_groups(labels, risks[:, -1], len(THIRDS))
         for rows, (name, colour) in zip(groups, _GROUP_STYLES[len(groups)], strict=True):
             observed = incidence_curve(labels[rows], days, shows_incidence(labels, predicted))
             (lines[name],) = axes.plot(*observed, color=colour, linewidth=1.2, marker=".", markersize=4)
+            is_any_hidden |= len(observed[0]) == 1
             expected = np.average(risks[rows], 0, labels.weight[rows])
             axes.plot(days, expected, color=colour, linewidth=1, linestyle=":")
         axes.xaxis.set_major_locator(few_ticks())
-        axes.margins(0, 0.02)
-    figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines))
+        axes.margins(0.03, 0.02)
+    title = f"Observed, and dotted, predicted{' (some have too few cases to draw)' * is_any_hidden}"
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines), title=title)
     figure.supxlabel("Days", size=9)
     figure.supylabel("Risk of the outcome", size=9)
     return figure

@@ -15,7 +15,7 @@ from motor_jax.messages import spell_days
 from motor_jax.metrics.horizon import by_threshold, incidence
 from motor_jax.metrics.outcomes import Outcomes
 from motor_jax.predictions.risks import Risks, is_absolute, risk_by
-from motor_jax.report.plots import THIRDS, WIDTH, few_ticks
+from motor_jax.report.plots import THIRDS, TOO_FEW_TO_DRAW, WIDTH, few_ticks
 
 _THRESHOLDS = 50
 _CURVE_POINTS = 40
@@ -122,7 +122,13 @@ def incidence_plot(task: ScoredTask) -> Figure | None:
     ticks = [day for day in few_ticks(6).tick_values(0, last) if 0 <= day <= last]
     for index, (rows, (name, colour)) in enumerate(zip(groups, names, strict=True)):
         observed = incidence_curve(labels[rows], days, competing=True)
-        axes.plot(*observed, marker=".", color=colour, linestyle=LINES[index], label=name)
+        axes.plot(
+            *observed,
+            marker=".",
+            color=colour,
+            linestyle=LINES[index],
+            label=name + TOO_FEW_TO_DRAW * (len(observed[0]) == 1),
+        )
         for day in ticks:
             at_risk = labels.subjects_among(rows[labels.days[rows] >= day])
             text = f"<{FEWEST_SUBJECTS}" if is_few(at_risk) else f"{at_risk:,}"

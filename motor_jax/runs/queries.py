@@ -81,11 +81,10 @@ class QueryPacks:
         shift = offsets_of(self._sizes[segments, 0])[:-1] - self._ranges[segments, 0]
         token = self._token[asked]
         position = np.repeat(shift, self._sizes[segments, 1]) + token
+        placed = self._timelines, self._owner[segments], self._ranges[segments]
         return (
             asked,
-            lay_out_tokens(
-                self._timelines, self._owner[segments], self._ranges[segments], tokens, facts, self._carried
-            ),
+            lay_out_tokens(*placed, tokens, facts, self._carried, self._carried.series(*placed)),
             lay_out_rows(self._timelines, self._subject[asked], token, self._time[asked], position, rows),
         )
 

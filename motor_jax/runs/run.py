@@ -39,7 +39,7 @@ from motor_jax.training.manager import best_parameters, has_failed, last_progres
 from motor_jax.training.step import Parameters, abstract_model, parameters_of, with_parameters
 
 TASK_SCORES = "task_scores.parquet"
-_EMBEDDINGS = "encoder.embedding.table"
+EMBEDDINGS = "encoder.embedding.table"
 
 
 def new_model(config: Config, catalogue: Catalogue) -> Motor:
@@ -227,7 +227,7 @@ class Run:
         kept = later.tasks["code"].replace_strict(self.tasks, range(len(self.tasks))).to_numpy()
         parameters = self.parameters
         for name, array in parameters.items():
-            if name == _EMBEDDINGS:
+            if name == EMBEDDINGS:
                 table = extended_table(
                     np.asarray(array), self.vocabulary, later.vocabulary, self.config.model
                 )

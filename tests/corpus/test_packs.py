@@ -31,7 +31,7 @@ def test_packs_hold_every_token_and_row_once_and_are_full(corpus):
 
 def test_a_row_reads_the_last_token_before_it(corpus):
     _, packs = packs_of(corpus, 128)
-    for tokens, rows, targets in map(packs.__getitem__, range(20)):
+    for tokens, rows, targets, _ in map(packs.__getitem__, range(20)):
         real = (targets.follow_up_minutes > 0) & (rows.wait_days >= 0)
         waited = targets.minute - tokens.minute[rows.position]
         np.testing.assert_allclose(waited[real], rows.wait_days[real] * 1_440, atol=1.01, rtol=1e-6)

@@ -178,3 +178,6 @@ def test_physionet_2019_labels_open_stays_at_hour_12_and_keeps_the_label_out_of_
     events = pl.read_parquet(tmp_path / "data/data/0.parquet").filter(subject_id=1)
     assert events.filter(pl.col("time") <= open_half["prediction_time"][0])["numeric_value"].max() == 12
     assert not events["code"].str.contains("Sepsis").any()
+    hourly = pl.read_parquet(tmp_path / "data/labels/hourly.parquet").filter(subject_id=3)
+    assert hourly["boolean_value"].to_list() == [False] * 12 + [True] * 18
+    assert hourly["prediction_time"][11] == open_half["prediction_time"][0]

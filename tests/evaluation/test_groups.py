@@ -115,6 +115,18 @@ def test_a_report_has_no_cell_of_fewer_than_five_subjects_and_none_that_gives_on
         assert "1 of 1)" not in (tmp_path / "report" / name).read_text()
 
 
+def test_no_decile_of_the_event_times_is_anyones_own_time(tmp_path):
+    rng = np.random.default_rng(0)
+    labels = labels_of(days=rng.uniform(1, 2_000, 501), observed=np.ones(501, bool)).table
+    curves = labels.select("subject_id", "prediction_time").with_columns(
+        piece_starts_days=[0.0], hazards_per_day=pl.concat_list(pl.Series(rng.random(501) / 1_000))
+    )
+    scores(labels, curves, out=tmp_path / "report")
+    edges = pl.read_csv(tmp_path / "report/horizons.csv")["through_day"].to_numpy()
+    assert np.abs(edges - np.quantile(labels["days"], np.arange(1, 11) / 10)).max() < 100
+    assert (edges % 10 == 0).all()
+
+
 def test_a_report_counts_subjects_and_scores_no_subgroup_from_one_of_them(tmp_path):
     hour = np.tile(np.arange(40), 200)
     subject = np.repeat(np.arange(200), 40)

@@ -20,7 +20,7 @@ def test_a_forecast_is_the_hazard_that_pretraining_fits(causal):
     run = motor_jax.load_run(causal.run)
     asked = causal.labels.head(20)
     states = column(motor_jax.embed(run, causal.data, asked), "embedding").astype(np.float32)
-    head = run.network.head.factors(states, Compute().dtype)
+    head = run.network.head.factors(jax.numpy.asarray(states), Compute().dtype)
     trained = np.exp(jax.numpy.einsum("rpd,kd->rkp", head.states, head.weights) + head.biases.T)
     forecast = motor_jax.forecast(run, causal.data, asked, code="OUTCOME", split="all")
     assert_allclose(column(forecast, "hazards_per_day"), trained[:, run.tasks.index("OUTCOME")], rtol=1e-4)

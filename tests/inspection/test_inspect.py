@@ -77,6 +77,10 @@ def test_a_timeline_has_the_very_tokens_of_the_corpus(data, corpus, run, tmp_pat
     timeline = motor_jax.inspect(data, run=run, subject=first, out=tmp_path / "page.html")["timeline"]
     stored = Corpus.open(corpus)
     tokens = stored.catalogue.vocabulary.names.gather(stored.train.tokens[0]["token"][1:]).to_list()
+    tokens = list(filter(None, tokens))  # the chart's have no name
+    assert (
+        sum("in the chart" in event["token"] for event in timeline) == len(stored.train.measurements[0]) > 0
+    )
     assert [event["token"] for event in timeline if event["time"] and event["token"][0] != "("] == tokens
     assert tokens[0] in (tmp_path / "page.html").read_text()
     with pytest.raises(motor_jax.MotorError, match="has no subject P-1"):

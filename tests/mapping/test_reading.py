@@ -1,5 +1,6 @@
 """Records that are read through a map."""
 
+import jax.numpy as jnp
 import numpy as np
 import polars as pl
 import pytest
@@ -134,7 +135,7 @@ def test_new_codes_start_as_their_targets_and_tasks_never_recorded_are_left_out(
     )
 
     def embeddings(own):
-        vectors = np.asarray(own.network.encoder.embedding.look_up(np.arange(len(own.vocabulary))))
+        vectors = np.asarray(own.network.encoder.embedding.look_up(jnp.arange(len(own.vocabulary))))
         return dict(zip(own.vocabulary.names, vectors, strict=True))
 
     before, after = embeddings(earlier), embeddings(continued)

@@ -1,8 +1,11 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from scipy.special import expit
 
 import motor_jax
+from motor_jax.methods.adaptation import probe
 from motor_jax.methods.auto import posterior_weights
 from motor_jax.predictions.curves import BinaryPredictions, Curves
 from tests.builders import labels_of
@@ -52,12 +55,25 @@ def test_auto_goes_on_without_a_member_that_fails_and_says_so(causal, tmp_path, 
     assert "A member of auto failed, and it was fitted without it: trees" in caplog.text
 
 
-def test_auto_can_have_a_member_that_trains_its_encoder(data, labels, run, tmp_path, monkeypatch):
-    monkeypatch.setattr("motor_jax.methods.auto._PRIORS", {"scratch": (5.0, 0), "cox": (1.0, 100)})
+def test_auto_fine_tunes_if_it_has_the_cases_and_the_time(data, labels, run, tmp_path, monkeypatch):
+    def members(model):
+        return [member.method for member in (*model.outcome, *model.death)]
+
+    assert members(motor_jax.fit("auto", data, labels, run=run)) == ["probe", "trees", "cox"]
+    monkeypatch.setattr("motor_jax.methods.adaptation.finetune._LEAST_CASES", 10)
+    hurried = motor_jax.fit("auto", data, labels, run=run, overrides={"finetune.auto_minutes": 1e-4})
+    assert members(hurried) == ["probe", "trees", "cox"]
     model = motor_jax.fit("auto", data, labels, tmp_path / "auto", run=run, overrides={"fit.competing": True})
-    assert [member.method for member in (*model.outcome, *model.death)] == ["scratch", "cox"] * 2
+    assert members(model) == ["finetune", "trees", "cox"] * 2
     assert len(model.readers) == 2  # the hazard of death reads the outcome's encoder
     assert motor_jax.predict(tmp_path / "auto", data, labels).equals(motor_jax.predict(model, data, labels))
+
+
+def test_a_comparison_fits_the_probe_once_for_itself_and_auto(data, labels, run, tmp_path, monkeypatch):
+    counted = Mock(wraps=probe.fit_linear)
+    monkeypatch.setattr(probe, "fit_linear", counted)
+    motor_jax.compare(data, labels, run=run, fits=tmp_path, methods=["auto", "probe"], bootstraps=0)
+    assert counted.call_count == 1
 
 
 def test_the_untrained_control_ignores_the_pretrained_weights(data, labels, run):

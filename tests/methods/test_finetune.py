@@ -12,10 +12,9 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.kernels.compute import Compute
 from motor_jax.labels.file import read_labels
-from motor_jax.methods.adaptation.finetune import TaskModel, _Examples, _loss
-from motor_jax.methods.features.reader import Features
-from motor_jax.methods.fit import make_problem
-from tests.builders import column, with_split
+from motor_jax.methods.adaptation.examples import Examples, JointExamples, _store_of
+from motor_jax.methods.adaptation.finetune import TaskModel, _loss_function
+from tests.builders import as_time, column, with_split
 
 
 def with_known_hazard(data, labels, is_at_high_risk):
@@ -77,28 +76,41 @@ def test_fine_tuning_that_only_does_harm_returns_the_probe(data, labels, run, mo
     )
 
 
-def test_a_weight_acts_as_copies_of_a_row_in_the_loss(data, labels, run):
-    table = pl.read_parquet(labels).with_columns(weight=1 + (pl.col("subject_id") % 3 == 0))
+def test_a_weight_acts_as_copies_of_a_row_and_joint_examples_give_each_label_its_state(data, labels, run):
+    table = pl.read_parquet(labels).with_columns(weight=1 + (pl.col("subject_id") % 3 == 0)).head(300)
     # A microsecond later is the same history, and is not refused as a duplicate.
     extra = table.filter(weight=2).with_columns(pl.col("prediction_time") + pl.duration(microseconds=1))
-    totals = []
-    for given in (table, pl.concat([table, extra]).drop("weight"), table.drop("weight")):
-        loaded = motor_jax.load_run(run)
-        features = Features(loaded.open_data(data))
-        problem = make_problem(features, read_labels(given), loaded.config, loaded)
-        examples = _Examples(features, problem, loaded, np.array([0.0, 500]))
-        model = TaskModel(loaded.config, loaded.catalogue, 2)
-        totals.append(
-            np.sum([loss_of(model, examples.get(1, n)) for n in range(len(examples.packs[1]))], axis=0)
-        )
-    assert_allclose(totals[0], totals[1], rtol=1e-4)
-    assert totals[2][1] < totals[0][1]
+    run = motor_jax.load_run(run)
+    dataset = run.open_data(data)
+    model = TaskModel(run.config, run.catalogue, 2)
+    model.shared[...] = jnp.linspace(-0.3, 0.3, len(model.shared[...]))
+    loss = nnx.jit(_loss_function(run, 0.5, Compute(), is_binary=False).loss)
+
+    def totals(kind, given):
+        examples = kind(dataset, read_labels(given), run, np.array([0.0, 500]), 1_024, 0)
+        each = [loss(model, examples[index], None) for index in range(len(examples))]
+        return {name: np.sum([found[name] for found in each], axis=0) for name in each[0]}
+
+    weighted = totals(Examples, table)["task_loss"]
+    assert_allclose(
+        totals(Examples, pl.concat([table, extra]).drop("weight"))["task_loss"], weighted, rtol=1e-4
+    )
+    assert totals(Examples, table.drop("weight"))["task_loss"][1] < weighted[1]
+    joint = totals(JointExamples, table)
+    assert_allclose(joint["task_loss"], weighted, rtol=1e-4)
+    assert joint["loss"][0] > 0
 
 
-@nnx.jit
-def loss_of(model, example):
-    model.shared[...] = jnp.full(model.shared.shape, 0.1)
-    return _loss(model, example, None, compute=Compute(), binary=False)["loss"]
+def test_the_pretraining_targets_of_a_fit_have_nothing_after_the_labels_cut_off(data, run, tmp_path):
+    motor_jax.label(data, tmp_path / "early.parquet", task="stroke", until="2012-12-31")
+    run = motor_jax.load_run(run)
+    store, _ = _store_of(run.open_data(data), read_labels(tmp_path / "early.parquet"), run)
+    for times in (
+        store.tokens.items["time"],
+        store.measurements.items["time"],
+        store.subjects["follow_up_end"],
+    ):
+        assert as_time(times.max()).year == 2012
 
 
 def test_an_error_that_is_no_divergence_is_not_passed_over(data, labels, run, monkeypatch):

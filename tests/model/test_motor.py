@@ -67,6 +67,7 @@ def test_static_facts_get_directions_that_a_linear_head_can_tell_apart():
         np.zeros(14, bool),
         zeros,
         np.zeros(14),
+        None,
     )
     ages = np.append(365.25 * np.array([50, 70]), np.full(11, UNKNOWN_DAYS))
     found = np.asarray(demographics(tokens, Rows(np.arange(13), ages, zeros, zeros)))

@@ -60,7 +60,12 @@ def test_a_token_carries_its_value_to_the_network_whatever_the_order_of_the_rows
         (n, at(day), "K", 100 * n + day + half) for n in range(40) for day in range(3) for half in (0.5, 0)
     ]
     rows += [(n, None, "HEIGHT", 150 + n) for n in range(40)]
-    motor_jax.prepare(events_table(rows), tmp_path, config="tiny", overrides={"corpus.drop_repeats": False})
+    motor_jax.prepare(
+        events_table(rows),
+        tmp_path,
+        config="tiny",
+        overrides={"corpus.drop_repeats": False, "corpus.variables": 0},
+    )
     store = Corpus.open(tmp_path).train
     tokens = Packs(store, 512, 1, seed=0)[0].tokens
     values = tokens.value[tokens.segment == 0]

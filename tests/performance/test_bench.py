@@ -23,7 +23,8 @@ def test_useful_flops_leave_out_padding_and_what_attention_cannot_see():
     pairs = sum(min(place + 1, 16) for length in (128, 72) for place in range(length))
     per_layer = 200 * (16 * (3 * 16 + 32) + (16 + 32) * 16) + pairs * 2 * 16
     counts_and_readout = 16 * 16 + 2 * 16 * 16
-    products = 2 * per_layer + 50 * (counts_and_readout + (16 + 16) * 4 * 8 + 4 * 8 * 32)
+    chart = 200 * 32 * (4 * 9 * 2 // 3 + 16)  # four variables of nine features, which need no gradient
+    products = chart + 2 * per_layer + 50 * (counts_and_readout + (16 + 16) * 4 * 8 + 4 * 8 * 32)
     assert {k: float(v) for k, v in pack_work(pack, config, 4, 32).items()} == {
         "tokens": 200,
         "capacity": 256,

@@ -126,6 +126,7 @@ def test_a_run_has_the_documented_files_and_no_pickle(run):
             ".written.json",
             "subjects_seen.npy",
             "timed_codes.parquet",
+            "variables.parquet",
         ),
         *(
             f"{name}.parquet"

@@ -45,7 +45,7 @@ def test_a_bound_gets_the_token_of_the_values_past_it(tmp_path):
     motor_jax.prepare(data, tmp_path / "corpus", config="tiny")
     corpus = Corpus.open(tmp_path / "corpus")
     edges = corpus.catalogue.vocabulary.table["at_least", "below"]
-    below, above = (edges[int(corpus.tuning.tokens[n]["token"][2])] for n in (0, 1))
+    below, above = (edges[int(corpus.tuning.measurements[n]["token"][0])] for n in (0, 1))
     assert below["below"].item() == pytest.approx(0.04, rel=1e-3)
     assert above["at_least"].item() >= 50
 

@@ -16,7 +16,12 @@ pytestmark = pytest.mark.usefixtures("_optimised")
 def test_the_mimic_demo_goes_from_meds_to_a_report_as_it_is(tmp_path):
     data = SHARED / "data/mimic_demo_meds"
     labels = tmp_path / "icu.parquet"
-    overrides = {"corpus.drop_repeats": False, "corpus.min_subjects": 1, "corpus.vocabulary_size": 65_536}
+    overrides = {
+        "corpus.drop_repeats": False,
+        "corpus.min_subjects": 1,
+        "corpus.variables": 0,
+        "corpus.vocabulary_size": 65_536,
+    }
     motor_jax.prepare(data, tmp_path / "whole", config="tiny", overrides=overrides)
     store = Corpus.open(tmp_path / "whole").train
     assert store.tokens.lengths.max() > 51_900  # its 51,975 events, less birth, death and what follows it

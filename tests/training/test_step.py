@@ -39,7 +39,7 @@ class Trial:
         self.build = lambda: new_model(config, catalogue)
         optimiser = optimiser_for(config.train)._replace(trainable=trainable)
         self.trainer = Trainer(self.build, self.objective, config.train, self.mesh, optimiser=optimiser)
-        self.packs = Packs(source.train, 128, len(catalogue.tasks), seed=0)
+        self.packs = Packs(source.train, 128, len(catalogue.tasks), 0, catalogue.carry_forward(config.model))
         self.state = self.trainer.first_state()
 
     def step(self, number, pack=None):

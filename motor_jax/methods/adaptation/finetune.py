@@ -2,42 +2,56 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from flax import nnx
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
-from motor_jax.config.schema import Config
+from motor_jax.config.schema import Config, Overrides, TrainConfig
 from motor_jax.corpus.catalogue import Catalogue
-from motor_jax.inference.embed import encode
 from motor_jax.kernels.check import Shape
 from motor_jax.kernels.compute import Compute, device_of
 from motor_jax.messages import Diverged, log, quietly, show_progress
+from motor_jax.methods.adaptation.examples import Example, Examples, JointExamples
 from motor_jax.methods.adaptation.probe import PROBE, LinearHead, fit_probe, piece_starts
 from motor_jax.methods.adaptation.probe_solver import events_and_exposure
 from motor_jax.methods.features.reader import Features
 from motor_jax.methods.features.states import States
 from motor_jax.methods.method import Fit, Member
 from motor_jax.methods.problem import Problem, Search
-from motor_jax.model.blocks import block_named
+from motor_jax.model.blocks import FLOPS_PER_PRODUCT, block_named
 from motor_jax.model.encoder import encoder_work, state_width
-from motor_jax.model.inputs import Rows, Tokens
+from motor_jax.model.inputs import Pack
+from motor_jax.objectives.network import head_losses, kernels_of
 from motor_jax.objectives.time_to_event import likelihood_term
 from motor_jax.pretraining.kernel_choice import KernelChoice
-from motor_jax.runs.run import Run, new_model
+from motor_jax.ragged import firsts
+from motor_jax.records.dataset import sample_of
+from motor_jax.runs.run import EMBEDDINGS, Run, new_model
 from motor_jax.training.loop import train
 from motor_jax.training.manager import best_parameters
 from motor_jax.training.mesh import data_mesh, in_batches, place_batch
-from motor_jax.training.step import LossFunction, Parameters, Trainer
+from motor_jax.training.optimiser import Optimiser, optimiser_for
+from motor_jax.training.step import LossFunction, Parameters, Totals, Trainer
 
+_NETWORK = "network."
+_HEAD = ("shared", "pieces", "biases")
+_EPOCHS = 3
+_EPOCHS_FROM_SCRATCH = 6
+_LEAST_CASES = 1_000  # with fewer, it did not beat the probe on any real set
+_SUBJECTS_MEASURED = 256
+# Modest figures, and not measured ones, so that a busy machine gives the same model.
+_CPU_FLOPS = 25e9
+_ACCELERATOR_FLOPS = 25e12
 _PIECE_DRIFT = 0.2
 _SCORES_PER_EPOCH = 2
 _LEAST_STEPS_PER_EPOCH = 20  # with few labels, the data is passed over more often
@@ -47,24 +61,17 @@ _TRAIN_SETTINGS = (
     "packs_per_step",
     "warmup_share",
     "weight_decay",
+    "average_weights",
     "clip_norm",
     "precision",
 )
 
 
-class Example(NamedTuple):
-    tokens: Tokens
-    rows: Rows
-    events: Float[Array, "rows pieces"]  # weight × δ
-    exposure: Float[Array, "rows pieces"]  # weight × U
-    weight: Float[Array, " rows"]
-
-
 class TaskModel(nnx.Module):
-    """The encoder under a LinearHead, whose pieces move together and drift apart slowly."""
+    """The encoder under a LinearHead, whose pieces move together and drift apart slowly, and the pretraining heads."""
 
     def __init__(self, config: Config, catalogue: Catalogue, pieces: int) -> None:
-        self.encoder = new_model(config, catalogue).encoder
+        self.network = new_model(config, catalogue)
         self.shared = nnx.Param(jnp.zeros(state_width(config.model)))
         self.pieces = nnx.Param(jnp.zeros((state_width(config.model), pieces)))
         self.biases = nnx.Param(jnp.zeros(pieces))
@@ -74,31 +81,63 @@ def _coefficients(shared: Any, pieces: Any) -> Any:
     return shared[:, None] + _PIECE_DRIFT * pieces
 
 
-def _loss(
-    model: TaskModel, example: Example, key: PRNGKeyArray | None, *, compute: Compute, binary: bool
-) -> dict[str, tuple[Array, Array]]:
-    states = model.encoder(example.tokens, example.rows, compute, key)
-    linear = states @ _coefficients(model.shared[...], model.pieces[...]) + model.biases[...]
-    if binary:
-        terms = jax.nn.softplus(linear) * example.exposure - example.events * linear
-    else:
-        terms = likelihood_term(linear, example.events, example.exposure)
-    return {"loss": (terms.sum(), example.weight.sum())}
+def _loss_function(run: Run, pretraining_weight: float, compute: Compute, is_binary: bool) -> LossFunction:
+    def of_task(model: TaskModel, states: Array, example: Example) -> Totals:
+        linear = states @ _coefficients(model.shared[...], model.pieces[...]) + model.biases[...]
+        if is_binary:
+            terms = jax.nn.softplus(linear) * example.exposure - example.events * linear
+        else:
+            terms = likelihood_term(linear, example.events, example.exposure)
+        return {"task_loss": (terms.sum(), example.weight.sum())}
+
+    def loss(model: TaskModel, example: Example, key: PRNGKeyArray | None) -> Totals:
+        network = model.network
+        if example.pretraining is None:
+            return of_task(model, network.encoder(example.tokens, example.rows, compute, key), example)
+        pack = Pack(example.tokens, *example.pretraining)
+        rows = jax.tree.map(jnp.append, example.rows, pack.rows)
+        labelled, others = jnp.split(network.encoder(pack.tokens, rows, compute, key), [len(example.weight)])
+        starts = run.catalogue.piece_starts_minutes
+        kept = head_losses(network.heads, run.config, others, pack, starts, compute)
+        weighted = {name: (pretraining_weight * total, terms) for name, (total, terms) in kept.items()}
+        return weighted | of_task(model, labelled, example)
+
+    return LossFunction(
+        loss, lambda example: encoder_work(example.tokens, run.config.model), compute.dtype == jnp.float16
+    )
 
 
 def finetune(features: Features, problem: Problem, scratch: Path) -> Search:
     """Each fit is a reader of states and its head. The probe is the first, so none that is worse on tuning can win."""
     assert problem.run is not None
-    states = States(problem.run).read(features, problem.labels)
+    run = problem.run
+    states = States(run).read(features, problem.labels)
     head = fit_probe(states, problem).best
     search = Search(problem.tuning)
-    search.add(
-        {"learning_rate": 0.0, "step": 0}, (States(problem.run), head), head(states[~problem.is_train])
-    )
-    _search(features, problem, problem.run, head, search, scratch)
+    search.add({"learning_rate": 0.0, "step": 0}, (States(run), head), head(states[~problem.is_train]))
+    # Muon would move every direction of a pretrained matrix as far as the few that the labels bear on.
+    problem = _with(problem, {"train.optimiser": "adamw"})
+    _search(features, problem, run, head, search, scratch)
     if not search.best_index:
         log.warning("No step of fine-tuning beat the probe on tuning, so this model is the probe.")
     return search
+
+
+def is_worth_trying(features: Features, problem: Problem) -> bool:
+    """Whether there are cases enough for fine-tuning to beat the probe, and it would end within its minutes."""
+    run = problem.run
+    config = problem.config.finetune
+    if run is None or problem.train.cases < _LEAST_CASES:
+        return False
+    subjects = np.flatnonzero(firsts(problem.train.subject_ids))
+    some = problem.train[sample_of(subjects, _SUBJECTS_MEASURED)]
+    tokens = sum(len(timelines.tokens.items) for _, timelines, _ in run.timelines_of(features.dataset, some))
+    passes = (config.epochs or _EPOCHS) * len(config.learning_rates) * len(config.dropouts)
+    weights = sum(array.size for name, array in run.parameters.items() if name != EMBEDDINGS)
+    flops = FLOPS_PER_PRODUCT * weights * passes * tokens * len(subjects) / len(some)
+    return flops <= 60 * config.auto_minutes * (
+        _CPU_FLOPS if jax.default_backend() == "cpu" else _ACCELERATOR_FLOPS
+    )
 
 
 def from_scratch(features: Features, problem: Problem, scratch: Path) -> Search:
@@ -112,14 +151,15 @@ def from_scratch(features: Features, problem: Problem, scratch: Path) -> Search:
     width = state_width(run.config.model)
     shared = np.random.default_rng(problem.config.fit.seed).normal(0, 0.1 * width**-0.5, (width, 1))
     head = LinearHead(starts, shared.repeat(len(rates), axis=1), intercepts)
+    epochs = problem.config.finetune.epochs or _EPOCHS_FROM_SCRATCH
+    problem = _with(problem, {"finetune.pretraining_weight": 0, "finetune.epochs": epochs})
     return _search(
-        features,
-        problem,
-        run.untrained(problem.config.fit.seed),
-        head,
-        Search(problem.tuning),
-        scratch,
+        features, problem, run.untrained(problem.config.fit.seed), head, Search(problem.tuning), scratch
     )
+
+
+def _with(problem: Problem, settings: Overrides) -> Problem:
+    return replace(problem, config=problem.config.updated(settings))
 
 
 def _fit(
@@ -146,12 +186,16 @@ def _search(
     features: Features, problem: Problem, run: Run, head: LinearHead, search: Search, scratch: Path
 ) -> Search:
     config = problem.config
-    examples = _Examples(features, problem, run, head.piece_starts_days)
-    start: Any = {name: p for name, p in run.parameters.items() if name.startswith("encoder.")}
-    start |= {
-        "pieces": (head.coefficients / _PIECE_DRIFT).astype(np.float32),
-        "biases": head.intercepts.astype(np.float32),
-    }
+    dataset = features.dataset
+    layout = run, head.piece_starts_days, config.train.pack_tokens, config.fit.seed
+    kind = JointExamples if config.finetune.pretraining_weight else Examples
+    tuner = _Tuner(
+        kind(dataset, problem.whole_train(dataset), *layout),
+        Examples(dataset, problem.tuning, *layout),
+        run,
+        head,
+        problem,
+    )
     for number, (rate, dropout) in enumerate(
         product(config.finetune.learning_rates, config.finetune.dropouts)
     ):
@@ -159,104 +203,102 @@ def _search(
         folder = scratch / f"fit-{number}"
         folder.mkdir(exist_ok=True)
         try:
-            step, weights = _train(examples, run, config, rate, dropout, start, folder)
+            step, weights = tuner.train(rate, dropout, folder)
         except Diverged:
             log.warning(f"Training diverged at a learning rate of {rate:g}.")
             search.add(settings, None, None)
             continue
-        trained = run.adapted(weights)
+        trained = run.adapted({name: weights[_NETWORK + name] for name in run.parameters})
         coefficients = _coefficients(*(np.asarray(weights[name], float) for name in ("shared", "pieces")))
         tuned_head = LinearHead(head.piece_starts_days, coefficients, np.asarray(weights["biases"], float))
         search.add(
-            settings | {"step": step},
-            (States(trained), tuned_head),
-            tuned_head(examples.tuning_states(trained)),
+            settings | {"step": step}, (States(trained), tuned_head), tuned_head(tuner.tuning.states(trained))
         )
     return search
 
 
-def _train(
-    examples: "_Examples",
-    run: Run,
-    config: Config,
-    rate: float,
-    dropout: float,
-    start: Parameters,
-    folder: Path,
-) -> tuple[int, Parameters]:
-    size = config.finetune.packs_per_step or config.train.packs_per_step
-    (known, unknown) = examples.packs
-    epoch = max(math.ceil(len(known) / size), _LEAST_STEPS_PER_EPOCH)
-    schedule = replace(
-        config.train,
-        steps=config.finetune.epochs * epoch,
-        packs_per_step=size,
-        learning_rate=rate,
-        seed=config.fit.seed,
-        tune_every=epoch // _SCORES_PER_EPOCH,
-        patience=config.finetune.patience,
-        average_weights=False,
-        tensorboard=False,
-    )
-    mesh = data_mesh(size)
-    shape = replace(run.config, model=replace(run.config.model, dropout=dropout))
-    with quietly():
-        sizes = Shape.of(config, pieces=1, tasks=1)
-        device = device_of(mesh.devices.flat[0])
-        kernels = KernelChoice.make(
-            schedule, device, sizes, block_named(shape.model.block).kernels, resumed=folder
+@dataclass(frozen=True)
+class _Tuner:
+    examples: Examples | JointExamples
+    tuning: Examples
+    run: Run
+    head: LinearHead  # to start from
+    problem: Problem
+
+    @property
+    def pretraining_weight(self) -> float:
+        return self.problem.config.finetune.pretraining_weight
+
+    def train(self, rate: float, dropout: float, folder: Path) -> tuple[int, Parameters]:
+        """The step whose averaged weights are best on tuning, and those weights."""
+        trainer = self._trainer(self._schedule(rate), dropout, folder)
+        size = trainer.config.packs_per_step
+        stream = grain.MapDataset.range(len(self.examples)).shuffle(trainer.config.seed).repeat()
+
+        def batch(step: int) -> Any:
+            return place_batch(trainer.mesh, size, lambda slot: self.examples[stream[step * size + slot]])
+
+        def score(parameters: Parameters) -> float:
+            batches = in_batches(trainer.mesh, range(len(self.tuning)), self.tuning.__getitem__)
+            return trainer.mean_loss(parameters, batches)
+
+        def on_step(record: dict[str, Any]) -> None:
+            show_progress("Training", record["steps"] if record["last"] else record["step"], record["steps"])
+
+        with quietly():
+            train(trainer, batch, score, folder, on_step=on_step)
+        return best_parameters(folder, trainer.abstract_state.parameters)
+
+    def _schedule(self, rate: float) -> TrainConfig:
+        config = self.problem.config
+        size = config.finetune.packs_per_step or config.train.packs_per_step
+        epoch = max(math.ceil(len(self.examples) / size), _LEAST_STEPS_PER_EPOCH)
+        return replace(
+            config.train,
+            steps=(config.finetune.epochs or _EPOCHS) * epoch,
+            packs_per_step=size,
+            learning_rate=rate,
+            seed=config.fit.seed,
+            tune_every=epoch // _SCORES_PER_EPOCH,
+            patience=config.finetune.patience,
+            tensorboard=False,
         )
-    kernels.record(folder)
-    compute = kernels.compute
-    criterion = LossFunction(
-        partial(_loss, compute=compute, binary=examples.binary),
-        lambda example: encoder_work(example.tokens, shape.model),
-        compute.dtype == jnp.float16,
-    )
-    trainer = Trainer(
-        partial(TaskModel, shape, run.catalogue, len(start["biases"])), criterion, schedule, mesh, start
-    )
-    stream = grain.MapDataset.range(len(known)).shuffle(schedule.seed).repeat()
 
-    def batch(step: int) -> Any:
-        return place_batch(mesh, size, lambda slot: examples.get(0, stream[step * size + slot]))
+    def _trainer(self, schedule: TrainConfig, dropout: float, folder: Path) -> Trainer:
+        run = self.run
+        mesh = data_mesh(schedule.packs_per_step)
+        config = replace(run.config, model=replace(run.config.model, dropout=dropout))
+        parts = kernels_of(config) if self.pretraining_weight else block_named(config.model.block).kernels
+        shape = Shape.of(self.problem.config, len(run.catalogue.piece_starts_days), len(run.tasks))
+        with quietly():
+            kernels = KernelChoice.make(
+                schedule, device_of(mesh.devices.flat[0]), shape, parts, resumed=folder
+            )
+        kernels.record(folder)
+        start: Any = {_NETWORK + name: array for name, array in run.parameters.items()} | {
+            "pieces": (self.head.coefficients / _PIECE_DRIFT).astype(np.float32),
+            "biases": self.head.intercepts.astype(np.float32),
+        }
+        return Trainer(
+            partial(TaskModel, config, run.catalogue, len(self.head.intercepts)),
+            _loss_function(run, self.pretraining_weight, kernels.compute, self.problem.labels.is_binary),
+            schedule,
+            mesh,
+            start,
+            self._optimiser(schedule),
+        )
 
-    def score(parameters: Parameters) -> float:
-        return trainer.mean_loss(parameters, in_batches(mesh, range(len(unknown)), partial(examples.get, 1)))
-
-    def on_step(record: dict[str, Any]) -> None:
-        show_progress("Training", record["steps"] if record["last"] else record["step"], record["steps"])
-
-    with quietly():
-        train(trainer, batch, score, folder, on_step=on_step)
-    return best_parameters(folder, trainer.abstract_state.parameters)
-
-
-class _Examples:
-    """The packs of train and of tuning. Only the tokens that some label's state depends on are held."""
-
-    def __init__(self, features: Features, problem: Problem, run: Run, starts: np.ndarray) -> None:
-        labels = problem.labels
-        self._times = labels.times
-        self._timelines, self._subject = run.needed_timelines(features.dataset, labels)
-        self.binary = labels.is_binary
-        self._rows = [np.flatnonzero(mask) for mask in (problem.is_train, ~problem.is_train)]
-        tokens = problem.config.train.pack_tokens
-        seed = problem.config.fit.seed
-        self.packs = [
-            run.query_packs(self._timelines, self._subject[rows], self._times[rows], tokens, seed)
-            for rows in self._rows
-        ]
-        columns = (*events_and_exposure(labels, starts), labels.weight)
-        self._columns = [(column / labels.weight.min()).astype(np.float32) for column in columns]
-
-    def get(self, split: int, index: int | None) -> Example:
-        """With no index, a pack that adds nothing to the loss."""
-        asked, tokens, rows = self.packs[split][index or 0]
-        labelled = self._rows[split][asked[: 0 if index is None else None]]
-        padding = [(0, len(rows.position) - len(labelled)), (0, 0)]
-        columns: Any = [np.pad(column[labelled], padding[: column.ndim]) for column in self._columns]
-        return Example(tokens, rows, *columns)
-
-    def tuning_states(self, run: Run) -> np.ndarray:
-        return encode(run, self._timelines, self._subject[self._rows[1]], self._times[self._rows[1]])
+    def _optimiser(self, schedule: TrainConfig) -> Optimiser:
+        """The head has a rate of its own. Pretraining heads that have no loss stay as they are."""
+        plain = optimiser_for(schedule)
+        ratio = (
+            self.problem.config.finetune.head_learning_rate or schedule.learning_rate
+        ) / schedule.learning_rate
+        of_head = optax.masked(optax.scale(ratio), lambda weights: {name: name in _HEAD for name in weights})
+        return plain._replace(
+            transformation=optax.chain(plain.transformation, of_head),
+            trainable=lambda name: (
+                bool(self.pretraining_weight) or name.startswith((*_HEAD, _NETWORK + "encoder."))
+            ),
+            rate_setting="finetune.learning_rates",
+        )

@@ -20,12 +20,12 @@ from motor_jax.methods.features.counts import (
     count_vocabulary,
     sparse_rows,
 )
-from motor_jax.methods.features.reader import Features, ShardReader
+from motor_jax.methods.features.reader import Features, ShardReader, require_memory
 from motor_jax.methods.features.summaries import Summariser, recency
 from motor_jax.methods.problem import Problem
 from motor_jax.parallel.journal import Parts
 from motor_jax.records.clock import ALWAYS, DAY
-from motor_jax.records.dataset import Dataset
+from motor_jax.records.dataset import Dataset, sample_of
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 
@@ -42,6 +42,8 @@ _IN_WORDS = {
 # Of the median history, so they suit hours of intensive care and years alike.
 _WINDOW_SHARES = (1 / 2, 1 / 4, 1 / 12)
 _VALUE_WINDOW_SHARE = 1 / 4
+_MOST_ROWS_UNMEASURED = 20_000
+_ROWS_MEASURED = 512
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,10 @@ class Columns:
     def read(self, features: Features, labels: Labels) -> Matrix:
         def count() -> Matrix:
             job = _RowMaker(self, features.dataset.ontology)
+            if len(labels) > _MOST_ROWS_UNMEASURED:
+                some = labels[sample_of(np.arange(len(labels)), _ROWS_MEASURED)]
+                found = sparse_rows(features.dataset, some, "Measuring features", job)
+                require_memory(labels, (found.data.nbytes + found.indices.nbytes) / len(some))
             return Matrix(sparse_rows(features.dataset, labels, "Counting features", job), self.counts)
 
         return features.once((self, labels.subject_ids.tobytes(), labels.times.tobytes()), count)

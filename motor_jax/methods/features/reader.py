@@ -10,10 +10,14 @@ import polars as pl
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.labels.file import Labels
 from motor_jax.labels.screening import Screener
+from motor_jax.messages import TooLarge
+from motor_jax.parallel.cores import free_memory
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
 
 T = TypeVar("T")
+
+_COPIES = 5
 
 
 class Features:
@@ -33,6 +37,16 @@ class Features:
 
     def end_task(self) -> None:
         self._of_task.clear()
+
+
+def require_memory(labels: Labels, bytes_each: float) -> None:
+    """For features of that size, and the copies that a fit makes of them."""
+    needed, free = _COPIES * bytes_each * len(labels), free_memory()
+    if needed > free:
+        raise TooLarge(
+            f"{labels.path}: the features of {len(labels):,} rows would need about {needed / 1e9:,.1f} GB, and "
+            f"{free / 1e9:,.1f} GB are free. Lower fit.most_rows, label fewer subjects, or use a larger machine."
+        )
 
 
 # From a shard, and the subject and time of some rows in that order, to their features.

@@ -11,7 +11,7 @@ from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.inference.embed import encode, states_at
 from motor_jax.labels.file import Labels
-from motor_jax.methods.features.reader import Features, ShardReader
+from motor_jax.methods.features.reader import Features, ShardReader, require_memory
 from motor_jax.methods.problem import Problem
 from motor_jax.model.encoder import state_width
 from motor_jax.predictions.curves import KEYS
@@ -37,6 +37,7 @@ class States:
 
     def read(self, features: Features, labels: Labels) -> np.ndarray:
         """Tasks share most of their prediction times, so a pretrained run's states are kept by row."""
+        require_memory(labels, 4 * state_width(self.run.config.model))
         if self.run.is_adapted:
             key = (self, labels.subject_ids.tobytes(), labels.times.tobytes())
             return features.once(key, lambda: states_at(self.run, features.dataset, labels))
