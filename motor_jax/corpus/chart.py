@@ -72,8 +72,15 @@ class Chart:
         segment = measurements.owners
         variable = self.scales["variable"][items["token"]]
         order = np.argsort(segment * len(self) + variable, kind="stable")
-        items, variable = items.take(order), variable[order]
-        time = items["time"].copy()
+        order = order[
+            firsts(segment, variable[order], items["time"][order], items["value"][order])
+        ]  # no copies
+        items, segment, variable = items.take(order), segment[order], variable[order]
+        # Values of one moment have no order, so they count as one, their mean.
+        opens = firsts(segment, variable, items["time"])
+        moment = np.cumsum(opens) - 1
+        score = np.bincount(moment, self.normal_scores(items["token"], items["value"])) / np.bincount(moment)
+        segment, variable, time = segment[opens], variable[opens], items["time"][opens]
         counts = np.bincount(segment * len(self) + variable, minlength=len(times.lengths) * len(self))
         offsets = offsets_of(counts)
         first, stop = (
@@ -87,7 +94,6 @@ class Chart:
             following.reshape(-1), known_from[is_known] * len(self) + variable[is_known], is_known + 1
         )
         np.maximum.accumulate(following, out=following)
-        score = self.normal_scores(items["token"], items["value"])
         return Series(score, time, firsts(segment, variable), times.items, first, following, stop)
 
 

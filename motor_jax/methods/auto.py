@@ -38,7 +38,9 @@ def fit_auto(features: Features, problem: Problem) -> Fit:
     fits = {}
     predictions = {}
     failures = []
-    for name in _members(features, problem):
+    waiting = _members(features, problem)
+    while waiting:
+        name = waiting.pop(0)
         try:
             fit = fit_once(name, features, problem)
             inputs = problem.tuning_inputs(features, [member.reader for member in fit.members])
@@ -49,6 +51,7 @@ def fit_auto(features: Features, problem: Problem) -> Fit:
         except Exception as error:  # each library has its own types
             failures.append(f"{name} ({first_line(error)})")
             log.warning(f"A member of auto has failed, and is left out: {failures[-1]}")
+            waiting += ["probe"] * (name == "finetune" and not problem.outcome_readers)
     if not fits:
         raise MotorError(f"{problem.labels.path}: every member of auto has failed: {'; '.join(failures)}")
     predictions = {name: predictions[name] for name in _PRIORS if name in fits}

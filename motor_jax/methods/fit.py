@@ -211,8 +211,8 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
     facts = ModelFacts(
         task=problem.labels.task,
         definition=problem.labels.definition,
-        moments=Moments.of(problem.labels, problem.screened.rows["is_after_event"].to_numpy())
-        .with_codes(features.dataset, problem.labels)
+        moments=Moments.of(problem.screened.labels, problem.screened.rows["is_after_event"].to_numpy())
+        .with_codes(features.dataset, problem.screened.labels)
         ._asdict(),
         heads_span_gap=False,
         fitted_without_marks=not len(problem.screened.guard.hashes),

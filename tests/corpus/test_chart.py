@@ -96,7 +96,11 @@ def test_each_position_has_its_past_and_each_row_its_future_wherever_records_are
         where = np.transpose(packs.locate(np.full(len(times), subject), np.arange(len(times))))
         for variable, (code, is_target) in enumerate(vocabulary.variables.rows()):
             of_code = measured[codes == code]
-            series = scores_of(vocabulary, code, of_code["value"]), of_code["time"]
+            scored = pl.DataFrame(
+                {"score": scores_of(vocabulary, code, of_code["value"]), "time": of_code["time"].copy()}
+            )
+            by_time = scored.unique().group_by("time").mean().sort("time")
+            series = by_time["score"].to_numpy(), by_time["time"].to_numpy()
             found = [made[pack].tokens.chart[position, variable] for pack, position in where]
             assert_allclose(found, [plain_features(*series, now) for now in times], atol=1e-5)
             for token, now in store.rows[subject]:
@@ -140,4 +144,5 @@ def test_a_state_reads_the_value_within_a_bin_and_nothing_from_later(charted, ev
     assert_allclose(
         states(events.filter(~is_later).sample(fraction=1, shuffle=True, seed=0)), states(events), atol=1e-5
     )
+    assert_allclose(states(pl.concat([events, events.filter(code="TEMP")[::3]])), states(events), atol=1e-5)
     assert np.abs(states(with_fever(41)) - states(with_fever(42))).max(axis=1).min() > 1e-3

@@ -67,6 +67,10 @@ def test_auto_fine_tunes_if_it_has_the_cases_and_the_time(data, labels, run, tmp
     assert members(model) == ["finetune", "trees", "cox"] * 2
     assert len(model.readers) == 2  # the hazard of death reads the outcome's encoder
     assert motor_jax.predict(tmp_path / "auto", data, labels).equals(motor_jax.predict(model, data, labels))
+    monkeypatch.setattr(
+        "motor_jax.methods.adaptation.finetune._search", Mock(side_effect=RuntimeError("no memory"))
+    )
+    assert members(motor_jax.fit("auto", data, labels, run=run)) == ["probe", "trees", "cox"]
 
 
 def test_a_comparison_fits_the_probe_once_for_itself_and_auto(data, labels, run, tmp_path, monkeypatch):

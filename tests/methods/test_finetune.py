@@ -101,10 +101,16 @@ def test_a_weight_acts_as_copies_of_a_row_and_joint_examples_give_each_label_its
     assert joint["loss"][0] > 0
 
 
-def test_the_pretraining_targets_of_a_fit_have_nothing_after_the_labels_cut_off(data, run, tmp_path):
+@pytest.mark.parametrize("is_from_elsewhere", [False, True])
+def test_the_pretraining_targets_of_a_fit_have_nothing_after_the_labels_end(
+    data, run, tmp_path, is_from_elsewhere
+):
     motor_jax.label(data, tmp_path / "early.parquet", task="stroke", until="2012-12-31")
     run = motor_jax.load_run(run)
-    store, _ = _store_of(run.open_data(data), read_labels(tmp_path / "early.parquet"), run)
+    labels = tmp_path / "early.parquet"
+    if is_from_elsewhere:
+        labels = pl.read_parquet(labels).select("subject_id", "prediction_time", "days", "observed")
+    store, _ = _store_of(run.open_data(data), read_labels(labels), run)
     for times in (
         store.tokens.items["time"],
         store.measurements.items["time"],

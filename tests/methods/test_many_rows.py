@@ -10,7 +10,7 @@ from eval import hourly
 from motor_jax import MotorError
 from motor_jax.methods import fitted
 from motor_jax.methods.features import columns, reader, states
-from tests.builders import at, column
+from tests.builders import at, column, events_table
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +36,21 @@ def test_a_fit_on_thinned_rows_gives_the_true_risks(data, dense, run, caplog):
     risks = rows.group_by("truth").agg(pl.col("predicted_boolean_probability").mean()).to_numpy()
     assert_allclose(risks[:, 1], risks[:, 0], atol=0.012)
     assert model.facts["on_tuning"]["mean_risk"][0] == pytest.approx(dense["truth"].mean(), abs=0.01)
+
+
+def test_thinned_hourly_labels_are_still_for_any_moment():
+    rows = [(n, at(0, hour, 7), "HR", 60 + n % 9) for n in range(100) for hour in range(1, 40, 3)]
+    labels = pl.DataFrame(
+        [(n, at(0, hour, 30), n % 3 == 0 and hour > 30) for n in range(100) for hour in range(1, 40)],
+        ["subject_id", "prediction_time", "boolean_value"],
+        orient="row",
+    )
+    whole, thin = (
+        motor_jax.fit("logistic", events_table(rows), labels, overrides={"fit.most_rows": most}).moments
+        for most in (10_000, 1)
+    )
+    assert thin == whole
+    assert whole.kind == "any day"
 
 
 @pytest.mark.parametrize("method", ["probe", "cox"])

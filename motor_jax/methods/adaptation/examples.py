@@ -1,5 +1,6 @@
 """The packs that a network is trained on for a task: labels, and beside them the targets of pretraining."""
 
+import datetime
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from motor_jax.labels.file import Labels
 from motor_jax.methods.adaptation.probe_solver import events_and_exposure
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.ragged import Ragged
+from motor_jax.records.clock import DAY, date_of, end_of_date
 from motor_jax.records.dataset import Dataset
 from motor_jax.runs.run import Run
 
@@ -85,8 +87,13 @@ class JointExamples:
 
 
 def _store_of(dataset: Dataset, labels: Labels, run: Run) -> tuple[Store, np.ndarray]:
-    """And each label's subject in it. It has nothing that the labels hide, and no target that the run withheld."""
-    dataset = dataset.view(until=labels.until, follows_up=True)
+    """And each label's subject in it. It has no target that the run withheld.
+
+    It ends with the last day that the labels tell of, as later days may be kept for a test.
+    """
+    reach = labels.times if labels.is_binary else labels.times + (labels.days + labels.gap_days) * DAY
+    last = date_of(int(min(reach.max(), end_of_date(labels.until or datetime.date.max))))
+    dataset = dataset.view(until=last, follows_up=True)
     withheld = withheld_codes(dataset, run.manifest["withhold"], {}, required=False)
     make = StoreMaker(run.vocabulary, run.catalogue.tasks, dataset.ontology, withheld, run.config.corpus)
     subjects = dataset.find(labels.subject_ids, labels.path)

@@ -29,7 +29,7 @@ from motor_jax.methods.features.states import States
 from motor_jax.methods.method import Fit, Member
 from motor_jax.methods.problem import Problem, Search
 from motor_jax.model.blocks import FLOPS_PER_PRODUCT, block_named
-from motor_jax.model.encoder import encoder_work, state_width
+from motor_jax.model.encoder import encoder_work, shortcut_flops_per_row, state_width
 from motor_jax.model.inputs import Pack
 from motor_jax.objectives.network import head_losses, kernels_of
 from motor_jax.objectives.time_to_event import likelihood_term
@@ -134,7 +134,8 @@ def is_worth_trying(features: Features, problem: Problem) -> bool:
     tokens = sum(len(timelines.tokens.items) for _, timelines, _ in run.timelines_of(features.dataset, some))
     passes = (config.epochs or _EPOCHS) * len(config.learning_rates) * len(config.dropouts)
     weights = sum(array.size for name, array in run.parameters.items() if name != EMBEDDINGS)
-    flops = FLOPS_PER_PRODUCT * weights * passes * tokens * len(subjects) / len(some)
+    of_labels = shortcut_flops_per_row(run.config.model) * len(problem.whole_train(features.dataset))
+    flops = passes * (FLOPS_PER_PRODUCT * weights * tokens * len(subjects) / len(some) + of_labels)
     return flops <= 60 * config.auto_minutes * (
         _CPU_FLOPS if jax.default_backend() == "cpu" else _ACCELERATOR_FLOPS
     )
