@@ -26,7 +26,7 @@ lint: .venv/ready
 	$(BIN)/lint-imports
 
 compile-checks: .venv-plan/ready
-	JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 .venv-plan/bin/python eval/compile_checks.py
+	JAX_PLATFORMS=cpu TPU_SKIP_MDS_QUERY=1 .venv-plan/bin/python -m eval.compile_checks
 
 # Moves the pins of development and CI to the newest versions that setup.cfg allows.
 constraints: .venv/ready

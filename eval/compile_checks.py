@@ -10,8 +10,22 @@ import re
 import sys
 from typing import Any
 
+import jax
+import numpy as np
+from flax import nnx
+from jax.sharding import SingleDeviceSharding
+
+from eval.femr_checkpoint import Sizes
 from motor_jax.config.loading import load_config
+from motor_jax.kernels.compute import Compute
+from motor_jax.kernels.products import exactly
+from motor_jax.model.encoder import Encoder
+from motor_jax.model.tokens import TokenComposition
+from motor_jax.performance.absent_devices import absent_devices
+from motor_jax.performance.cards import CARDS
 from motor_jax.performance.plan import compile_for
+from motor_jax.performance.synthetic import random_pack
+from motor_jax.runs.import_femr import AS_FEMR
 
 PALLAS_CALL = re.compile(r'custom_call_target="(?:__gpu\$xla\.gpu\.triton|tpu_custom_call)')
 
@@ -51,6 +65,35 @@ def check(claim: str, holds: bool) -> bool:
     return holds
 
 
+def embedding_as_femr(device: str) -> float:
+    """The bytes that a pack of the longest records needs, in a network of the released MOTOR's shape."""
+    sizes = Sizes()
+    settings = {
+        "model.width": sizes.hidden_size,
+        "model.mlp_width": sizes.intermediate_size,
+        "model.heads": sizes.n_heads,
+        "model.layers": sizes.n_layers,
+        "model.window": sizes.attention_width + 1,
+    }
+    config = load_config("paper", AS_FEMR | settings)
+    nothing = np.zeros((sizes.vocab_size, 0))
+    composition = TokenComposition(nothing, nothing, nothing, has_sets=True)
+    encoder = nnx.eval_shape(lambda: Encoder(config.model, composition, False, nnx.Rngs(0)))
+    graph, state = nnx.split(encoder)
+    pack = random_pack(config, 2 * sizes.n_layers * sizes.attention_width + 2)
+    members = np.zeros(2**18, np.int32)
+    arguments = state, pack.tokens._replace(set_row=members, set_position=members), pack.rows
+    there = SingleDeviceSharding(absent_devices(CARDS[device], 1)[0])
+    shapes = jax.tree.map(
+        lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=there), arguments
+    )
+    embed = jax.jit(
+        exactly(lambda state, tokens, rows: nnx.merge(graph, state)(tokens, rows, Compute("gpu")))
+    )
+    memory: Any = embed.lower(*shapes).compile().memory_analysis()
+    return memory.argument_size_in_bytes + memory.temp_size_in_bytes
+
+
 def main() -> bool:
     one = step("v100")
     results = [check("at most 10 GB", one["total_bytes"] <= 10e9)]
@@ -72,6 +115,10 @@ def main() -> bool:
         results.append(
             check(f"{calls} Pallas calls: the likelihood, and three in each layer", calls == 1 + 3 * 12)
         )
+    needed = embedding_as_femr("a100")
+    results.append(
+        check(f"the released MOTOR's shape embeds in {needed / 1e9:.2f} GB on an A100", needed <= 4e9)
+    )
     return all(results)
 
 

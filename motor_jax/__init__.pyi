@@ -31,6 +31,7 @@ from motor_jax.pretraining.launcher import launcher as launcher
 from motor_jax.pretraining.pretrain import pretrain as pretrain
 from motor_jax.report.evaluate import evaluate as evaluate
 from motor_jax.runs.export import export as export
+from motor_jax.runs.import_femr import import_femr as import_femr
 from motor_jax.runs.run import load_run as load_run
 from motor_jax.simulation.simulate import simulate as simulate
 from motor_jax.studies.compare import compare as compare

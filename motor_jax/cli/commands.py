@@ -19,6 +19,7 @@ _TASKS = "celiac_disease, heart_attack, lupus, nafld, pancreatic_cancer, stroke,
 
 GROUPS = {
     "convert": "Turn a hospital's export into a MEDS folder.",
+    "import": "Turn another package's checkpoint into a run.",
     "notes": "Work on clinical text.",
     "study": "Rerun a paper's studies on your own data.",
 }
@@ -160,6 +161,9 @@ COMMANDS = {
             "status": Option("COLUMN[=CODE]"),
             "missing": Option("[CODE=]VALUE"),
         },
+    ),
+    "import femr": Command(
+        "Import a checkpoint of FEMR 0.1, such as the released MOTOR.", before=[touch_no_device]
     ),
     "notes findings": Command(
         "Turn the findings of radiology reports into events.",

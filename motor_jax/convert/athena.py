@@ -11,6 +11,7 @@ from motor_jax.messages import MotorError
 from motor_jax.parallel import sql
 from motor_jax.parallel.journal import Parts, Work
 from motor_jax.parallel.sql import Database
+from motor_jax.records import meds
 from motor_jax.records.icd import ICD, with_spelt_parents
 
 UNKNOWN = "OMOP/"  # and the id, for a concept that the vocabulary lacks
@@ -136,7 +137,10 @@ class AthenaVocabulary:
                     "SELECT DISTINCT a.code, b.code AS parent FROM link JOIN named a ON a.id = link.child "
                     "JOIN named b ON b.id = link.parent WHERE a.code != b.code"
                 )
-                described = "SELECT code, min(description) AS description FROM named GROUP BY code"
+                described = (
+                    f"SELECT code, min(description) AS description, min(id) AS {meds.CONCEPT_ID} "
+                    "FROM named GROUP BY code"
+                )
                 return {"links": sql.table(database, links), "described": sql.table(database, described)}
 
         parts = self._work.once("Finding ancestors", find)

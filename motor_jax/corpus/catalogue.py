@@ -8,11 +8,26 @@ import numpy as np
 import polars as pl
 
 from motor_jax.config.schema import ModelConfig
+from motor_jax.corpus.femr import SETS_FILE, FemrTokenizer, FemrVocabulary
 from motor_jax.corpus.layout import CarryForward
+from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary, with_composed_accents
 from motor_jax.records.clock import MINUTES_PER_DAY
+from motor_jax.records.dataset import Dataset
+
+UNNAMED = "unnamed"  # the kind of an imported checkpoint's tasks
 
 _DESCRIPTIONS = "descriptions.parquet"  # there is none if no code has one
+
+
+def load_vocabulary(folder: Path) -> Vocabulary:
+    return (FemrVocabulary if (folder / SETS_FILE).exists() else Vocabulary).load(folder)
+
+
+def tokenizer_for(vocabulary: Vocabulary, dataset: Dataset) -> Tokenizer:
+    if isinstance(vocabulary, FemrVocabulary):
+        return FemrTokenizer(vocabulary, dataset)
+    return Tokenizer(vocabulary, dataset.ontology)
 
 
 @dataclass(frozen=True)
@@ -21,6 +36,10 @@ class Catalogue:
     tasks: pl.DataFrame  # code, kind, description, subjects, entropy, and log_rates: per day, in each piece
     piece_starts_minutes: np.ndarray
     descriptions: pl.DataFrame  # code and description, for those who review an export
+
+    @property
+    def names_tasks(self) -> bool:
+        return UNNAMED not in self.tasks["kind"]
 
     @property
     def piece_starts_days(self) -> np.ndarray:
@@ -52,7 +71,7 @@ class Catalogue:
         if (folder / _DESCRIPTIONS).exists():
             descriptions = pl.read_parquet(folder / _DESCRIPTIONS, glob=False)
         return cls(
-            Vocabulary.load(folder),
+            load_vocabulary(folder),
             with_composed_accents(tasks),
             pieces["start_minutes"].to_numpy(),
             descriptions,

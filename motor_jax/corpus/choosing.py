@@ -62,9 +62,19 @@ def count_subjects(
     return Counted(code_counts, task_counts, deaths, Guard.of(marks), shards)
 
 
-def choose(
+def choose_vocabulary(
     dataset: Dataset, counted: Counted, withheld: np.ndarray, config: CorpusConfig
-) -> tuple[Vocabulary, pl.DataFrame]:
+) -> Vocabulary:
+    vocabulary = Vocabulary.choose(counted.codes, config, dataset, for_sharing=True)
+    variables = choose_variables(
+        vocabulary.table, counted.tasks.everyone, config.variables, dataset.ontology.codes.filter(withheld)
+    )
+    return replace(vocabulary, variables=variables)
+
+
+def choose_tasks(
+    dataset: Dataset, counted: Counted, withheld: np.ndarray, config: CorpusConfig
+) -> pl.DataFrame:
     codes = counted.tasks.choose(config).select("code", "entropy", kind=pl.lit("code"))
     extra = choose_extra_tasks(dataset, counted.codes, counted.deaths, withheld, config)
     tasks = pl.concat([codes, extra], how="diagonal")
@@ -79,23 +89,25 @@ def choose(
             for name, kind in tasks["code", "kind"].rows()
         ]
     ).replace_strict(*meds.read_descriptions(dataset.path), default=None, return_dtype=pl.String)
-    vocabulary = Vocabulary.choose(counted.codes, config, dataset, for_sharing=True)
-    variables = choose_variables(
-        vocabulary.table, counted.tasks.everyone, config.variables, dataset.ontology.codes.filter(withheld)
-    )
-    vocabulary = replace(vocabulary, variables=variables)
     tasks = tasks.with_columns(description=described)
     if config.first_occurrences:
         tasks = pl.concat([tasks, onset_tasks(tasks.filter(kind="code"))])
-    return vocabulary, tasks
+    return tasks
 
 
 def inherit(
-    earlier: Catalogue, dataset: Dataset, counted: Counted, config: CorpusConfig, add_codes: bool
+    earlier: Catalogue,
+    dataset: Dataset,
+    counted: Counted,
+    withheld: np.ndarray,
+    config: CorpusConfig,
+    add_codes: bool,
 ) -> tuple[Vocabulary, pl.DataFrame]:
     vocabulary = earlier.vocabulary
     if add_codes:
         vocabulary = extended(vocabulary, Vocabulary.choose(counted.codes, config, dataset, for_sharing=True))
+    if not earlier.names_tasks:
+        return vocabulary, choose_tasks(dataset, counted, withheld, config)
     measured = counted.codes.subjects_with_number
     tasks = recorded(earlier.tasks, dataset.ontology, counted.tasks.subjects, measured, counted.deaths)
     if tasks.is_empty():

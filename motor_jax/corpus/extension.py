@@ -14,6 +14,7 @@ from scipy.sparse.linalg import lsmr
 from motor_jax.config.origin import Origin
 from motor_jax.config.schema import Config, ModelConfig, Overrides, stored_config, with_fixed_sections
 from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.corpus.femr import FemrVocabulary
 from motor_jax.corpus.onsets import ONSET, coded_as
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.io.outputs import read_manifest, remedy_for
@@ -72,11 +73,11 @@ def recorded(
 
 
 def continues(later: Catalogue, earlier: Catalogue) -> bool:
-    return (
-        later.vocabulary.table.head(len(earlier.vocabulary)).equals(earlier.vocabulary.table)
-        and later.tasks["code"].is_in(earlier.tasks["code"].implode()).all()
-        and np.array_equal(later.piece_starts_minutes, earlier.piece_starts_minutes)
+    has_its_tasks = later.tasks["code"].is_in(earlier.tasks["code"].implode()).all() and np.array_equal(
+        later.piece_starts_minutes, earlier.piece_starts_minutes
     )
+    has_its_tokens = later.vocabulary.table.head(len(earlier.vocabulary)).equals(earlier.vocabulary.table)
+    return has_its_tokens and (has_its_tasks or not earlier.names_tasks)
 
 
 def extended_table(
@@ -148,12 +149,21 @@ class Inheritance:
 
     def learnt(self, adds_codes: bool) -> CodeMetadata:
         vocabulary = self.catalogue.vocabulary
+        if adds_codes and isinstance(vocabulary, FemrVocabulary):
+            raise MotorError(
+                f"{self.path}: has FEMR's vocabulary, which cannot grow. Leave out --add-codes. "
+                "`motor map` finds known codes for yours."
+            )
         return with_map_as_parents(vocabulary) if adds_codes else vocabulary.learnt
 
-    def constrain(
-        self, settings: Config, overrides: Overrides, withhold: list[str], of_tasks: Mapping[str, list[str]]
-    ) -> tuple[Config, list[str]]:
-        """The settings and the withheld patterns. How records are read may differ from site to site."""
+    def constrain(self, settings: Config, overrides: Overrides) -> Config:
+        """How records are read may differ from site to site. Where the tasks are new, so may the choice of those."""
+        fixed = with_fixed_sections(settings, self.config, ["model"], overrides, self.path)
+        if self.catalogue.names_tasks:
+            return with_fixed_sections(fixed, self.config, ["corpus"], overrides, self.path)
+        return fixed
+
+    def withheld(self, withhold: list[str], of_tasks: Mapping[str, list[str]]) -> list[str]:
         if new := [
             pattern for pattern in chain(withhold, *of_tasks.values()) if pattern not in self.withhold
         ]:
@@ -161,6 +171,4 @@ class Inheritance:
                 f"{self.path}: did not withhold {new[0]}, so it may already have learnt to predict it. "
                 "Leave out --withhold, or pretrain anew."
             )
-        return with_fixed_sections(
-            settings, self.config, ("corpus", "model"), overrides, self.path
-        ), self.withhold
+        return self.withhold

@@ -51,6 +51,7 @@ class RunManifest(DataFacts):
     corpus_hash: str
     unfinished: NotRequired[str | None]  # why it does not count as finished
     adapted: NotRequired[bool]
+    imported_from: NotRequired[str]  # the format of the checkpoint that it, or an earlier stage, began as
 
 
 STORED_SPLITS = ("train", "tuning")  # held-out subjects never enter a corpus

@@ -9,7 +9,7 @@ from motor_jax.corpus.chart import Chart, Series
 from motor_jax.corpus.tokenizer import Timelines, values_of
 from motor_jax.model.inputs import UNKNOWN_DAYS, Rows, Tokens
 from motor_jax.model.tokens import PADDING_TOKEN
-from motor_jax.ragged import Ragged, firsts, spans
+from motor_jax.ragged import Ragged, firsts, offsets_of, spans
 from motor_jax.records.clock import ALWAYS, DAY
 
 
@@ -66,12 +66,23 @@ def gather(lists: Ragged, subject: np.ndarray, ranges: np.ndarray) -> tuple[np.n
     return lists.items.take(spans(starts, stops)), np.repeat(np.arange(len(subject)), stops - starts)
 
 
+def set_capacity(timelines: Timelines, subject: np.ndarray, ranges: np.ndarray, plan: Ragged) -> int:
+    """Room for the members of any pack's tokens, where those are sets. `plan` lists each pack's segments."""
+    if timelines.sets is None:
+        return 0
+    before = offsets_of(timelines.sets.lengths.astype(np.int32)[timelines.tokens.items["token"]])
+    starts, stops = before[timelines.tokens.offsets[subject, None] + ranges].T
+    most = np.bincount(plan.owners, (stops - starts)[plan.items]).max()
+    return 2 ** int(most).bit_length()
+
+
 def lay_out_tokens(
     timelines: Timelines,
     subject: np.ndarray,
     ranges: np.ndarray,
     tokens: int,
     facts: int,
+    members: int,
     carried: CarryForward,
     series: Series,
 ) -> Tokens:
@@ -86,6 +97,11 @@ def lay_out_tokens(
     static = timelines.facts.take(subject)
     earlier = carried.earlier_tokens(timelines, subject, ranges[:, 0])
     is_earlier = np.repeat([False, True], [len(static.items), len(earlier.items)])
+    sets = (
+        Ragged(np.zeros(1, int), np.zeros(0))
+        if timelines.sets is None
+        else timelines.sets.take(items["token"])
+    )
     return Tokens(
         token=padded(items["token"], tokens, PADDING_TOKEN),
         segment=padded(segment, tokens, len(subject)),
@@ -103,6 +119,8 @@ def lay_out_tokens(
             np.append(static.items["value"], values_of(earlier.items)), facts, np.nan, np.float32
         ),
         chart=series.features(tokens),
+        set_row=padded(sets.items, members, PADDING_TOKEN),
+        set_position=padded(sets.owners, members, tokens),
     )
 
 

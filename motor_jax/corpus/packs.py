@@ -3,7 +3,7 @@
 import grain
 import numpy as np
 
-from motor_jax.corpus.layout import CarryForward, gather, lay_out_rows, lay_out_tokens, padded
+from motor_jax.corpus.layout import CarryForward, gather, lay_out_rows, lay_out_tokens, padded, set_capacity
 from motor_jax.corpus.segments import cut_segments, first_fit, pack_capacity
 from motor_jax.corpus.store import Store
 from motor_jax.kernels.targets import NO_OCCURRENCE, Targets
@@ -28,6 +28,7 @@ class Packs:
         order = np.random.default_rng(seed).permutation(len(segments))
         self._segments = segments[order]
         self._plan = first_fit(sizes[order], self.capacity)
+        self._members = set_capacity(store, self._segments["subject"], self._segments["tokens"], self._plan)
 
     def __len__(self) -> int:
         return len(self._plan.offsets) - 1
@@ -74,7 +75,14 @@ class Packs:
         series = self._carried.series(store, subject, segments["tokens"])
         return Pack(
             lay_out_tokens(
-                store, subject, segments["tokens"], most_tokens, most_facts, self._carried, series
+                store,
+                subject,
+                segments["tokens"],
+                most_tokens,
+                most_facts,
+                self._members,
+                self._carried,
+                series,
             ),
             lay_out_rows(store, owner, token, time, position, most_rows),
             Targets(

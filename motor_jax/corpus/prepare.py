@@ -15,7 +15,7 @@ from motor_jax.config.loading import load_config
 from motor_jax.config.origin import Origin
 from motor_jax.config.schema import Overrides
 from motor_jax.corpus.catalogue import Catalogue
-from motor_jax.corpus.choosing import choose, count_subjects, inherit
+from motor_jax.corpus.choosing import choose_tasks, choose_vocabulary, count_subjects, inherit
 from motor_jax.corpus.extension import Inheritance
 from motor_jax.corpus.folder import CorpusManifest, content_hash, store_checksums
 from motor_jax.corpus.pieces import MOST_OCCURRENCES, choose_pieces
@@ -76,7 +76,7 @@ def prepare(
         Nothing after this day is seen.
     start
         A run whose pretraining is to be continued. Its vocabulary and pieces are kept, and those of its tasks that
-        this data records.
+        this data records. An imported run gets new tasks and pieces.
     add_codes
         With `start`, whether this data's own common codes get tokens too, mapped or not.
     code_map
@@ -104,9 +104,11 @@ def prepare(
     earlier = None if start is None else Inheritance.of(Path(start), mapped)
     settings = load_config(config, overrides, None if earlier is None else earlier.config)
     origin = (Origin() if earlier is None else earlier.origin).then(config, overrides, settings)
+    keeps_tasks = earlier is not None and earlier.catalogue.names_tasks
     if earlier is not None:
-        settings, withhold = earlier.constrain(settings, overrides or {}, withhold, of_tasks)
-        of_tasks = {}
+        settings = earlier.constrain(settings, overrides or {})
+    if earlier is not None and keeps_tasks:
+        withhold, of_tasks = earlier.withheld(withhold, of_tasks), {}
     inputs = (settings.records, settings.corpus, withhold, of_tasks, date, add_codes)
     more = [start, leave_out, splits, code_map]
     with (
@@ -118,15 +120,18 @@ def prepare(
         if earlier is None:
             require_markers_match(dataset)
         dataset = resplit(dataset, splits, leave_out).view(until=date)
-        withheld = withheld_codes(dataset, withhold, of_tasks, required=earlier is None)
+        withheld = withheld_codes(dataset, withhold, of_tasks, required=not keeps_tasks)
         counted = count_subjects(dataset, withheld, settings.corpus, date)
         counted.guard.save(folder)
         settings = sizes.for_subjects(settings, counted.tasks.everyone)
         if earlier is None:
-            vocabulary, tasks = choose(dataset, counted, withheld, settings.corpus)
+            tasks = choose_tasks(dataset, counted, withheld, settings.corpus)
+            vocabulary = choose_vocabulary(dataset, counted, withheld, settings.corpus)
         else:
-            vocabulary, tasks = inherit(earlier.catalogue, dataset, counted, settings.corpus, add_codes)
-        maker = StoreMaker(vocabulary, tasks, dataset.ontology, withheld, settings.corpus)
+            vocabulary, tasks = inherit(
+                earlier.catalogue, dataset, counted, withheld, settings.corpus, add_codes
+            )
+        maker = StoreMaker(vocabulary, tasks, dataset, withheld, settings.corpus)
         writer = StoreWriter(maker, dataset.split, work.scratch())
         counts, subjects, coverage = write_stores(dataset, counted.shards, writer, len(tasks), folder)
         with ThreadPoolExecutor(1) as meanwhile:
@@ -157,7 +162,7 @@ def _with_pieces(
     tasks: pl.DataFrame, folder: Path, pieces: int, earlier: Inheritance | None
 ) -> tuple[pl.DataFrame, np.ndarray]:
     """The tasks with their event rates, and the minute at which each piece starts."""
-    if earlier is not None:
+    if earlier is not None and earlier.catalogue.names_tasks:
         return tasks, earlier.catalogue.piece_starts_minutes
     starts, log_rates = choose_pieces(sample_store(folder / "train", MOST_OCCURRENCES), len(tasks), pieces)
     return tasks.with_columns(list_column("log_rates", log_rates.T)), starts
@@ -179,6 +184,7 @@ def _log_choices(catalogue: Catalogue, withheld: int, earlier: Inheritance | Non
         "(of these, tasks that no training subject has)": int((catalogue.tasks["subjects"] == 0).sum()),
         "codes withheld": withheld,
     }
+    earlier = earlier if earlier is not None and earlier.catalogue.names_tasks else None
     if earlier is not None:
         chosen["(of the tokens, new here)"] = tokens - len(earlier.catalogue.vocabulary)
         chosen["tasks left out, as this data never records them"] = len(earlier.catalogue.tasks) - tasks

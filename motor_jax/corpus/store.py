@@ -1,5 +1,6 @@
 """The token store: one split's timelines, rows and occurrences, as memory-mapped arrays."""
 
+import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -38,24 +39,28 @@ class Store(Timelines):
         return len(self.subjects)
 
     def take(self, subjects: np.ndarray) -> "Store":
-        return Store(self.subjects[subjects], *(getattr(self, name).take(subjects) for name in _LISTS))
+        lists = (getattr(self, name).take(subjects) for name in _LISTS)
+        return Store(self.subjects[subjects], *lists, sets=self.sets)
 
     @staticmethod
     def joined(parts: Sequence[Timelines]) -> "Store":
         lists = (Ragged.joined([getattr(part, name) for part in parts]) for name in _LISTS)
-        return Store(np.concatenate([part.subjects for part in parts]), *lists)
+        return Store(np.concatenate([part.subjects for part in parts]), *lists, sets=parts[0].sets)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True)
         np.save(folder / "subjects.npy", self.subjects)
-        for name in _LISTS:
+        for name in _LISTS if self.sets is None else (*_LISTS, "sets"):
             np.save(folder / f"{name}.npy", getattr(self, name).items)
             np.save(folder / f"{name}_offsets.npy", getattr(self, name).offsets)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
         arrays = migrate_store({path.stem: map_array(path) for path in folder.glob("*.npy")})
-        return cls(arrays["subjects"], *(Ragged(arrays[f"{name}_offsets"], arrays[name]) for name in _LISTS))
+        names = [name for name in (*_LISTS, "sets") if name != "sets" or name in arrays]
+        return cls(
+            arrays["subjects"], **{name: Ragged(arrays[f"{name}_offsets"], arrays[name]) for name in names}
+        )
 
 
 def merge_stores(parts: Sequence[tuple[Path, np.ndarray]], folder: Path) -> None:
@@ -70,6 +75,8 @@ def merge_stores(parts: Sequence[tuple[Path, np.ndarray]], folder: Path) -> None
         folder / "subjects.npy",
         np.concatenate([read_array(path / "subjects.npy") for path, _ in parts])[order],
     )
+    for path in parts[0][0].glob("sets*.npy"):  # every part has the same
+        shutil.copyfile(path, folder / path.name)
     with ThreadPoolExecutor() as pool:
         list(pool.map(partial(_merge_lists, [path for path, _ in parts], places, order, folder), _LISTS))
 

@@ -51,6 +51,9 @@ def target_rows(
         subject = subject[has_row]
         time = time[has_row]
     kept = (shard.observed_until(subject, time) != ALWAYS) & firsts(subject, time)
+    kept &= (
+        time >= timelines.subjects["start"][subject]
+    )  # a birth may be a token, and nobody was followed from it
     subject = subject[kept]
     time = time[kept]
     return Ragged.from_owners(

@@ -1,7 +1,7 @@
 """From events to timelines of tokens."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -28,6 +28,8 @@ class Timelines:
     tokens: Ragged  # of TOKEN, each list opening with START_TOKEN at the time ALWAYS
     facts: Ragged  # of FACT
     measurements: Ragged  # of TOKEN: the bins of the chart's variables. Each of their times has a CHART_TOKEN
+    # Where tokens are sets, as FEMR's are: each token's rows of the embedding table.
+    sets: Ragged | None = field(default=None, kw_only=True)
 
     def minutes(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """Whole minutes from each subject's origin: the clock that devices get."""
@@ -40,9 +42,8 @@ class Timelines:
         tokens = Ragged(
             offsets_of(stops - starts), self.tokens.items.take(spans(first + starts, first + stops))
         )
-        return Timelines(
-            self.subjects[subject], tokens, self.facts.take(subject), self.measurements.take(subject)
-        )
+        others = self.facts.take(subject), self.measurements.take(subject)
+        return Timelines(self.subjects[subject], tokens, *others, sets=self.sets)
 
     @staticmethod
     def joined(parts: Sequence["Timelines"]) -> "Timelines":
@@ -50,7 +51,7 @@ class Timelines:
             Ragged.joined([getattr(part, name) for part in parts])
             for name in ("tokens", "facts", "measurements")
         )
-        return Timelines(np.concatenate([part.subjects for part in parts]), *lists)
+        return Timelines(np.concatenate([part.subjects for part in parts]), *lists, sets=parts[0].sets)
 
     def last_token_at(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """The place, in its subject's timeline, of the last token at or before each time."""
@@ -61,6 +62,7 @@ class Tokenizer:
     """Applies a vocabulary to the codes of one data set. What that costs is added to the shard's counts."""
 
     def __init__(self, vocabulary: Vocabulary, ontology: Ontology) -> None:
+        self._vocabulary = vocabulary
         self._chart = vocabulary.chart
         code = ontology.index(vocabulary.table["code"])
         lineage = vocabulary.lineage(ontology)
@@ -121,7 +123,6 @@ class Tokenizer:
         tokenised = shard.history.where(kept)
         first_time = tokenised.first_time(len(shard))
         origin = np.where(shard.birth != NEVER, shard.birth, np.where(first_time != NEVER, first_time, 0))
-        start = np.array((START_TOKEN, ALWAYS, np.nan), TOKEN)
         return Timelines(
             records_of(
                 SUBJECT,
@@ -130,13 +131,31 @@ class Tokenizer:
                 follow_up_end=shard.follow_up_end,
                 start=shard.record_start(tokenised),
             ),
-            Ragged(
-                timed.offsets + np.arange(len(shard) + 1), np.insert(timed.items, timed.offsets[:-1], start)
-            ),
+            with_starts(timed),
             Ragged.from_owners(
                 subject[fact], len(shard), records_of(FACT, token=token[fact], value=value[fact])
             ),
             measurements,
+        )
+
+    def in_words(self, shard: Shard, drop_repeats: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The model's order of one subject's events, and what becomes of each in turn."""
+        events = shard.history
+        token = self.tokens(shard)
+        order = np.lexsort((token, events.time))
+        token = token[order]
+        time = events.time[order]
+        repeats = self.repeats(token, time // DAY) if drop_repeats else False
+        is_charted = self._chart.holds(token) & (time != ALWAYS)
+        scores = self._chart.normal_scores(token, np.where(is_charted, events.number[order], 0))
+        return order, np.select(
+            [token == PADDING_TOKEN, is_charted, np.where(time == ALWAYS, ~firsts(time, token), repeats)],
+            [
+                "(dropped: not in the vocabulary)",
+                np.char.mod("(in the chart, as a normal score of %+.2f)", scores),
+                "(dropped: a repeat)",
+            ],
+            self._vocabulary.names.gather(token).fill_null("").to_numpy(),
         )
 
     def repeats(self, token: np.ndarray, day: np.ndarray) -> np.ndarray:
@@ -145,6 +164,12 @@ class Tokenizer:
         repeats = np.empty(len(token), bool)
         repeats[by_code] = ~firsts(day[by_code], token[by_code])
         return repeats
+
+
+def with_starts(tokens: Ragged) -> Ragged:
+    start = np.array((START_TOKEN, ALWAYS, np.nan), TOKEN)
+    offsets = tokens.offsets
+    return Ragged(offsets + np.arange(len(offsets)), np.insert(tokens.items, offsets[:-1], start))
 
 
 def _in_order(key: np.ndarray, value: np.ndarray) -> np.ndarray:

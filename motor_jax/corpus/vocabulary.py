@@ -114,13 +114,18 @@ class Vocabulary:
         alone = pl.col("code").is_not_null() & pl.col("at_least").is_null() & pl.col("text").is_null()
         return self.table.select(alone).to_series().to_numpy()
 
+    @property
+    def known(self) -> pl.DataFrame:
+        """Each `code` that it reads as itself, with its training `subjects`. The commonest come first."""
+        return self.table.filter(self.is_code).select("code", "subjects")
+
     @cached_property
     def chart(self) -> Chart:
         return Chart.of(self.table, self.variables)
 
     @property
     def _chart_share(self) -> float:
-        code, subjects = self.table.filter(self.is_code)["code", "subjects"]
+        code, subjects = self.known
         return float(subjects.filter(code.is_in(self.variables["code"].implode())).sum()) / max(
             float(subjects.sum()), 1
         )

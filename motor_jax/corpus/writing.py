@@ -9,12 +9,13 @@ import polars as pl
 from scipy import sparse
 
 from motor_jax.config.schema import CorpusConfig
+from motor_jax.corpus.catalogue import tokenizer_for
 from motor_jax.corpus.folder import STORED_SPLITS
 from motor_jax.corpus.onsets import OnsetFinder, with_onsets
 from motor_jax.corpus.store import Store, merge_stores
 from motor_jax.corpus.targets import occurrences, target_rows
 from motor_jax.corpus.tasks import TaskFinder
-from motor_jax.corpus.tokenizer import UNKNOWN_CODE, Tokenizer
+from motor_jax.corpus.tokenizer import UNKNOWN_CODE
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.io.outputs import whole_folder
 from motor_jax.labels.screening import TrainingCoverage, longest_follow_up
@@ -23,7 +24,6 @@ from motor_jax.parallel.journal import Parts
 from motor_jax.ragged import Ragged
 from motor_jax.records.clock import DAY
 from motor_jax.records.dataset import Dataset
-from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, UNASSIGNED
 
@@ -35,13 +35,13 @@ class StoreMaker:
         self,
         vocabulary: Vocabulary,
         tasks: pl.DataFrame,
-        ontology: Ontology,
+        dataset: Dataset,
         withheld: np.ndarray,
         config: CorpusConfig,
     ) -> None:
-        self._tokenizer = Tokenizer(vocabulary, ontology)
-        self._finder = TaskFinder(tasks, ontology, withheld)
-        self._onset_finder = OnsetFinder(tasks, ontology, withheld)
+        self._tokenizer = tokenizer_for(vocabulary, dataset)
+        self._finder = TaskFinder(tasks, dataset.ontology, withheld)
+        self._onset_finder = OnsetFinder(tasks, dataset.ontology, withheld)
         self._config = config
 
     def __call__(self, shard: Shard) -> Store:
@@ -53,9 +53,7 @@ class StoreMaker:
         rows = target_rows(shard, timelines, self._config.wait_share, self._config.thin_dense_days)
         gaps = Ragged.from_owners(shard.gaps["subject"], len(shard), shard.gaps["start"].copy())
         listed = occurrences(self._finder(shard), self._finder.tasks_of_code, timelines, rows, gaps)
-        store = Store(
-            timelines.subjects, timelines.tokens, timelines.facts, timelines.measurements, rows, listed, gaps
-        )
+        store = Store(**vars(timelines), rows=rows, occurrences=listed, gaps=gaps)
         task_subjects = _subjects_per_task(listed.take(np.flatnonzero(is_counted)))
         onsets = self._onset_finder(shard)
         if not len(onsets.task):

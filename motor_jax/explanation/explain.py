@@ -250,7 +250,9 @@ def _occluded(record: Shard, time: int, group: np.ndarray, predict: Predict) -> 
             for name in ("subjects", "subject_ids", "birth", "death", "entry", "follow_up_end")
         }
         history = record.history.where(event)._replace(subject=copy)
-        copies = replace(record, history=history, counts=Counter(), **dates)
+        tied = np.flatnonzero(record.history.time == record.birth[0])[: record.before_birth[0]]
+        before_birth = (group[tied] != left_out[:, None]).sum(axis=1)
+        copies = replace(record, history=history, before_birth=before_birth, counts=Counter(), **dates)
         parts.append(predict(copies, np.arange(len(left_out)), np.full(len(left_out), time)))
         show_progress("Leaving events out", first + len(left_out), groups)
     return parts

@@ -115,6 +115,7 @@ def forecast(
             "next": codes[0] if len(codes) == 1 else codes,
             "settings": settings,
             "unfinished_run": not run.is_finished,
+            "imported_from": run.imported_from,
         }
         if len(codes) != 1:
             tasks = [head.task for head in heads] or np.flatnonzero(is_learnt(run) & is_listed(run)).tolist()
@@ -162,6 +163,11 @@ class TaskHead:
 
 
 def require_forecasts(run: Run) -> None:
+    if not run.catalogue.names_tasks:
+        raise MotorError(
+            f"{run.path}: cannot forecast, as a checkpoint of {run.imported_from} does not name its tasks. "
+            "Fit a probe on it, or pretrain it further with --start, which gives it tasks of your own."
+        )
     if run.is_adapted:
         raise MotorError(
             f"{run.path}: was fine-tuned, so it no longer fits its tasks. Give the pretrained run."

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from motor_jax.corpus.catalogue import tokenizer_for
 from motor_jax.corpus.onsets import ONSET, OnsetFinder, Onsets, onset_task_of
-from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.inference.embed import encode
 from motor_jax.labels.file import Labels
 from motor_jax.labels.moments import UNKNOWN, Moments
@@ -54,7 +54,7 @@ class Forecaster:
         self._tasks = tasks
         onsets = onset_task_of(run.catalogue.tasks)[tasks]
         self._onsets = np.where((onsets >= 0) & is_learnt(run)[onsets], onsets, tasks)
-        self._tokenizer = Tokenizer(run.vocabulary, dataset.ontology)
+        self._tokenizer = tokenizer_for(run.vocabulary, dataset)
         withheld = dataset.related_to(run.manifest["withhold"], required=False)
         self._finder = OnsetFinder(run.catalogue.tasks, dataset.ontology, withheld)
 

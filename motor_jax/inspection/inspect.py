@@ -9,7 +9,7 @@ import polars as pl
 from motor_jax.config.arguments import public
 from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Config, Overrides, stored_config
-from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.corpus.catalogue import load_vocabulary, tokenizer_for
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.inspection.biases import biases
 from motor_jax.inspection.survey import Survey
@@ -73,7 +73,7 @@ def inspect(
         manifest = read_manifest(Path(run), "run")
         with reading(Path(run), remedy_for("run")):
             default = stored_config(manifest["config"], Path(run))
-            vocabulary = Vocabulary.load(Path(run))
+            vocabulary = load_vocabulary(Path(run))
     settings = load_config(config, overrides, default)
     with optional_file(out, overwrite, [data, run, config]) as page, temporary(scheduler) as work:
         dataset = Dataset(data, settings.records, None if vocabulary is None else vocabulary.learnt, work)
@@ -85,7 +85,7 @@ def inspect(
 def _show_all(
     dataset: Dataset, vocabulary: Vocabulary | None, config: Config, page: Path | None
 ) -> dict[str, Any]:
-    survey = Survey.of(dataset, None if vocabulary is None else Tokenizer(vocabulary, dataset.ontology))
+    survey = Survey.of(dataset, None if vocabulary is None else tokenizer_for(vocabulary, dataset))
     blocks = _blocks(dataset, survey)
     warnings = biases(dataset, survey)
     commonest = survey.commonest(_COMMONEST_ON_PAGE, config.corpus.min_subjects)
@@ -118,7 +118,7 @@ def _show_all(
         "warnings": warnings,
     }
     if vocabulary is not None:
-        totals["known_events"] = survey.events_of(pl.col("known"))
+        totals["known_events"] = int(survey.codes["tokens"].sum())
     return totals
 
 
@@ -128,8 +128,9 @@ def _blocks(dataset: Dataset, survey: Survey) -> dict[str, dict[str, Any]]:
             return ""
         return "{:,.0f} ({:,.0f} to {:,.0f})".format(*np.quantile(values, [0.5, 0.05, 0.95]))
 
-    def share(codes: pl.Expr) -> str:
-        return f"{survey.events_of(codes) / max(survey.events_of(pl.lit(True)), 1):.1%}"
+    def share(codes: pl.Expr, events: pl.Expr | str = "events") -> str:
+        counted = survey.codes.filter(codes).select(events).sum().item()
+        return f"{counted / max(survey.events_of(pl.lit(True)), 1):.1%}"
 
     years = survey.months["month"].dt.year()
     blocks: dict[str, dict[str, Any]] = {
@@ -157,11 +158,16 @@ def _blocks(dataset: Dataset, survey: Survey) -> dict[str, dict[str, Any]]:
         },
     }
     if "known" in survey.codes:
+        tokens = pl.col("tokens")
         blocks["The run's vocabulary"] = {
-            "of events have their own code in it": share(pl.col("exact")),
-            "have only an ancestor in it": share(pl.col("known") & ~pl.col("exact")),
+            "of events have their own code in it": share(pl.col("exact"), tokens),
+            "have only an ancestor in it": share(~pl.col("exact"), tokens),
             "have neither, and are dropped": share(~pl.col("known")),
         }
+        if survey.codes.select((pl.col("known") & (tokens < pl.col("events"))).any()).item():
+            blocks["The run's vocabulary"][
+                "have a value, or lack one, unlike its entries, and are dropped"
+            ] = share(pl.col("known"), pl.col("events") - tokens)
     return blocks
 
 

@@ -5,13 +5,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.corpus.catalogue import tokenizer_for
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.io import tables
 from motor_jax.io.tables.form import PLAIN
 from motor_jax.messages import MotorError
-from motor_jax.model.tokens import PADDING_TOKEN
-from motor_jax.ragged import firsts
 from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS, DAY, NEVER
 from motor_jax.records.dataset import Dataset
@@ -61,25 +59,8 @@ def timeline_of(
     dataset: Dataset, shard: Shard, vocabulary: Vocabulary | None, drop_repeats: bool
 ) -> list[dict[str, Any]]:
     """Each corrected event, and with a vocabulary the token that it becomes, in the model's order."""
-    events = shard.history
     table = events_table(dataset, shard)
     if vocabulary is None:
         return table.sort("time", "code").to_dicts()
-    tokenizer = Tokenizer(vocabulary, dataset.ontology)
-    token = tokenizer.tokens(shard)
-    order = np.lexsort((token, events.time))
-    token = token[order]
-    time = events.time[order]
-    repeats = tokenizer.repeats(token, time // DAY) if drop_repeats else False
-    is_charted = vocabulary.chart.holds(token) & (time != ALWAYS)
-    scores = vocabulary.chart.normal_scores(token, np.where(is_charted, events.number[order], 0))
-    seen = np.select(
-        [token == PADDING_TOKEN, is_charted, np.where(time == ALWAYS, ~firsts(time, token), repeats)],
-        [
-            "(dropped: not in the vocabulary)",
-            np.char.mod("(in the chart, as a normal score of %+.2f)", scores),
-            "(dropped: a repeat)",
-        ],
-        vocabulary.names.gather(token).fill_null("").to_numpy(),
-    )
-    return table[order].with_columns(token=pl.Series(seen, dtype=pl.String)).to_dicts()
+    order, seen = tokenizer_for(vocabulary, dataset).in_words(shard, drop_repeats)
+    return table[order].with_columns(token=pl.Series(seen.tolist(), dtype=pl.String)).to_dicts()

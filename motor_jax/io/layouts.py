@@ -105,7 +105,7 @@ def _checksum(path: Path) -> str:
 CARD = "README.md"
 NEW_CARD = "README.new.md"  # beside one that the user has filled in
 _VERSION = '"motor_jax_version"'
-_VOCABULARY = r"(vocabulary|ontology|timed_codes|units|variables|map)\.parquet|subjects_seen\.npy"
+_VOCABULARY = r"(vocabulary|ontology|timed_codes|units|variables|map|code_sets)\.parquet|subjects_seen\.npy"
 _CATALOGUE = rf"{_VOCABULARY}|(tasks|pieces|descriptions)\.parquet"
 _TRAINING = r"\.lock|metrics\.jsonl|checkpoints/(best|latest)/.*|tensorboard/events\..*|profile/plugins/.*"
 _BERT = rf"{_TRAINING}|(tokenizer_)?config\.json|vocab\.txt|model\.safetensors|subject(s_seen|_keys)\.npy"

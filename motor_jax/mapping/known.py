@@ -26,13 +26,11 @@ class Known:
     @cached_property
     def codes(self) -> pl.DataFrame:
         """`code`, training `subjects` and `description`, the commonest first."""
-        vocabulary = self.catalogue.vocabulary
         tables = [self.catalogue.descriptions, self.catalogue.tasks.select("code", "description")]
         if self.descriptions is not None:
             tables.append(self.descriptions)
         described = pl.concat(tables).drop_nulls().unique("code", keep="first")
-        codes = vocabulary.table.filter(vocabulary.is_code).select("code", "subjects")
-        return codes.join(described, "code", "left", maintain_order="left")
+        return self.catalogue.vocabulary.known.join(described, "code", "left", maintain_order="left")
 
     def nearest(self, codes: pl.Series, links: pl.DataFrame | None = None) -> pl.DataFrame:
         """For each code that has one: `to_code`, itself or its nearest known ancestor, and the `steps` there."""

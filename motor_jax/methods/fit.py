@@ -8,7 +8,7 @@ import numpy as np
 from motor_jax.config.arguments import public
 from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Config, Overrides, with_fixed_sections
-from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.corpus.catalogue import tokenizer_for
 from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, optional_folder
 from motor_jax.io.tables import TableLike
@@ -205,7 +205,7 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
         death = fit_once(name, features, of_death)
         log.info(f"And for a death before the outcome: {spell_settings(death.chosen)}")
     assert problem.screened is not None
-    known_codes = Tokenizer(outcome.members[0].reader.vocabulary, features.dataset.ontology).known_codes
+    known_codes = tokenizer_for(outcome.members[0].reader.vocabulary, features.dataset).known_codes
     if (share := problem.screened.known_share(known_codes)) is not None:
         log.info(f"The model knows the codes of {share:.0%} of these subjects' events.")
     facts = ModelFacts(

@@ -7,7 +7,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from motor_jax.config.schema import Config
-from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.corpus.catalogue import tokenizer_for
 from motor_jax.io.tables import TableLike
 from motor_jax.labels.file import Labels
 from motor_jax.labels.moments import Moments
@@ -139,7 +139,7 @@ class Model:
             guard = replace(guard, stages=[(self.facts["fingerprint"], None)])
         if self.run is not None:
             guard |= self.run.guard
-        known_codes = Tokenizer(self.readers[0].vocabulary, dataset.ontology).known_codes
+        known_codes = tokenizer_for(self.readers[0].vocabulary, dataset).known_codes
         return Predictor(
             "The model", guard, self.coverage, known_codes, self.facts["definition"], self.moments
         )
@@ -193,13 +193,16 @@ class Model:
         config = self.config.as_json()
         settings = {name: config[name] for name in ("fit", *method.sections)}
         is_unfinished = False
+        imported_from = None
         recalibration = self.facts["recalibration"]
         if self.run is not None:
             pretraining = self.run.config.as_json()
             settings |= {name: pretraining[name] for name in ("corpus", "model")}
             if method.uses_pretrained_weights:
-                settings["train"] = pretraining["train"]
                 is_unfinished = not self.run.is_finished
+                imported_from = self.run.imported_from
+                if self.run.catalogue.names_tasks:  # else these settings have never been used
+                    settings["train"] = pretraining["train"]
         if method.train_settings:
             settings["train, in fine-tuning"] = {key: config["train"][key] for key in method.train_settings}
         return {
@@ -210,6 +213,7 @@ class Model:
             "predictors": self.facts["predictors"],
             "includes_death": self.facts["definition"].get("includes_death", False),
             "unfinished_run": is_unfinished,
+            "imported_from": imported_from,
             "is_other_data": dataset.fingerprint["data"] != self.facts["fingerprint"]["data"],
             "mapped_codes": int(dataset.learnt.code_map["code"].is_in(dataset.codes_in_use.implode()).sum()),
             "case_mix_in_fitting": (self.facts["profile"] or {}).get("case_mix"),

@@ -23,6 +23,7 @@ from motor_jax.model.tokens import PADDING_TOKEN
 
 BLOCKS = {
     "transformer": "blocks:TransformerBlock",
+    "femr": "femr:FemrBlock",
 }
 
 FLOPS_PER_PRODUCT = 6.0  # a multiply and an add, in one matmul forward and two backward
@@ -36,6 +37,7 @@ class Block(nnx.Module):
     """What every block has. A token's output may depend only on it, and on earlier tokens of its segment."""
 
     kernels: ClassVar[tuple[Part, ...]] = ()  # those that are to be checked on the device
+    epsilon: ClassVar[float] = 1e-6  # of its norms, and of the encoder's last
 
     def __init__(self, config: ModelConfig, rngs: nnx.Rngs) -> None:
         raise NotImplementedError
@@ -72,7 +74,7 @@ class TransformerBlock(Block):
         width = config.width
         hidden = config.width + config.mlp_width
         self.config = config
-        self.norm = nnx.RMSNorm(width, rngs=rngs)
+        self.norm = nnx.RMSNorm(width, epsilon=self.epsilon, rngs=rngs)
         scales = np.repeat([_QUERY_KEY_SCALE, 1], [2 * width, hidden]) / width**0.5
         self.inward = normal_weights(rngs, (width, 2 * width + hidden), scales)
         self.outward = normal_weights(rngs, (hidden, width), OUTPUT_SCALE / (hidden * config.layers) ** 0.5)
@@ -80,17 +82,27 @@ class TransformerBlock(Block):
     def __call__(
         self, x: Float[Array, "tokens width"], tokens: Tokens, compute: Compute
     ) -> Float[Array, "tokens width"]:
-        config = self.config
-        width = config.width
+        return self.mixed(self.projections(x, compute), tokens, compute)
+
+    def projections(self, x: Float[Array, "tokens width"], compute: Compute) -> list[Array]:
+        """The query, the key, the value and the MLP's input."""
+        width = self.config.width
         inward = self.inward[...].astype(compute.dtype)
-        outward = self.outward[...].astype(compute.dtype)
         normalised = self.norm(x).astype(compute.dtype)
         # The weights are split, and not the far larger arrays that they give.
-        *heads, hidden = (
+        return [
             checkpoint_name(project(normalised, part), KEPT)
             for part in jnp.split(inward, [width, 2 * width, 3 * width], axis=1)
-        )
-        query, key, value = (part.reshape(len(x), config.heads, -1) for part in heads)
+        ]
+
+    def mixed(
+        self, projections: list[Array], tokens: Tokens, compute: Compute
+    ) -> Float[Array, "tokens width"]:
+        config = self.config
+        width = config.width
+        outward = self.outward[...].astype(compute.dtype)
+        *heads, hidden = projections
+        query, key, value = (part.reshape(len(part), config.heads, -1) for part in heads)
         pairs = width // config.heads // 2
         angles = rotary_angles(
             tokens.minute, pairs, config.fastest_radians_per_day, config.slowest_radians_per_day
@@ -98,7 +110,7 @@ class TransformerBlock(Block):
         mixed = compute.attend(
             rotate(query, angles), rotate(key, angles), value, tokens.segment, config.window
         )
-        from_attention = project(mixed.reshape(x.shape), outward[:width])
+        from_attention = project(mixed.reshape(-1, width), outward[:width])
         return from_attention + project(jax.nn.gelu(hidden), outward[width:])
 
     @staticmethod

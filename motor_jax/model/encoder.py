@@ -1,6 +1,7 @@
 """The encoder: from tokens to the state of a subject at a moment."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from motor_jax.kernels.attention import KEPT
 from motor_jax.kernels.compute import Compute
 from motor_jax.model.blocks import FLOPS_PER_PRODUCT, block_named
 from motor_jax.model.embedding import ChartEmbedding, Embedding
+from motor_jax.model.femr import SetEmbedding
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.model.shortcuts import DEMOGRAPHIC_CHANNELS, Counts, Readout, Wait, demographics, latest_values
 from motor_jax.model.tokens import TokenComposition
@@ -24,10 +26,11 @@ class Encoder(nnx.Module):
         self, config: ModelConfig, composition: TokenComposition, waits: bool, rngs: nnx.Rngs
     ) -> None:
         self.config = config
-        self.embedding = Embedding(config, composition, rngs)
-        self.blocks = nnx.List([block_named(config.block)(config, rngs) for _ in range(config.layers)])
+        block = block_named(config.block)
+        self.embedding: Any = (SetEmbedding if composition.has_sets else Embedding)(config, composition, rngs)
+        self.blocks = nnx.List([block(config, rngs) for _ in range(config.layers)])
         self.wait = Wait(config, rngs) if waits else None
-        self.norm = nnx.RMSNorm(config.width, rngs=rngs)
+        self.norm = nnx.RMSNorm(config.width, epsilon=block.epsilon, rngs=rngs)
         self.readout = Readout(config, rngs) if config.readout else None
         self.counts = Counts(config, rngs) if config.count_windows_days else None
         self.chart = ChartEmbedding(config, composition, rngs) if composition.variables else None

@@ -27,6 +27,11 @@ class Tokens(NamedTuple):
     value: Float[Array, " tokens"]  # the event's number as it was recorded, or NaN
     static_value: Float[Array, " facts"]
     chart: Float[Array, "tokens variables features"]  # see CHART_FEATURES
+    # Where tokens are sets: each of their rows of the embedding table, and its token's position, which rises.
+    set_row: Int[Array | np.ndarray, " members"] = np.zeros(0, np.int32)
+    set_position: Int[Array | np.ndarray, " members"] = np.zeros(
+        0, np.int32
+    )  # padding has the number of tokens
 
     @property
     def size(self) -> Float[Array, ""]:

@@ -20,3 +20,4 @@ class TokenComposition(NamedTuple):
     codes: np.ndarray  # [vocabulary]: the same for all of a code's bins and texts
     variables: int = 0  # of the chart
     chart_share: float = 0.0  # of the codes that a subject has, those that are variables
+    has_sets: bool = False  # if so, each pack lists its own tokens' rows, as FEMR's tokens need

@@ -5,7 +5,7 @@ import shutil
 import signal
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -101,9 +101,11 @@ def write(database: Database, query: str, path: Path, options: str = "") -> None
     database.execute(f"COPY ({query}) TO ? (FORMAT parquet{options})", [str(path.absolute())])
 
 
-def write_by_subject(database: Database, query: str, folder: Path) -> list[Path]:
+def write_by_subject(database: Database, query: str, folder: Path, then_by: Sequence[str] = ()) -> list[Path]:
     """The query's rows, in the order of subject_id over files of a bounded size."""
     shutil.rmtree(folder, ignore_errors=True)
     options = f", FILE_SIZE_BYTES {_SORTED_FILE_BYTES}, PRESERVE_ORDER true, FILENAME_PATTERN '{{i}}'"
-    write(database, f"SELECT * FROM ({query}) ORDER BY subject_id", folder, options)
+    write(
+        database, f"SELECT * FROM ({query}) ORDER BY {', '.join(['subject_id', *then_by])}", folder, options
+    )
     return sorted(folder.glob("*.parquet"), key=lambda file: int(file.stem))

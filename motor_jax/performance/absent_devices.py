@@ -36,7 +36,7 @@ def compile_step(config: Config, card: Card, devices: int, on_cpu: bool) -> dict
     if on_cpu:
         jax.config.update("jax_num_cpu_devices", devices)
         compute = Compute(dtype=compute.dtype, rematerialise=compute.rematerialise)
-    mesh = data_mesh(config.train.packs_per_step, jax.devices() if on_cpu else _absent(card, devices))
+    mesh = data_mesh(config.train.packs_per_step, jax.devices() if on_cpu else absent_devices(card, devices))
     trainer = trainer_for(config, compute, mesh)
     pack = random_pack(config, config.train.pack_tokens)
 
@@ -72,7 +72,7 @@ def compile_step(config: Config, card: Card, devices: int, on_cpu: bool) -> dict
     }
 
 
-def _absent(card: Card, count: int) -> list[Any]:
+def absent_devices(card: Card, count: int) -> list[Any]:
     if card.device.platform == "tpu":
         shape = next(shape for chips, shape in _TPU_SLICES.items() if chips >= count)
         return topologies.get_topology_desc(f"v5e:{shape}", "tpu").devices[:count]

@@ -215,7 +215,7 @@ def _create(
 def _manifest(
     source: Corpus, config: Config, origin: Origin, trivial_loss: float, earlier: Run | None
 ) -> RunManifest:
-    return RunManifest(
+    manifest = RunManifest(
         withhold=source.manifest["withhold"],
         until=source.manifest["until"],
         fingerprint=source.manifest["fingerprint"],
@@ -227,6 +227,9 @@ def _manifest(
         earlier=[] if earlier is None else _stages(earlier),
         corpus_hash=source.manifest["content_hash"],
     )
+    if earlier is not None and earlier.imported_from:
+        manifest["imported_from"] = earlier.imported_from
+    return manifest
 
 
 def _stages(run: Run) -> list[Stage]:

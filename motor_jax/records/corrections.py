@@ -78,7 +78,8 @@ class Corrector:
 
         too_late = ~is_marker & (events.time > (death + DAY).take(events.subject))
         counts[LONG_AFTER_DEATH] = int(too_late.sum())
-        recorded = self._not_before_birth(events.where(~(too_late | is_marker)), birth, counts)
+        in_history = ~(too_late | is_marker)
+        recorded = self._not_before_birth(events.where(in_history), birth, counts)
         history = self._at_end_of_dates(recorded, counts)
         counts[BOOKED] = int(np.count_nonzero(history.time >= self.follow_up.exported + MINUTE))
         limits = markers.where(~self._death[markers.code])
@@ -95,6 +96,7 @@ class Corrector:
             subjects=subjects,
             subject_ids=subject_ids,
             birth=birth,
+            before_birth=self._before_birth(events, in_history, known, birth),
             death=death,
             entry=np.where(entry == NEVER, ALWAYS, entry),
             follow_up_start=start,
@@ -117,6 +119,18 @@ class Corrector:
         counted = _within_follow_up(shard, recorded, counted)
         is_redated = (counted != known.time) & is_known
         return replace(shard, redated=known.where(is_redated), outcome_times=counted[is_redated])
+
+    def _before_birth(
+        self, stored: Events, in_history: np.ndarray, history: Events, birth: np.ndarray
+    ) -> np.ndarray:
+        """`history` has those of the stored events that are marked, in their order."""
+        tied = np.flatnonzero(history.time == birth.take(history.subject))
+        if len(tied):
+            births = np.flatnonzero(self._birth.take(stored.code))
+            row_of_birth = np.full(len(birth), len(stored.code))
+            np.minimum.at(row_of_birth, stored.subject[births], births)
+            tied = tied[np.flatnonzero(in_history)[tied] < row_of_birth[history.subject[tied]]]
+        return np.bincount(history.subject[tied], minlength=len(birth))
 
     def _not_before_birth(self, events: Events, birth: np.ndarray, counts: Counter[str]) -> Events:
         born = np.where(birth == NEVER, ALWAYS, birth).take(events.subject)

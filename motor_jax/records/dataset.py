@@ -371,6 +371,14 @@ class Dataset:
         raise MotorError(f"{self.name}: no code matches {' or '.join(patterns)}. {hint}")
 
     @cached_property
+    def concept_ids(self) -> np.ndarray | None:
+        """OMOP's, for each code of the ontology, if the data lists any. A code that has none gets infinity."""
+        listed = meds.read_concept_ids(self.path)
+        if listed.is_empty():
+            return None
+        return self.ontology.codes.replace_strict(*listed, default=np.inf, return_dtype=pl.Float64).to_numpy()
+
+    @cached_property
     def hasher(self) -> RecordHasher:
         return RecordHasher(self.ontology.codes)
 

@@ -99,7 +99,9 @@ class Index:
 
         def sort() -> Parts:
             with sql.connect(copies) as database:
-                written = sql.write_by_subject(database, f"FROM {sql.parquet(files)}", ordered)
+                # Rows of one time keep their order, which FEMR's tokens depend on.
+                rows = f"SELECT *, row_number() OVER () AS row FROM {sql.parquet(files)}"
+                written = sql.write_by_subject(database, rows, ordered, then_by=["row"])
             return {"files": list(map(str, written))}
 
         return Index.of(list(map(Path, work.once("Sorting by subject", sort)["files"])), work, source)
@@ -145,4 +147,4 @@ def _copy(scratch: Path, blocks: dict[int, RowGroups]) -> Parts:
     with whole_folder(target) as folder:
         for number, batch in enumerate(batch for block in blocks.values() for batch in read_block(block)):
             batch.table().write_parquet(folder / f"{number}.parquet", compression="lz4")
-    return {"files": sorted(map(str, target.iterdir()))}
+    return {"files": list(map(str, sorted(target.iterdir(), key=lambda file: int(file.stem))))}

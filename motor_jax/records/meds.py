@@ -30,6 +30,8 @@ DEATHS = f"{DEATH}|SNOMED/419620001|(Condition|Death) Type/OMOP4822053|Death Typ
 # Before a source's code that maps to several concepts, none of which stands for it.
 MAPPED_FROM = "MAPPED_FROM/"
 
+CONCEPT_ID = "concept_id"  # a further column of the table of codes
+
 _CODES_FILE = "metadata/codes.parquet"
 EVENTS_SCHEMA = pa.schema(
     zip(COLUMNS, [pa.int64(), pa.timestamp("us"), pa.string(), pa.float32(), pa.large_string()], strict=True)
@@ -95,6 +97,17 @@ def _codes_of_first_meds(data: Path) -> pl.DataFrame:
         return pl.DataFrame([{**metadata, "code": code} for code, metadata in listed.items()], schema)
 
 
+def read_concept_ids(data: Path) -> pl.DataFrame:
+    """Each `code` that has an OMOP `concept_id`, as `convert omop` writes them."""
+    path = data / _CODES_FILE
+    schema = pl.Schema({"code": pl.String, CONCEPT_ID: pl.Int64})
+    with reading(path, f"Its column {CONCEPT_ID} must hold whole numbers."):
+        if not path.exists() or CONCEPT_ID not in pq.read_schema(path).names:
+            return pl.DataFrame(schema=schema)
+        ids = pl.read_parquet(path, columns=schema.names(), glob=False).cast(schema).drop_nulls()
+    return ids.group_by(pl.col("code").str.normalize("NFC")).agg(pl.col(CONCEPT_ID).min())
+
+
 def read_descriptions(data: Path) -> pl.DataFrame:
     return read_codes(data).select("code", "description").drop_nulls().unique("code", keep="first")
 
@@ -121,7 +134,8 @@ def write_metadata(
 ) -> None:
     """Writes the codes (code, description, parent_codes), the splits and the data set's name."""
     (data / "metadata").mkdir(parents=True, exist_ok=True)
-    pq.write_table(codes.select(CODES_SCHEMA.names).to_arrow().cast(CODES_SCHEMA), data / _CODES_FILE)
+    schema = CODES_SCHEMA.append(pa.field(CONCEPT_ID, pa.int64())) if CONCEPT_ID in codes else CODES_SCHEMA
+    pq.write_table(codes.select(schema.names).to_arrow().cast(schema), data / _CODES_FILE)
     pq.write_table(splits.to_arrow().cast(_SPLITS_SCHEMA), data / SPLITS_FILE)
     about = {
         "dataset_name": name,

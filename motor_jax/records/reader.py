@@ -16,7 +16,7 @@ from motor_jax.records.maps import Renaming
 from motor_jax.records.missing import is_declared
 from motor_jax.records.numbers import ODD, numbers_in, odd_texts
 from motor_jax.records.ontology import Ontology
-from motor_jax.records.shard import NO_TEXT, Events, Shard
+from motor_jax.records.shard import LONG_TEXT, NO_TEXT, Events, Shard
 from motor_jax.records.units import KEPT_APART, Units
 
 
@@ -79,6 +79,8 @@ class ShardReader:
         unmeasured = np.isnan(events.number[worded]) | (side[value] != NO_TEXT)
         events.number[worded[unmeasured]] = numbers[value[unmeasured]]
         events.number[np.isinf(events.number)] = np.nan
+        is_long = (values.str.len_chars() > LONGEST_TOKEN_TEXT).to_numpy()
+        side = np.where(np.isnan(numbers) & is_long, LONG_TEXT, side)
         text_number = len(texts) + np.cumsum(is_text) - 1
         events.text[worded] = np.where(unmeasured & is_text[value], text_number[value], side[value])
         texts += values.filter(is_text).to_list()

@@ -17,6 +17,7 @@ NO_TEXT = -1
 # in place of a text, for a number that is only known to lie on that side
 BELOW = -2
 ABOVE = -3
+LONG_TEXT = -4  # in place of one that is too long to be a token
 _EVENTS = ("history", "redated", "markers")
 GAP = np.dtype([("subject", "<i8"), ("start", "<i8"), ("end", "<i8")])  # nothing after its start is observed
 STAY = np.dtype([("subject", "<i8"), ("start", "<i8"), ("end", "<i8"), ("is_discharged", "?")])
@@ -27,7 +28,7 @@ class Events(NamedTuple):
     time: np.ndarray  # ALWAYS for a static fact
     code: np.ndarray  # index into the ontology
     number: np.ndarray  # NaN where there is none
-    text: np.ndarray  # index into the shard's texts, or NO_TEXT, BELOW or ABOVE
+    text: np.ndarray  # index into the shard's texts, or NO_TEXT, BELOW, ABOVE or LONG_TEXT
 
     def where(self, rows: np.ndarray) -> "Events":
         if rows.dtype == bool:
@@ -91,6 +92,9 @@ class Shard:
     subjects: np.ndarray  # index into the data set's subjects, rising
     subject_ids: np.ndarray
     birth: np.ndarray  # NEVER if unknown
+    before_birth: (
+        np.ndarray
+    )  # how many events of the history, at the time of birth, are in rows before the birth's
     death: np.ndarray  # NEVER if unknown
     entry: np.ndarray  # ALWAYS if the record marks none
     follow_up_start: np.ndarray  # entry, or else the first event that shows the subject was there, or NEVER

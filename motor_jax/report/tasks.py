@@ -102,6 +102,11 @@ def _notes(tasks: Sequence[ScoredTask], note: str) -> list[str]:
     made = [(method, facts) for task in tasks for method, facts in task.provenance.items()]
     if unfinished := dict.fromkeys(method for method, facts in made if facts.get("unfinished_run")):
         notes.append(f"The pretraining behind {', '.join(unfinished)} had not finished, or was only a trial.")
+    if imported := dict.fromkeys(method for method, facts in made if facts.get("imported_from")):
+        notes.append(
+            f"The network behind {', '.join(imported)} was imported, and whom it learnt from is not known. If any of "
+            "these subjects were among them, it has seen their outcomes, and its scores are too high."
+        )
     notes += dict.fromkeys(
         f"A member of {method} failed, and it was fitted without it: {facts['chosen']['failed']}."
         for method, facts in made

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Array, Bool, Int
 
-from motor_jax.corpus.layout import CarryForward, lay_out_rows, lay_out_tokens, padded
+from motor_jax.corpus.layout import CarryForward, lay_out_rows, lay_out_tokens, padded, set_capacity
 from motor_jax.corpus.segments import first_fit
 from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.model.inputs import Rows, Tokens
@@ -64,11 +64,14 @@ class QueryPacks:
         self._carried = carried
         facts = carried.capacity_needed(timelines, self._owner, self._ranges[:, 0])
         self._sizes = np.stack([np.diff(self._ranges)[:, 0], stops - starts, facts], axis=1)
+        # A deep network's receptive field is far longer than most records.
+        capacity = min(capacity, max(tokens, 2 ** int(self._sizes[:, :2].max() - 1).bit_length()))
         # Powers of two, so that few shapes are compiled, and only one for a few subjects.
         usual = 1.5 * capacity * self._sizes.sum(axis=0) / max(self._sizes[:, 0].sum(), capacity)
         needed = np.maximum(np.maximum(np.minimum(usual, capacity), self._sizes.max(axis=0)), _LEAST_CAPACITY)
         self.capacity = np.array([capacity, *2 ** np.ceil(np.log2(needed[1:]))], np.int64)
         self._plan = first_fit(self._sizes, self.capacity)
+        self._members = set_capacity(timelines, self._owner, self._ranges, self._plan)
 
     def __len__(self) -> int:
         return len(self._plan.offsets) - 1
@@ -84,7 +87,9 @@ class QueryPacks:
         placed = self._timelines, self._owner[segments], self._ranges[segments]
         return (
             asked,
-            lay_out_tokens(*placed, tokens, facts, self._carried, self._carried.series(*placed)),
+            lay_out_tokens(
+                *placed, tokens, facts, self._members, self._carried, self._carried.series(*placed)
+            ),
             lay_out_rows(self._timelines, self._subject[asked], token, self._time[asked], position, rows),
         )
 

@@ -19,7 +19,8 @@ def words_of(catalogue: Catalogue) -> pl.DataFrame:
     links = catalogue.vocabulary.links
     parts = [
         table.drop_nulls("code").filter(~_is_left_out()).select("code", "text", "subjects"),
-        catalogue.tasks.select("code", "subjects"),
+        catalogue.vocabulary.known,
+        catalogue.tasks.filter(catalogue.names_tasks).select("code", "subjects"),
         pl.concat([links["code"], links["parent"], catalogue.vocabulary.timed_codes]).to_frame("code"),
     ]
     described = pl.concat(

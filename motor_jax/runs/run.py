@@ -14,10 +14,10 @@ from flax import nnx
 from motor_jax.config.arguments import public
 from motor_jax.config.origin import Origin
 from motor_jax.config.schema import Config, Overrides, at_site, stored_config
-from motor_jax.corpus.catalogue import Catalogue
+from motor_jax.corpus.catalogue import Catalogue, tokenizer_for
 from motor_jax.corpus.extension import extended_table
 from motor_jax.corpus.folder import RunManifest, Stage
-from motor_jax.corpus.tokenizer import Timelines, Tokenizer
+from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.io.outputs import PathLike, read_manifest, remedy_for, write_manifest
 from motor_jax.io.tables import TableLike
@@ -94,6 +94,11 @@ class Run:
     @property
     def is_adapted(self) -> bool:
         return self.manifest.get("adapted", False)
+
+    @property
+    def imported_from(self) -> str | None:
+        """The format of the checkpoint that it began as, if it is not all our own."""
+        return self.manifest.get("imported_from")
 
     @property
     def tasks(self) -> list[str]:
@@ -188,7 +193,7 @@ class Run:
 
     def timelines_of(self, dataset: Dataset, labels: Labels) -> Iterator[ShardTimelines]:
         subjects = dataset.find(labels.subject_ids, labels.path)
-        tokenizer = Tokenizer(self.vocabulary, dataset.ontology)
+        tokenizer = tokenizer_for(self.vocabulary, dataset)
         for shard in dataset.shards(subjects, "Embedding"):
             rows, subject = shard.holds(subjects)
             yield rows, tokenizer.timelines(shard, self.config.corpus.drop_repeats), subject
@@ -223,6 +228,8 @@ class Run:
 
     def parameters_for(self, later: Catalogue) -> Parameters:
         """Its weights, for a catalogue that continues its own with more tokens or fewer tasks."""
+        if not self.catalogue.names_tasks:  # the later tasks are others, and need a new head
+            return {name: array for name, array in self.parameters.items() if name.startswith("encoder.")}
         wanted = parameters_of(abstract_model(lambda: new_model(self.config, later)))
         kept = later.tasks["code"].replace_strict(self.tasks, range(len(self.tasks))).to_numpy()
         parameters = self.parameters
@@ -254,7 +261,7 @@ class Run:
         return Dataset(data, self.config.records, self.vocabulary.learnt, work, follows_up=False)
 
     def predictor(self, dataset: Dataset) -> Predictor:
-        known_codes = Tokenizer(self.vocabulary, dataset.ontology).known_codes
+        known_codes = tokenizer_for(self.vocabulary, dataset).known_codes
         coverage = TrainingCoverage(**self.manifest["familiar"])
         return Predictor(self.path, self.guard, coverage, known_codes)
 

@@ -95,7 +95,7 @@ def _store_of(dataset: Dataset, labels: Labels, run: Run) -> tuple[Store, np.nda
     last = date_of(int(min(reach.max(), end_of_date(labels.until or datetime.date.max))))
     dataset = dataset.view(until=last, follows_up=True)
     withheld = withheld_codes(dataset, run.manifest["withhold"], {}, required=False)
-    make = StoreMaker(run.vocabulary, run.catalogue.tasks, dataset.ontology, withheld, run.config.corpus)
+    make = StoreMaker(run.vocabulary, run.catalogue.tasks, dataset, withheld, run.config.corpus)
     subjects = dataset.find(labels.subject_ids, labels.path)
     stores, members = zip(*((make(shard), shard.subjects) for shard in dataset.shards(subjects)), strict=True)
     order = np.argsort(np.concatenate(members))

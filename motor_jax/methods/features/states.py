@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import polars as pl
 
-from motor_jax.corpus.tokenizer import Tokenizer
+from motor_jax.corpus.catalogue import tokenizer_for
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.inference.embed import encode, states_at
 from motor_jax.labels.file import Labels
@@ -56,7 +56,7 @@ class States:
         return states[index.to_numpy()]
 
     def shard_reader(self, dataset: Dataset) -> ShardReader:
-        tokenizer = Tokenizer(self.vocabulary, dataset.ontology)
+        tokenizer = tokenizer_for(self.vocabulary, dataset)
 
         def read(shard: Shard, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
             timelines = tokenizer.timelines(shard, self.run.config.corpus.drop_repeats)
