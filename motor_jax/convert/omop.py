@@ -6,6 +6,8 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
+import polars as pl
+
 from motor_jax.config.arguments import public
 from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Overrides
@@ -20,6 +22,7 @@ from motor_jax.io.outputs import PathLike, new_folder
 from motor_jax.messages import Interrupted, MotorError, log
 from motor_jax.parallel import sql
 from motor_jax.parallel.journal import Parts, Work, resumable
+from motor_jax.records import meds
 from motor_jax.records.stays import StayRules
 from motor_jax.records.zones import Zone
 
@@ -117,7 +120,7 @@ def convert_omop(
             folder,
             "OMOP",
             written,
-            concepts.describe(written.codes),
+            _with_answers(concepts.describe(written.codes), copies, names, work.scratch()),
             account,
             export.unread,
             Zone(export.time_zone),
@@ -192,6 +195,25 @@ def _name_concepts(concepts: AthenaVocabulary, copies: Copies, scratch: Path) ->
             scratch / "names.parquet",
         )
     return {"file": str(scratch / "names.parquet")}
+
+
+def _with_answers(codes: pl.DataFrame, copies: Copies, names: str, scratch: Path) -> pl.DataFrame:
+    """Lists the concepts that are values too, such as Negative. An event has the concept's code as its text."""
+    rows = [
+        all_rows(copies[name])
+        for name, table in cdm.EVENT_TABLES.items()
+        if table.has_values and name in copies
+    ]
+    used = " UNION ".join(
+        ["SELECT NULL::BIGINT", *(f"SELECT DISTINCT value_concept FROM {part}" for part in rows)]
+    )
+    with sql.connect(scratch) as database:
+        answers = sql.table(
+            database,
+            f"SELECT code, description, id AS {meds.CONCEPT_ID}, []::VARCHAR[] AS parent_codes "
+            f"FROM {sql.parquet([names])} WHERE id IN ({used}) ORDER BY id",
+        )
+    return pl.concat([codes, answers], how="diagonal_relaxed").unique("code", keep="first").sort("code")
 
 
 def _stay_concepts(copies: Copies, scratch: Path) -> Parts:

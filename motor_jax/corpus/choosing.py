@@ -107,7 +107,8 @@ def inherit(
     if add_codes:
         vocabulary = extended(vocabulary, Vocabulary.choose(counted.codes, config, dataset, for_sharing=True))
     if not earlier.names_tasks:
-        return vocabulary, choose_tasks(dataset, counted, withheld, config)
+        here = Vocabulary.choose(counted.codes, config, dataset)
+        return vocabulary.reading_as(here), choose_tasks(dataset, counted, withheld, config)
     measured = counted.codes.subjects_with_number
     tasks = recorded(earlier.tasks, dataset.ontology, counted.tasks.subjects, measured, counted.deaths)
     if tasks.is_empty():

@@ -115,10 +115,16 @@ class FemrTokenizer(Tokenizer):
             self._bins["code"].to_numpy(), len(ontology), self._bins["at_least"].to_numpy()
         )
         texts = table.drop_nulls("text").select("code", "text", "token")
-        self._texts = texts.unique(["code", "text"], keep="first")
+        self._texts = texts.unique(["code", "text"], keep="first", maintain_order=True)
+        self._answers = self._answers_of(dataset.path)
         number, side = numbers_in(texts["text"])
         bounds = texts.with_columns(number=number, side=side.astype(np.int32)).filter(side != NO_TEXT)
         self._bounds = bounds.unique(["code", "number", "side"], keep="first")
+
+    def _answers_of(self, data: Path) -> pl.DataFrame:
+        """Each `text` that is an OMOP concept's code, with its `name`. FEMR has the words of the source for it."""
+        named = meds.read_concept_ids(data).join(meds.read_descriptions(data), "code", "left")
+        return named.select(text="code", name=pl.col("description").str.to_lowercase())
 
     def tokens(self, shard: Shard) -> np.ndarray:
         """An event with a value never gets its code's entries."""
@@ -129,8 +135,13 @@ class FemrTokenizer(Tokenizer):
         token[measured] = self._bins_of(events.code[measured], events.number[measured])
         bounded = np.flatnonzero(np.isin(events.text, [BELOW, ABOVE]))
         bounds = pl.DataFrame(events.where(bounded)._asdict() | {"event": bounded}).rename({"text": "side"})
+        texts = shard.texts_of(events)
+        answers = texts.join(self._answers, "text")
+        token[answers["event"].to_numpy()] = self._code_token[answers["code"].to_numpy()]
+        by_name = self._texts.select("code", "token", name=pl.col("text").str.to_lowercase())
         for found in (
-            shard.texts_of(events).join(self._texts, ["code", "text"]),
+            answers.join(by_name.unique(["code", "name"], keep="first"), ["code", "name"]),
+            texts.join(self._texts, ["code", "text"]),
             bounds.join(self._bounds, ["code", "number", "side"]),
         ):
             token[found["event"].to_numpy()] = found["token"].to_numpy()

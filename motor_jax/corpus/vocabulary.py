@@ -95,6 +95,10 @@ class Vocabulary:
     def learnt(self) -> CodeMetadata:
         return CodeMetadata(self.links, self.timed_codes, self.units, self.code_map)
 
+    def reading_as(self, other: "Vocabulary") -> Self:
+        """With the other's ontology, midnights and units. An imported vocabulary comes with none."""
+        return replace(self, links=other.links, timed_codes=other.timed_codes, units=other.units)
+
     def through(self, code_map: pl.DataFrame) -> Self:
         """With that map laid over its own."""
         return replace(self, code_map=overlaid(code_map, self.code_map)) if len(code_map) else self
@@ -102,7 +106,8 @@ class Vocabulary:
     def warn_of_unknown_targets(self, code_map: pl.DataFrame) -> None:
         targets = code_map["to_code"].drop_nulls().unique(maintain_order=True)
         ontology = Ontology(targets, with_spelt_parents(targets, self.links))
-        if len(lost := targets.filter(self.lineage(ontology).lengths[ontology.index(targets)] == 0)):
+        is_lost = self.lineage(ontology).lengths[ontology.index(targets)] == 0
+        if len(lost := targets.filter(~targets.is_in(self.known["code"].implode()) & pl.Series(is_lost))):
             log.warning(
                 f"{len(lost):,} of the map's {len(targets):,} to_codes are unknown too (first: {lost[0]}; the nearest "
                 f"known: {nearest(lost[0], self.table['code'].drop_nulls().unique())})."

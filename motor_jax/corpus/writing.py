@@ -119,6 +119,11 @@ def write_stores(
         task_subjects[: len(parts["task_subjects"])] += parts["task_subjects"]
         events.update(parts["events"])
         follow_up.update(parts["follow_up"])
+    history = sum(parts["history"] for parts in results)
+    if history and events[UNKNOWN_CODE] == history:
+        raise MotorError(
+            f"{dataset.name}: the vocabulary knows none of its codes. `motor map` proposes a map for --map."
+        )
     for split in STORED_SPLITS:
         merge_stores(
             [(writer.scratch / parts["name"] / split, parts[split]) for parts in results], folder / split
@@ -134,7 +139,7 @@ def write_stores(
         subjects[f"left out of {split}: no moment with follow-up after it"] = idle
     subjects["in held_out, never read"] = int((dataset.split == SPLITS.index("held_out")).sum())
     subjects["left out: in no split"] = int((dataset.split == UNASSIGNED).sum())
-    known_share = 1 - events[UNKNOWN_CODE] / sum(parts["history"] for parts in results)
+    known_share = 1 - events[UNKNOWN_CODE] / history
     train = Store.open(folder / "train")
     unknown_age_share = 1 - float(train.subjects["has_birth"].mean())
     followed = train.subjects["follow_up_end"] - train.rows.items["time"][train.rows.offsets[:-1]]

@@ -83,7 +83,12 @@ def embed(
         screened = screen(dataset, rows)
         table = rows.keys.with_columns(list_column("embedding", states_at(run, dataset, screened.labels)))
         table = with_reasons(table, screened.rows["reason"], rows.keys.columns)
-        share = screened.known_share(run.predictor(dataset).known_codes)
+        predictor = run.predictor(dataset)
+        if predictor.coverage.needs_age and (ageless := int((~screened.rows["has_birth"]).sum())):
+            log.warning(
+                f"{ageless:,} rows have no birth, and the run has hardly met such subjects. Give their births."
+            )
+        share = screened.known_share(predictor.known_codes)
         if share is not None:
             report = log.warning if share < 0.5 else log.info
             report(f"The run knows the codes of {share:.0%} of these subjects' events.")

@@ -51,7 +51,10 @@ _DOMAINS = [
 def by_description(codes: pl.DataFrame, known: Known, encoder: PathLike | None) -> pl.DataFrame:
     """A few candidates for each `code`, the best first, from its `description` or else the words in the code itself."""
     codes = _worded(codes)
-    targets = _worded(known.codes)
+    # An imported run also reads many codes that have no token of their own, and has no counts of subjects.
+    targets = _worded(
+        known.codes.join(known.catalogue.vocabulary.table, "code", "semi", maintain_order="left")
+    )
     if codes.is_empty() or targets.is_empty():
         return MATCHES.to_frame()
     if encoder is None:
@@ -62,7 +65,9 @@ def by_description(codes: pl.DataFrame, known: Known, encoder: PathLike | None) 
     nearest = np.zeros((0, len(targets)), np.float32)
     for _, part in similarity.parts():
         nearest = np.sort(np.vstack([nearest, np.maximum(part, 0)]), axis=0)[-CANDIDATES:]
-    bonus = _PER_LOG_SUBJECTS * np.log(targets["subjects"].to_numpy()) - _HUB_PENALTY * nearest.mean(axis=0)
+    bonus = _PER_LOG_SUBJECTS * np.log(
+        targets["subjects"].fill_null(1).to_numpy()
+    ) - _HUB_PENALTY * nearest.mean(axis=0)
     method = WORDS if encoder == WORDS else "description"
     middle, slope = _CALIBRATION[method]
     found = []

@@ -9,6 +9,8 @@ import pyarrow as pa
 
 from motor_jax.config.arguments import public
 from motor_jax.config.schema import Overrides
+from motor_jax.corpus.catalogue import tokenizer_for
+from motor_jax.corpus.femr import FemrVocabulary
 from motor_jax.io import tables
 from motor_jax.io.outputs import PathLike, optional_file
 from motor_jax.io.tables import TableLike
@@ -127,6 +129,10 @@ def _unknown_codes(dataset: Dataset, known: Known) -> tuple[pl.DataFrame, pl.Dat
     table = pl.DataFrame({"code": codes.str.split(UNIT_INFIX).list.first(), "share_of_events": shares})
     table = table.group_by("code").sum().filter(pl.col("share_of_events") > 0)
     table = table.join(known.codes, "code", "anti")
+    if isinstance(vocabulary := known.catalogue.vocabulary, FemrVocabulary):
+        # It reads a code as all its ancestors, so to map it to one would lose the others.
+        read = codes.filter(tokenizer_for(vocabulary, dataset).known_codes)
+        table = table.filter(~pl.col("code").is_in(read.implode()))
     counted = numbers.total()
     return table.sort(-pl.col("share_of_events"), "code"), counted.with_columns(codes.gather(counted["code"]))
 

@@ -20,7 +20,9 @@ from motor_jax.labels.splits import in_split
 from motor_jax.labels.thinning import thinned
 from motor_jax.messages import MotorError, log, spell_settings
 from motor_jax.methods import method_named, methods_for
+from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.reader import Features
+from motor_jax.methods.features.states import States
 from motor_jax.methods.fitted import Choice, Model, ModelFacts
 from motor_jax.methods.folder import save_model
 from motor_jax.methods.method import fit_once
@@ -127,6 +129,8 @@ def require_suited(method: str, labels: Labels) -> None:
 def with_settings_of(run: Run, settings: Config, overrides: Overrides) -> tuple[Run, Config]:
     """A method builds the network as the run did, and reads records so too unless `overrides` say otherwise."""
     run = as_run(run, {name: value for name, value in overrides.items() if name.startswith("records.")})
+    if not run.catalogue.names_tasks:  # so their targets cannot be found
+        settings = settings.updated({"finetune.pretraining_weight": 0})
     return run, with_fixed_sections(settings, run.config, ("records", "corpus", "model"), overrides, run.path)
 
 
@@ -235,7 +239,19 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
         given = given[problem.kept].with_weight(problem.labels.weight)
     tuning = given[~problem.is_train]
     profile = profile_of(features, problem.screened, known_codes, tuning, predicted)
-    return replace(model, facts=facts | {"on_tuning": on_tuning(tuning, predicted), "profile": profile})
+    model = replace(model, facts=facts | {"on_tuning": on_tuning(tuning, predicted), "profile": profile})
+    return _remembering_how_it_read(model, features, problem)
+
+
+def _remembering_how_it_read(model: Model, features: Features, problem: Problem) -> Model:
+    """An imported run knows no units, so its model keeps those that it was fitted on, and the ontology."""
+    if model.run is None or model.run.catalogue.names_tasks:
+        return model
+    here = Columns.for_baseline(features, problem).vocabulary
+    return model.with_readers(
+        States(reader.run.reading_as(here)) if isinstance(reader, States) else reader
+        for reader in model.readers
+    )
 
 
 def _can_fit_death(problem: Problem) -> bool:

@@ -372,11 +372,15 @@ class Dataset:
 
     @cached_property
     def concept_ids(self) -> np.ndarray | None:
-        """OMOP's, for each code of the ontology, if the data lists any. A code that has none gets infinity."""
+        """OMOP's, for each code of the ontology, if the data lists any. Else its mapped code's, or infinity."""
         listed = meds.read_concept_ids(self.path)
         if listed.is_empty():
             return None
-        return self.ontology.codes.replace_strict(*listed, default=np.inf, return_dtype=pl.Float64).to_numpy()
+        own = self.ontology.codes.replace_strict(*listed, default=np.inf, return_dtype=pl.Float64).to_numpy()
+        of_sources = np.full(len(own), np.inf)
+        if self.renaming.codes is not None:
+            np.minimum.at(of_sources, self.renaming.codes, own)
+        return np.where(np.isinf(own), of_sources, own)
 
     @cached_property
     def hasher(self) -> RecordHasher:

@@ -69,6 +69,10 @@ def export(
         if not listed.exists():  # one that is there may hold the user's answers
             with new_file(listed, False) as scratch:
                 tables.write_csv(texts.with_columns(approved=pl.lit("no")), scratch)
+        if run.imported_from:
+            log.warning(
+                "An imported network drops an event whose text is left out, so the export's states differ."
+            )
         log.info(
             f"{left_out:,} text values are left out, as a text can name someone. To keep any, write yes beside it in "
             f"{listed}, and export again with --approved {listed}. Do not share that list."

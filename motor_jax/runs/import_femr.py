@@ -242,7 +242,7 @@ def _manifest(config: Config, origin: Origin) -> RunManifest:
         until=None,
         fingerprint=dict.fromkeys(["data", "train", "tuning", "held_out"], "unknown"),
         counts={},
-        familiar=TrainingCoverage(None, None, None)._asdict(),
+        familiar=TrainingCoverage(None, 0.0, None)._asdict(),  # FEMR's subjects all have a birth
         config=config.as_json(),
         origin=asdict(origin),
         event_rates_loss=None,

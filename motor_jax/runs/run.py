@@ -247,6 +247,11 @@ class Run:
         """Reading records through that map."""
         return replace(self, catalogue=replace(self.catalogue, vocabulary=self.vocabulary.through(code_map)))
 
+    def reading_as(self, vocabulary: Vocabulary) -> "Run":
+        return replace(
+            self, catalogue=replace(self.catalogue, vocabulary=self.vocabulary.reading_as(vocabulary))
+        )
+
     def untrained(self, seed: int) -> "Run":
         """With random weights. Only its vocabulary, pieces and shape are left."""
         config = self.config.updated({"train.seed": seed})

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import motor_jax
 from eval.femr_checkpoint import Sizes, entry, write_checkpoint
 from motor_jax import MotorError
-from tests.builders import SHARED, at, column, events_table, needs_shared, run_here, write_meds
+from tests.builders import SHARED, at, column, events_table, needs_shared, read_meds, run_here, write_meds
 from tests.convert import exports
 from tests.runs.plain_femr import PlainFemr
 
@@ -37,6 +37,7 @@ ENTRIES = [
     entry(1, "LOINC/2160-0", start=-WIDEST, end=WIDEST),
     entry(2, "LAB", "Trace"),
     entry(2, "LAB", "<5"),
+    entry(2, "LOINC/2160-0", "HIGH"),
     entry(3, "LAB"),
     entry(1, "LAB", start=2.0, end=3.0),  # these two lie past the end of the vocabulary
     entry(0, "RARE"),
@@ -158,8 +159,10 @@ def test_rows_keep_their_order_when_scattered_files_are_sorted(femr, tmp_path, m
 
 def test_omop_needs_no_map_and_is_ordered_by_concept_id(femr, tmp_path):
     tables = exports.TABLES | {
-        "concept": exports.TABLES["concept"] + "9201,Inpatient,Visit,IP\n",
-        "measurement": "person_id,measurement_concept_id,measurement_date,value_as_number\n-2,30,2011-01-01,1.5\n",
+        "concept": exports.TABLES["concept"] + "9201,Inpatient,Visit,IP\n50,Lung,OWN,lung\n",
+        "observation": "person_id,observation_concept_id,observation_date,value_as_concept_id\n-2,10,2011-03-01,50\n",
+        "measurement": "person_id,measurement_concept_id,measurement_date,value_as_number,value_as_concept_id\n"
+        "-2,30,2011-01-01,1.5,\n-2,30,2011-02-01,,40\n",
         "condition_occurrence": "person_id,condition_concept_id,condition_start_date\n-2,10,2011-01-01\n",
     }
     motor_jax.convert_omop(exports.as_csv(tmp_path / "source", tables), tmp_path / "data")
@@ -170,12 +173,14 @@ def test_omop_needs_no_map_and_is_ordered_by_concept_id(femr, tmp_path):
             (-2, time(1980, 5, 6, 7), BIRTH),
             (-2, time(2011, 1, 1), "SNOMED/22298006"),  # which the alphabet would put second
             (-2, time(2011, 1, 1), "LOINC/2160-0", 1.5),
+            (-2, time(2011, 2, 1), "LOINC/2160-0", None, "HIGH"),
+            (-2, time(2011, 3, 1), "SNOMED/22298006"),
             (exports.BIG, time(1950, 1, 1), BIRTH),
             (exports.BIG, time(1950, 1, 1, 23, 59), "Gender/M"),
             (exports.BIG, time(2010, 3, 15), "Visit/IP"),
         ]
     )
-    moments = moments_of(as_femr_has_it)[[1, -1]]
+    moments = moments_of(as_femr_has_it)[[1, 2, 3, -1]]
     expected = plain_states(femr.plain, as_femr_has_it, moments)
     assert_allclose(states(femr.run, tmp_path / "data", moments), expected, atol=2e-4)
 
@@ -214,14 +219,30 @@ def test_it_is_fitted_compared_explained_and_scored(femr, tmp_path):
     assert len(pl.read_parquet(tmp_path / "risks.parquet")) == len(pl.read_parquet(femr.labels))
 
 
+def test_its_model_keeps_the_units_and_the_ontology_that_it_was_fitted_on(femr, tmp_path):
+    events = read_meds(femr.data).with_columns(
+        unit=pl.when(pl.col("numeric_value").is_not_null()).then(pl.lit("mg/dL"))
+    )
+    here = write_meds(tmp_path / "here", events, PARENTS)
+    motor_jax.fit("probe", here, femr.labels, tmp_path / "model", run=femr.run, config="tiny")
+
+    def hazards(data):
+        return column(motor_jax.predict(tmp_path / "model", data, femr.labels), "hazards_per_day")
+
+    assert_allclose(hazards(events), hazards(here), rtol=1e-4)
+    in_another_unit = events.with_columns(pl.col("unit").replace("mg/dL", "mmol/L"))
+    assert_allclose(hazards(in_another_unit), hazards(events.filter(pl.col("unit").is_null())), rtol=1e-4)
+
+
 def test_codes_are_mapped_to_it(femr, tmp_path):
     events = femr.events.filter(pl.col("subject_id") < 20)
-    elsewhere = write_meds(
-        tmp_path / "data", events.with_columns(pl.col("code").replace("Gender/F", "SEX//F")), PARENTS
-    )
+    local = {"Gender/F": "SEX//F", "LUNG": "OWN/lung"}
+    elsewhere = write_meds(tmp_path / "data", events.with_columns(pl.col("code").replace(local)), PARENTS)
     proposed = pl.DataFrame(motor_jax.map(femr.run, elsewhere, encoder="words"))
-    assert "RARE" not in proposed["code"]  # it has no entry, but FEMR knows its ancestors
-    code_map = proposed.filter(code="SEX//F")
+    # It reads the others as they are.
+    assert set(proposed["code"]) == {"SEX//F", "UNKNOWN", "NO_ENTRY", "OWN/lung"}
+    assert proposed.filter(code="OWN/lung")["to_code"].item() == "LUNG"
+    code_map = proposed.filter(pl.col("code").is_in(list(local.values())))
     moments = moments_of(events).gather_every(9)
     mapped = motor_jax.embed(femr.run, elsewhere, moments, code_map=code_map, overrides=AS_STORED)
     assert_allclose(column(mapped, "embedding"), states(femr.run, femr.data, moments), atol=1e-5)
@@ -237,6 +258,7 @@ def test_it_forecasts_only_after_pretraining_further_and_an_export_names_its_lic
     motor_jax.pretrain(tmp_path / "corpus", tmp_path / "further", start=femr.run)
     further = motor_jax.load_run(tmp_path / "further")
     assert "HEART" in further.tasks
+    assert ("NEW", "HEART") in further.vocabulary.links.rows()
     assert "RARE" not in further.tasks
     assert len(motor_jax.forecast(further, femr.data, femr.labels, code="HEART"))
     moments = moments_of(femr.events.filter(subject_id=0))

@@ -117,8 +117,6 @@ def finetune(features: Features, problem: Problem, scratch: Path) -> Search:
     search.add({"learning_rate": 0.0, "step": 0}, (States(run), head), head(states[~problem.is_train]))
     # Muon would move every direction of a pretrained matrix as far as the few that the labels bear on.
     problem = _with(problem, {"train.optimiser": "adamw"})
-    if not run.catalogue.names_tasks:  # so their targets cannot be found
-        problem = _with(problem, {"finetune.pretraining_weight": 0})
     _search(features, problem, run, head, search, scratch)
     if not search.best_index:
         log.warning("No step of fine-tuning beat the probe on tuning, so this model is the probe.")
