@@ -3,7 +3,7 @@
     python -m eval.femr_release MIMIC_DEMO_OMOP OUT [--femr ENVIRONMENT/bin]
 
 It times the import and the embedding. With `--femr`, an environment that has FEMR 0.1.16, it also times
-`femr_compute_representations` on the same records, and compares the states.
+`femr_compute_representations` beside it on some of the records, and compares the states.
 """
 
 import argparse
@@ -12,7 +12,9 @@ import pickle
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 from pathlib import Path
 
 import jax.numpy as jnp
@@ -32,6 +34,8 @@ from motor_jax.runs.run import Run
 _BIRTH = "SNOMED/3950001"
 _CODES = 300_000  # in the dictionary's ontology
 _ANCESTORS = 14
+_SUBJECTS_FOR_FEMR = 10  # which is slow on a CPU
+_MOTOR = [sys.executable, "-m", "motor_jax"]
 _AS_STORED = {"records.midnight_to_end_of_day": False, "records.billing_codes": []}
 _EXTRACT_AS_CSV = """
 import femr.datasets, sys
@@ -116,55 +120,57 @@ def effect_of_cutting(run: Run, codes: list[str]) -> None:
     print(f"A record of {length:,} tokens, cut and whole: states differ by {np.abs(cut - whole).max():.1e}")
 
 
-def main(source: Path, out: Path, programs: Path | None) -> None:
-    motor_jax.convert_omop(source, out / "converted")
-    code = pl.col("code")
-    events = meds.read_events(out / "converted").select(
-        "subject_id", "time", code.replace(meds.BIRTH, _BIRTH)
+def motor_embed(name: str, out: Path, data: Path, times: pl.DataFrame) -> None:
+    times.write_parquet(out / "times.parquet")
+    settings = [f"--set={setting}={value}" for setting, value in _AS_STORED.items()]
+    files = [out / "run", data, out / "times.parquet", out / "ours.parquet"]
+    timed(name, *_MOTOR, "embed", *files, *settings, "--overwrite")
+
+
+def beside_femr(events: pl.DataFrame, times: pl.DataFrame, programs: Path, out: Path) -> None:
+    is_taken = pl.col("subject_id").is_in(times["subject_id"].unique().sort()[:_SUBJECTS_FOR_FEMR].implode())
+    times = times.filter(is_taken)
+    meds.write_events(out / "data", 0, through_femr(events.filter(is_taken), programs, out))
+    motor_embed(f"motor embed, {_SUBJECTS_FOR_FEMR} subjects", out, out / "data", times)
+    ours = np.array(pl.read_parquet(out / "ours.parquet")["embedding"].to_list())
+    times.rename({"subject_id": "patient_id"}).write_csv(out / "times.csv", datetime_format="%FT%T")
+    options = {"data_path": "extract", "model_path": "checkpoint", "prediction_times_path": "times.csv"}
+    command = [programs / "femr_compute_representations", out / "theirs.pickle"]
+    timed(
+        "FEMR, the same", *command, *(f"--{key}={out / name}" for key, name in options.items()), path=programs
     )
+    theirs = pickle.loads((out / "theirs.pickle").read_bytes())
+    order = np.lexsort((theirs["prediction_times"], theirs["patient_ids"]))
+    differences = np.abs(theirs["representations"][order, :-1] - ours)
+    print(
+        f"Its float16 states differ by {differences.mean():.4f} on average, and {differences.max():.3f} at most"
+    )
+
+
+def main(source: Path, out: Path, programs: Path | None) -> None:
+    """Commands are timed first, as a child process inherits its parent's peak of memory."""
+    data = out / "converted"
+    motor_jax.convert_omop(source, data)
+    code = pl.col("code")
+    events = meds.read_events(data).select("subject_id", "time", code.replace(meds.BIRTH, _BIRTH))
     times = (
         events.filter(code=meds.DISCHARGE)
         .select("subject_id", prediction_time="time")
         .unique()
         .sort(pl.all())
     )
-    times.write_parquet(out / "times.parquet")
     markers = f"^({meds.DEATH}|{meds.ENTRY}|{meds.EXIT}|{meds.ADMISSION}|{meds.DISCHARGE})$"
     events = events.drop_nulls().filter(~code.str.contains(markers))
     codes = events["code"].unique().sort().to_list()
-    release_shaped(out / "checkpoint", codes)
-    data = out / "converted"
+    with ProcessPoolExecutor(1, get_context("spawn")) as apart:
+        apart.submit(release_shaped, out / "checkpoint", codes).result()
+    timed("motor import femr", *_MOTOR, "import", "femr", out / "checkpoint", out / "run")
     if programs:
-        data = out / "data"
-        meds.write_events(data, 0, through_femr(events, programs, out))
-    motor = [sys.executable, "-m", "motor_jax"]
-    timed("motor import femr", *motor, "import", "femr", out / "checkpoint", out / "run")
-    settings = [f"--set={name}={value}" for name, value in _AS_STORED.items()]
-    timed(
-        "motor embed",
-        *motor,
-        "embed",
-        out / "run",
-        data,
-        out / "times.parquet",
-        out / "ours.parquet",
-        *settings,
-    )
+        beside_femr(events, times, programs, out)
+    motor_embed("motor embed", out, data, times)
     run = motor_jax.load_run(out / "run")
-    share_of_matmul_speed(run, out / "converted", out / "times.parquet")
+    share_of_matmul_speed(run, data, out / "times.parquet")
     effect_of_cutting(run, [name for name in codes if name != _BIRTH])
-    if programs:
-        times.rename({"subject_id": "patient_id"}).write_csv(out / "times.csv", datetime_format="%FT%T")
-        options = {"data_path": "extract", "model_path": "checkpoint", "prediction_times_path": "times.csv"}
-        command = [programs / "femr_compute_representations", out / "theirs.pickle"]
-        timed("FEMR", *command, *(f"--{key}={out / name}" for key, name in options.items()), path=programs)
-        theirs = pickle.loads((out / "theirs.pickle").read_bytes())
-        order = np.lexsort((theirs["prediction_times"], theirs["patient_ids"]))
-        ours = np.array(pl.read_parquet(out / "ours.parquet")["embedding"].to_list())
-        differences = np.abs(theirs["representations"][order, :-1] - ours)
-        print(
-            f"FEMR's float16 states differ by {differences.mean():.4f} on average, and {differences.max():.3f} at most"
-        )
 
 
 if __name__ == "__main__":

@@ -131,13 +131,13 @@ def encode(run: Run, timelines: Timelines, subject: np.ndarray, time: np.ndarray
     graph, state = nnx.split(run.network.encoder)
     weights, structure = jax.tree.flatten(state)  # once, and not at each call
     states = np.empty((len(subject), state_width(run.config.model)), np.float32)
-    started: list[tuple[np.ndarray, jax.Array]] = []
+    following = packs[0]
     for index in range(len(packs)):
-        asked, tokens, rows = packs[index]
-        started.append((asked, forward(graph, structure, weights, tokens, rows)))
-        while len(started) > (index + 1 < len(packs)):
-            asked, result = started.pop(0)
-            states[asked] = np.asarray(result)[: len(asked)]
+        asked, tokens, rows = following
+        # Only one is started at a time, as each holds its scratch memory from its start.
+        result = forward(graph, structure, weights, tokens, rows)
+        following = packs[index + 1] if index + 1 < len(packs) else following
+        states[asked] = np.asarray(result)[: len(asked)]
     return states
 
 

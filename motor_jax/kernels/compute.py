@@ -34,7 +34,7 @@ _PEAKS = {
     "TPU v6 lite": 918,
 }
 _TILE_ROWS = {"cpu": 128, "gpu": 2_048, "tpu": 256}
-_SCORES_AT_ONCE = {"cpu": 2**17, "gpu": 2**25, "tpu": 2**25}
+_SCORES_AT_ONCE = {"cpu": 2**20, "gpu": 2**25, "tpu": 2**25}
 
 CUDNN = "cuDNN"
 # What a GPU's attention is chosen among: our kernel, by the block that a program owns and those that it visits.
