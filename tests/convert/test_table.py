@@ -123,10 +123,10 @@ def test_athenas_files_give_an_ontology_pruned_to_the_codes_in_use(tmp_path):
         tmp_path, "subject_id,time,code\n1,2020-01-01,CPT4/A\n", vocabulary=as_csv(tmp_path / "athena", files)
     )
     assert pl.read_parquet(tmp_path / "data/metadata/codes.parquet").rows() == [
-        ("CPT4/A", 'A 5" cut', ["SNOMED/B"]),
-        ("SNOMED/B", '"Bare quote', ["SNOMED/C"]),
-        ("SNOMED/C", "NA", ["SNOMED/B", "SNOMED/TOP"]),
-        ("SNOMED/TOP", "x", []),
+        ("CPT4/A", 'A 5" cut', ["SNOMED/B"], 1),
+        ("SNOMED/B", '"Bare quote', ["SNOMED/C"], 2),
+        ("SNOMED/C", "NA", ["SNOMED/B", "SNOMED/TOP"], 3),
+        ("SNOMED/TOP", "x", [], 6),
     ]
 
 
