@@ -20,14 +20,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from motor_jax.cli import options as cli_options
-from motor_jax.cli.process import reuse_freed_memory
 from motor_jax.corpus.folder import Corpus
-from motor_jax.corpus.packs import Packs
 from motor_jax.kernels.compute import device_of, xla_compute
 from motor_jax.kernels.targets import MINUTES_PER_DAY, NO_OCCURRENCE, next_occurrence, signed_delay
 from motor_jax.model.inputs import Pack
 from motor_jax.model.tokens import START_TOKEN, TokenComposition
 from motor_jax.objectives.network import pretraining_loss
+from motor_jax.parallel.memory import reuse_freed_memory
+from motor_jax.pretraining.loader import packs_of
 from motor_jax.pretraining.settings import run_settings
 from motor_jax.runs.run import new_model
 from motor_jax.training.mesh import data_mesh, place_batch, place_request
@@ -80,9 +80,7 @@ def main(corpus: Path, scratch: Path, overrides: dict[str, Any]) -> None:
     catalogue = source.catalogue
     tasks = len(catalogue.tasks)
     settings, _ = run_settings(source, corpus, None, None, None, overrides | {"train.packs_per_step": 1})
-    stream = Packs(
-        source.train, settings.train.pack_tokens, tasks, 0, catalogue.carry_forward(settings.model)
-    ).stream()
+    stream = packs_of(source.train, catalogue, settings, 0).stream()
     packs = [stream[index] for index in range(PACKS)]
     composition = catalogue.vocabulary.composition(settings.model)
     theirs = [for_femr(pack, composition, tasks) for pack in packs]

@@ -1,14 +1,19 @@
 """Compiles the `paper` step for each accelerator, with none there, and checks what the compilers report.
 
     make compile-checks
+    python -m eval.compile_checks atomics    # one part of them: atomics, memory, pallas or femr
 
 It needs the extra `plan`, takes some minutes, and exits with status 1 if a check fails.
 """
 
 import math
+import os
 import re
 import sys
+import tempfile
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -17,8 +22,11 @@ from jax.sharding import SingleDeviceSharding
 
 from eval.femr_checkpoint import Sizes
 from motor_jax.config.loading import load_config
+from motor_jax.config.schema import Config
+from motor_jax.config.sizes import for_typical_data
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.products import exactly
+from motor_jax.kernels.sums import scattered_sums
 from motor_jax.model.encoder import Encoder
 from motor_jax.model.tokens import TokenComposition
 from motor_jax.performance.absent_devices import absent_devices
@@ -28,6 +36,8 @@ from motor_jax.performance.synthetic import random_pack
 from motor_jax.runs.import_femr import AS_FEMR
 
 PALLAS_CALL = re.compile(r'custom_call_target="(?:__gpu\$xla\.gpu\.triton|tpu_custom_call)')
+# XLA makes a scatter-add of floats a loop of compare-and-swap or, in later versions, an atomic add.
+FLOAT_ATOMIC = re.compile(r"\b(?:atom|red)\.\S*(?:cas|add\S*f(?:16|32))")
 
 
 def step(device: str, devices: int = 1, **train: Any) -> dict[str, Any]:
@@ -94,7 +104,45 @@ def embedding_as_femr(device: str) -> float:
     return memory.argument_size_in_bytes + memory.temp_size_in_bytes
 
 
-def main() -> bool:
+def float_atomics(config: Config, device: str) -> int:
+    """In the PTX of the step."""
+    with tempfile.TemporaryDirectory() as folder:
+        with mock.patch.dict(
+            os.environ, XLA_FLAGS=f"--xla_dump_to={folder} --xla_dump_hlo_module_re=jit__step"
+        ):
+            compile_for(for_typical_data(config), device, 1)
+        programs = [file.read_text("utf-8") for file in Path(folder).glob("*.ptx")]
+    assert programs, "the compiler wrote no PTX"
+    return sum(len(FLOAT_ATOMIC.findall(program)) for program in programs)
+
+
+def atomics_in_a_scatter() -> int:
+    """To show that they would be found."""
+    there = SingleDeviceSharding(absent_devices(CARDS["h100"], 1)[0])
+    shapes = [
+        jax.ShapeDtypeStruct(*kind, sharding=there) for kind in [((512, 8), "float32"), ((512,), "int32")]
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        jax.jit(scattered_sums, static_argnums=2).lower(*shapes, 16).compile({"xla_dump_to": folder})
+        return sum(len(FLOAT_ATOMIC.findall(file.read_text("utf-8"))) for file in Path(folder).glob("*.ptx"))
+
+
+def atomics() -> list[bool]:
+    results = [check("a plain scatter-add has atomics on floats", atomics_in_a_scatter() > 0)]
+    every_head = {"train.more_objectives": ["next_code", "next_value"], "model.layers": 1}
+    for preset, device, settings in [
+        ("base", "h100", {}),
+        ("base", "v100", every_head),
+        ("paper", "a100", {}),
+    ]:
+        found = float_atomics(load_config(preset, settings), device)
+        results.append(
+            check(f"{preset} on {device} {settings or ''} has {found} atomics on floats", not found)
+        )
+    return results
+
+
+def memory() -> list[bool]:
     one = step("v100")
     results = [check("at most 10 GB", one["total_bytes"] <= 10e9)]
 
@@ -109,18 +157,25 @@ def main() -> bool:
     results.append(check("at most 10 GB with accumulation", accumulated["total_bytes"] <= 10e9))
     least = step("v100", 8, rematerialise=True, shard_parameters=True)
     results.append(check("the two settings save memory", least["total_bytes"] < eight["total_bytes"]))
+    return results
 
+
+def pallas() -> list[bool]:
+    results = []
     for device in ("a100", "h100", "tpu-v5e"):
         calls = len(PALLAS_CALL.findall(step(device, 4)["program"]))
         results.append(
             check(f"{calls} Pallas calls: the likelihood, and three in each layer", calls == 1 + 3 * 12)
         )
+    return results
+
+
+def femr() -> list[bool]:
     needed = embedding_as_femr("a100")
-    results.append(
-        check(f"the released MOTOR's shape embeds in {needed / 1e9:.2f} GB on an A100", needed <= 4e9)
-    )
-    return all(results)
+    return [check(f"the released MOTOR's shape embeds in {needed / 1e9:.2f} GB on an A100", needed <= 4e9)]
 
 
 if __name__ == "__main__":
-    sys.exit(not main())
+    parts = {part.__name__: part for part in (atomics, memory, femr, pallas)}
+    results = [holds for name in sys.argv[1:] or parts for holds in parts[name]()]
+    sys.exit(not all(results))

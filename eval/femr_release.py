@@ -23,11 +23,11 @@ import polars as pl
 
 import motor_jax
 from eval.femr_checkpoint import Sizes, entry, write_checkpoint
-from motor_jax.cli.process import reuse_freed_memory
 from motor_jax.inference.embed import encode, states_at
 from motor_jax.kernels.timing import Timed, bare_matmuls, median_seconds
 from motor_jax.labels.file import read_labels
 from motor_jax.model.encoder import encoder_work
+from motor_jax.parallel.memory import reuse_freed_memory
 from motor_jax.records import meds
 from motor_jax.runs.run import Run
 

@@ -13,9 +13,10 @@ import numpy as np
 import polars as pl
 
 import motor_jax
-from motor_jax.cli.process import keep_compiled_programs, reuse_freed_memory
+from motor_jax.cli.process import keep_compiled_programs
 from motor_jax.cli.progress import show_messages
 from motor_jax.io.outputs import new_file
+from motor_jax.parallel.memory import reuse_freed_memory
 from motor_jax.records import meds
 from motor_jax.studies.paper.experiment import Experiment
 from motor_jax.studies.paper.methods import every_method

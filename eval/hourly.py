@@ -26,7 +26,7 @@ from eval import hourly_reference
 from eval.real import FITTING
 from eval.real_sets import resplit
 from motor_jax.cli.options import overrides
-from motor_jax.cli.process import keep_compiled_programs, reuse_freed_memory
+from motor_jax.cli.process import keep_compiled_programs
 from motor_jax.cli.progress import show_messages
 from motor_jax.config.loading import load_config
 from motor_jax.io.pages.grids import as_markdown
@@ -37,6 +37,7 @@ from motor_jax.methods.predict import predict_rows
 from motor_jax.metrics.binary import auroc
 from motor_jax.metrics.bootstrap import poisson_times_drawn
 from motor_jax.parallel.journal import identity
+from motor_jax.parallel.memory import reuse_freed_memory
 from motor_jax.predictions.curves import KEYS
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.splits import SPLITS_FILE

@@ -18,7 +18,7 @@ import polars as pl
 import motor_jax
 from data_prep import meps_icd10
 from eval.real import Benchmark, Split
-from motor_jax.cli.process import keep_compiled_programs, reuse_freed_memory
+from motor_jax.cli.process import keep_compiled_programs
 from motor_jax.cli.progress import show_messages
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.io.outputs import new_file
@@ -36,6 +36,7 @@ from motor_jax.methods.folder import as_model
 from motor_jax.methods.predict import predict_rows
 from motor_jax.methods.recalibrate import corrections_for
 from motor_jax.parallel.journal import Work
+from motor_jax.parallel.memory import reuse_freed_memory
 from motor_jax.predictions.file import PROBABILITY, read_predictions
 from motor_jax.predictions.recalibration import corrected
 from motor_jax.predictions.risks import risk_by

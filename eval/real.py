@@ -24,12 +24,13 @@ import motor_jax
 from eval import reference
 from eval.real_sets import SETS, RealSet, data_of
 from motor_jax.cli.options import overrides
-from motor_jax.cli.process import keep_compiled_programs, reuse_freed_memory
+from motor_jax.cli.process import keep_compiled_programs
 from motor_jax.cli.progress import show_messages
 from motor_jax.io.outputs import new_file
 from motor_jax.io.pages.grids import Cell, Grid, as_markdown
 from motor_jax.labels.file import read_labels
 from motor_jax.parallel.journal import identity
+from motor_jax.parallel.memory import reuse_freed_memory
 from motor_jax.records.splits import SPLITS, read_splits
 from motor_jax.studies.folds import write_pooled
 from motor_jax.studies.paper.results import by_task, grid

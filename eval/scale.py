@@ -1,6 +1,6 @@
 """Time and memory of conversion and preparation, on random records. Run it on an idle machine.
 
-    python -m eval.scale prepare|shuffled|omop|athena|notes SCRATCH [--events N]
+    python -m eval.scale prepare|shuffled|omop|athena|cluster|notes SCRATCH [--events N]
 
 Each time is of the whole command, start-up included, and each memory is the peak of any one process.
 SCRATCH keeps the inputs for the next run. It needs about 100 bytes an event.
@@ -8,6 +8,7 @@ SCRATCH keeps the inputs for the next run. It needs about 100 bytes an event.
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
 import time
@@ -15,11 +16,14 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from distributed import Client, LocalCluster
 
 from eval import hospital
+from motor_jax.cli.actions import DRIFTED
 from motor_jax.parallel import sql
 from motor_jax.records import meds
 
+_TRIAL_EVENTS = 2_000_000
 _SHARD_NOTES = 2_000
 _ATHENA_CONCEPTS = 6_000_000
 _ATHENA_RELATIONSHIPS = 40_000_000
@@ -30,7 +34,7 @@ def measure(*arguments: object) -> tuple[float, float]:
     start = time.perf_counter()
     process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if os.waitstatus_to_exitcode(status) not in (0, DRIFTED):
         sys.exit(f"{arguments} failed")
     return time.perf_counter() - start, usage.ru_maxrss * 1_024 / 1e9
 
@@ -77,6 +81,56 @@ def omop(scratch: Path, events: int) -> None:
         ours = motor(f"convert omop, {suffix}", events, "convert", "omop", source, scratch / "converted")
         bare, _ = measure("-m", "eval.sort_omop", source, suffix)
         print(f"DuckDB alone: {bare:.1f} s. The ratio is {ours / bare:.2f}")
+
+
+def cluster(scratch: Path, events: int) -> None:
+    """From OMOP to everyone's risk, on a Dask cluster of this machine. The model is a probe, learnt on a sample."""
+    source = scratch / f"omop-{events}-parquet"
+    if not source.exists():
+        hospital.write_omop(source, events, "parquet")
+    data, corpus, labels, risks = (
+        scratch / name for name in ("data", "corpus", "labels.parquet", "risks.parquet")
+    )
+    outcome = ("--code", "SNOMED/1000")
+    trial = scratch / "trial"
+    if not (trial / "model").exists():
+        for command in (
+            ["convert", "omop", source, trial / "data", "--sample", min(_TRIAL_EVENTS / events, 1)],
+            ["prepare", trial / "data", trial / "corpus"],
+            ["pretrain", trial / "corpus", trial / "run", "--set", "train.steps=8"],
+            ["label", trial / "data", trial / "labels.parquet", *outcome],
+            [
+                "fit",
+                "probe",
+                trial / "data",
+                trial / "labels.parquet",
+                trial / "model",
+                "--run",
+                trial / "run",
+            ],
+        ):
+            measure("-m", "motor_jax", *command, "--overwrite")
+    with LocalCluster(
+        threads_per_worker=1, host="127.0.0.1", dashboard_address=None, env={"OMP_NUM_THREADS": "1"}
+    ) as workers:
+        for name, command, output in [
+            ("convert omop", ["convert", "omop", source, data], data),
+            ("prepare", ["prepare", data, corpus], corpus),
+            ("label", ["label", data, labels, *outcome], labels),
+            ("score", ["score", trial / "model", data, risks, "--on", "2011-01-01"], risks),
+        ]:
+            motor(name, events, *command, "--scheduler", workers.scheduler_address)
+            print(
+                f"    {_gigabytes(output):.3f} GB written, from a source of {_gigabytes(source):.2f}",
+                flush=True,
+            )
+        with Client(workers) as client:
+            peaks = client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1_024 / 1e9)
+    print(f"The largest worker took {max(peaks.values()):.2f} GB")
+
+
+def _gigabytes(path: Path) -> float:
+    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file()) / 1e9
 
 
 def athena(scratch: Path, events: int) -> None:
@@ -131,7 +185,7 @@ def notes(scratch: Path, count: int) -> None:
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (prepare, shuffled, omop, athena, notes)}
+    studies = {study.__name__: study for study in (prepare, shuffled, omop, athena, cluster, notes)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

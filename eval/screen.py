@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from motor_jax.cli.options import overrides
-from motor_jax.cli.process import keep_compiled_programs, reuse_freed_memory
+from motor_jax.cli.process import keep_compiled_programs
 from motor_jax.cli.progress import show_messages
 from motor_jax.io.pages.grids import as_markdown
 from motor_jax.parallel.journal import identity
+from motor_jax.parallel.memory import reuse_freed_memory
 from motor_jax.studies.paper.experiment import SIX_TASKS, Experiment
 from motor_jax.studies.paper.results import by_task
 from motor_jax.studies.paper.scores import Scores

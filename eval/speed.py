@@ -16,7 +16,6 @@ from unittest import mock
 
 import jax
 import numpy as np
-from flax import nnx
 from scipy import sparse
 from sksurv.ensemble import RandomSurvivalForest
 from sksurv.metrics import concordance_index_censored
@@ -25,8 +24,7 @@ from sksurv.util import Surv
 import motor_jax
 from eval.cohorts import cohort
 from eval.scale import measure
-from motor_jax.cli.process import reuse_freed_memory
-from motor_jax.inference.embed import forward
+from motor_jax.inference.embed import forward, forward_pass, packs_at_once
 from motor_jax.kernels.timing import bare_matmuls, median_seconds
 from motor_jax.labels.file import read_labels
 from motor_jax.messages import quietly
@@ -38,6 +36,8 @@ from motor_jax.methods.features.states import States
 from motor_jax.methods.fit import make_problem
 from motor_jax.metrics import harrell_c
 from motor_jax.model.encoder import encoder_work
+from motor_jax.parallel.cores import in_threads
+from motor_jax.parallel.memory import reuse_freed_memory
 from motor_jax.records.meds import read_events
 
 T = TypeVar("T")
@@ -99,15 +99,15 @@ def inference(data: str, labels: str, run: str) -> None:
     motor_jax.embed(loaded, data, labels)  # compiles
     whole, _ = timed(lambda: motor_jax.embed(loaded, data, labels))
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1_024 / 1e9
-    graph, state = nnx.split(loaded.network.encoder)
-    weights, structure = jax.tree.flatten(state)
+    compute = forward_pass(loaded.network.encoder)
     bare = flops = 0.0
     model = loaded.config.model
     for places, timelines, subject in loaded.timelines_of(loaded.open_data(data), rows):
         packs = loaded.query_packs(timelines, subject, rows.times[places])
         placed = jax.device_put([packs[index][1:] for index in range(len(packs))])
         start = time.perf_counter()
-        jax.block_until_ready([forward(graph, structure, weights, *pack) for pack in placed])
+        at_once = packs_at_once(packs.capacity[0] * model.width)
+        list(in_threads(lambda pack: jax.block_until_ready(compute(*pack)), placed, at_once))
         bare += time.perf_counter() - start
         for tokens, _ in placed:
             flops += float(encoder_work(tokens, model)["flops"]) / 3  # a third of training's
@@ -164,11 +164,8 @@ def one(data: str, labels: str, run: str) -> None:
     calls = []
     with mock.patch("motor_jax.inference.embed.forward", timed_forward):
         for subject, moment in read_labels(labels).keys[:30].rows():
-            calls.append(
-                timed(
-                    partial(motor_jax.rank_risks, loaded, events.filter(subject_id=subject), subject, moment)
-                )[0]
-            )
+            theirs = events.filter(subject_id=subject)
+            calls.append(timed(partial(motor_jax.rank_risks, loaded, theirs, subject, moment))[0])
     whole, bare = np.median(calls[1:]), np.median(passes[1:])
     print(f"{whole * 1e3:.0f} ms, of which the forward pass {bare * 1e3:.0f}: {whole / bare:.1f} times")
     print(f"The first call took {calls[0]:.1f} s, and the slowest other {max(calls[1:]):.2f} s")

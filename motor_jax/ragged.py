@@ -6,6 +6,8 @@ from typing import Self
 
 import numpy as np
 
+_WORTH_A_LOOP = 200  # items in an average list
+
 
 @dataclass(frozen=True)
 class Ragged:
@@ -38,7 +40,7 @@ class Ragged:
     def take(self, indices: np.ndarray) -> "Ragged":
         starts = self.offsets.take(indices)
         stops = self.offsets[1:].take(indices)
-        return Ragged(offsets_of(stops - starts), self.items.take(spans(starts, stops)))
+        return Ragged(offsets_of(stops - starts), in_ranges(self.items, starts, stops))
 
     def in_parts(self, longest: int) -> tuple["Ragged", np.ndarray]:
         """Each list cut into parts of at most `longest`, and each list's number of them. An empty list has one."""
@@ -63,6 +65,17 @@ class Ragged:
     def index_after(self, owner: np.ndarray, value: np.ndarray) -> np.ndarray:
         """The index in `items` of the list's first item above `value`, or else of the list's end."""
         return self.offsets.take(owner) + self.count_until(owner, value)
+
+    def places_of(self, values: "Ragged") -> np.ndarray:
+        """For each item of `values`, the index in `items` of the first of the same sorted list that is not below it."""
+        if len(values.items) < _WORTH_A_LOOP * len(values.offsets):
+            return self.index_after(values.owners, values.items - 1)
+        return np.concatenate(
+            [
+                start + np.searchsorted(self[owner], values[owner])
+                for owner, start in enumerate(self.offsets[:-1])
+            ]
+        )
 
     def any_between(self, owner: np.ndarray, after: np.ndarray, until: np.ndarray) -> np.ndarray:
         """Whether the sorted list `owner` has an item with `after` < item <= `until`."""
@@ -92,6 +105,16 @@ def spans(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     indices = np.repeat(starts - offsets[:-1], lengths)
     indices += np.arange(len(indices))
     return indices
+
+
+def in_ranges(items: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+    """`items[start:stop]` for each pair, end to end."""
+    if (stops - starts).sum() <= _WORTH_A_LOOP * len(starts) or items.ndim > 1 or items.dtype.hasobject:
+        return items.take(spans(starts, stops))
+    as_bytes = items.view(f"V{items.itemsize}")  # else records are copied field by field
+    return np.concatenate([as_bytes[start:stop] for start, stop in zip(starts, stops, strict=True)]).view(
+        items.dtype
+    )
 
 
 def firsts(*keys: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 
 import motor_jax
-from motor_jax.cli.process import reuse_freed_memory
+from motor_jax.parallel.memory import reuse_freed_memory
 from motor_jax.records.splits import hash_splits
 from tests.builders import at, write_meds
 

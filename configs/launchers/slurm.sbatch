@@ -23,7 +23,8 @@ set -uo pipefail
 # job: a cancelled one must stay cancelled, and a preempted one Slurm requeues itself.
 ending=false
 trap 'ending=true' TERM
-srun --kill-on-bad-exit=0 motor pretrain "$@" --distributed
+# From version 22.05 to early 23.11, srun does not take the cores of a task from the job.
+srun --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" --kill-on-bad-exit=0 motor pretrain "$@" --distributed
 status=$?
 if [ "$status" -eq 75 ] && [ "$ending" = false ]; then
     scontrol requeue "$SLURM_JOB_ID"

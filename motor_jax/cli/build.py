@@ -13,6 +13,7 @@ import typer
 
 import motor_jax
 from motor_jax.cli.options import NOTE_COLUMNS, OPTIONS, REWORDINGS, Option
+from motor_jax.cli.process import touch_no_device
 from motor_jax.cli.progress import TrainingBar
 from motor_jax.cli.signatures import SourceParameter, read_signature
 
@@ -22,7 +23,7 @@ class Command:
     summary: str  # for the list of commands
     options: Mapping[str, Option | None] = field(default_factory=dict)  # in place of those in OPTIONS
     columns: Sequence[str] = ()  # those of NOTE_COLUMNS that it reads
-    before: Sequence[Callable[[], None]] = ()  # settings of the process, made before JAX is imported
+    before: Sequence[Callable[[], None]] = (touch_no_device,)  # settings of the process, for JAX to find
     action: Callable[..., None] | None = None  # one of actions.py
     epilog: str | None = None
     function: str | None = None  # its name in __init__.pyi, if that is not the command's

@@ -5,10 +5,12 @@ from pathlib import Path
 from motor_jax.cli import actions
 from motor_jax.cli.build import Command
 from motor_jax.cli.options import TIME, Option, names, overrides
-from motor_jax.cli.process import hide_background_tracebacks, reuse_freed_memory, touch_no_device
+from motor_jax.cli.process import hide_background_tracebacks, prefer_the_cpu, take_gpu_memory_as_needed
 from motor_jax.methods import METHODS
+from motor_jax.parallel.memory import reuse_freed_memory
 
-_COMPUTES = [reuse_freed_memory]
+_COMPUTES = [reuse_freed_memory, take_gpu_memory_as_needed]
+_COMPUTES_BESIDE_TRAINING = [*_COMPUTES, prefer_the_cpu]
 _SAVES_CHECKPOINTS = [reuse_freed_memory, hide_background_tracebacks]
 
 _SITE = Option("records.KEY=VALUE", "Read another site's records otherwise.", "--set", list[str], overrides)
@@ -61,6 +63,7 @@ COMMANDS = {
             "by": Option(),
             "overrides": _SITE,
         },
+        before=_COMPUTES_BESIDE_TRAINING,
         action=actions.show_risks,
     ),
     "label": Command(
@@ -88,6 +91,7 @@ COMMANDS = {
     "explain": Command(
         "Show which events raised or lowered one prediction.",
         {"out": Option("PAGE.html"), "overrides": _SITE},
+        before=_COMPUTES_BESIDE_TRAINING,
     ),
     "evaluate": Command(
         "Score predictions, and write a report.", {"out": _REPORT}, action=actions.show_report
@@ -113,6 +117,7 @@ COMMANDS = {
             "encoder": Option("words|FOLDER|OWNER/NAME", kind=str),
             "overrides": _SITE,
         },
+        before=_COMPUTES_BESIDE_TRAINING,
     ),
     "recalibrate": Command(
         "Correct a model's level and slope from a few local labels.",
@@ -122,7 +127,7 @@ COMMANDS = {
     "score": Command(
         "Write the risks of everyone in the model's cohort on one day.",
         {"on": Option("DATE"), "overrides": _SITE},
-        before=_COMPUTES,
+        before=_COMPUTES_BESIDE_TRAINING,
         action=actions.show_drift,
         epilog=f"The exit status is {actions.DRIFTED} if the data has drifted.",
     ),
@@ -137,14 +142,18 @@ COMMANDS = {
     ),
     "plan": Command(
         "Give a run's memory and hours before it starts.",
-        {"device": Option("v100|a100|h100|tpu-v5e", "It need not be there.", flag="--device")},
-        before=[touch_no_device],
+        {
+            "device": Option("v100|a100|h100|tpu-v5e", "It need not be there.", flag="--device"),
+            "corpus": Option("CORPUS"),
+            "subjects": Option("N"),
+            "events": Option("N"),
+        },
         action=actions.show_figures,
-        epilog="Settings default to the paper's.",
     ),
     "launcher": Command("Write a launcher for Slurm, a TPU slice or MEDS-DEV."),
     "convert omop": Command(
-        "Convert tables in the OMOP CDM.", {"source": Option(kind=str), "schema": Option("NAME")}
+        "Convert tables in the OMOP CDM.",
+        {"source": Option(kind=str), "schema": Option("NAME"), "sample": Option("SHARE")},
     ),
     "convert table": Command(
         "Convert your own tables, long or wide.",
@@ -162,9 +171,7 @@ COMMANDS = {
             "missing": Option("[CODE=]VALUE"),
         },
     ),
-    "import femr": Command(
-        "Import a checkpoint of FEMR 0.1, such as the released MOTOR.", before=[touch_no_device]
-    ),
+    "import femr": Command("Import a checkpoint of FEMR 0.1, such as the released MOTOR."),
     "notes findings": Command(
         "Turn the findings of radiology reports into events.",
         {"uncertain": Option("drop|keep"), "phrases": Option("NAME|FILE", kind=str)},

@@ -1,11 +1,9 @@
 """Settings for the whole process. A command may make them; a library call leaves them to its caller."""
 
 import atexit
-import ctypes
 import gc
 import logging
 import os
-import platform
 import signal
 import sys
 import threading
@@ -13,10 +11,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from motor_jax.messages import MotorError, log
-
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_MAX = -4
-_M_ARENA_MAX = -8
 
 
 def keep_compiled_programs() -> None:
@@ -84,20 +78,24 @@ def hide_background_tracebacks() -> None:
     logging.getLogger("asyncio").disabled = True
 
 
+def prefer_the_cpu() -> None:
+    """For work that should be able to run beside training, unless the user has chosen a device for it."""
+    if not os.environ.get("JAX_PLATFORMS"):
+        touch_no_device()
+
+
+def take_gpu_memory_as_needed() -> None:
+    """And not three quarters of it at the start, which suits only pretraining. Call before importing JAX."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
 def touch_no_device() -> None:
-    """With the TPU library installed, JAX would ask a cloud metadata server where it is. Call before importing JAX."""
+    """JAX starts an accelerator at its first array. It takes most of a GPU's memory, and aborts on a TPU in use.
+
+    With the TPU library installed, it would also ask a cloud metadata server where it is. Call before importing JAX.
+    """
     os.environ.update(JAX_PLATFORMS="cpu", TPU_SKIP_MDS_QUERY="1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-
-
-def reuse_freed_memory() -> None:
-    """On a CPU, XLA frees and allocates its scratch memory at every step.
-
-    By default glibc hands so large a block back to the kernel, and each of its pages faults in anew.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in [(_M_ARENA_MAX, 1), (_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1)]:
-            ctypes.CDLL(None).mallopt(option, value)
 
 
 def join_cluster(

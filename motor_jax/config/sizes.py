@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from motor_jax.config.schema import AUTO, Config, flatten
+from motor_jax.messages import log
 
 _TOKENS_FOR_LEAST_SIZE = 2_000_000
 _SCORES = 8  # of the tuning loss, over a run
@@ -47,11 +48,21 @@ def _for_tokens(config: Config, tokens: int) -> Config:
     return _filled(config, {"train.tune_every": math.ceil(config.train.steps / _SCORES)})
 
 
-def for_typical_data(config: Config) -> Config:
-    """For planning and benchmarks, which are given none."""
-    return for_records(
-        for_subjects(config, _TYPICAL_SUBJECTS), np.full(_TYPICAL_SUBJECTS, _TYPICAL_TOKENS_EACH)
-    )
+def for_typical_data(
+    config: Config, subjects: int = _TYPICAL_SUBJECTS, tokens_each: int = _TYPICAL_TOKENS_EACH
+) -> Config:
+    """For planning and benchmarks, which are given none. `subjects` are those that are trained on."""
+    return for_records(for_subjects(config, subjects), np.broadcast_to(tokens_each, subjects))
+
+
+def for_devices(config: Config, devices: int) -> Config:
+    """A step grows until each device has an equal share."""
+    packs = config.train.packs_per_step
+    if packs % devices == 0:
+        return config
+    packs += -packs % devices
+    log.info(f"train.packs_per_step is raised to {packs}, which {devices} devices can share equally.")
+    return config.updated({"train.packs_per_step": packs})
 
 
 def with_sizes_of(config: Config, sized: Config, section: str) -> Config:

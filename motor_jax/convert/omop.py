@@ -39,6 +39,7 @@ def convert_omop(
     vocabulary: PathLike | None = None,
     source_codes: bool = False,
     schema: str | None = None,
+    sample: float = 1.0,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
     overwrite: bool = False,
@@ -58,6 +59,8 @@ def convert_omop(
         Whether each event is also kept under the source's own code, such as the ICD code that was billed.
     schema
         Of a database that has several.
+    sample
+        The share of people to convert, such as 0.01 for a rehearsal. Their ids decide who they are.
     config
         A preset's name, or a YAML file of settings.
     overrides
@@ -71,6 +74,8 @@ def convert_omop(
     --------
     >>> motor_jax.convert_omop("export", "DATA", vocabulary="athena")
     """
+    if not 0 < sample <= 1:
+        raise MotorError(f"--sample must be a share above 0 and at most 1, such as 0.01, and not {sample:g}.")
     records = load_config(config, overrides).records
     stay_rules = StayRules.of(records)
     with ExitStack() as stack:
@@ -94,10 +99,11 @@ def convert_omop(
             stay_rules,
             export.time_zone,
             source_codes,
+            sample,
         )
         work = stack.enter_context(resumable(data, scheduler, facts, inputs))
 
-        copies, account = _copy_tables(export, work, source_codes)
+        copies, account = _copy_tables(export, work, source_codes, sample)
         notes = copies.pop("note", None)
         concepts = AthenaVocabulary(sources, work)
         names = work.once("Naming concepts", partial(_name_concepts, concepts, copies, work.scratch()))[
@@ -118,12 +124,16 @@ def convert_omop(
             account["note"].update(_write_notes(notes, copies["person"], folder / NOTES_FILE, work.scratch()))
         finish(
             folder,
-            "OMOP",
+            "OMOP" if sample == 1 else f"OMOP, a sample of {100 * sample:g}% of people",
             written,
             _with_answers(concepts.describe(written.codes), copies, names, work.scratch()),
             account,
             export.unread,
             Zone(export.time_zone),
+        )
+    if sample < 1:
+        log.info(
+            f"This is a sample of about {100 * sample:g}% of people. The account is of their rows alone."
         )
     if export.unread:
         log.info(f"Not read: {', '.join(export.unread)}")
@@ -137,7 +147,7 @@ def convert_omop(
 
 
 def _copy_tables(
-    source: Source, work: Work, source_codes: bool
+    source: Source, work: Work, source_codes: bool, sample: float
 ) -> tuple[dict[str, list[SortedFile]], Account]:
     """The copies of the tables that have rows. An era is used only if the table that it sums up has none."""
     copies: dict[str, list[SortedFile]] = {}
@@ -155,7 +165,9 @@ def _copy_tables(
             else:
                 account[table] = Counter({"rows": rows, f"dropped: {reason}": rows})
             continue
-        parts = work.once(f"Reading {table}", partial(copy_table, source, scratch, table, source_codes))
+        parts = work.once(
+            f"Reading {table}", partial(copy_table, source, scratch, table, source_codes, sample)
+        )
         account[table] = Counter(parts["account"])
         dropped = sum(count for fate, count in account[table].items() if fate.startswith("dropped"))
         if table == "person" or account[table]["rows"] > dropped:

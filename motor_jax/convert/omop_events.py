@@ -71,23 +71,28 @@ CREATE TABLE judged AS
 CREATE VIEW kept AS FROM judged WHERE is_known AND time IS NOT NULL AND code IS NOT NULL;
 
 CREATE TABLE period AS
-    SELECT subject_id, time, max(known_by(until)) OVER (PARTITION BY subject_id ORDER BY time) AS ends
-    FROM kept WHERE origin = {periods} AND until IS NOT NULL;
+    SELECT subject_id, time, max(known_by(until)) OVER later AS ends, lead(time, 1, 'infinity') OVER later AS next
+    FROM kept WHERE origin = {periods} AND until IS NOT NULL WINDOW later AS (PARTITION BY subject_id ORDER BY time);
+CREATE TABLE stay AS
+    SELECT *, lead(time, 1, 'infinity') OVER (PARTITION BY subject_id ORDER BY time) AS next FROM merged_stay;
+-- A subject has few stays and periods, so these joins are several times as fast as ASOF ones.
+CREATE MACRO is_latest(time, next, t) AS time <= t AND t < next;
 
 -- A billing code goes to the end of its own visit, and of the stay that it falls in. If observation ends sooner, it
 -- goes to that end, lest it be lost as an outcome.
 CREATE VIEW billed AS
     SELECT k.*, greatest(of_visit.ends, stay.ends) AS assigned, period.ends AS leaves
-    FROM (FROM kept WHERE billed) k
+    FROM (SELECT *, known_by(time) AS known FROM kept WHERE billed) k
     LEFT JOIN billed_by of_visit USING (subject_id, visit)
-    ASOF LEFT JOIN stay ON stay.subject_id = k.subject_id AND stay.time <= known_by(k.time)
-    ASOF LEFT JOIN period ON period.subject_id = k.subject_id AND period.time <= known_by(k.time);
+    LEFT JOIN stay ON stay.subject_id = k.subject_id AND is_latest(stay.time, stay.next, k.known)
+    LEFT JOIN period ON period.subject_id = k.subject_id AND is_latest(period.time, period.next, k.known);
 CREATE TABLE billing AS
     SELECT origin, b.subject_id, b.time, code, number, text, unit, compound, source_code, CASE
-        WHEN assigned IS NULL OR assigned <= known_by(b.time) THEN b.time
+        WHEN assigned IS NULL OR assigned <= b.known THEN b.time
         WHEN leaves >= b.time AND period.ends < assigned THEN period.ends
         ELSE assigned END AS known
-    FROM billed b ASOF LEFT JOIN period ON period.subject_id = b.subject_id AND period.time <= assigned;
+    FROM billed b
+    LEFT JOIN period ON period.subject_id = b.subject_id AND is_latest(period.time, period.next, assigned);
 
 CREATE VIEW coded AS
     SELECT subject_id, time, code, number, text, unit, compound, source_code FROM kept WHERE NOT billed
@@ -150,7 +155,7 @@ def make_events(
             visits=order.index("visit_occurrence"),
         )
     )
-    database.register("stay", _merged_stays(database, stay_rules).to_arrow())
+    database.register("merged_stay", _merged_stays(database, stay_rules).to_arrow())
     database.execute(
         _EVENTS.format(
             demographics=" UNION ALL ".join(

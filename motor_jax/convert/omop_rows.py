@@ -21,12 +21,14 @@ from motor_jax.parallel.journal import Parts
 
 NOTE_ROW_GROUP = ", ROW_GROUP_SIZE 4096"
 _BOUND = rf"({BOUND_START}=? *[-.\d]+)( *[\pL%/].*)?$"  # with any unit after it
+# From 0 to 1, by Fibonacci hashing. It is the same for any share, so a larger sample holds a smaller one.
+_LOT = "abs(person_id % 2147483647) * 1327217885 % 2147483647 / 2147483647"
 
 # What to select, from which columns, and which of those must be there.
 Reading = tuple[str, dict[str, Kind], list[list[str]]]
 
 
-def copy_table(source: Source, scratch: Path, table: str, keeps_source: bool) -> Parts:
+def copy_table(source: Source, scratch: Path, table: str, keeps_source: bool, sample: float) -> Parts:
     """The files of the copy, and the account of the rows that belong to nobody."""
     selected, kinds, required = (
         _person() if table == "person" else _note() if table == "note" else _events(table, keeps_source)
@@ -45,6 +47,8 @@ def copy_table(source: Source, scratch: Path, table: str, keeps_source: bool) ->
             Path(exports),
         )
         query = f"SELECT person_id AS subject_id, {selected}, problem FROM ({rows})"
+        if sample < 1:
+            query += f" WHERE person_id IS NULL OR {_LOT} < {sample}"
         if table == "note":  # too bulky to sort
             sql.write(database, query, scratch / "note.parquet", NOTE_ROW_GROUP)
             files: list[SortedFile] = [(str(scratch / "note.parquet"), None, None)]

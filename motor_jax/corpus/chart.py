@@ -11,9 +11,8 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
-from motor_jax.model.tokens import CHART_FEATURES, VALUE_TARGETS
-from motor_jax.ragged import Ragged, firsts, offsets_of
-from motor_jax.records.clock import DAY
+from motor_jax.model.tokens import SUMMARIES, VALUE_TARGETS
+from motor_jax.ragged import Ragged, firsts, lasts
 
 NO_VARIABLES = pl.DataFrame(schema={"code": pl.String, "is_target": pl.Boolean})
 
@@ -22,7 +21,7 @@ _LEAST_SHARE = 0.01  # of the training subjects
 _MOST_SCORE = 5.0
 _RECENT = 4  # measurements
 _COMING = 6
-_HOUR = DAY // 24
+_AFTER_SEGMENT = -1
 _SCALE = np.dtype(
     [("variable", "<i4"), ("edge", "<f8"), ("score", "<f8"), ("slope", "<f8"), ("is_tail", "?")]
 )
@@ -61,40 +60,37 @@ class Chart:
         """Linear between the edges of the bins, and like a logarithm beyond them, so that the tails stay apart."""
         scale = self.scales.take(token)
         past_edge = (value - scale["edge"]) * scale["slope"]
-        score = scale["score"] + np.where(scale["is_tail"], np.arcsinh(past_edge), past_edge)
-        return np.clip(score, -_MOST_SCORE, _MOST_SCORE)
+        tails = np.flatnonzero(scale["is_tail"])
+        past_edge[tails] = np.arcsinh(past_edge[tails])
+        return np.clip(scale["score"] + past_edge, -_MOST_SCORE, _MOST_SCORE)
 
-    def series(self, measurements: Ragged, times: Ragged) -> "Series":
-        """For each segment, `measurements` has all its subject's, and `times` those of its positions."""
+    def series(self, measurements: Ragged, positions: Ragged, with_future: bool) -> "Series":
+        """For each segment, `measurements` has all its subject's, and `positions` the times of its tokens.
+
+        Those after a segment are left out, unless `with_future`.
+        """
         if not len(self):
             measurements = Ragged(0 * measurements.offsets, measurements.items[:0])
-        items = measurements.items
+        segments = len(measurements.lengths)
         segment = measurements.owners
-        variable = self.scales["variable"][items["token"]]
-        order = np.argsort(segment * len(self) + variable, kind="stable")
-        order = order[
-            firsts(segment, variable[order], items["time"][order], items["value"][order])
-        ]  # no copies
-        items, segment, variable = items.take(order), segment[order], variable[order]
-        # Values of one moment have no order, so they count as one, their mean.
-        opens = firsts(segment, variable, items["time"])
-        moment = np.cumsum(opens) - 1
-        score = np.bincount(moment, self.normal_scores(items["token"], items["value"])) / np.bincount(moment)
-        segment, variable, time = segment[opens], variable[opens], items["time"][opens]
-        counts = np.bincount(segment * len(self) + variable, minlength=len(times.lengths) * len(self))
-        offsets = offsets_of(counts)
-        first, stop = (
-            ends.reshape(len(times.lengths), len(self))[times.owners] for ends in (offsets[:-1], offsets[1:])
-        )
-
-        known_from = times.index_after(segment, time - 1)
-        is_known = np.flatnonzero(known_from < times.offsets[segment + 1])
-        following = first.copy()
-        np.maximum.at(
-            following.reshape(-1), known_from[is_known] * len(self) + variable[is_known], is_known + 1
-        )
-        np.maximum.accumulate(following, out=following)
-        return Series(score, time, firsts(segment, variable), times.items, first, following, stop)
+        token, time, value = (measurements.items[name].copy() for name in ("token", "time", "value"))
+        position = positions.places_of(Ragged(measurements.offsets, time))
+        position[position == np.repeat(positions.offsets[1:], measurements.lengths)] = _AFTER_SEGMENT
+        kept = np.flatnonzero((position != _AFTER_SEGMENT) | with_future)
+        variable = self.scales["variable"].astype(np.int16).take(token)
+        order = kept.take(np.argsort(variable.take(kept), kind="stable"))
+        owner = variable.take(order).astype(np.int64) * segments + segment.take(order)
+        time, value, position = time.take(order), value.take(order), position.take(order)
+        score = self.normal_scores(token.take(order), value)
+        if not (
+            opens := firsts(owner, time)
+        ).all():  # values of one moment have no order, so they count as one
+            is_new = opens | firsts(value)
+            moment = np.cumsum(opens[is_new]) - 1
+            score = np.bincount(moment, score[is_new]) / np.bincount(moment)
+            owner, time, position = owner[opens], time[opens], position[opens]
+        times = Ragged.from_owners(owner, len(self) * segments, time)
+        return Series(times, owner, score, position, segments, self.is_target)
 
 
 def _scale_of(variable: int, edges: np.ndarray) -> np.ndarray:
@@ -113,55 +109,51 @@ def _scale_of(variable: int, edges: np.ndarray) -> np.ndarray:
 
 
 class Series(NamedTuple):
-    """A pack's measurements by segment, variable and time, and where each position stands among them."""
+    """A pack's measurements, with a list for each variable and, within that, each segment."""
 
+    times: Ragged
+    owner: np.ndarray  # of each: its list
     score: np.ndarray
-    time: np.ndarray
-    opens: np.ndarray  # marks the first of each segment's variable
-    now: np.ndarray  # the time of each position
-    # [positions, variables], as indices of measurements: those from `first` up to `following` are in the past.
-    first: np.ndarray
-    following: np.ndarray
-    stop: np.ndarray
+    position: np.ndarray  # the first that knows of it
+    segments: int
+    is_target: np.ndarray  # of each variable
 
-    def features(self, positions: int) -> Any:
-        """[positions, variables, CHART_FEATURES]. They are 0 for padding, and until a variable is first measured."""
+    def summaries(self) -> np.ndarray:
+        """[measurements, SUMMARIES], each of its list up to and including it."""
         score = self.score
+        owner = self.owner
         index = np.arange(len(score))
-        count = index + 1 - np.maximum.accumulate(np.where(self.opens, index, 0))
+        count = index + 1 - self.times.offsets.take(owner)
         recent = np.minimum(count, _RECENT)
         sums = np.append(0, np.cumsum(score))
-        apart = 4 * _MOST_SCORE * np.cumsum(self.opens)  # so that no extreme outlasts its series
-        so_far = np.zeros((len(score) + 1, len(CHART_FEATURES)), np.float32)
+        apart = 4 * _MOST_SCORE * owner  # so that no extreme outlasts its list
         columns = {
             "last": score,
-            "change": np.where(self.opens, 0, score - np.roll(score, 1)),
-            "recent mean": (sums[1:] - sums[index + 1 - recent]) / recent,
-            "mean": (sums[1:] - sums[index + 1 - count]) / count,
+            "change": np.where(count == 1, 0, score - np.roll(score, 1)),
+            "recent mean": (sums[1:] - sums.take(index + 1 - recent)) / recent,
+            "mean": (sums[1:] - sums.take(index + 1 - count)) / count,
             "lowest": apart - np.maximum.accumulate(apart - score),
             "highest": np.maximum.accumulate(apart + score) - apart,
-            "count": np.log1p(count) / 2,
+            "count": np.log1p(count.astype(np.float32)) / 2,
         }
-        for name, column in columns.items():
-            so_far[1:, CHART_FEATURES.index(name)] = column
+        return np.stack([columns[name] for name in SUMMARIES], axis=1, dtype=np.float32)
 
-        latest = np.where(self.following > self.first, self.following, 0)
-        features = np.zeros((positions, latest.shape[1], len(CHART_FEATURES)), np.float32)
-        filled = so_far.take(latest, axis=0, out=features[: len(latest)], mode="clip")
-        since = (self.now[:, None] - np.append(0, self.time)[latest]) * (latest > 0)
-        filled[..., CHART_FEATURES.index("since")] = np.log1p(since.astype(np.float32) / _HOUR) / 4
-        filled[..., CHART_FEATURES.index("now")] = (since == 0) & (latest > 0)
-        return features
+    def latest(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The measurements that are a variable's latest at some position, with their variables and positions."""
+        seen = np.flatnonzero(lasts(self.owner, self.position) & (self.position != _AFTER_SEGMENT))
+        return seen, self.owner.take(seen) // max(self.segments, 1), self.position.take(seen)
 
-    def targets(self, position: np.ndarray, end: np.ndarray, is_target: np.ndarray, rows: int) -> Any:
+    def targets(self, segment: np.ndarray, now: np.ndarray, end: np.ndarray, rows: int) -> Any:
         """[rows, variables, VALUE_TARGETS], for rows whose follow-up lasts until `end`. NaN where there is none."""
-        targets = np.full((rows, len(is_target), len(VALUE_TARGETS)), np.nan, np.float32)
-        start = self.following[position]
+        variables = len(self.is_target)
+        targets = np.full((rows, variables, len(VALUE_TARGETS)), np.nan, np.float32)
+        owner = segment[:, None] + self.segments * np.arange(variables)
+        start = self.times.index_after(owner, now[:, None])
         sums = np.append(0, np.cumsum(self.score))
-        time = np.append(0, self.time)
+        time = np.append(0, self.times.items)
         for name, most in {"next": 1, "coming mean": _COMING}.items():
-            stop = np.minimum(start + most, self.stop[position])
-            is_seen = (stop > start) & (time[stop] <= end[:, None]) & is_target
-            found = targets[: len(position), :, VALUE_TARGETS.index(name)]
+            stop = np.minimum(start + most, self.times.offsets[owner + 1])
+            is_seen = (stop > start) & (time[stop] <= end[:, None]) & self.is_target
+            found = targets[: len(segment), :, VALUE_TARGETS.index(name)]
             np.divide(sums[stop] - sums[start], stop - start, out=found, where=is_seen, casting="same_kind")
         return targets

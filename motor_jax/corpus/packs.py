@@ -1,13 +1,26 @@
 """A store as a sequence of fixed-shape packs, served through Grain."""
 
+from typing import Any
+
 import grain
 import numpy as np
 
-from motor_jax.corpus.layout import CarryForward, gather, lay_out_rows, lay_out_tokens, padded, set_capacity
+from motor_jax.corpus.layout import (
+    Capacity,
+    CarryForward,
+    gather,
+    lay_out_rows,
+    lay_out_tokens,
+    most_in_a_pack,
+    padded,
+    set_capacity,
+)
 from motor_jax.corpus.segments import cut_segments, first_fit, pack_capacity
 from motor_jax.corpus.store import Store
+from motor_jax.corpus.tokenizer import whole_minutes
 from motor_jax.kernels.targets import NO_OCCURRENCE, Targets
 from motor_jax.model.inputs import Pack
+from motor_jax.model.tokens import VALUE_TARGETS
 from motor_jax.ragged import lasts, offsets_of
 
 
@@ -15,8 +28,15 @@ class Packs:
     """Every token of the store is in exactly one pack. Which segments share one depends on `seed` alone."""
 
     def __init__(
-        self, store: Store, tokens: int, tasks: int, seed: int, carried: CarryForward = CarryForward()
+        self,
+        store: Store,
+        tokens: int,
+        tasks: int,
+        seed: int,
+        carried: CarryForward = CarryForward(),
+        next_values: bool = False,
     ) -> None:
+        self._has_next_values = next_values
         self._store = store
         self._tasks = tasks
         self._seed = seed
@@ -28,7 +48,10 @@ class Packs:
         order = np.random.default_rng(seed).permutation(len(segments))
         self._segments = segments[order]
         self._plan = first_fit(sizes[order], self.capacity)
-        self._members = set_capacity(store, self._segments["subject"], self._segments["tokens"], self._plan)
+        placed = store, self._segments["subject"], self._segments["tokens"]
+        readings = most_in_a_pack(carried.readings_needed(*placed), self._plan)
+        members = set_capacity(*placed, self._plan)
+        self._of_tokens = Capacity(tokens, self.capacity[3], (readings // 128 + 1) * 128, members)
 
     def __len__(self) -> int:
         return len(self._plan.offsets) - 1
@@ -43,6 +66,10 @@ class Packs:
     @property
     def fill(self) -> float:
         return len(self._store.tokens.items) / (len(self) * self.capacity[0])
+
+    @property
+    def longest_record(self) -> int:
+        return int(self._store.tokens.lengths.max())
 
     def locate(self, subject: np.ndarray, token: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The pack that holds that token of each subject's timeline, and its position there."""
@@ -62,28 +89,23 @@ class Packs:
     def _build(self, segments: np.ndarray) -> Pack:
         store = self._store
         subject = segments["subject"]
-        most_tokens, most_rows, most_occurrences, most_facts = self.capacity
+        _, most_rows, most_occurrences, _ = self.capacity
         rows, segment = gather(store.rows, subject, segments["rows"])
         token = rows["token"]
-        time = rows["time"]
+        time = rows["time"].copy()
         owner = subject[segment]
         position = _shift(segments["tokens"])[segment] + token
-        minute = store.minutes(owner, time)
+        origin = store.subjects["origin"][subject].take(segment)
+        minute = whole_minutes(time - origin)
         end = store.follow_up_end(owner, time)
-        follow_up = np.maximum(store.minutes(owner, end) - minute, 1)
+        follow_up = np.maximum(whole_minutes(end - origin) - minute, 1)
         row, task, occurrence_minute = self._occurrences(segments)
-        series = self._carried.series(store, subject, segments["tokens"])
+        series = self._carried.series(store, subject, segments["tokens"], self._has_next_values)
+        next_values: Any = np.zeros((most_rows, 0, len(VALUE_TARGETS)), np.float32)
+        if self._has_next_values:
+            next_values = series.targets(segment, time, end, most_rows)
         return Pack(
-            lay_out_tokens(
-                store,
-                subject,
-                segments["tokens"],
-                most_tokens,
-                most_facts,
-                self._members,
-                self._carried,
-                series,
-            ),
+            lay_out_tokens(store, subject, segments["tokens"], self._of_tokens, self._carried, series),
             lay_out_rows(store, owner, token, time, position, most_rows),
             Targets(
                 minute=padded(minute, most_rows, 0),
@@ -93,7 +115,7 @@ class Packs:
                 occurrence_task=padded(task, most_occurrences, 0),
                 occurrence_minute=padded(occurrence_minute, most_occurrences, NO_OCCURRENCE),
             ),
-            series.targets(position, end, self._carried.chart.is_target, most_rows),
+            next_values,
         )
 
     def _occurrences(self, segments: np.ndarray) -> np.ndarray:

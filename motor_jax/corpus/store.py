@@ -3,11 +3,11 @@
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib import format as npy
@@ -26,6 +26,11 @@ class Store(Timelines):
     rows: Ragged  # of ROW, in time order
     occurrences: Ragged  # of OCCURRENCE, by row
     gaps: Ragged  # the times at which gaps in observation start
+    folder: Path | None = field(default=None, kw_only=True)  # that it is mapped from
+
+    def __reduce__(self) -> Any:
+        """Another process maps the files for itself."""
+        return object.__reduce__(self) if self.folder is None else (Store.open, (self.folder,))
 
     def follow_up_end(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """For rows at these times: the start of the next gap, or else the end of the subject's follow-up."""
@@ -59,7 +64,9 @@ class Store(Timelines):
         arrays = migrate_store({path.stem: map_array(path) for path in folder.glob("*.npy")})
         names = [name for name in (*_LISTS, "sets") if name != "sets" or name in arrays]
         return cls(
-            arrays["subjects"], **{name: Ragged(arrays[f"{name}_offsets"], arrays[name]) for name in names}
+            arrays["subjects"],
+            folder=folder.resolve(),
+            **{name: Ragged(arrays[f"{name}_offsets"], arrays[name]) for name in names},
         )
 
 

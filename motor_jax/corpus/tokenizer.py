@@ -33,8 +33,7 @@ class Timelines:
 
     def minutes(self, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
         """Whole minutes from each subject's origin: the clock that devices get."""
-        minutes = (time - self.subjects.take(subject)["origin"]) // MINUTE
-        return np.clip(minutes, -_MINUTE_LIMIT, _MINUTE_LIMIT).astype(np.int32)
+        return whole_minutes(time - self.subjects.take(subject)["origin"])
 
     def between(self, subject: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> "Timelines":
         """Those subjects' timelines, each cut down to a range of its tokens."""
@@ -164,6 +163,10 @@ class Tokenizer:
         repeats = np.empty(len(token), bool)
         repeats[by_code] = ~firsts(day[by_code], token[by_code])
         return repeats
+
+
+def whole_minutes(duration: np.ndarray) -> np.ndarray:
+    return np.clip(duration // MINUTE, -_MINUTE_LIMIT, _MINUTE_LIMIT).astype(np.int32)
 
 
 def with_starts(tokens: Ragged) -> Ragged:

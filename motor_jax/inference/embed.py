@@ -1,5 +1,6 @@
 """The state of a subject at a prediction time, from the events at or before it and nothing else."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -21,11 +22,14 @@ from motor_jax.labels.screening import screen
 from motor_jax.messages import log
 from motor_jax.model.encoder import Encoder, state_width
 from motor_jax.model.inputs import Rows, Tokens
+from motor_jax.parallel.cores import in_threads
 from motor_jax.predictions.curves import list_column
 from motor_jax.predictions.file import with_reasons
 from motor_jax.records.dataset import Dataset, working_on
 from motor_jax.records.maps import read_map
 from motor_jax.runs.run import Run, as_run
+
+_NUMBERS_AT_ONCE = 2**22
 
 
 @public
@@ -126,19 +130,35 @@ def history_seen(tokens: np.ndarray, encoder: Encoder) -> str:
 
 
 def encode(run: Run, timelines: Timelines, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
-    """[queries, width]. Each pack is laid out while the device works on the one before."""
+    """[queries, width]"""
     packs = run.query_packs(timelines, subject, time)
-    graph, state = nnx.split(run.network.encoder)
-    weights, structure = jax.tree.flatten(state)  # once, and not at each call
+    compute = forward_pass(run.network.encoder)
+
+    def answer(index: int) -> tuple[np.ndarray, np.ndarray]:
+        asked, tokens, rows = packs[index]
+        return asked, np.asarray(compute(tokens, rows))[: len(asked)]
+
     states = np.empty((len(subject), state_width(run.config.model)), np.float32)
-    following = packs[0]
-    for index in range(len(packs)):
-        asked, tokens, rows = following
-        # Only one is started at a time, as each holds its scratch memory from its start.
-        result = forward(graph, structure, weights, tokens, rows)
-        following = packs[index + 1] if index + 1 < len(packs) else following
-        states[asked] = np.asarray(result)[: len(asked)]
+    asked, first = answer(0)  # alone, as it may compile
+    states[asked] = first
+    at_once = packs_at_once(packs.capacity[0] * run.config.model.width)
+    for asked, found in in_threads(answer, range(1, len(packs)), at_once):
+        states[asked] = found
     return states
+
+
+def packs_at_once(numbers: int) -> int:
+    """For packs whose states have so many numbers. Each holds its own scratch memory.
+
+    XLA does not share a small pack's operations among a CPU's cores. An accelerator needs only the next one laid out.
+    """
+    return max(_NUMBERS_AT_ONCE // numbers, 1) if jax.default_backend() == "cpu" else 2
+
+
+def forward_pass(encoder: Encoder) -> Callable[[Tokens, Rows], jax.Array]:
+    graph, state = nnx.split(encoder)
+    weights, structure = jax.tree.flatten(state)
+    return lambda tokens, rows: forward(graph, structure, weights, tokens, rows)
 
 
 @jax.jit(static_argnums=(0, 1))

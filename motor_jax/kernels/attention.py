@@ -79,10 +79,12 @@ def _attend(
 
 
 def _forward(query: Array, key: Array, value: Array, first: Array) -> tuple[Array, tuple[Array, ...]]:
+    own, key_place = _places(key, first)
+
     def visit(_: None, chunk: tuple[Array, ...]) -> tuple[None, tuple[Array, Array]]:
         queries, first, seen = chunk
         scores = _product("bqd,bkd->bqk", queries, _gather(key, seen))
-        scores = jnp.where(_visible(first, seen), scores, -jnp.inf)
+        scores = jnp.where(_visible(first[..., None], own[:, None], key_place), scores, -jnp.inf)
         largest = scores.max(axis=-1, keepdims=True)
         weights = jnp.exp(scores - largest)
         total = weights.sum(axis=-1, keepdims=True)
@@ -95,14 +97,16 @@ def _forward(query: Array, key: Array, value: Array, first: Array) -> tuple[Arra
 
 def _backward(saved: tuple[Array, ...], by_mixed: Array) -> tuple[Array, Array, Array, None]:
     query, key, value, first, mixed, log_total = saved
-    shift = jnp.sum(by_mixed.astype(jnp.float32) * mixed, axis=-1)
+    shift = written_out(written_out(by_mixed.astype(jnp.float32) * mixed).sum(axis=-1))
+    own, key_place = _places(key, first)
 
     def visit(sums: tuple[Array, Array], chunk: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
         # Keys come first in these scores, so that no gradient needs them transposed.
         queries, first, seen, by_mixed, log_total, shift = chunk
         keys = _gather(key, seen)
         scores = _product("bkd,bqd->bkq", keys, queries) - log_total[:, None]
-        weights = jnp.where(_visible(first, seen).mT, jnp.exp(scores), 0)
+        is_visible = _visible(first[:, None], own, key_place[:, None])
+        weights = written_out(jnp.where(is_visible, jnp.exp(jnp.minimum(scores, 0)), 0))
         by_weights = _product("bkd,bqd->bkq", _gather(value, seen), by_mixed)
         by_scores = (weights * (by_weights - shift[:, None])).astype(query.dtype)
         by_keys = _product("bkq,bqd->bkd", by_scores, queries)
@@ -146,10 +150,15 @@ def _add_back(total: Array, part: Array, seen: Int[Array, "blocks key_blocks"]) 
     return jax.lax.dynamic_update_slice_in_dim(total, so_far + shifted, seen[0, 0], axis=0)
 
 
-def _visible(first: Int[Array, "blocks size"], seen: Array) -> Bool[Array, "blocks size keys"]:
-    size = first.shape[1]
-    position = jnp.arange(size * seen.shape[1])
-    return (position >= first[..., None]) & (position <= position[-size:, None])
+def _places(key: Array, first: Array) -> tuple[Int[Array, " size"], Int[Array, " keys"]]:
+    """Of a block's queries and of the keys that it meets, among those keys."""
+    chunks, blocks, size = first.shape
+    keys = jnp.arange(size * (len(key) - chunks * blocks + 1))
+    return keys[-size:], keys
+
+
+def _visible(first: Array, own: Array, key_place: Array) -> Bool[Array, "blocks rows columns"]:
+    return (key_place >= first) & (key_place <= own)
 
 
 def library_attention(

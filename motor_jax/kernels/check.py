@@ -83,7 +83,7 @@ def check(part: Part, compute: Compute, twin: Plain, shape: Shape | None = None)
 
 def _race(part: Part, compute: Compute, shape: Shape) -> Verdict:
     """A race between a GPU's programs may show only on the real shape, so the results are compared again."""
-    xla = Compute(compute.platform, compute.dtype)
+    xla = Compute(compute.platform, compute.dtype, rematerialise=compute.rematerialise)
     programs = {form: _program(part, form, shape) for form in dict.fromkeys([compute, xla])}
     error = relative_error(programs[compute](), programs[xla]())
     if not error <= _MOST_ROUNDED_ERROR:
@@ -92,11 +92,17 @@ def _race(part: Part, compute: Compute, shape: Shape) -> Verdict:
     return Verdict(seconds=seconds[str(compute)], xla_seconds=seconds[str(xla)])
 
 
+def _as_in_a_step(compute: Compute, *inputs: Any) -> jax.Array:
+    """Under a checkpoint, a kernel that cannot keep what its gradient needs, as cuDNN's cannot, runs twice."""
+    *arrays, window = inputs
+    return compute.checkpointed(partial(compute.attend, window=window))(*arrays)
+
+
 def _program(part: Part, compute: Compute, shape: Shape) -> Callable[[], Any]:
     """A call that gives the part's value and gradients on random inputs."""
     if part == "attention":
         inputs, segment, cotangent = attention_case(shape.tokens, shape.heads, shape.head_width)
-        both = jax.jit(partial(with_gradients, compute.attend, window=shape.window))
+        both = jax.jit(partial(with_gradients, partial(_as_in_a_step, compute), window=shape.window))
         return partial(both, [x.astype(compute.dtype) for x in inputs], segment, cotangent)
     head, targets, starts = likelihood_case(shape.tokens, shape.pieces, shape.tasks, shape.rank)
     head = head._replace(states=head.states.astype(compute.dtype))

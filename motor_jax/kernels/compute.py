@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from motor_jax.config.schema import TrainConfig
-from motor_jax.kernels.attention import blocked_attention, library_attention, plain_attention
+from motor_jax.kernels.attention import KEPT, blocked_attention, library_attention, plain_attention
 from motor_jax.kernels.likelihood import Head, fused_likelihood
 from motor_jax.kernels.next_code import plain_next_code, tiled_next_code
 from motor_jax.kernels.targets import Targets
@@ -34,7 +35,7 @@ _PEAKS = {
     "TPU v6 lite": 918,
 }
 _TILE_ROWS = {"cpu": 128, "gpu": 2_048, "tpu": 256}
-_SCORES_AT_ONCE = {"cpu": 2**20, "gpu": 2**25, "tpu": 2**25}
+_SCORES_AT_ONCE = {"cpu": 2**17, "gpu": 2**25, "tpu": 2**25}
 
 CUDNN = "cuDNN"
 # What a GPU's attention is chosen among: our kernel, by the block that a program owns and those that it visits.
@@ -88,6 +89,11 @@ class Compute:
         if not self.pallas_attention:
             attention = "blocked XLA"
         return f"{jnp.dtype(self.dtype).name}, likelihood in {likelihood}, attention in {attention}"
+
+    def checkpointed(self, block: Callable[..., Array]) -> Callable[..., Array]:
+        """Its cheap steps are always computed again for the gradient, and its matmuls too on request."""
+        policy = None if self.rematerialise else jax.checkpoint_policies.save_only_these_names(KEPT)
+        return jax.checkpoint(block, policy=policy)
 
     # Pallas is imported only where it is used, as it takes a second and its back ends come and go.
 

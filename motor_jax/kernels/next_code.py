@@ -34,12 +34,17 @@ def shared_among_waits(targets: Targets, position: Int[Array, " rows"]) -> Targe
 
 def next_code_shares(targets: Targets) -> Float[Array, " occurrences"]:
     """Each occurrence's share of its row's target: 0 unless it is among the row's earliest."""
+    is_next = _is_next(targets)
+    row = targets.occurrence_row
+    return is_next / jnp.maximum(jax.ops.segment_sum(is_next, row, len(targets.minute) + 1), 1)[row]
+
+
+def _is_next(targets: Targets) -> Int[Array, " occurrences"]:
+    """In whole numbers, which a GPU scatters with one instruction."""
     row = targets.occurrence_row
     minute = targets.occurrence_minute
-    rows = len(targets.minute)
-    earliest = jax.ops.segment_min(minute, row, rows + 1)
-    is_next = ((minute == earliest[row]) & (minute != NO_OCCURRENCE)).astype(jnp.float32)
-    return is_next / jnp.maximum(jax.ops.segment_sum(is_next, row, rows + 1), 1)[row]
+    earliest = jax.ops.segment_min(minute, row, len(targets.minute) + 1)
+    return ((minute == earliest[row]) & (minute != NO_OCCURRENCE)).astype(jnp.int32)
 
 
 def plain_next_code(
@@ -64,7 +69,7 @@ def tiled_next_code(
     tile_rows: int,
 ) -> Array:
     """Each tile's logits are computed again for the gradient, so no more than a tile's are ever held."""
-    shares = next_code_shares(targets)
+    is_next = _is_next(targets)
     weights = weights.astype(states.dtype)
     tiles = jnp.pad(states, ((0, -len(states) % tile_rows), (0, 0))).reshape(-1, tile_rows, states.shape[1])
 
@@ -72,8 +77,9 @@ def tiled_next_code(
     def loss_of(tile: tuple[Array, Array]) -> Array:
         first, tile_states = tile
         logits = jnp.matmul(tile_states, weights.T, preferred_element_type=jnp.float32) + biases
-        cells = jnp.zeros_like(logits).at[targets.occurrence_row - first, targets.occurrence_task]
-        wanted = cells.add(shares, mode="drop", wrap_negative_indices=False)
+        cells = jnp.zeros(logits.shape, jnp.int32).at[targets.occurrence_row - first, targets.occurrence_task]
+        counts = cells.add(is_next, mode="drop", wrap_negative_indices=False)
+        wanted = counts / jnp.maximum(counts.sum(axis=1, keepdims=True), 1)
         return -(wanted * jax.nn.log_softmax(logits)).sum()
 
     return jax.lax.map(loss_of, (jnp.arange(len(tiles)) * tile_rows, tiles)).sum()

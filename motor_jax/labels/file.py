@@ -336,9 +336,9 @@ def records_config_of(labels: Labels, default: RecordsConfig | None = None) -> R
 
 def require_same_corrections(labels: Labels, config: RecordsConfig) -> None:
     """Refuses labels whose event times were corrected otherwise: a model could then see its outcome."""
-    differences = Config(records=records_config_of(labels, config)).differences(
-        Config(records=config), "records"
-    )
+    if (used := records_config_of(labels, config)) == config:
+        return
+    differences = Config(records=used).differences(Config(records=config), "records")
     for name, (theirs, ours) in differences.items():
         if not name.startswith(("records.follow_up", "records.date_alone")):
             raise MotorError(

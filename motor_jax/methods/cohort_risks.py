@@ -3,7 +3,8 @@
 import datetime
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,8 +16,9 @@ from motor_jax.labels.membership import Membership, Rules, first_failed, is_foll
 from motor_jax.labels.scan import with_settled_rules
 from motor_jax.labels.task import names_moments, read_task
 from motor_jax.messages import MotorError
-from motor_jax.methods.drift import DriftWatch
+from motor_jax.methods.drift import DriftCounter
 from motor_jax.methods.fitted import Model
+from motor_jax.parallel.journal import Parts
 from motor_jax.predictions.curves import KEYS, Curves
 from motor_jax.predictions.file import REASON, predictions_table
 from motor_jax.ragged import firsts
@@ -83,89 +85,94 @@ def kind_to_score(kind: str, visits: bool, has_index: bool) -> str:
     raise MotorError(f"The model {cause[kind]} {moments.REFIT}")
 
 
-@dataclass(frozen=True)
-class CohortRisks:
-    """Of the moments of that `kind` on the `date`, or else of the `index`. Each of those has a risk or a reason."""
+class ShardScorer:
+    """The risks of one shard's moments of that `kind` on the `date`, or else of given ones. It can go to a worker."""
 
-    model: Model
-    dataset: Dataset
-    membership: Membership
-    kind: str
-    date: datetime.date
-    index: Labels | None
-    watch: DriftWatch
-    counts: Counter[str] = field(default_factory=Counter)
+    def __init__(
+        self,
+        model: Model,
+        dataset: Dataset,
+        membership: Membership,
+        kind: str,
+        date: datetime.date,
+        horizons: Sequence[float],
+        drift: DriftCounter,
+    ) -> None:
+        self._predict = model.shard_predictor(dataset)
+        self._coverage = model.coverage
+        self._membership = membership
+        self._kind = kind
+        self._date = date
+        self._last_day = min(date, dataset.last_day)
+        self._horizons = horizons
+        self._drift = drift
 
-    def parts(self, horizons: Sequence[float]) -> Iterator[pl.DataFrame]:
-        """At least one, so that a day with nobody still has its columns."""
-        dataset = self.dataset
-        predict = self.model.shard_predictor(dataset)
-        is_first = True
-        for shard, subject, time in self._moments():
-            self.watch.recognise(shard)
-            reason = self._reasons(self._rules(shard, subject, time))
-            kept = reason.is_null().to_numpy()
-            if not (kept.any() or is_first or self.index is not None):
-                continue
-            is_first = False
-            shard = dataset.renaming(shard)
-            asked = (subject[kept], time[kept]) if kept.any() else (np.zeros(1, int), np.zeros(1, int))
-            predicted = predict(shard, *asked)[np.arange(kept.sum())]
-            if isinstance(predicted, Curves):
-                self.model.coverage.require_followed(horizons, predicted.piece_starts_days, "The model")
-            # Labels leave out those who may have gone, in the same proportion as this does.
-            there = is_followed(shard, subject[kept], time[kept], self._last_day)
-            if there.any():
-                self.watch.add(shard, subject[kept][there], time[kept][there], predicted[there])
-            keys = pl.DataFrame(
-                {"subject_id": shard.subject_ids[subject], "prediction_time": time.astype("datetime64[us]")}
-            )
-            table = predictions_table(keys.filter(kept), predicted, horizons).drop(pl.selectors.list())
-            if self.index is not None:
-                keys = keys.with_columns(("the model is not for subjects " + reason).alias(REASON))
-                table = keys.join(table, KEYS, "left", maintain_order="left")
-            yield self._with_source_ids(table)
-
-    def _moments(self) -> Iterator[tuple[Shard, np.ndarray, np.ndarray]]:
-        dataset = self.dataset
-        if self.index is None:
-            for shard in dataset.shards(title="Scoring", renamed=False):
-                subject, time = self.membership.on_day(self.kind, shard, self.date)
-                self.counts[SUBJECTS] += len(shard)
-                self.counts["with no prediction time that day"] += len(shard) - int(firsts(subject).sum())
-                yield shard, subject, time
-            return
-        index = self.index[np.lexsort((self.index.times, self.index.subject_ids))]
-        subjects = dataset.find(index.subject_ids, index.path)
-        self.counts["moments in the index"] = len(index)
-        at_least_one = subjects if len(subjects) else np.zeros(1, int)
-        for shard in dataset.shards(at_least_one, "Scoring", renamed=False):
-            rows, subject = shard.holds(subjects)
-            yield shard, subject, index.times[rows]
-
-    @property
-    def _last_day(self) -> datetime.date:
-        return min(self.date, self.dataset.last_day)
-
-    def _rules(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Rules:
-        last_day = self._last_day
-        rules = {"long after the end of the data": time <= end_of_date(last_day) + MOST_STALE_DAYS * DAY}
-        rules |= self.membership.rules(self.kind, shard, subject, time, last_day)
-        return rules | {
-            "with no birth": (shard.birth[subject] != NEVER) | (not self.model.coverage.needs_age)
+    def everyone(self, first: int, shard: Shard) -> Parts:
+        subject, time = self._membership.on_day(self._kind, shard, self._date)
+        parts = self.at(first, shard, subject, time)
+        idle = len(shard) - int(firsts(subject).sum())
+        counts = {SUBJECTS: len(shard), "with no prediction time that day": idle} | parts["counts"]
+        return {
+            **parts,
+            "table": parts["table"].filter(pl.col(REASON).is_null()).drop(REASON),
+            "counts": counts,
         }
 
-    def _reasons(self, rules: Rules) -> pl.Series:
-        reason = first_failed(rules, len(next(iter(rules.values()))))
-        counts = Counter(dict(reason.value_counts().rows()))
-        self.counts.update({who: counts[who] for who in rules} | {SCORED: counts[None]})
-        return reason
+    def at(self, first: int, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
+        """Each moment has a risk or a reason. The shard with the `first` subject is compared with the model's data."""
+        rules = self._rules(shard, subject, time)
+        reason = first_failed(rules, len(time))
+        failed = Counter(dict(reason.value_counts().rows()))
+        parts: dict[str, Any] = {
+            "counts": {who: failed[who] for who in rules} | {SCORED: failed[None]},
+            "is_recognised": first in shard.subjects and self._drift.recognises(shard),
+        }
+        keys = pl.DataFrame(
+            {"subject_id": shard.subject_ids[subject], "prediction_time": time.astype("datetime64[us]")}
+        ).with_columns(("the model is not for subjects " + reason).alias(REASON))
+        kept = reason.is_null().to_numpy()
+        shard = self._membership.renaming(shard)
+        subject, time = subject[kept], time[kept]
+        asked = (
+            (subject, time) if kept.any() else (np.zeros(1, int), np.zeros(1, int))
+        )  # for the columns alone
+        predicted = self._predict(shard, *asked)[np.arange(len(time))]
+        if isinstance(predicted, Curves):
+            self._coverage.require_followed(self._horizons, predicted.piece_starts_days, "The model")
+        # Labels leave out those who may have gone, in the same proportion as this does.
+        if (there := is_followed(shard, subject, time, self._last_day)).any():
+            parts |= self._drift(shard, subject[there], time[there], predicted[there])
+        risks = predictions_table(keys.filter(kept).select(KEYS), predicted, self._horizons)
+        table = keys.join(risks.drop(pl.selectors.list()), KEYS, "left", maintain_order="left")
+        return parts | {"table": table}
 
-    def _with_source_ids(self, table: pl.DataFrame) -> pl.DataFrame:
-        """The ids as the hospital spells them, if they were texts."""
-        if not (path := self.dataset.path / meds.SOURCE_IDS_FILE).exists():
-            return table
-        named = table.lazy().join(
-            pl.scan_parquet(path, glob=False), on="subject_id", how="left", maintain_order="left"
+    def _rules(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Rules:
+        rules = {
+            "long after the end of the data": time <= end_of_date(self._last_day) + MOST_STALE_DAYS * DAY
+        }
+        rules |= self._membership.rules(self._kind, shard, subject, time, self._last_day)
+        return rules | {"with no birth": (shard.birth[subject] != NEVER) | (not self._coverage.needs_age)}
+
+
+def scored_shards(scorer: ShardScorer, dataset: Dataset, index: Labels | None) -> Iterator[Parts]:
+    """At least one, so that a day with nobody still has its columns."""
+    if index is None:
+        return dataset.map("Scoring", partial(scorer.everyone, 0), renamed=False)
+    if not len(index):
+        nobody = np.zeros(0, int)
+        return (
+            scorer.at(0, shard, nobody, nobody) for shard in dataset.shards(np.zeros(1, int), renamed=False)
         )
-        return named.with_columns(pl.coalesce(SOURCE_ID, pl.col("subject_id").cast(pl.String))).collect()
+    subjects = dataset.find(index.subject_ids, index.path)
+    found = dataset.map_rows("Scoring", partial(scorer.at, subjects[0]), subjects, index.times, renamed=False)
+    return (parts for _, parts in found)
+
+
+def with_source_ids(table: pl.DataFrame, dataset: Dataset) -> pl.DataFrame:
+    """The ids as the hospital spells them, if they were texts."""
+    if not (path := dataset.path / meds.SOURCE_IDS_FILE).exists():
+        return table
+    named = table.lazy().join(
+        pl.scan_parquet(path, glob=False), on="subject_id", how="left", maintain_order="left"
+    )
+    return named.with_columns(pl.coalesce(SOURCE_ID, pl.col("subject_id").cast(pl.String))).collect()

@@ -14,6 +14,7 @@ from scipy import special
 from motor_jax.labels.case_mix import known_by, latest_numbers
 from motor_jax.messages import spell_days
 from motor_jax.methods.profile import LEAST_SUBJECTS, Distribution, Feeds, Profile, risks_by, size_of
+from motor_jax.parallel.journal import Parts
 from motor_jax.parallel.tally import Tally
 from motor_jax.predictions.curves import Predicted, weighted_quantile
 from motor_jax.ragged import lasts
@@ -42,46 +43,72 @@ class Check(NamedTuple):
     codes: str | None = None
 
 
+class DriftCounter:
+    """Counts what is watched, in one shard."""
+
+    def __init__(self, profile: Profile, dataset: Dataset, guard: Guard) -> None:
+        self._profile = profile
+        self._guard = guard
+        self._hasher = dataset.hasher
+        codes = dataset.ontology.codes
+        self.is_watched = codes.is_in(list(profile.get("values", []))).to_numpy()
+        self._feeds = Feeds(codes)
+
+    def recognises(self, shard: Shard) -> bool:
+        """Whether this is a later export of the data that the model was fitted to."""
+        if not self._profile.get("size"):
+            return False
+        matches = confirmed(self._guard.matches(self._hasher.every(shard), len(shard)))
+        return bool((matches["split"] != UNSEEN).any())
+
+    def __call__(self, shard: Shard, subject: np.ndarray, time: np.ndarray, predicted: Predicted) -> Parts:
+        """The rows are in order. Of a subject's, the last counts."""
+        codes = len(self.is_watched)
+        events, now = known_by(shard, subject, time)
+        recent = events.where(events.time > now - _RECENT_DAYS * DAY)
+        watched = events.where(self.is_watched[events.code])
+        pairs = np.unique(watched.subject.astype(np.int64) * codes + watched.code)
+        risks = np.zeros(0)
+        if "risks" in self._profile:
+            risks = risks_by(predicted, self._profile["risk_day"])[lasts(subject)]
+        return {
+            "subjects": np.array(
+                [len(np.unique(owners)) for owners in (subject, events.subject, recent.subject)]
+            ),
+            "events": np.array([np.bincount(part.code, minlength=codes) for part in (events, recent)]),
+            "subjects_with": np.bincount(pairs % codes, minlength=codes),
+            "numbers": latest_numbers(watched),
+            "fed": self._feeds.count(shard, subject, time),
+            "risks": pl.DataFrame({"number": risks, "count": np.ones(len(risks), np.int64)}),
+        }
+
+
 class DriftWatch:
-    """Takes in each shard's scored rows. What it holds does not grow with them."""
+    """Takes in what its `counter` found in each shard. What it holds does not grow with them."""
 
     def __init__(self, profile: Profile, dataset: Dataset, known_codes: np.ndarray, guard: Guard) -> None:
+        self.counter = DriftCounter(profile, dataset, guard)
         self._profile = profile
         self._dataset = dataset
         self._known_codes = known_codes
-        self._guard = guard
-        codes = dataset.ontology.codes
-        self._codes = codes
-        self._is_watched = codes.is_in(list(profile.get("values", []))).to_numpy()
-        self._is_same_source: bool | None = None
+        self._codes = codes = dataset.ontology.codes
+        self._is_same_source = False
         self._subjects = np.zeros(3, np.int64)  # all, those with events, and those with recent ones
         self._events = np.zeros((2, len(codes)), np.int64)  # all, and the recent ones
         self._subjects_with = np.zeros(len(codes), np.int64)  # each watched code
         self._numbers = Tally(["code", "number"], pl.col("count").sum())
         self._risks = Tally(["number"], pl.col("count").sum())
-        self._feeds = Feeds(codes)
         self._fed = Tally(["feed", "days"], pl.col("subjects").sum())
 
-    def recognise(self, shard: Shard) -> None:
-        """Finds, from the first shard, whether this is a later export of the data that the model was fitted to."""
-        if self._is_same_source is None and self._profile.get("size"):
-            matches = confirmed(self._guard.matches(self._dataset.hasher.every(shard), len(shard)))
-            self._is_same_source = bool((matches["split"] != UNSEEN).any())
-
-    def add(self, shard: Shard, subject: np.ndarray, time: np.ndarray, predicted: Predicted) -> None:
-        """The rows are in order. Of a subject's, the last counts."""
-        events, now = known_by(shard, subject, time)
-        recent = events.where(events.time > now - _RECENT_DAYS * DAY)
-        self._subjects += [len(np.unique(owners)) for owners in (subject, events.subject, recent.subject)]
-        self._events += [np.bincount(part.code, minlength=len(self._codes)) for part in (events, recent)]
-        watched = events.where(self._is_watched[events.code])
-        pairs = np.unique(watched.subject.astype(np.int64) * len(self._codes) + watched.code)
-        self._subjects_with += np.bincount(pairs % len(self._codes), minlength=len(self._codes))
-        self._numbers.add(latest_numbers(watched))
-        self._fed.add(self._feeds.count(shard, subject, time))
-        if "risks" in self._profile:
-            risks = risks_by(predicted, self._profile["risk_day"])[lasts(subject)]
-            self._risks.add(pl.DataFrame({"number": risks, "count": np.ones(len(risks), np.int64)}))
+    def add(self, parts: Parts) -> None:
+        self._is_same_source |= parts["is_recognised"]
+        if "subjects" in parts:
+            self._subjects += parts["subjects"]
+            self._events += parts["events"]
+            self._subjects_with += parts["subjects_with"]
+            self._numbers.add(parts["numbers"])
+            self._fed.add(parts["fed"])
+            self._risks.add(parts["risks"])
 
     @property
     def known_share(self) -> float | None:
@@ -147,7 +174,7 @@ class DriftWatch:
 
     def _of_values(self) -> Iterator[Check]:
         numbers = self._numbers.total()
-        for code in np.flatnonzero(self._is_watched).tolist():
+        for code in np.flatnonzero(self.counter.is_watched).tolist():
             name = f"median of {self._codes[code]}"
             then = self._profile["values"][self._codes[code]]
             now = numbers.filter(code=code)

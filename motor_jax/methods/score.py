@@ -1,8 +1,10 @@
 """`score`: the risk of everyone whom a model applies to on one day."""
 
 import datetime
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
+import jax
 import polars as pl
 import pyarrow as pa
 
@@ -20,9 +22,11 @@ from motor_jax.methods.cohort_risks import (
     MOST_STALE_DAYS,
     SCORED,
     SUBJECTS,
-    CohortRisks,
+    ShardScorer,
     cohort_of,
     kind_to_score,
+    scored_shards,
+    with_source_ids,
 )
 from motor_jax.methods.drift import DriftWatch
 from motor_jax.methods.fitted import Model
@@ -54,6 +58,7 @@ def score(
     overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
     overwrite: bool = False,
+    scheduler: str | None = None,
 ) -> pa.Table:
     """Writes the risks of everyone who is alive, under observation and in the model's cohort on one day.
 
@@ -86,6 +91,8 @@ def score(
         How to read a CSV or Excel file that is ambiguous.
     overwrite
         Whether to replace an earlier output.
+    scheduler
+        The address of a Dask cluster to do the work on.
 
     Returns
     -------
@@ -112,7 +119,10 @@ def score(
             "risk of those who get through the gap."
         )
     asked_day = as_date(on, "--on")
-    with new_file(risks, overwrite, [model, data, task, index, code_map]) as scratch, temporary(None) as work:
+    with (
+        new_file(risks, overwrite, [model, data, task, index, code_map]) as scratch,
+        temporary(scheduler, jax.default_backend() == "cpu") as work,
+    ):
         dataset = fitted.open_data(data, work).checked_against(mapped)
         date = _checked_day(dataset, asked_day)
         dataset = dataset.view(until=date, as_exported=True)
@@ -126,17 +136,25 @@ def score(
             of_labels = fitted.facts["definition"].get("labels", {}).get("horizon_days")
             horizons = [membership.cohort.config.horizon_days or of_labels or _USUAL_HORIZON_DAYS]
         watch = DriftWatch(fitted.profile, dataset, fitted.predictor(dataset).known_codes, fitted.guard)
-        cohort = CohortRisks(fitted, dataset, membership, kind, date, rows, watch)
-        write_parts(cohort.parts(horizons), scratch, fitted.provenance(dataset) | {"on": date.isoformat()})
+        scorer = ShardScorer(fitted, dataset, membership, kind, date, horizons, watch.counter)
+        counts = Counter() if rows is None else Counter({"moments in the index": len(rows)})
+
+        def tables() -> Iterator[pl.DataFrame]:
+            for parts in scored_shards(scorer, dataset, rows):
+                watch.add(parts)
+                counts.update(parts["counts"])
+                yield with_source_ids(parts["table"], dataset)
+
+        write_parts(tables(), scratch, fitted.provenance(dataset) | {"on": date.isoformat()})
         fitted.coverage.require_known(watch.known_share, "The model", dataset.name)
-    log_counts(f"On {date}" if index is None else f"By {date}", cohort.counts)
-    living = cohort.counts[SUBJECTS] - cohort.counts[DEAD]
-    if index is None and cohort.counts[UNOBSERVED] > _MOST_UNOBSERVED_SHARE * living:
+    log_counts(f"On {date}" if index is None else f"By {date}", counts)
+    living = counts[SUBJECTS] - counts[DEAD]
+    if index is None and counts[UNOBSERVED] > _MOST_UNOBSERVED_SHARE * living:
         log.warning(
             f"Nearly nobody is under observation on {date}. If the export ends each period at the subject's last "
             "event, end those of current patients on the day of the export."
         )
-    if not cohort.counts[SCORED]:
+    if not counts[SCORED]:
         log.warning("Nobody was scored.")
     checks = watch.checks()
     if not watch.has_enough:

@@ -1,20 +1,20 @@
 """From tokens and times to vectors."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int
 
 from motor_jax.config.schema import ModelConfig
-from motor_jax.kernels.compute import Compute
-from motor_jax.kernels.products import project, written_out
+from motor_jax.kernels.products import written_out
+from motor_jax.kernels.sums import rows_at, sums_by
 from motor_jax.model.inputs import Tokens
-from motor_jax.model.tokens import CHART_FEATURES, TokenComposition
+from motor_jax.model.tokens import TokenComposition
 
 EMBEDDING_SCALE = 0.02  # initialisation decides whether a small model learns at all
-# The chart's first scale, by its share of the record. Among many codes it starts like one, or it would drown them.
-_CHART_SCALES = {0.25: EMBEDDING_SCALE, 0.85: 0.3}
 
 
 def normal_weights(rngs: nnx.Rngs, shape: tuple[int, ...], scale: float | np.ndarray) -> nnx.Param:
@@ -23,6 +23,13 @@ def normal_weights(rngs: nnx.Rngs, shape: tuple[int, ...], scale: float | np.nda
 
 class Fixed(nnx.Variable):
     """An array that is neither trained nor stored."""
+
+
+class Vectors(NamedTuple):
+    """A pack's embeddings, which are looked up once for all that read them."""
+
+    facts: Float[Array, "facts width"]
+    tokens: Float[Array, "tokens width"]
 
 
 class Embedding(nnx.Module):
@@ -36,44 +43,23 @@ class Embedding(nnx.Module):
         self.part_weights = Fixed(jnp.asarray(composition.weights, jnp.float32))
         self.codes = Fixed(jnp.asarray(composition.codes, jnp.int32))
 
-    def __call__(self, tokens: Tokens) -> Float[Array, "tokens width"]:
-        static = jnp.where(tokens.is_earlier[:, None], 0, self.look_up(tokens.static_token))
-        static_sums = jax.ops.segment_sum(static, tokens.static_segment, len(tokens.token))
+    def __call__(self, tokens: Tokens, vectors: Vectors) -> Float[Array, "tokens width"]:
+        static = jnp.where(tokens.is_earlier[:, None], 0, vectors.facts)
+        static_sums = sums_by(static, tokens.static_segment, len(tokens.token))
         features = time_features(tokens.age_days, tokens.gap_days, tokens.record_days, self.config)
-        return self.look_up(tokens.token) + static_sums[tokens.segment] + features @ self.time[...]
+        return vectors.tokens + rows_at(static_sums, tokens.segment) + features @ self.time[...]
+
+    def vectors(self, tokens: Tokens) -> Vectors:
+        both = self.look_up(jnp.concatenate([tokens.static_token, tokens.token]))
+        return Vectors(*jnp.split(written_out(both), [len(tokens.static_token)]))
 
     def look_up(self, token: Int[Array, " n"]) -> Float[Array, "n width"]:
         rows = self.part_rows[...]
         weights = self.part_weights[...]
         if len(rows) < len(token):  # then it is less work to compose every token of the vocabulary
-            return written_out((weights[..., None] * self.table[...][rows]).sum(axis=1))[token]
-        return (weights[token][..., None] * self.table[...][rows[token]]).sum(axis=1)
-
-
-class ChartEmbedding(nnx.Module):
-    """An MLP on the chart and the times. Each variable has its own weights, whichever others are measured."""
-
-    def __init__(self, config: ModelConfig, composition: TokenComposition, rngs: nnx.Rngs) -> None:
-        self.config = config
-        inputs = composition.variables * len(CHART_FEATURES)
-        scale = float(np.interp(composition.chart_share, list(_CHART_SCALES), list(_CHART_SCALES.values())))
-        self.inward = normal_weights(rngs, (inputs, config.mlp_width), inputs**-0.5)
-        self.time = normal_weights(rngs, (time_width(config), config.mlp_width), time_width(config) ** -0.5)
-        self.bias = nnx.Param(jnp.zeros(config.mlp_width))
-        self.outward = normal_weights(rngs, (config.mlp_width, config.width), scale / config.mlp_width**0.5)
-
-    def __call__(
-        self, tokens: Tokens, compute: Compute, dropout_key: PRNGKeyArray | None
-    ) -> Float[Array, "tokens width"]:
-        """In training, each segment loses some whole variables, as it would at a hospital that orders other tests."""
-        chart = tokens.chart.astype(compute.dtype)
-        if dropout_key is not None and self.config.variable_dropout:
-            is_hidden = jax.random.bernoulli(dropout_key, self.config.variable_dropout, chart.shape[:2])
-            chart = jnp.where(is_hidden[tokens.segment][..., None], 0, chart)
-        hidden = project(chart.reshape(len(chart), -1), self.inward[...].astype(compute.dtype))
-        times = time_features(tokens.age_days, tokens.gap_days, tokens.record_days, self.config)
-        hidden = jax.nn.gelu(hidden + (times @ self.time[...] + self.bias[...]).astype(hidden.dtype))
-        return project(hidden, self.outward[...].astype(compute.dtype))
+            composed = (weights[..., None] * rows_at(self.table[...], rows)).sum(axis=1)
+            return rows_at(written_out(composed), token)
+        return (weights[token][..., None] * rows_at(self.table[...], rows[token])).sum(axis=1)
 
 
 def time_width(config: ModelConfig) -> int:

@@ -1,6 +1,5 @@
 """The encoder: from tokens to the state of a subject at a moment."""
 
-import math
 from typing import Any
 
 import jax
@@ -9,14 +8,15 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from motor_jax.config.schema import ModelConfig
-from motor_jax.kernels.attention import KEPT
 from motor_jax.kernels.compute import Compute
+from motor_jax.kernels.sums import rows_at
 from motor_jax.model.blocks import FLOPS_PER_PRODUCT, block_named
-from motor_jax.model.embedding import ChartEmbedding, Embedding
+from motor_jax.model.chart import ChartEmbedding
+from motor_jax.model.embedding import Embedding, Vectors
 from motor_jax.model.femr import SetEmbedding
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.model.shortcuts import DEMOGRAPHIC_CHANNELS, Counts, Readout, Wait, demographics, latest_values
-from motor_jax.model.tokens import TokenComposition
+from motor_jax.model.tokens import CHART_FEATURES, TokenComposition
 
 
 class Encoder(nnx.Module):
@@ -47,14 +47,15 @@ class Encoder(nnx.Module):
         earlier = self.receptive_field
         # The shortcuts see as far as the blocks.
         window = len(tokens.token) if earlier is None else earlier + 1
-        x = self.layers(tokens, compute, dropout_key)[-1]
+        vectors = self.embedding.vectors(tokens)
+        x = self._layers(tokens, vectors, compute, dropout_key)[-1]
         if config.latest_values:
-            x = x + latest_values(self.embedding, tokens, window)
-        x = x[rows.position]
+            x = x + latest_values(self.embedding, tokens, vectors, window)
+        x = rows_at(x, rows.position)
         if self.wait is not None:
             x = x + self.wait(rows)
         if self.counts is not None:
-            x = x + self.counts(self.embedding.look_up(tokens.token), tokens, rows, window)
+            x = x + self.counts(vectors.tokens, tokens, rows, window)
         if self.readout is not None:
             x = x + self._dropped(self.readout(x, compute), dropout_key, config.layers)
         state = self.norm(x)
@@ -64,10 +65,13 @@ class Encoder(nnx.Module):
         self, tokens: Tokens, compute: Compute = Compute(), dropout_key: PRNGKeyArray | None = None
     ) -> list[Float[Array, "tokens width"]]:
         """Each token's embedding, and then the same after each block."""
-        # Cheap steps are always computed again for the gradient, and matmuls too on request.
-        policy = None if compute.rematerialise else jax.checkpoint_policies.save_only_these_names(KEPT)
-        apply = jax.checkpoint(lambda block, x, tokens: block(x, tokens, compute), policy=policy)
-        layers = [self.embedding(tokens)]
+        return self._layers(tokens, self.embedding.vectors(tokens), compute, dropout_key)
+
+    def _layers(
+        self, tokens: Tokens, vectors: Vectors, compute: Compute, dropout_key: PRNGKeyArray | None
+    ) -> list[Array]:
+        apply = compute.checkpointed(lambda block, x, tokens: block(x, tokens, compute))
+        layers = [self.embedding(tokens, vectors)]
         if self.chart is not None:
             key = None if dropout_key is None else jax.random.fold_in(dropout_key, self.config.layers + 1)
             layers[0] += self.chart(tokens, compute, key)
@@ -97,7 +101,7 @@ def state_width(config: ModelConfig) -> int:
 def encoder_work(tokens: Tokens, config: ModelConfig) -> dict[str, Array]:
     """A pack's tokens, its capacity for them, and the useful FLOPs of its chart and blocks."""
     flops = config.layers * block_named(config.block).flops(config, tokens)
-    if inputs := math.prod(tokens.chart.shape[1:]):  # which need no gradient
+    if inputs := len(tokens.readings.counts) * len(CHART_FEATURES):  # which need no gradient
         flops += tokens.size * (FLOPS_PER_PRODUCT * config.mlp_width * (2 / 3 * inputs + config.width))
     return {"tokens": tokens.size, "capacity": jnp.float32(len(tokens.token)), "flops": flops}
 

@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -10,9 +9,10 @@ from jaxtyping import Array, Float
 
 from motor_jax.config.schema import ModelConfig
 from motor_jax.kernels.compute import Compute
+from motor_jax.kernels.sums import rows_at, sums_by
 from motor_jax.kernels.targets import MINUTES_PER_DAY
 from motor_jax.model.blocks import TransformerBlock
-from motor_jax.model.embedding import EMBEDDING_SCALE, normal_weights
+from motor_jax.model.embedding import EMBEDDING_SCALE, Vectors, normal_weights
 from motor_jax.model.inputs import Tokens
 from motor_jax.model.tokens import START_TOKEN, TokenComposition
 
@@ -29,11 +29,12 @@ class SetEmbedding(nnx.Module):
         self.table = normal_weights(rngs, (len(composition.rows), config.width), EMBEDDING_SCALE)
         self.norm = nnx.RMSNorm(config.width, epsilon=EPSILON, rngs=rngs)
 
-    def __call__(self, tokens: Tokens) -> Float[Array, "tokens width"]:
-        rows = self.table[...][tokens.set_row]
-        return self.norm(
-            jax.ops.segment_sum(rows, tokens.set_position, len(tokens.token), indices_are_sorted=True)
-        )
+    def __call__(self, tokens: Tokens, vectors: Vectors) -> Float[Array, "tokens width"]:
+        return self.norm(vectors.tokens)
+
+    def vectors(self, tokens: Tokens) -> Vectors:
+        rows = rows_at(self.table[...], jnp.asarray(tokens.set_row))
+        return Vectors(rows[:0], sums_by(rows, tokens.set_position, len(tokens.token)))
 
 
 class FemrBlock(TransformerBlock):

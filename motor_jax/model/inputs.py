@@ -12,12 +12,23 @@ from motor_jax.model.tokens import PADDING_TOKEN
 UNKNOWN_DAYS = -1.0
 
 
+class Readings(NamedTuple):
+    """The measurements behind the chart, by variable and then by position, and then padding."""
+
+    counts: Int[Array, " variables"]
+    position: Int[Array, " readings"]  # the first that knows of it. Padding has the number of tokens
+    summary: Float[Array, "readings summaries"]  # of its variable so far: see SUMMARIES
+    minute: Int[Array, " readings"]
+    second: Float[Array, " readings"]
+
+
 class Tokens(NamedTuple):
     """Segments of records, end to end, then padding as a segment of its own."""
 
     token: Int[Array, " tokens"]
     segment: Int[Array, " tokens"]  # rises from 0
     minute: Int[Array, " tokens"]  # from an origin per subject
+    second: Float[Array, " tokens"]  # past that minute
     age_days: Float[Array, " tokens"]  # or UNKNOWN_DAYS
     gap_days: Float[Array, " tokens"]  # since the token before, or UNKNOWN_DAYS
     record_days: Float[Array, " tokens"]  # since the record began
@@ -26,12 +37,11 @@ class Tokens(NamedTuple):
     is_earlier: Bool[Array, " facts"]  # not a static fact, but a code's latest token from before its segment
     value: Float[Array, " tokens"]  # the event's number as it was recorded, or NaN
     static_value: Float[Array, " facts"]
-    chart: Float[Array, "tokens variables features"]  # see CHART_FEATURES
+    readings: Readings
     # Where tokens are sets: each of their rows of the embedding table, and its token's position, which rises.
     set_row: Int[Array | np.ndarray, " members"] = np.zeros(0, np.int32)
-    set_position: Int[Array | np.ndarray, " members"] = np.zeros(
-        0, np.int32
-    )  # padding has the number of tokens
+    # Padding has the number of tokens.
+    set_position: Int[Array | np.ndarray, " members"] = np.zeros(0, np.int32)
 
     @property
     def size(self) -> Float[Array, ""]:
@@ -52,7 +62,8 @@ class Pack(NamedTuple):
     tokens: Tokens
     rows: Rows
     targets: Targets
-    next_values: Float[Array, "rows variables targets"]  # see VALUE_TARGETS. NaN where there is none
+    # See VALUE_TARGETS. NaN where there is none, and of no variables unless a head `needs_next_values`.
+    next_values: Float[Array, "rows variables targets"]
 
     @property
     def has_row(self) -> Bool[Array | np.ndarray, " rows"]:

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from motor_jax.kernels.attention import first_visible
+from motor_jax.kernels.sums import rows_at, running_sums, sums_by
 from motor_jax.kernels.targets import MINUTES_PER_DAY
 from motor_jax.model.inputs import Rows, Tokens
 
@@ -21,10 +22,11 @@ def latest_sums(
     order = jnp.argsort(code, stable=True)
     has_next = jnp.append(code[order][1:] == code[order][:-1], False)
     following = jnp.zeros_like(position).at[order].set(jnp.where(has_next, jnp.roll(order, -1), len(code)))
-    leaves = jnp.minimum(
-        jnp.minimum(following, position + window), jnp.searchsorted(segment, segment, side="right")
+    segment_stop = jax.lax.cummin(
+        jnp.where(segment != jnp.roll(segment, -1), position + 1, len(code)), reverse=True
     )
-    return jnp.cumsum(x.at[leaves].add(-x, mode="drop"), axis=0)
+    leaves = jnp.minimum(jnp.minimum(following, position + window), segment_stop)
+    return running_sums(x - sums_by(x, leaves, len(x)))
 
 
 def latest_sums_after(
@@ -36,8 +38,9 @@ def latest_sums_after(
     """The same with no window. `x` and `code` begin with earlier tokens, each of which goes before its segment."""
     both = jnp.concatenate([earlier_segment, segment])
     order = jnp.argsort(both, stable=True)
-    sums = latest_sums(x[order], code[order], both[order], len(both))
-    return sums[jnp.argsort(order)[len(earlier_segment) :]]
+    sums = latest_sums(rows_at(x, order), code[order], both[order], len(both))
+    place = jnp.zeros_like(order).at[order].set(jnp.arange(len(order)))
+    return rows_at(sums, place[len(earlier_segment) :])
 
 
 def plain_latest_sums(x: Array, code: Array, segment: Array, window: int) -> Array:
@@ -63,8 +66,9 @@ def recent_sums(
     first = first_visible(tokens.segment, most)[rows.position, None]
     bounds = tuple(jnp.broadcast_to(bound, opening.shape) for bound in (first, stop))
     start, _ = jax.lax.fori_loop(0, most.bit_length(), halve, bounds)
-    running = jnp.cumsum(jnp.pad(x, [(1, 0), (0, 0)]), axis=0)
-    return running[stop] - running[start]
+    running = jnp.pad(running_sums(x), [(1, 0), (0, 0)])
+    ends = rows_at(running, jnp.column_stack([stop, start]))
+    return ends[:, :1] - ends[:, 1:]
 
 
 def plain_recent_sums(

@@ -8,22 +8,32 @@ from jaxtyping import Array, Float, Int
 from motor_jax.config.schema import ModelConfig
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.products import project
+from motor_jax.kernels.sums import sums_by
 from motor_jax.model.blocks import OUTPUT_SCALE
-from motor_jax.model.embedding import EMBEDDING_SCALE, Embedding, normal_weights, time_features, time_width
+from motor_jax.model.embedding import (
+    EMBEDDING_SCALE,
+    Embedding,
+    Vectors,
+    normal_weights,
+    time_features,
+    time_width,
+)
 from motor_jax.model.inputs import Rows, Tokens
 from motor_jax.model.running_sums import latest_sums, latest_sums_after, recent_sums
 
 DEMOGRAPHIC_CHANNELS = 16  # age, then the static facts
 
 
-def latest_values(embedding: Embedding, tokens: Tokens, window: int) -> Float[Array, "tokens width"]:
+def latest_values(
+    embedding: Embedding, tokens: Tokens, vectors: Vectors, window: int
+) -> Float[Array, "tokens width"]:
     """What puts each code's latest token, within the window or ever, in the place of a position's own token.
 
     That is the last observation carried forward, as on a bedside chart.
     """
     config = embedding.config
     token = jnp.concatenate([tokens.static_token, tokens.token]) if config.whole_history else tokens.token
-    embedded = embedding.look_up(token)
+    embedded = jnp.concatenate(vectors) if config.whole_history else vectors.tokens
     counted = jnp.column_stack([embedded, jnp.ones(len(token))])
     code = embedding.codes[...][token]
     if config.whole_history:
@@ -32,7 +42,7 @@ def latest_values(embedding: Embedding, tokens: Tokens, window: int) -> Float[Ar
     else:
         sums = latest_sums(counted, code, tokens.segment, window)
     codes = sums[:, -1:] + config.latest_damping  # so the sum grows with the first few codes
-    return config.latest_scale * sums[:, :-1] * jax.lax.rsqrt(codes) - embedded[-len(tokens.token) :]
+    return config.latest_scale * sums[:, :-1] * jax.lax.rsqrt(codes) - vectors.tokens
 
 
 class Wait(nnx.Module):
@@ -95,7 +105,7 @@ def demographics(tokens: Tokens, rows: Rows) -> Float[Array, "rows channels"]:
     """
     age = jnp.where(rows.age_days >= 0, (rows.age_days / 365.25 - 50) / 20, 0)
     static = jnp.where(tokens.is_earlier[:, None], 0, _directions(tokens.static_token))
-    facts = jax.ops.segment_sum(static, tokens.static_segment, len(tokens.token))
+    facts = sums_by(static, tokens.static_segment, len(tokens.token))
     return jnp.column_stack([age, facts[tokens.segment[rows.position]]])
 
 

@@ -8,7 +8,8 @@ PADDING_TOKEN = 0
 START_TOKEN = 1  # opens every record, so that an empty history has a state too
 CHART_TOKEN = START_TOKEN  # a moment's measurements share one position, which likewise has no code
 
-CHART_FEATURES = ("last", "change", "recent mean", "mean", "lowest", "highest", "count", "since", "now")
+SUMMARIES = ("last", "change", "recent mean", "mean", "lowest", "highest", "count")
+CHART_FEATURES = (*SUMMARIES, "since", "now")
 VALUE_TARGETS = ("next", "coming mean")
 
 

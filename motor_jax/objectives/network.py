@@ -86,6 +86,10 @@ def pack_work(pack: Pack, config: Config, pieces: int, tasks: int) -> dict[str, 
     return work | {"flops": work["flops"] + rows * per_row}
 
 
+def needs_next_values(config: Config) -> bool:
+    return any(objective_named(name).needs_next_values for name in config.train.head_weights)
+
+
 def kernels_of(config: Config) -> list[Part]:
     """Those that pretraining uses."""
     of_heads = [part for name in config.train.head_weights for part in objective_named(name).kernels]

@@ -23,6 +23,8 @@ from motor_jax.objectives.objective import CorpusSummary, HeadSizes, Objective
 
 
 class NextValue(Objective):
+    needs_next_values = True
+
     def __init__(self, config: ModelConfig, corpus: CorpusSummary, rngs: nnx.Rngs) -> None:
         if not self.has_targets(corpus):
             raise MotorError("The objective next_value needs a corpus with variables. See corpus.variables.")

@@ -34,6 +34,7 @@ class Objective(nnx.Module):
     """
 
     gives_curves: ClassVar[bool] = False  # if so, it has `hazards_per_day` and `task_vectors`
+    needs_next_values: ClassVar[bool] = False  # in its packs
     kernels: ClassVar[tuple[Part, ...]] = ()  # those that are to be checked on the device
 
     def __init__(self, config: ModelConfig, corpus: CorpusSummary, rngs: nnx.Rngs) -> None:

@@ -113,9 +113,12 @@ class TimeToEvent(Objective):
         return self.tasks[...]
 
     def hazards_per_day(self, states: np.ndarray, tasks: np.ndarray) -> np.ndarray:
-        vectors = np.asarray(self.tasks[...])[tasks]
-        weights = np.einsum("wpd,kd->wkp", np.asarray(self.maps, float), vectors, optimize=True)
-        # Not a BLAS product, whose rounding depends on a row's place and would break ties.
-        effects = np.einsum("rw,wkp->rkp", states.astype(float), weights)
-        log_hazard = effects + np.asarray(self.biases[...]).T[tasks]
+        vectors = np.asarray(self.tasks.get_value())[tasks].astype(float)
+        # No BLAS product of the states, whose rounding depends on a row's place and would break ties.
+        maps = np.asarray(self.maps, float)
+        if len(tasks) > maps.shape[2]:
+            effects = np.einsum("rpd,kd->rkp", np.einsum("rw,wpd->rpd", states.astype(float), maps), vectors)
+        else:
+            effects = np.einsum("rw,wkp->rkp", states.astype(float), np.einsum("wpd,kd->wkp", maps, vectors))
+        log_hazard = effects + np.asarray(self.biases.get_value()).T[tasks]
         return np.exp(np.minimum(log_hazard, MAX_LOG_HAZARD))

@@ -52,9 +52,11 @@ def one_thread_each() -> Iterator[None]:
         yield
 
 
-def in_threads(job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map`, with a thread for each usable core. The job should spend its time outside Python."""
-    if (cores := usable_cores()) == 1:
+def in_threads(
+    job: Callable[[Item], Result], items: Iterable[Item], most: int | None = None
+) -> Iterator[Result]:
+    """`map`, with a thread for each usable core, up to `most`. The job should spend its time outside Python."""
+    if (cores := min(usable_cores(), most or usable_cores())) == 1:
         yield from map(job, items)
         return
     pool = ThreadPoolExecutor(cores)

@@ -9,14 +9,18 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Future
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Protocol
 
 import loky
 
 from motor_jax.messages import Interrupted, MotorError
+from motor_jax.parallel.cores import in_threads
 
-_ONE_THREAD = dict.fromkeys(["POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+_ONE_THREAD = dict.fromkeys(
+    ["POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PJRT_NPROC"], "1"
+)
 # Else glibc hands each large array back to the kernel, and the next one's pages fault in anew.
 _KEEP_MEMORY = {
     "MALLOC_MMAP_MAX_": "0",
@@ -24,7 +28,7 @@ _KEEP_MEMORY = {
     "LOKY_MAX_MEMORY_LEAK_SIZE": "2e9",
 }
 _CONNECT_SECONDS = 10
-_WORTH_PROCESSES = 3  # starting them takes about as long as one shard
+_WORTH_PROCESSES = 7  # starting them takes about as long as three shards
 
 
 class Executor(Protocol):
@@ -34,16 +38,26 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
+@dataclass(frozen=True)
 class Local:
-    """One process for each core that this process may use."""
+    """One process for each core that this process may use. A few items get threads."""
+
+    has_processes: bool = True  # not for jobs that would each start an accelerator
 
     def map(self, job: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-        cores = loky.cpu_count()
-        if cores == 1 or len(items) < _WORTH_PROCESSES:
+        if not self.has_processes:
             yield from map(job, items)
             return
+        cores = loky.cpu_count()
+        if cores == 1 or len(items) < _WORTH_PROCESSES:
+            yield from in_threads(job, items, len(items))
+            return
         pool = loky.get_reusable_executor(
-            cores, timeout=60, initializer=_follow, initargs=(os.getpid(),), env=_ONE_THREAD | _KEEP_MEMORY
+            cores,
+            timeout=60,
+            initializer=follow_parent,
+            initargs=(os.getpid(),),
+            env=_ONE_THREAD | _KEEP_MEMORY,
         )
         try:
             yield from _in_order(pool.submit, cores, job, items)
@@ -60,7 +74,7 @@ class Local:
         """Idle processes end by themselves, and until then serve the next call."""
 
 
-def _follow(parent: int) -> None:
+def follow_parent(parent: int) -> None:
     """Leaves Ctrl-C to the parent, and ends this worker if the parent is killed."""
 
     def watch() -> None:

@@ -29,7 +29,10 @@ Parts = Mapping[str, Any]
 class Work:
     """Steps are told apart by their order, so a command must take the same ones each time it is run."""
 
-    def __init__(self, folder: Path | None = None, executor: Executor | None = None) -> None:
+    def __init__(
+        self, folder: Path | None = None, executor: Executor | None = None, resumes: bool = False
+    ) -> None:
+        self._resumes = resumes
         if folder is None:
             held = ExitStack()
             folder = held.enter_context(_temporary_folder())
@@ -65,9 +68,9 @@ class Work:
         with closing(run([item for item, done in zip(items, finished, strict=True) if not done])) as results:
             for number, (path, done) in enumerate(zip(paths, finished, strict=True)):
                 show_progress(title, number, len(items))
-                if not done:
+                if not done and self._resumes:
                     _save(next(results), path)
-                yield _load(path)
+                yield _load(path) if self._resumes else next(results)
             next(results, None)  # lets the executor end in good order
         show_progress(title, len(items), len(items))
 
@@ -95,9 +98,12 @@ def _read(path: Path) -> Any:
 
 
 @contextmanager
-def temporary(scheduler: str | None) -> Iterator[Work]:
+def temporary(scheduler: str | None, has_processes: bool = True) -> Iterator[Work]:
     """Work that has no output to be kept beside. A cluster must be able to see TMPDIR."""
-    with closing(Dask(scheduler) if scheduler else Local()) as executor, _temporary_folder() as folder:
+    with (
+        closing(Dask(scheduler) if scheduler else Local(has_processes)) as executor,
+        _temporary_folder() as folder,
+    ):
         yield Work(folder, executor)
 
 
@@ -132,7 +138,7 @@ def resumable(
             folder.mkdir(exist_ok=True)
             try:
                 with reporting_a_full_disk(output):
-                    yield Work(folder, executor)
+                    yield Work(folder, executor, resumes=True)
             except BaseException as error:
                 if isinstance(error, MotorError) and not isinstance(error, Interrupted):
                     shutil.rmtree(home, ignore_errors=True)

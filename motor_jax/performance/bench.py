@@ -85,7 +85,7 @@ def bench(
         raise MotorError("--target-share must be above 0 and at most 1.")
     settings = for_typical_data(load_config(config, overrides))
     if part == "loader":
-        from motor_jax.performance.bench_loader import bench_loader  # the one part that needs Grain
+        from motor_jax.performance.random_corpus import bench_loader  # the one part that needs Grain
 
         return {"part": part} | bench_loader(settings, target_share)
     device = device_of(jax.local_devices()[0])

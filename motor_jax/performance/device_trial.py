@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,13 +18,19 @@ from motor_jax.kernels.compute import device_of, xla_compute
 from motor_jax.kernels.timing import bare_matmuls, median_seconds
 from motor_jax.messages import quietly, show_progress
 from motor_jax.objectives.time_to_event import PLAIN
-from motor_jax.performance.synthetic import random_pack, trainer_for
+from motor_jax.performance.random_corpus import random_packs
+from motor_jax.performance.synthetic import trainer_for
 from motor_jax.pretraining.kernel_choice import KernelChoice
+from motor_jax.pretraining.loader import Loader, workers_for
+from motor_jax.training.devices import require_accelerator
 from motor_jax.training.loop import train
 from motor_jax.training.manager import best_parameters
-from motor_jax.training.mesh import data_mesh, place_batch
+from motor_jax.training.mesh import data_mesh
 
-_STEPS = 12
+_CPU_STEPS = 12
+_ACCELERATOR_STEPS = 200  # more than the loader can build ahead
+_PACKS = 16
+_MOST_WAITING = 0.25
 _KERNELS: list[tuple[Part, str]] = [
     ("likelihood", "xla"),
     ("likelihood", "pallas"),
@@ -34,6 +41,7 @@ _KERNELS: list[tuple[Part, str]] = [
 
 
 def devices() -> list[dict[str, Any]]:
+    require_accelerator()
     return [
         {
             "name": device.name,
@@ -75,25 +83,33 @@ def kernels() -> list[dict[str, Any]]:
 
 
 def training() -> dict[str, Any]:
-    """Trains on one random pack for each device, through the real loop, and reads the checkpoint back."""
+    """Trains on random records, through the real loader and loop, and reads the checkpoint back."""
     config = _settings()
     device = device_of(jax.local_devices()[0])
     mesh = data_mesh(config.train.packs_per_step, jax.local_devices()[: config.train.packs_per_step])
-    pack = random_pack(config, config.train.pack_tokens)
-    batch = place_batch(mesh, mesh.size, lambda _: pack)
     steps = list[dict[str, Any]]()
 
     def on_step(record: dict[str, Any]) -> None:
         steps.append(record)
-        show_progress("Training", len(steps), _STEPS)
+        show_progress("Training", len(steps), config.train.steps)
 
-    show_progress("Training", 0, _STEPS)
-    with quietly(), tempfile.TemporaryDirectory(prefix="motor-jax-") as folder:
+    show_progress("Training", 0, config.train.steps)
+    with (
+        quietly(),
+        tempfile.TemporaryDirectory(prefix="motor-jax-") as folder,
+        random_packs(config, _PACKS) as packs,
+    ):
+        workers = workers_for(mesh, mesh.size, packs)
         compute = KernelChoice.make(config.train, device, _shape(config)).compute
         trainer = trainer_for(config, compute, mesh)
-        train(trainer, lambda _: batch, lambda _: steps[-1]["loss"], Path(folder), on_step=on_step)
+        with closing(Loader(packs, mesh, mesh.size, workers)) as loader:
+            train(trainer, loader, lambda _: steps[-1]["loss"], Path(folder), on_step=on_step)
         best_parameters(Path(folder), trainer.abstract_state.parameters)
     speed = median(step["flops_per_second"] for step in steps[1:]) / mesh.size
+    later = steps[len(steps) // 2 :]  # the workers had a start while the step compiled
+    seconds = sum(
+        step["pack_fill"] * config.train.pack_tokens * mesh.size / step["tokens_per_second"] for step in later
+    )
     model = config.model
     matmuls = bare_matmuls(config.train.pack_tokens, model.width, model.mlp_width, compute.dtype, speed / 20)
     return {
@@ -104,6 +120,8 @@ def training() -> dict[str, Any]:
         "first_loss": steps[0]["loss"],
         "last_loss": steps[-1]["loss"],
         "tokens_per_second": median(step["tokens_per_second"] for step in steps[1:]),
+        "loader_workers": workers,
+        "share_waiting_for_packs": sum(step["data_wait_seconds"] for step in later) / seconds,
         "share_of_matmul": speed * median_seconds({"matmul": matmuls}, 1)["matmul"] / matmuls.flops,
         "share_of_peak": device.peak_flops and speed / device.peak_flops,
     }
@@ -117,6 +135,10 @@ def problems(kernels: list[dict[str, Any]], training: dict[str, Any]) -> list[st
     ]
     if not training["last_loss"] < training["first_loss"]:
         found.append("the loss did not fall in training")
+    if (share := training["share_waiting_for_packs"]) > _MOST_WAITING:
+        found.append(
+            f"steps spend {share:.0%} of their time waiting for packs. Give the job three cores for each device"
+        )
     return found
 
 
@@ -125,8 +147,10 @@ def _preset() -> str:
 
 
 def _settings() -> Config:
-    packs = 1 if jax.default_backend() == "cpu" else jax.local_device_count()
-    brief = {"train.steps": _STEPS, "train.tune_every": _STEPS, "train.packs_per_step": packs}
+    steps, packs = (
+        (_CPU_STEPS, 1) if jax.default_backend() == "cpu" else (_ACCELERATOR_STEPS, jax.local_device_count())
+    )
+    brief = {"train.steps": steps, "train.tune_every": steps, "train.packs_per_step": packs}
     return for_typical_data(load_config(_preset(), brief))
 
 

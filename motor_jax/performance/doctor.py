@@ -7,6 +7,7 @@ from typing import Any
 
 from motor_jax import __version__
 from motor_jax.config.arguments import public
+from motor_jax.messages import MotorError
 
 # By the name to install, the module to import. A plugin is loaded by JAX itself.
 _LIBRARIES = {
@@ -61,6 +62,8 @@ def doctor() -> dict[str, Any]:
         report["kernels"] = device_trial.kernels()
         report["training"] = device_trial.training()
         problems += device_trial.problems(report["kernels"], report["training"])
+    except MotorError as error:
+        problems.append(str(error).removesuffix("."))
     except Exception as error:
         problems.append(f"training does not run ({_spell(error)})")
     return report | {"problems": problems}

@@ -10,15 +10,16 @@ from jax.sharding import Mesh
 from motor_jax.config.schema import Config
 from motor_jax.kernels.compute import Compute
 from motor_jax.kernels.targets import MINUTES_PER_DAY, Targets
-from motor_jax.model.inputs import Pack, Rows, Tokens
-from motor_jax.model.tokens import CHART_FEATURES, START_TOKEN, VALUE_TARGETS, TokenComposition
-from motor_jax.objectives.network import Motor, pretraining_loss
+from motor_jax.model.inputs import Pack, Readings, Rows, Tokens
+from motor_jax.model.tokens import START_TOKEN, SUMMARIES, VALUE_TARGETS, TokenComposition
+from motor_jax.objectives.network import Motor, needs_next_values, pretraining_loss
 from motor_jax.objectives.objective import CorpusSummary
 from motor_jax.ragged import lasts
 from motor_jax.training.step import Trainer
 
 WINDOWS_PER_RECORD = 8
 OCCURRENCES_PER_TOKEN = 4
+READINGS_PER_TOKEN = 1
 
 
 def piece_starts_minutes(config: Config) -> np.ndarray:
@@ -37,13 +38,19 @@ def random_pack(config: Config, tokens: int, target_share: float = 1.0) -> Pack:
     position = np.linspace(0, tokens - 1, max(1, round(target_share * tokens))).astype(np.int32)
     row = np.sort(rng.integers(len(position), size=OCCURRENCES_PER_TOKEN * tokens, dtype=np.int32))
     record_days = (within / 2).astype(np.float32)
-    next_values: Any = np.zeros((len(position), config.corpus.variables, len(VALUE_TARGETS)), np.float32)
+    variables = config.corpus.variables
+    next_values: Any = np.zeros(
+        (len(position), variables * needs_next_values(config), len(VALUE_TARGETS)), np.float32
+    )
+    each = max(READINGS_PER_TOKEN * tokens // max(variables, 1), 1)
+    measured = np.sort(rng.integers(tokens, size=(variables, each), dtype=np.int32)).ravel()
     return Pack(
         _of_arrays(
             Tokens,
             token=token,
             segment=segment,
             minute=minute,
+            second=np.zeros(tokens, np.float32),
             age_days=days,
             gap_days=np.full(tokens, 0.5, np.float32),
             record_days=record_days,
@@ -52,7 +59,14 @@ def random_pack(config: Config, tokens: int, target_share: float = 1.0) -> Pack:
             is_earlier=np.zeros(len(facts), bool),
             value=np.ones(tokens, np.float32),
             static_value=np.ones(len(facts), np.float32),
-            chart=rng.standard_normal((tokens, config.corpus.variables, len(CHART_FEATURES)), np.float32),
+            readings=_of_arrays(
+                Readings,
+                counts=np.full(variables, each, np.int32),
+                position=measured,
+                summary=rng.standard_normal((len(measured), len(SUMMARIES)), np.float32),
+                minute=minute[measured],
+                second=np.zeros(len(measured), np.float32),
+            ),
         ),
         _of_arrays(
             Rows,

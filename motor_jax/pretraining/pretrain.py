@@ -1,10 +1,10 @@
 """Pretraining: from a corpus to a run."""
 
 import math
+from contextlib import closing
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from motor_jax.config.origin import Origin
 from motor_jax.config.schema import Config, Overrides, stored_config
 from motor_jax.corpus.extension import continues
 from motor_jax.corpus.folder import Corpus, RunManifest, Stage
-from motor_jax.corpus.packs import Packs
 from motor_jax.inference.embed import history_seen
 from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, local_path, new_folder, read_manifest, write_manifest
@@ -22,18 +21,19 @@ from motor_jax.kernels.compute import device_of
 from motor_jax.messages import Diverged, MotorError, Stopped, log
 from motor_jax.objectives.network import kernels_of, pretraining_loss
 from motor_jax.pretraining.kernel_choice import KernelChoice
+from motor_jax.pretraining.loader import Loader, packs_of, workers_for
 from motor_jax.pretraining.progress import Watcher
 from motor_jax.pretraining.settings import MAY_RISE_ON_RESUME, run_settings
 from motor_jax.pretraining.task_scores import write_task_scores
 from motor_jax.records.guard import Guard
 from motor_jax.runs.run import TASK_SCORES, Run, load_run, new_model
 from motor_jax.training import checkpoints
+from motor_jax.training.devices import devices_to_fill, require_accelerator
 from motor_jax.training.loop import OnStep, train
 from motor_jax.training.mesh import (
     data_mesh,
     in_batches,
     on_first_process,
-    place_batch,
     sole_trainer,
 )
 from motor_jax.training.metrics_log import require_tensorboard
@@ -81,12 +81,15 @@ def pretrain(
     --------
     >>> motor_jax.pretrain("corpus", "run", overrides={"train.steps": 500})
     """
+    require_accelerator()
     source = Corpus.open(corpus)
     path = local_path(run)
     resuming = (path / "run.json").exists() and not overwrite
     earlier = _earlier_run(start, source, Path(corpus), path, resuming)
     resumed = path if resuming else None
-    settings, origin = run_settings(source, Path(corpus), resumed, earlier, config, overrides or {})
+    settings, origin = run_settings(
+        source, Path(corpus), resumed, earlier, config, overrides or {}, devices_to_fill()
+    )
     on_first_process(partial(source.require_intact, Path(corpus)))
     if settings.train.tensorboard:
         require_tensorboard()
@@ -101,16 +104,9 @@ def pretrain(
     first = None if earlier is None else earlier.parameters_for(catalogue)
     trainer = Trainer(partial(new_model, settings, catalogue), loss, settings.train, mesh, first)
     trainer.require_memory()
-    carried = catalogue.carry_forward(settings.model)
-    packs = Packs(
-        source.train, settings.train.pack_tokens, len(catalogue.tasks), settings.train.seed, carried
-    )
-    tuning = Packs(source.tuning, settings.train.pack_tokens, len(catalogue.tasks), 0, carried)
-    stream = packs.stream()
+    packs = packs_of(source.train, catalogue, settings, settings.train.seed)
+    tuning = packs_of(source.tuning, catalogue, settings, 0)
     scored = np.random.default_rng(0).permutation(len(tuning))[: settings.train.tuning_packs].tolist()
-
-    def batch(step: int) -> Any:
-        return place_batch(mesh, size, lambda slot: stream[step * size + slot])
 
     def score(parameters: Parameters) -> float:
         batches = in_batches(mesh, scored, lambda index: tuning.empty() if index is None else tuning[index])
@@ -131,7 +127,8 @@ def pretrain(
     rows = source.train.rows.items
     encoder = trainer.with_weights(trainer.abstract_state.parameters).encoder
     log.info(history_seen(rows["token"][:: math.ceil(len(rows) / _MOST_ROWS_MEASURED)], encoder))
-    with sole_trainer(path / "run.json"):
+    loader = Loader(packs, mesh, size, workers_for(mesh, size, packs))
+    with sole_trainer(path / "run.json"), closing(loader):
         kernels.record(path)
         if resuming:
             on_first_process(partial(_record_extension, path, settings, origin))
@@ -139,7 +136,7 @@ def pretrain(
         try:
             train(
                 trainer,
-                batch,
+                loader,
                 partial(watcher.score, score),
                 path,
                 trivial_loss=trivial_loss,

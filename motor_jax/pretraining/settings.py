@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import jax
-
 from motor_jax.config import sizes
 from motor_jax.config.loading import load_config
 from motor_jax.config.origin import Origin
@@ -41,8 +39,9 @@ def run_settings(
     earlier: Run | None,
     config: PathLike | None,
     overrides: Overrides,
+    devices: int = 1,
 ) -> tuple[Config, Origin]:
-    """They default to the corpus's, or to those of the run that is `resumed`."""
+    """They default to the corpus's, or to those of the run that is `resumed`. A new run's step fills the `devices`."""
     default = source.config
     origin = Origin(**source.manifest["origin"])
     if resumed is not None:
@@ -59,7 +58,7 @@ def run_settings(
         if resumed is not None:
             settings = settings.updated({_PACKS: default.train.packs_per_step})
         elif _PACKS not in origin.changes:
-            settings = _shared_equally(settings)
+            settings = sizes.for_devices(settings, devices)
     origin = origin.then(config, overrides, settings)
     settings = sizes.with_sizes_of(settings, source.config, "corpus")
     settings = sizes.for_records(settings, source.train.tokens.lengths)
@@ -86,17 +85,6 @@ def run_settings(
 
 def _is_longer(name: str, was: Any, now: Any, overrides: Overrides) -> bool:
     return name in MAY_RISE_ON_RESUME and name in overrides and now > was
-
-
-def _shared_equally(settings: Config) -> Config:
-    """A cluster cannot leave devices idle, so a preset's step grows until each has an equal share."""
-    packs = settings.train.packs_per_step
-    devices = jax.device_count()
-    if jax.process_count() == 1 or packs % devices == 0:
-        return settings
-    packs += -packs % devices
-    log.info(f"{_PACKS} is raised to {packs}, which {devices} devices can share equally.")
-    return settings.updated({_PACKS: packs})
 
 
 def _corpus_difference(manifest: dict[str, Any], source: Corpus) -> str:

@@ -407,10 +407,14 @@ class Dataset:
         show_progress(title, len(plan), len(plan))
 
     def map(
-        self, title: str, job: Callable[[Shard], Parts], subjects: np.ndarray | None = None
+        self,
+        title: str,
+        job: Callable[[Shard], Parts],
+        subjects: np.ndarray | None = None,
+        renamed: bool = True,
     ) -> Iterator[Parts]:
         """`job(shard)` for the same shards, through the executor."""
-        return self._map(title, self._reader(), job, subjects)
+        return self._map(title, self._reader(renamed), job, subjects)
 
     def _map(
         self, title: str, reader: ShardReader, job: Callable[[Shard], Parts], subjects: np.ndarray | None

@@ -3,8 +3,10 @@
 import fnmatch
 import re
 import unicodedata
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
+from operator import itemgetter
 
 import numpy as np
 import polars as pl
@@ -18,6 +20,7 @@ from motor_jax.records.icd import ICD
 # MEDS lists "maps to" and "is a" alike as parent_codes. A link into one of these terminologies from
 # outside it is a mapping.
 _TERMINOLOGIES = (*ICD, "SNOMED", "LOINC", "RxNorm", "CPT4", "HCPCS")
+_FEW_CODES = 2_000  # as one subject has. A join would take longer to start than a dict to answer
 
 
 def _generations() -> Iterator[int]:
@@ -42,7 +45,6 @@ class Ontology:
             known = pl.concat([known, found])
         self.codes = known.sort().alias("code")
         self.links = links.filter(pl.col("code").is_in(known.implode())).sort("code", "parent")
-        self._numbers = self.codes.to_frame().with_columns(number=pl.int_range(pl.len(), dtype=pl.Int32))
         self.child = self.index(self.links["code"])
         self.parent = self.index(self.links["parent"])
 
@@ -51,8 +53,18 @@ class Ontology:
 
     def index(self, codes: pl.Series) -> np.ndarray:
         """Each code's number, or -1 if it is unknown."""
+        if len(self) + len(codes) < _FEW_CODES:
+            return np.array([self._number_of.get(code, -1) for code in codes.to_list()], np.int32)
         found = codes.to_frame("code").join(self._numbers, on="code", how="left", maintain_order="left")
         return found["number"].fill_null(-1).to_numpy()
+
+    @cached_property
+    def _number_of(self) -> dict[str, int]:
+        return {code: number for number, code in enumerate(self.codes.to_list())}
+
+    @cached_property
+    def _numbers(self) -> pl.DataFrame:
+        return self.codes.to_frame().with_columns(number=pl.int_range(pl.len(), dtype=pl.Int32))
 
     @cached_property
     def lineage(self) -> sparse.csr_array:
@@ -107,10 +119,14 @@ class Ontology:
         named = np.zeros(len(self), bool)
         for pattern in map(partial(unicodedata.normalize, "NFC"), patterns):
             start = re.split(r"[*?[]", pattern)[0]
-            indices = self.codes.str.starts_with(start).arg_true()
-            glob = re.compile(fnmatch.translate(pattern))
-            found = [code == pattern or bool(glob.match(code)) for code in self.codes.gather(indices)]
-            named[indices.to_numpy()] |= np.array(found, bool)
+            first = bisect_left(self.codes, start)
+            stop = bisect_right(self.codes, start, first, key=itemgetter(slice(len(start))))
+            if first < stop:
+                glob = re.compile(fnmatch.translate(pattern))
+                found = [
+                    code == pattern or bool(glob.match(code)) for code in self.codes[first:stop].to_list()
+                ]
+                named[first:stop] |= found
         return named
 
     def matching(self, patterns: Sequence[str]) -> np.ndarray:

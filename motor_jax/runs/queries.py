@@ -7,7 +7,15 @@ import numpy as np
 import pyarrow as pa
 from jaxtyping import Array, Bool, Int
 
-from motor_jax.corpus.layout import CarryForward, lay_out_rows, lay_out_tokens, padded, set_capacity
+from motor_jax.corpus.layout import (
+    Capacity,
+    CarryForward,
+    lay_out_rows,
+    lay_out_tokens,
+    most_in_a_pack,
+    padded,
+    set_capacity,
+)
 from motor_jax.corpus.segments import first_fit
 from motor_jax.corpus.tokenizer import Timelines
 from motor_jax.model.inputs import Rows, Tokens
@@ -71,7 +79,10 @@ class QueryPacks:
         needed = np.maximum(np.maximum(np.minimum(usual, capacity), self._sizes.max(axis=0)), _LEAST_CAPACITY)
         self.capacity = np.array([capacity, *2 ** np.ceil(np.log2(needed[1:]))], np.int64)
         self._plan = first_fit(self._sizes, self.capacity)
-        self._members = set_capacity(timelines, self._owner, self._ranges, self._plan)
+        placed = timelines, self._owner, self._ranges
+        readings = max(most_in_a_pack(carried.readings_needed(*placed), self._plan), capacity)
+        members = set_capacity(*placed, self._plan)
+        self._of_tokens = Capacity(capacity, self.capacity[2], 2 ** (readings - 1).bit_length(), members)
 
     def __len__(self) -> int:
         return len(self._plan.offsets) - 1
@@ -79,16 +90,17 @@ class QueryPacks:
     def __getitem__(self, index: int) -> tuple[np.ndarray, Tokens, Rows]:
         """The places of the queries that the pack's first rows answer, and the pack."""
         segments = self._plan[index]
-        (tokens, rows, facts) = self.capacity
+        rows = self.capacity[1]
         asked = self._order[spans(self._starts[segments], self._stops[segments])]
         shift = offsets_of(self._sizes[segments, 0])[:-1] - self._ranges[segments, 0]
         token = self._token[asked]
         position = np.repeat(shift, self._sizes[segments, 1]) + token
-        placed = self._timelines, self._owner[segments], self._ranges[segments]
+        owner = self._owner[segments]
+        series = self._carried.series(self._timelines, owner, self._ranges[segments])
         return (
             asked,
             lay_out_tokens(
-                *placed, tokens, facts, self._members, self._carried, self._carried.series(*placed)
+                self._timelines, owner, self._ranges[segments], self._of_tokens, self._carried, series
             ),
             lay_out_rows(self._timelines, self._subject[asked], token, self._time[asked], position, rows),
         )

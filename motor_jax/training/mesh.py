@@ -27,7 +27,8 @@ def data_mesh(examples_per_step: int, devices: Sequence[Any] | None = None) -> M
         )
         if jax.process_count() > 1:
             raise MotorError(f"{cause}. Make it a multiple of {len(devices)}.")
-        log.warning(f"Using {count} of the devices: {cause}.")
+        if devices[0].platform != "cpu":
+            log.warning(f"Using {count} of the devices: {cause}.")
     return Mesh(np.array(devices[:count]), (AXIS,))
 
 
@@ -39,15 +40,29 @@ def parameter_spec(shape: tuple[int, ...], mesh: Mesh, sharded: bool) -> Partiti
 
 def place_batch(mesh: Mesh, size: int, example: Callable[[int], Any]) -> Any:
     """Examples 0 to `size`, stacked and split over the mesh. A process builds only its own devices'."""
+    return place_stacked(mesh, size, stacked([example(slot) for slot in local_slots(mesh, size)]))
+
+
+def local_slots(mesh: Mesh, size: int) -> list[int]:
+    """Which of a batch's examples go to this process's devices."""
+    is_local = [device.process_index == jax.process_index() for device in mesh.devices.flat]
+    return np.flatnonzero(np.repeat(is_local, size // mesh.size)).tolist()
+
+
+def stacked(examples: Sequence[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *examples)
+
+
+def place_stacked(mesh: Mesh, size: int, local: Any) -> Any:
+    """From the examples of the `local_slots`."""
     sharding = NamedSharding(mesh, PartitionSpec(AXIS))
-    shares = []
-    for device, index in sharding.addressable_devices_indices_map((size,)).items():
-        assert index is not None
-        examples = [example(slot) for slot in range(size)[index[0]]]
-        shares.append(jax.device_put(jax.tree.map(lambda *leaves: np.stack(leaves), *examples), device))
+    if jax.process_count() == 1:
+        return jax.device_put(jax.tree.map(np.asarray, local), sharding)
     return jax.tree.map(
-        lambda *parts: jax.make_array_from_single_device_arrays((size, *parts[0].shape[1:]), sharding, parts),
-        *shares,
+        lambda leaf: jax.make_array_from_process_local_data(
+            sharding, np.asarray(leaf), (size, *leaf.shape[1:])
+        ),
+        local,
     )
 
 

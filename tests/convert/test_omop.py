@@ -39,6 +39,21 @@ def test_each_row_becomes_the_event_that_it_should(clean):
     ]
 
 
+def test_a_sample_has_whole_records_and_is_part_of_a_larger_one(tmp_path):
+    (source := tmp_path / "omop").mkdir()
+    ids = pl.DataFrame({"person_id": [*range(-100, 900), *range(BIG, BIG + 100_000, 100)]})
+    ids.with_columns(year_of_birth=1950).write_csv(source / "person.csv")
+    visits = ids.with_columns(visit_concept_id=9202, visit_start_date=pl.lit("2010-01-01"))
+    visits.write_parquet(source / "visit_occurrence.parquet")
+    small, large = (converted(source, tmp_path / str(share), sample=share) for share in (0.1, 0.5))
+    assert small["subject_id"].n_unique() == pytest.approx(200, abs=20)
+    assert len(small) == 2 * small["subject_id"].n_unique()
+    assert large.filter(pl.col("subject_id").is_in(small["subject_id"].implode())).equals(small)
+    assert all(map(is_balanced, account(tmp_path / "0.1").values()))
+    with pytest.raises(MotorError, match="--sample must be a share"):
+        converted(source, tmp_path / "many", sample=1_000)
+
+
 def test_every_row_is_kept_or_dropped_with_a_reason(clean):
     tables = account(clean)
     assert set(tables) == {table for table in TABLES if not table.startswith("concept")}

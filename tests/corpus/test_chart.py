@@ -1,5 +1,6 @@
 """The chart and its targets, against a plain reading of each subject's events."""
 
+import jax
 import numpy as np
 import polars as pl
 import pytest
@@ -9,6 +10,7 @@ from scipy.stats import norm
 import motor_jax
 from motor_jax.corpus.folder import Corpus
 from motor_jax.corpus.packs import Packs
+from motor_jax.model.chart import chart_of
 from motor_jax.model.tokens import CHART_FEATURES, CHART_TOKEN
 from motor_jax.records.clock import DAY
 from tests.builders import as_time, at, column, events_table, logged, write_meds
@@ -84,9 +86,15 @@ def test_each_position_has_its_past_and_each_row_its_future_wherever_records_are
     vocabulary = corpus.catalogue.vocabulary
     store = corpus.train.take(np.arange(6))
     packs = Packs(
-        store, tokens, len(corpus.catalogue.tasks), 0, corpus.catalogue.carry_forward(corpus.config.model)
+        store,
+        tokens,
+        len(corpus.catalogue.tasks),
+        0,
+        corpus.catalogue.carry_forward(corpus.config.model),
+        True,
     )
     made = list(map(packs.__getitem__, range(len(packs))))
+    charts = [np.asarray(jax.jit(chart_of)(pack.tokens)) for pack in made]
     for subject in range(len(store)):
         measured = store.measurements[subject]
         codes = vocabulary.table["code"].gather(measured["token"]).to_numpy()
@@ -101,7 +109,7 @@ def test_each_position_has_its_past_and_each_row_its_future_wherever_records_are
             )
             by_time = scored.unique().group_by("time").mean().sort("time")
             series = by_time["score"].to_numpy(), by_time["time"].to_numpy()
-            found = [made[pack].tokens.chart[position, variable] for pack, position in where]
+            found = [charts[pack][position, variable] for pack, position in where]
             assert_allclose(found, [plain_features(*series, now) for now in times], atol=1e-5)
             for token, now in store.rows[subject]:
                 pack, position = made[where[token, 0]], where[token, 1]

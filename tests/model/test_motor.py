@@ -62,6 +62,7 @@ def test_static_facts_get_directions_that_a_linear_head_can_tell_apart():
         zeros,
         zeros,
         zeros,
+        zeros,
         jnp.append(facts, np.array([2, 3])),
         np.append(np.arange(12), [12, 12]),
         np.zeros(14, bool),

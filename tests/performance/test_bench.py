@@ -72,4 +72,18 @@ def test_a_plan_follows_from_its_stated_assumption_and_gathers_no_pack():
     assert list(plan["collective_bytes"]) == ["all-reduce"]
     assert plan["collective_bytes"]["all-reduce"] == pytest.approx(4 * plan["parameters"], abs=100)
     with pytest.raises(motor_jax.MotorError, match="3 devices cannot share"):
-        motor_jax.plan("v100", devices=3)
+        motor_jax.plan("v100", devices=3, overrides={"train.packs_per_step": 4})
+
+
+def test_a_plan_takes_its_sizes_from_the_data_and_fills_the_devices(corpus, monkeypatch):
+    monkeypatch.setattr(
+        "motor_jax.performance.plan.compile_for",
+        lambda *_: {"program": "", "total_bytes": 1, "flops_per_pack": 1e12},
+    )
+    plan = motor_jax.plan("h100", devices=8, subjects=3_000_000, events=3 * 10**9, config="base")
+    assert (plan["packs_per_step"], round(plan["epochs"], 2)) == (8, 1)
+    assert plan["tokens"] == pytest.approx(0.7 * 3e9, rel=0.01)
+    assert "3,000,000 subjects with 3,000,000,000 events" in plan["assumption"]
+    assert "training subjects" in motor_jax.plan("h100", corpus=corpus)["assumption"]
+    with pytest.raises(motor_jax.MotorError, match="go together"):
+        motor_jax.plan("h100", subjects=5)

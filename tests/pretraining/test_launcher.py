@@ -19,7 +19,11 @@ def launch(folder, kind, arguments, **stand_ins):
     for name, body in stand_ins.items():
         (folder / name).write_text(f'#!/bin/sh\nprintf "%s\\n" {name} "$@"\n{body}\n')
         (folder / name).chmod(0o755)
-    environment = os.environ | {"PATH": f"{folder}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    environment = os.environ | {
+        "PATH": f"{folder}:{os.environ['PATH']}",
+        "SLURM_JOB_ID": "7",
+        "SLURM_CPUS_PER_TASK": "6",
+    }
     done = subprocess.run([folder / "script", *arguments], env=environment, capture_output=True, text=True)
     return done.returncode, done.stdout.splitlines()
 
@@ -37,7 +41,16 @@ def test_slurm_requeues_only_a_run_that_stopped_on_request_and_was_not_cancelled
     tmp_path, srun, status, then
 ):
     result = launch(tmp_path, "slurm", ["my corpus", "run"], srun=srun, scontrol="")
-    command = ["srun", "--kill-on-bad-exit=0", "motor", "pretrain", "my corpus", "run", "--distributed"]
+    command = [
+        "srun",
+        "--cpus-per-task=6",
+        "--kill-on-bad-exit=0",
+        "motor",
+        "pretrain",
+        "my corpus",
+        "run",
+        "--distributed",
+    ]
     assert result == (status, [*command, *then])
 
 

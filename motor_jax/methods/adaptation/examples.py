@@ -17,6 +17,7 @@ from motor_jax.kernels.targets import Targets
 from motor_jax.labels.file import Labels
 from motor_jax.methods.adaptation.probe_solver import events_and_exposure
 from motor_jax.model.inputs import Rows, Tokens
+from motor_jax.objectives.network import needs_next_values
 from motor_jax.ragged import Ragged
 from motor_jax.records.clock import DAY, date_of, end_of_date
 from motor_jax.records.dataset import Dataset
@@ -65,7 +66,7 @@ class JointExamples:
     ) -> None:
         self._store, self._subject = _store_of(dataset, labels, run)
         carried = run.catalogue.carry_forward(run.config.model)
-        self._packs = Packs(self._store, tokens, len(run.tasks), seed, carried)
+        self._packs = Packs(self._store, tokens, len(run.tasks), seed, carried, needs_next_values(run.config))
         self._times = labels.times
         self._token = self._store.last_token_at(self._subject, self._times)
         pack, self._position = self._packs.locate(self._subject, self._token)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import product
@@ -52,9 +53,17 @@ class Network:
             return proportional(outputs[:, 0].astype(float), edges[:-1], self.baseline_per_day)
         chunks = math.ceil(len(outputs) / _ROWS_AT_ONCE)
         padded = np.resize(outputs, (chunks * _ROWS_AT_ONCE, outputs.shape[1])).astype(float)
-        with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):  # differences of sums lose digits
+        with jax.enable_x64(), _on_the_cpu():  # differences of sums lose digits
             parts = [_log_survival(kind, chunk, edges[1:]) for chunk in np.split(padded, chunks)]
         return on_grid(edges, -np.concatenate(parts)[: len(outputs)])
+
+
+def _on_the_cpu() -> AbstractContextManager:
+    """A TPU has no true float64. JAX_PLATFORMS=cuda leaves JAX no CPU, but a GPU has that type."""
+    try:
+        return jax.default_device(jax.devices("cpu")[0])
+    except RuntimeError:
+        return nullcontext()
 
 
 @jax.jit(static_argnums=0)

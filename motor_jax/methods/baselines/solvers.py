@@ -12,7 +12,8 @@ from motor_jax.labels.file import Labels
 LossAndSlope = Callable[[np.ndarray], tuple[float, np.ndarray]]  # the slope is by each row's score
 
 _L1_TOLERANCE = 1e-4  # of the optimality conditions, relative to the L1 penalty
-_RIDGE_TOLERANCE = 1e-8  # of the last fall in the mean loss
+_L1_FALL_TOLERANCE = 1e-10  # of the last fall in the mean loss
+_RIDGE_TOLERANCE = 1e-8  # the same
 # The best ridge penalty times the number of rows was near 100 on every real set: coefficients of about ±0.1.
 _USUAL_PRECISION = 100.0
 _PATH_LOG_RATIO = 4.0  # of the ridge path's ends to that
@@ -72,24 +73,30 @@ class CoxProblem:
             yield beta.copy()
 
     def _solve(self, features: sparse.csc_array, beta: np.ndarray, l1: float, l2: float) -> np.ndarray:
-        """With β as a positive part minus a negative part, the problem is smooth within bounds."""
+        """With β as a positive part minus a negative part, the problem is smooth within bounds.
+
+        Each coefficient is in units of its own `step`, so that common and rare columns converge alike.
+        """
         size = len(beta)
         transposed = features.T
+        step = (self._event_weight.sum() * column_variances(features) + l2 + l1) ** -0.5
+        steps = np.tile(step, 2)
 
-        def objective(parts: np.ndarray) -> tuple[float, np.ndarray]:
+        def objective(scaled: np.ndarray) -> tuple[float, np.ndarray]:
+            parts = scaled * steps
             beta = parts[:size] - parts[size:]
             loss, slope = self.loss_and_slope(features @ beta)
             gradient = transposed @ slope + l2 * beta
             value = loss + l1 * parts.sum() + l2 * beta @ beta / 2
-            return value, np.concatenate([l1 + gradient, l1 - gradient])
+            return value, np.concatenate([l1 + gradient, l1 - gradient]) * steps
 
-        start = np.maximum(np.concatenate([beta, -beta]), 0)
-        options = {"gtol": _L1_TOLERANCE * l1, "ftol": 1e-12, "maxiter": 2_000}
+        start = np.maximum(np.concatenate([beta, -beta]), 0) / steps
+        options = {"gtol": _L1_TOLERANCE * l1 * step.min(), "ftol": _L1_FALL_TOLERANCE, "maxiter": 2_000}
         bounds = optimize.Bounds(0, np.inf)
         found = optimize.minimize(
             objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
         )
-        return found.x[:size] - found.x[size:]
+        return (found.x[:size] - found.x[size:]) * step
 
 
 class PathPoint(NamedTuple):
@@ -98,7 +105,7 @@ class PathPoint(NamedTuple):
     negative_log_prior: float = 0
 
 
-def column_variances(features: sparse.csr_array) -> np.ndarray:
+def column_variances(features: sparse.csr_array | sparse.csc_array) -> np.ndarray:
     return np.maximum(features.power(2).mean(axis=0) - features.mean(axis=0) ** 2, 0)
 
 

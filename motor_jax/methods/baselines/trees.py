@@ -164,7 +164,7 @@ def _fit_grid(values: sparse.csr_matrix, problem: Problem) -> list[_Booster]:
         return _Booster(tried, booster.model_to_string(), _score(booster, values))
 
     try:
-        return list(in_threads(fit, grid))
+        return list(in_threads(fit, grid[::-1]))[::-1]  # the slowest first, so that the threads end together
     finally:
         abandoned.set()
 

@@ -111,10 +111,11 @@ def sparse_rows(dataset: Dataset, labels: Labels, title: str, job: RowsJob) -> s
 def _as_parts(job: RowsJob, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
     features = job(shard, subject, time)
     features.sort_indices()  # so that equal rows sum in the same order, and tie
+    columns, offsets = sparse.safely_cast_index_arrays(features, np.int32)
     return {
         "values": features.data,
-        "columns": features.indices,
-        "offsets": features.indptr,
+        "columns": columns,
+        "offsets": offsets,
         "width": int(features.shape[1]),
     }
 

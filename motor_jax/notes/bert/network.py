@@ -9,6 +9,7 @@ from flax import nnx
 from jax import Array
 
 from motor_jax.kernels.compute import Compute
+from motor_jax.kernels.sums import rows_at
 
 _NORMAL = nnx.initializers.normal(0.02)
 
@@ -134,7 +135,7 @@ class Bert(nnx.Module):
         """The last layer's states, computed only at the positions `at` if they are given. `key` turns dropout on."""
         position = jnp.arange(text.ids.shape[1])
         is_second = (position >= text.second_from[:, None])[..., None]
-        x = self.words[text.ids] + self.positions[: len(position)]
+        x = rows_at(self.words[...], text.ids) + self.positions[: len(position)]
         x += jnp.where(is_second, self.sentences[1], self.sentences[0])
         seeds = _seeds(key, 3 * len(self.layers) + 1)
         x = _dropout(self.norm(x), self.shape.hidden_dropout_prob, seeds.pop())
@@ -143,7 +144,7 @@ class Bert(nnx.Module):
         for number, layer in enumerate(self.layers, 1):
             asked = x
             if at is not None and number == len(self.layers):
-                asked = jnp.take_along_axis(x, at[..., None], axis=1)
+                asked = rows_at(x.reshape(-1, x.shape[-1]), at + len(position) * jnp.arange(len(x))[:, None])
             x = apply(layer, asked, x, is_token, seeds[3 * number - 3 : 3 * number], compute)
         return x
 

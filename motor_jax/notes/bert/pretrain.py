@@ -29,6 +29,7 @@ from motor_jax.notes.exposure import (
     stages_of,
 )
 from motor_jax.notes.reading.table import Notes, read_notes
+from motor_jax.training.devices import require_accelerator
 from motor_jax.training.loop import OnStep, train
 from motor_jax.training.manager import best_parameters
 from motor_jax.training.mesh import on_first_process, sole_trainer
@@ -104,6 +105,7 @@ def notes_pretrain(
 
     section = settings.notes_pretrain
     seed = settings.train.seed
+    require_accelerator()
     layout = steps.BatchLayout(section.batch_size, settings)
     total = math.ceil(section.epochs * len(pairs) / section.batch_size)
 

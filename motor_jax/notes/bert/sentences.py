@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain, pairwise
+from typing import Any
 
 import jax
 import numpy as np
@@ -17,7 +19,9 @@ from motor_jax.ragged import Ragged
 from motor_jax.training.step import Parameters, abstract_model, with_parameters
 
 _DESCRIPTION_LENGTHS = (16, 64)
-_BATCH_TOKENS = 1_024
+_CPU_BATCH_TOKENS = 1_024  # whose states stay in the cache
+_ACCELERATOR_BATCH_TOKENS = 16_384
+_NO_BATCH: Any = None
 
 
 class _Body(nnx.Module):
@@ -51,20 +55,25 @@ class FrozenBert:
 
     def __call__(self, sentences: Ragged) -> Iterator[tuple[int, np.ndarray]]:
         """Each sentence's number and last states from [CLS] to [SEP], short ones first. It is cut at `capacity`."""
+        sent = ((batch, text, self._states(self._placed, text)) for batch, text in self._batches(sentences))
+        # Each batch is sent before the one before it is read, so that the device never waits.
+        for (batch, text, states), _ in pairwise(chain(sent, [_NO_BATCH])):
+            for number, length, row in zip(batch, text.length, np.asarray(states), strict=False):
+                yield number, row[:length]
+
+    def _batches(self, sentences: Ragged) -> Iterator[tuple[np.ndarray, Text]]:
         words = self.stored.wordpiece
+        tokens = _CPU_BATCH_TOKENS if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH_TOKENS
         lengths = np.minimum(sentences.lengths, self.capacity) + 2
         row_lengths = self._lengths[np.searchsorted(self._lengths, lengths)]
         for columns in np.unique(row_lengths).tolist():
-            rows = max(_BATCH_TOKENS // columns, 1)
+            rows = max(tokens // columns, 1)
             alike = np.flatnonzero(row_lengths == columns)
             for batch in np.split(alike, range(rows, len(alike), rows)):
                 ids = np.full((rows, columns), words.pad, np.int32)
                 for row, number in zip(ids, batch, strict=False):
                     row[: lengths[number]] = words.first, *sentences[number][: self.capacity], words.separator
-                length = np.pad(lengths[batch], (0, rows - len(batch)))
-                states = np.asarray(self._states(self._placed, Text(ids, np.full(rows, columns), length)))
-                for number, row in zip(batch, states, strict=False):
-                    yield number, row[: lengths[number]]
+                yield batch, Text(ids, np.full(rows, columns), np.pad(lengths[batch], (0, rows - len(batch))))
 
     def means(self, texts: Sequence[str]) -> np.ndarray:
         """[texts, width], each of length 1."""
