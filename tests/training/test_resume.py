@@ -18,6 +18,7 @@ from motor_jax import MotorError
 from motor_jax.corpus.folder import Corpus
 from motor_jax.messages import Stopped
 from motor_jax.pretraining import settings
+from motor_jax.training import devices
 from motor_jax.training.checkpoints import saved_steps
 from tests.builders import command, logged
 
@@ -164,7 +165,7 @@ def test_sigterm_ends_a_process_that_waits_for_the_rest_of_its_cluster(corpus, t
 def test_a_presets_step_grows_to_fit_a_cluster_and_the_users_own_does_not(
     corpus, monkeypatch, config, overrides, packs
 ):
-    monkeypatch.setattr(settings, "jax", SimpleNamespace(device_count=lambda: 16, process_count=lambda: 16))
+    monkeypatch.setattr(devices, "jax", SimpleNamespace(device_count=lambda: 16, process_count=lambda: 16))
     chosen, _ = settings.run_settings(Corpus.open(corpus), corpus, None, None, config, overrides)
     assert chosen.train.packs_per_step == packs
 
