@@ -30,3 +30,4 @@ train:
   tune_every: 250
 labels:
   min_history_days: 0
+  discharge_competes: true

@@ -42,6 +42,7 @@ train:
   patience: 10
 fit:
   competing: false
+  paper_baselines: true
 probe:
   prior: plain
   penalties: 16

@@ -3,6 +3,8 @@
 from motor_jax.convert.omop import convert_omop as convert_omop
 from motor_jax.convert.table import convert_table as convert_table
 from motor_jax.corpus.prepare import prepare as prepare
+from motor_jax.deployment.export import export as export
+from motor_jax.deployment.score import score as score
 from motor_jax.explanation.explain import explain as explain
 from motor_jax.inference.embed import embed as embed
 from motor_jax.inference.forecast import forecast as forecast
@@ -17,7 +19,6 @@ from motor_jax.methods.fit import fit as fit
 from motor_jax.methods.folder import load_model as load_model
 from motor_jax.methods.predict import predict as predict
 from motor_jax.methods.recalibrate import recalibrate as recalibrate
-from motor_jax.methods.score import score as score
 from motor_jax.notes.bert.pretrain import notes_pretrain as notes_pretrain
 from motor_jax.notes.evaluate import notes_evaluate as notes_evaluate
 from motor_jax.notes.fit import notes_fit as notes_fit
@@ -30,7 +31,6 @@ from motor_jax.performance.plan import plan as plan
 from motor_jax.pretraining.launcher import launcher as launcher
 from motor_jax.pretraining.pretrain import pretrain as pretrain
 from motor_jax.report.evaluate import evaluate as evaluate
-from motor_jax.runs.export import export as export
 from motor_jax.runs.import_femr import import_femr as import_femr
 from motor_jax.runs.run import load_run as load_run
 from motor_jax.simulation.simulate import simulate as simulate

@@ -89,10 +89,10 @@ def reporting_a_full_disk(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Lets only warnings through, for a step that is a small part of a larger job."""
+def quietly(warnings: bool = True) -> Iterator[None]:
+    """Lets only warnings through, if those, for a step that is a small part of a larger job."""
     level = log.level
-    log.setLevel(max(level, logging.WARNING))
+    log.setLevel(max(level, logging.WARNING if warnings else logging.ERROR))
     try:
         yield
     finally:

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from motor_jax.cli.process import join_cluster
+from motor_jax.config.durations import checked_duration, spell_duration
 from motor_jax.messages import MotorError, quietly
 
 DRIFTED = 3  # the exit status
@@ -80,7 +81,8 @@ def show_risks(
     call: partial[Any], top: Annotated[int, typer.Option(min=1, help="How many to show.")] = 20
 ) -> None:
     ranked = call().to_pylist()
-    typer.echo(f"   risk   usual  ratio  task, within {call.keywords['horizon']:,g} days")
+    horizon = checked_duration(call.keywords["horizon"], "--horizon")
+    typer.echo(f"   risk   usual  ratio  task, within {spell_duration(horizon)}")
     for task in ranked[:top]:
         figures = f"{task['risk']:>7.1%} {task['usual_risk']:>7.1%} {task['ratio']:>6.1f}"
         typer.echo(f"{figures}  {task['code']}  {task['description'] or ''}".rstrip())

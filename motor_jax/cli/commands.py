@@ -89,7 +89,7 @@ COMMANDS = {
         "Write the model's state at each prediction time.", {"overrides": _SITE}, before=_COMPUTES
     ),
     "explain": Command(
-        "Show which events raised or lowered one prediction.",
+        "Show what raises and lowers one subject's risk.",
         {"out": Option("PAGE.html"), "overrides": _SITE},
         before=_COMPUTES_BESIDE_TRAINING,
     ),
@@ -108,7 +108,7 @@ COMMANDS = {
         before=_COMPUTES,
         action=actions.show_report,
     ),
-    "export": Command("Copy a run for sharing, with a model card."),
+    "export": Command("Copy a run or a model for sharing, with its card.", {"run": Option("RUN|MODEL")}),
     "map": Command(
         "Propose a code that the run knows for each that it does not.",
         {
@@ -121,12 +121,17 @@ COMMANDS = {
     ),
     "recalibrate": Command(
         "Correct a model's level and slope from a few local labels.",
-        {"out": Option("MODEL2"), "overrides": _SITE},
+        {
+            "out": Option("MODEL2"),
+            "overrides": _SITE._replace(
+                metavar="SECTION.KEY=VALUE", help="Change a setting of records or of alerts."
+            ),
+        },
         before=_COMPUTES,
     ),
     "score": Command(
-        "Write the risks of everyone in the model's cohort on one day.",
-        {"on": Option("DATE"), "overrides": _SITE},
+        "Write the risks of everyone in the model's cohort, on a day or at a moment.",
+        {"on": Option("DATE|'DATE TIME'"), "overrides": _SITE},
         before=_COMPUTES_BESIDE_TRAINING,
         action=actions.show_drift,
         epilog=f"The exit status is {actions.DRIFTED} if the data has drifted.",
@@ -168,6 +173,8 @@ COMMANDS = {
             "category": Option("NAME,NAME", parse=names),
             "follow_up": Option("COLUMN[=UNIT]"),
             "status": Option("COLUMN[=CODE]"),
+            "onset": Option("COLUMN[+DURATION][=CODE]"),
+            "last_row": Option("discharge|censored"),
             "missing": Option("[CODE=]VALUE"),
         },
     ),

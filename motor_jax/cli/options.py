@@ -40,13 +40,6 @@ def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")] if text else []
 
 
-def days(text: str) -> list[float]:
-    try:
-        return [float(number) for number in names(text)]
-    except ValueError as error:
-        raise MotorError(f"--horizons {text}: must be numbers of days, such as 30,365.") from error
-
-
 def risks(text: str) -> list[float]:
     try:
         return [float(risk.removesuffix("%")) / (100 if risk.endswith("%") else 1) for risk in names(text)]
@@ -64,8 +57,8 @@ OPTIONS: dict[str, Option | None] = {
     "code_map": Option("MAP.csv", "Read the data's codes as `motor map` proposed.", flag="--map"),
     "config": Option("NAME|FILE", "A preset (tiny, small, icu, base, paper) or a YAML file.", kind=str),
     "data": Option("DATA", "A MEDS folder, such as `motor convert` writes."),
-    "horizon": Option("DAYS"),
-    "horizons": Option("DAYS,DAYS", parse=days),
+    "horizon": Option("DURATION"),
+    "horizons": Option("DURATION,DURATION", parse=names),
     "leave_out": Option("LABELS"),
     "methods": Option("A,B", parse=lambda text: names(text) or None),
     "on_step": None,
@@ -73,6 +66,8 @@ OPTIONS: dict[str, Option | None] = {
     "reference": Option("METHOD"),
     "run": Option("RUN"),
     "scheduler": Option("ADDRESS"),
+    "silence": Option("DURATION"),
+    "describe": Option("CODE_PATTERN"),
     "split": Option("held_out|tuning|train|all"),
     "start": Option("RUN"),
     "subject": Option("ID"),

@@ -13,7 +13,7 @@ from functools import cache
 from itertools import pairwise
 from typing import Any, ClassVar, Literal, TypeVar
 
-from motor_jax.config.durations import days_of
+from motor_jax.config.durations import EXAMPLES, days_of
 from motor_jax.limits import LONGEST_TOKEN_TEXT, MOST_LAYERS
 from motor_jax.messages import MotorError, nearest
 
@@ -32,7 +32,9 @@ _MAY_BE_AUTO = (
     "train.steps",
     "train.tune_every",
 )
-_DURATIONS = ("labels.every",)
+# How the name of a setting that takes a duration ends, and the days in 1 of it.
+_DURATIONS = {"(_days|days_after_last_event|labels.every)$": 1, "_hours$": 1 / 24, "_minutes$": 1 / 1_440}
+_IN_WHOLE_DAYS = "records."
 _ALSO_YES_NO = ("records.midnight_to_end_of_day", "cox.log_counts", "cox.standardise", "trees.random_splits")
 
 
@@ -231,12 +233,13 @@ class LabelsConfig:
     at_codes: tuple[str, ...] = ()
     after_date: datetime.date | None = None
     visit: Literal["stay_or_day", "day"] = "stay_or_day"
-    min_history_days: int = _bounded(365, ge=0, le=36_500)
+    min_history_days: float = _bounded(365.0, ge=0, le=36_500)
     min_age_years: int | None = _bounded(None, ge=0, le=150)
     max_age_years: int | None = _bounded(None, ge=0, le=150)
-    washout_days: int = _bounded(0, ge=0, le=36_500)
+    washout_days: float = _bounded(0.0, ge=0, le=36_500)
     gap_days: float = _bounded(0.0, ge=0, le=36_500)
     horizon_days: float | None = _bounded(None, gt=0, le=36_500)
+    discharge_competes: bool = False
     yes_no: bool = False
     drop_censored: float = _bounded(0.0, ge=0, lt=1)
     weighted: bool = True
@@ -267,7 +270,15 @@ class LabelsConfig:
 class FitConfig:
     competing: bool = True
     most_rows: int = _bounded(100_000, ge=1)
+    paper_baselines: bool = False
     seed: int = _bounded(0, ge=0, lt=2**31)
+
+
+@dataclass(frozen=True)
+class AlertsConfig:
+    per_day: float | None = _bounded(None, gt=0)  # for each subject, or none for no threshold
+    horizon_days: float | None = _bounded(None, gt=0, le=36_500)  # or none, for the labels'
+    silence_days: float | None = _bounded(None, ge=0, le=36_500)  # or none, for the horizon
 
 
 @dataclass(frozen=True)
@@ -368,6 +379,7 @@ class Config:
     train: TrainConfig = TrainConfig()
     labels: LabelsConfig = LabelsConfig()
     fit: FitConfig = FitConfig()
+    alerts: AlertsConfig = AlertsConfig()
     probe: ProbeConfig = ProbeConfig()
     finetune: FinetuneConfig = FinetuneConfig()
     counts: CountsConfig = CountsConfig()
@@ -405,8 +417,7 @@ class Config:
             takes_yes_no = isinstance(known[name], bool) or name in _ALSO_YES_NO
             if isinstance(value, bool) and not takes_yes_no:  # else it would count as 1
                 raise MotorError(f"{source}: {name} cannot be {value}. It is not a yes/no setting.")
-            if name in _DURATIONS and isinstance(value, str):
-                value = _duration(name, value, source)
+            value = _without_units(name, value, source)
             is_list = isinstance(known[name], list)
             sections[section][key] = [value] if is_list and isinstance(value, str | int | float) else value
         for section, key in (name.split(".") for name in _MAY_BE_AUTO):
@@ -443,19 +454,27 @@ def with_fixed_sections(
     return settings.updated({name: values[0] for name, values in fixed.items()})
 
 
-def at_site(config: Config, overrides: Overrides | None) -> Config:
+def at_site(config: Config, overrides: Overrides | None, sections: Sequence[str] = ("records",)) -> Config:
     """For using a run or model as it is, where only how records are read may change."""
-    if others := [name for name in overrides or {} if not name.startswith("records.")]:
-        raise MotorError(f"--set {others[0]}: only records settings can change here.")
+    if others := [name for name in overrides or {} if name.split(".")[0] not in sections]:
+        raise MotorError(f"--set {others[0]}: only {' and '.join(sections)} settings can change here.")
     return config.updated(overrides) if overrides else config
 
 
-def _duration(name: str, text: str, source: object) -> float | None:
-    if (days := days_of(text)) is None and text != "auto":
-        raise MotorError(
-            f"{source}: {name} cannot be {text!r}. Write auto, or a duration such as 90min, 6h, 30d or 1y."
-        )
-    return days
+def _without_units(name: str, value: Any, source: object) -> Any:
+    """A duration such as 6h, as a number in its setting's own unit."""
+    if isinstance(value, list | tuple):
+        return [_without_units(name, item, source) for item in value]
+    unit_days = next((days for ending, days in _DURATIONS.items() if re.search(ending, name)), None)
+    if unit_days is None or not isinstance(value, str) or not re.search("[^-+.e0-9 ]", value):
+        return value
+    if (days := days_of(value)) is None:
+        if value == "auto" and name == "labels.every":
+            return None
+        raise MotorError(f"{source}: {name} cannot be {value!r}. Write {EXAMPLES}.")
+    if unit_days != 1:
+        return round(days / unit_days, 9)
+    return round(days) if name.startswith(_IN_WHOLE_DAYS) and days.name.endswith("y") else float(days)
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import polars as pl
 
+from motor_jax.convert.ends import RecordEnds
 from motor_jax.convert.roles import REMEDY, Roles
-from motor_jax.convert.rows import SPELT, STATED_AT, TableRows
+from motor_jax.convert.rows import NO_EVENTS, SPELT, STATED_AT, TableRows
 from motor_jax.convert.sources import File
 from motor_jax.convert.subjects import IS_OPEN_END, once_each, require_consistent, require_shared_ids
 from motor_jax.io import tables
@@ -47,6 +48,7 @@ class _Copy:
         self._marks = marks
         self._scratch = scratch
         self._last_times = Tally(["source_id"], pl.col("time").max())
+        self._ends = RecordEnds()
         self._categories_seen: set[str] = set()
         self.zone = zone
         self.files: list[str] = []
@@ -65,8 +67,22 @@ class _Copy:
             if file.roles.time_unit and len(ends):  # with no calendar, the data's end says nothing of theirs
                 last = ends.drop("time").join(self._last_times.total(), "source_id")
                 self._write(file, last.select(ends.columns))
+        self._write_ends(max(sources, key=lambda file: file.roles.onset is not None))
         if unseen := set(sources[0].roles.categories) - self._categories_seen:
             raise MotorError(f"--category {min(unseen)}: is no column, and no code that has values.")
+
+    def _write_ends(self, file: File) -> None:
+        roles = file.roles
+        if not roles.onset and not roles.last_row:
+            return
+        events = self._ends.events(roles)
+        if roles.onset and roles.onset_code not in events["code"]:
+            raise MotorError(
+                f"{file.path}: {roles.onset} is never yes in a row with a time, so nobody has an onset."
+            )
+        if events.is_empty():
+            raise MotorError(f"{file.path}: has no times, so no row is the last. Leave out --last-row.")
+        self._write(file, pl.concat([NO_EVENTS, events], how="diagonal"))
 
     def _read_file(self, file: File) -> tuple[pl.Series, pl.DataFrame]:
         """Returns its subjects, and what it says of each."""
@@ -88,9 +104,13 @@ class _Copy:
             rows = TableRows(path, table, roles, self.zone)
             self.zone = self.zone._replace(has_offsets=self.zone.has_offsets or rows.has_exact_offsets)
             account.update(rows.guesses)
+            if roles.onset or (roles.last_row and roles.time):
+                self._ends.add_rows(
+                    table[roles.subject], rows.times, table[roles.onset] if roles.onset else None
+                )
             self._write(file, self._without_missing(file, rows.events()))
             facts.append(once_each(self._without_missing(file, rows.facts())))
-            show_progress("TableRows read", account["rows"], None)
+            show_progress("Rows read", account["rows"], None)
         every = once_each(pl.concat(facts))
         require_consistent(path, every, roles)
         self._write(file, every.filter(~IS_OPEN_END))
@@ -150,6 +170,8 @@ class _Copy:
                 "(with a text)": kept["text_value"].count(),
             }
         )
+        if file.roles.last_row:
+            self._ends.add_deaths(kept)
         if file.roles.time_unit:
             self._last_times.add(kept.group_by("source_id").agg(pl.col("time").max()))
         if len(kept):

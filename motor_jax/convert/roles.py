@@ -6,6 +6,7 @@ from typing import Self
 
 import polars as pl
 
+from motor_jax.config.durations import checked_duration
 from motor_jax.io import tables
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.messages import MotorError
@@ -43,11 +44,16 @@ class Roles:
     flags: Sequence[str] = ()  # those of `wide` that say only yes or no
     categories: Sequence[str] = ()  # codes whose values are no quantities
     sex: str | None
+    sex_names: Mapping[str, str] = field(default_factory=dict)  # of its values
     age: str | None
     follow_up: str | None
     follow_up_unit: str = "days"
     status: str | None
     status_code: str = meds.DEATH
+    onset: str | None = None
+    onset_code: str = ""
+    onset_delay_days: float = 0
+    last_row: str | None = None
     group: str | None
     missing: Sequence[str] = ()  # as `records.missing.Mark` reads them
 
@@ -63,12 +69,12 @@ class Roles:
     def changing(self) -> list[str]:
         """The columns that need a time."""
         wide = [name for name in self.wide if name not in self.static]
-        return list(filter(None, [*wide, self.age, self.follow_up]))
+        return list(filter(None, [*wide, self.age, self.follow_up, self.onset]))
 
     @property
     def of_subjects(self) -> list[str]:
         """The columns that give events by themselves."""
-        return list(filter(None, [*self.wide, self.sex, self.age, self.follow_up]))
+        return list(filter(None, [*self.wide, self.sex, self.age, self.follow_up, self.onset]))
 
     @property
     def named(self) -> list[str]:
@@ -111,6 +117,7 @@ class Roles:
             age=kept(self.age),
             follow_up=kept(self.follow_up),
             status=kept(self.status) if self.follow_up in present else None,
+            onset=kept(self.onset),
             group=kept(self.group),
         )
         if not found.codes and not found.of_subjects and not found.group:
@@ -138,6 +145,7 @@ class Roles:
         parsers |= dict.fromkeys(map(tables.unit_column, self.wide), tables.as_text)
         parsers |= dict.fromkeys([*self.codes, self.sex], tables.as_text)
         parsers |= {self.age: as_age, self.follow_up: tables.as_duration, self.status: tables.as_boolean}
+        parsers[self.onset] = tables.as_boolean
         parsers[self.subject] = tables.as_source_id
         of_time: dict[str | None, tables.Parser] = {None: tables.as_moment, "hours": tables.as_hours}
         parsers[self.time] = of_time.get(self.time_unit, tables.as_duration)
@@ -172,6 +180,8 @@ def named_roles(
     age: str | None,
     follow_up: str | None,
     status: str | None,
+    onset: str | None,
+    last_row: str | None,
     group: str | None,
     missing: Sequence[str],
 ) -> Roles:
@@ -199,6 +209,19 @@ def named_roles(
         raise MotorError(
             f"--follow-up {follow_up}={follow_up_unit}: the unit must be one of {', '.join(DAYS_IN)}."
         )
+    if last_row not in (None, "discharge", "censored"):
+        raise MotorError(f"--last-row {last_row}: must be discharge or censored.")
+    if last_row and follow_up:
+        raise MotorError("--last-row and --follow-up both say when observation ends. Give one.")
+    sex, _, named_sexes = (sex or "").partition("=")
+    sex_names = {
+        value.strip(): name.strip()
+        for value, _, name in (pair.partition(":") for pair in named_sexes.split(",") if pair)
+    }
+    if not all(sex_names.values()):
+        raise MotorError(f"--sex {sex}={named_sexes}: name each value, as in {sex}=0:Female,1:Male.")
+    onset, _, onset_code = (onset or "").partition("=")
+    onset, has_delay, delay = onset.partition("+")
     codes = [
         (tables.plain_name(column), system) for column, _, system in (name.partition("=") for name in code)
     ]
@@ -213,11 +236,16 @@ def named_roles(
         static=list(map(tables.plain_name, static)),
         categories=list(category),
         sex=plain(sex),
+        sex_names=sex_names,
         age=plain(age),
         follow_up=plain(follow_up),
         follow_up_unit=follow_up_unit or "days",
         status=plain(status),
         status_code=status_code or meds.DEATH,
+        onset=plain(onset),
+        onset_code=onset_code or onset,
+        onset_delay_days=float(checked_duration(delay, f"--onset {onset}, the delay")) if has_delay else 0,
+        last_row=last_row,
         group=plain(group),
         missing=missing,
     )

@@ -19,13 +19,26 @@ DAY_ZERO = datetime.datetime(2000, 1, 1)
 STATED_AT = "stated_at"  # the row's own time, beside a birth or an end that is worked out from it
 SPELT = "spelt"  # the value, as the table has it
 
+NO_EVENTS = pl.DataFrame(
+    schema={
+        "source_id": pl.String,
+        "time": pl.Datetime("us"),
+        "code": pl.String,
+        "numeric_value": pl.Float32,
+        "text_value": pl.String,
+        "unit": pl.String,
+        SPELT: pl.String,
+        STATED_AT: pl.Datetime("us"),
+    }
+)
+
 _MOST_DAYS = 150 * 366
 _ALWAYS = pl.lit(None, pl.Datetime("us"))
 _NOTHING = pl.lit(None, pl.String)
 
 
 class TableRows:
-    """A batch of a table. Its events have `source_id`, the columns of MEDS, `unit`, SPELT and STATED_AT."""
+    """A batch of a table. Its events have the columns of NO_EVENTS."""
 
     def __init__(self, path: tables.Source, table: pl.DataFrame, roles: Roles, zone: Zone) -> None:
         self._path = path
@@ -37,6 +50,10 @@ class TableRows:
             self._time = DAY_ZERO + self._span(roles.time, roles.time_unit, least_days=-_MOST_DAYS)
         else:
             self._time = pl.lit(tables.on_clock(table[roles.time], zone.name, zone.repeated_hours))
+
+    @property
+    def times(self) -> pl.Series:
+        return self._table.with_columns(self._time.alias(STATED_AT))[STATED_AT]
 
     @property
     def has_exact_offsets(self) -> bool:
@@ -64,7 +81,7 @@ class TableRows:
     def events(self) -> pl.DataFrame:
         """What happened at each row's time."""
         roles, table = self._roles, self._table
-        parts = [self._event(_ALWAYS, _NOTHING).clear()]
+        parts = [NO_EVENTS]
         for name in roles.codes:
             code = table[name].str.strip_chars().replace("", None)
             if name in roles.terminologies:
@@ -79,12 +96,17 @@ class TableRows:
     def facts(self) -> pl.DataFrame:
         """What a row says of its subject, which other rows may say again."""
         roles, table = self._roles, self._table
-        parts = [self._event(_ALWAYS, _NOTHING).clear()]
+        parts = [NO_EVENTS]
         parts += [self._wide(name, _ALWAYS) for name in roles.wide if name in roles.static]
         if roles.sex:
-            prefix = "SEX/" if roles.sex in ("sex", "gender") else f"SEX/{roles.sex}="
+            prefix = "SEX/" if roles.sex in ("sex", "gender") or roles.sex_names else f"SEX/{roles.sex}="
             is_missing = table[roles.sex].fill_null("").str.strip_chars().str.to_lowercase().is_in(MISSING)
-            parts.append(self._event(_ALWAYS, prefix + pl.col(roles.sex)).filter(~is_missing))
+            spellings = {
+                value + ending: name for value, name in roles.sex_names.items() for ending in ("", ".0")
+            }
+            parts.append(
+                self._event(_ALWAYS, prefix + pl.col(roles.sex).replace(spellings)).filter(~is_missing)
+            )
         if roles.age:
             years = self._within(table[roles.age].struct["years"].alias(roles.age), 0, 150, "an age in years")
             days = (

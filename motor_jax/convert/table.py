@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -48,6 +49,8 @@ def convert_table(
     age: str | None = None,
     follow_up: str | None = None,
     status: str | None = None,
+    onset: str | None = None,
+    last_row: Literal["discharge", "censored"] | None = None,
     group: str | None = None,
     missing: str | Sequence[str] = (),
     birth: str | None = None,
@@ -93,7 +96,7 @@ def convert_table(
     category
         Columns or codes whose values are categories. Each value becomes a code, as in `ward/3`.
     sex
-        A column of sexes.
+        A column of sexes. To name its values, write as in `Gender=0:Female,1:Male`.
     age
         A column of ages in years, at the row's time.
     follow_up
@@ -101,6 +104,11 @@ def convert_table(
         in `stay=hours`, add that.
     status
         A column that is 1 if follow-up ended in death. With `COLUMN=CODE`, in that event.
+    onset
+        A column of yes and no that turns on with an outcome. Only its first yes is an event, after any delay, as in
+        `SepsisLabel+6h=SEPSIS`. No model sees the column itself.
+    last_row
+        Ends each subject's observation at their last row: in a `discharge`, or else `censored`.
     group
         A column whose subjects share a split, a fold and a resample, such as the patient when subjects are stays.
     missing
@@ -142,6 +150,8 @@ def convert_table(
         age=age,
         follow_up=follow_up,
         status=status,
+        onset=onset,
+        last_row=last_row,
         group=group,
         missing=_listed(missing),
     )

@@ -11,6 +11,7 @@ import polars as pl
 
 from motor_jax.config import sizes
 from motor_jax.config.arguments import public
+from motor_jax.config.durations import spell_starts
 from motor_jax.config.loading import load_config
 from motor_jax.config.origin import Origin
 from motor_jax.config.schema import Overrides
@@ -26,7 +27,7 @@ from motor_jax.corpus.writing import StoreMaker, StoreWriter, write_stores
 from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, new_folder, write_manifest
 from motor_jax.io.tables import TableLike
-from motor_jax.messages import MotorError, log, log_counts, spell_days
+from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.predictions.curves import list_column
 from motor_jax.records import meds
 from motor_jax.records.cutoff import DateLike, as_date
@@ -189,5 +190,6 @@ def _log_choices(catalogue: Catalogue, withheld: int, earlier: Inheritance | Non
         chosen["(of the tokens, new here)"] = tokens - len(earlier.catalogue.vocabulary)
         chosen["tasks left out, as this data never records them"] = len(earlier.catalogue.tasks) - tasks
     log_counts("Chosen from the train split" if earlier is None else f"Taken from {earlier.path}", chosen)
-    days = ", ".join(map(spell_days, catalogue.piece_starts_days))
-    log.info(f"{len(catalogue.piece_starts_days):>14}  pieces, starting at days {days}")
+    log.info(
+        f"{len(catalogue.piece_starts_days):>14}  pieces, starting at {spell_starts(catalogue.piece_starts_days)}"
+    )

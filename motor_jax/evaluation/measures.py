@@ -8,6 +8,7 @@ import numpy as np
 from motor_jax.evaluation.calendar import can_be_followed
 from motor_jax.labels.file import Labels
 from motor_jax.metrics import binary, survival
+from motor_jax.metrics.alerts import AlertScores
 from motor_jax.metrics.binary import BinaryOutcomes
 from motor_jax.metrics.horizon import RiskScorer, RiskScores, Status, ThresholdScores
 from motor_jax.metrics.outcomes import Outcomes, Sample
@@ -39,6 +40,7 @@ OF_PROBABILITIES = {
 }
 OF_RISKS = RiskScores._fields
 AT_THRESHOLDS = ThresholdScores._fields
+OF_ALERTS = AlertScores._fields
 METRICS = {
     **OF_CURVES,
     **OF_PROBABILITIES,
@@ -53,6 +55,10 @@ METRICS = {
     "specificity": Metric("Specificity", None, 3),
     "positive_predictive_value": Metric("PPV", None, 3),
     "negative_predictive_value": Metric("NPV", None, 3),
+    "alerts_per_day": Metric("Alerts a subject a day", None, 2),
+    "alert_precision": Metric("Alerts that are true", None, 3),
+    "cases_alerted": Metric("Cases alerted", None, 3),
+    "lead_time_days": Metric("Lead time in days", None, 2),
 }
 DEFAULT_THRESHOLDS: Sequence[float] = (0.05, 0.1, 0.2)
 
@@ -62,6 +68,7 @@ class Measure(NamedTuple):
     horizon_days: float | None = None
     threshold: float | None = None
     decile: int = 0  # of the event times, or 0 for the whole
+    is_own: bool = False  # whether the threshold is the method's own, and not one that all share
 
 
 class Decisions(NamedTuple):
@@ -69,6 +76,8 @@ class Decisions(NamedTuple):
 
     horizons_days: Sequence[float] = ()
     thresholds: Sequence[float] = DEFAULT_THRESHOLDS  # rising
+    counts_alerts: bool = False
+    silence_days: float | None = None  # after an alert, or none for the horizon
 
     def days_for(self, labels: Labels) -> Sequence[float]:
         return [0.0] if labels.is_binary else self.horizons_days
@@ -84,9 +93,9 @@ def outcomes_of(labels: Labels, whole: AnyOutcomes | None = None) -> AnyOutcomes
     return Outcomes(*labels.outcomes, whole if isinstance(whole, Outcomes) else None)
 
 
-def status_of(labels: Labels, horizon_days: float, death_competes: bool = True) -> Status:
+def status_of(labels: Labels, horizon_days: float, events_compete: bool = True) -> Status:
     days = None if labels.is_binary else labels.days
-    return Status(labels.observed, days, horizon_days, labels.competing if death_competes else None)
+    return Status(labels.observed, days, horizon_days, labels.competing if events_compete else None)
 
 
 def overall_metrics(outcomes: AnyOutcomes) -> list[str]:
@@ -130,9 +139,9 @@ def main_score(labels: Labels, predicted: Scorable) -> float:
 
 
 def risk_scorer(labels: Labels, predicted: Scorable, days: float, thresholds: Sequence[float]) -> Scorer:
-    """All methods are judged by what became of people, so a death first is no outcome.
+    """All methods are judged by what became of people, so a competing event first is no outcome.
 
-    Only the calibration of a risk that leaves death out is judged as if death censored.
+    Only the calibration of a risk that leaves such events out is judged as if they censored.
     """
     rows = np.flatnonzero(can_be_followed(labels, days))
     labels = labels[rows]
@@ -142,10 +151,10 @@ def risk_scorer(labels: Labels, predicted: Scorable, days: float, thresholds: Se
         assert isinstance(predicted, Risks)
         scorer = RiskScorer(status, predicted.score, labels.weight, thresholds, only_ranks=True)
     else:
-        ignores_deaths = (
+        ignores_competing = (
             labels.competing is not None and labels.competing.any() and not is_absolute(predicted)
         )
-        calibration_status = status_of(labels, days, death_competes=False) if ignores_deaths else None
+        calibration_status = status_of(labels, days, events_compete=False) if ignores_competing else None
         scorer = RiskScorer(status, risk, labels.weight, thresholds, calibration_status=calibration_status)
     # Yes/no labels have these two already, as auroc and brier.
     repeated = ("auc_at_horizon", "brier_at_horizon") if labels.is_binary else ()

@@ -1,4 +1,4 @@
-"""Predicted risks beside observed ones, for the figures. With a competing death, both are cumulative incidences."""
+"""Predicted risks beside observed ones, for the figures. With competing events, both are cumulative incidences."""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from motor_jax.evaluation.measures import status_of
 from motor_jax.evaluation.scoring import LEAST_EVENTS
 from motor_jax.io.disclosure import pooled_ends
 from motor_jax.labels.file import Labels
+from motor_jax.metrics.horizon import Status
 from motor_jax.metrics.logistic import is_certain, log_odds, logistic_fit
 from motor_jax.metrics.nonparametric import incidence_by
 from motor_jax.predictions.curves import BinaryPredictions, Predicted
@@ -23,9 +24,9 @@ _LEAST_IN_A_TAIL = 10  # subjects, so that no end of the curve is one subject's 
 
 
 def aalen_johansen(labels: Labels, days: np.ndarray, competing: bool) -> np.ndarray:
-    """The share with the outcome by each day. If death censors, this is 1 less the Kaplan-Meier estimate."""
-    deaths = labels.competing if competing else None
-    return incidence_by(labels.observed, labels.days, days, deaths, labels.weight)
+    """The share with the outcome by each day. If competing events censor, this is 1 less the Kaplan-Meier estimate."""
+    has_competed = labels.competing if competing else None
+    return incidence_by(labels.observed, labels.days, days, has_competed, labels.weight)
 
 
 def incidence_curve(labels: Labels, days: np.ndarray, competing: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -72,6 +73,31 @@ def calibration_points(labels: Labels, predicted: Predicted, days: float, groups
     return np.reshape(points, (-1, 2)).T
 
 
+class DiscriminationCurve(NamedTuple):
+    """From the highest threshold to the lowest."""
+
+    sensitivity: np.ndarray
+    false_positive_rate: np.ndarray
+    precision: np.ndarray
+
+
+def discrimination_curve(labels: Labels, status: Status, risk: np.ndarray) -> DiscriminationCurve:
+    """With the AUC's weights for censoring, and with enough cases between its points to show no one's own risk."""
+    weight = status.inverse_weights(labels.weight, status.tally(labels.weight))
+    of_cases = np.quantile(risk[status.is_case], np.linspace(0, 1, _POINTS), method="lower")
+    levels = np.unique([risk.min(), *of_cases])[::-1]
+    stratum = np.searchsorted(-levels, -risk)
+    case_rows = np.flatnonzero(status.is_case)
+    subjects = [
+        labels.subjects_among(case_rows[stratum[case_rows] == number]) for number in range(len(levels))
+    ]
+    ends = pooled_ends(subjects)
+    cases, controls = (
+        np.cumsum(np.bincount(stratum, weight * rows))[ends] for rows in (status.is_case, ~status.is_case)
+    )
+    return DiscriminationCurve(cases / cases[-1], controls / controls[-1], cases / (cases + controls))
+
+
 class CalibrationCurve(NamedTuple):
     predicted: np.ndarray
     observed: np.ndarray
@@ -80,7 +106,7 @@ class CalibrationCurve(NamedTuple):
 
 
 def calibration_curve(
-    labels: Labels, risk: np.ndarray, days: float, death_competes: bool
+    labels: Labels, risk: np.ndarray, days: float, events_compete: bool
 ) -> CalibrationCurve | None:
     """A logistic regression on a natural spline of the log odds, with weights for censoring.
 
@@ -91,7 +117,7 @@ def calibration_curve(
         return None
     labels = labels[kept]
     risk = risk[kept]
-    status = status_of(labels, days, death_competes)
+    status = status_of(labels, days, events_compete)
     events = labels.subjects_among(status.is_case)
     odds = log_odds(risk)
     knots = np.unique(

@@ -7,11 +7,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from motor_jax.config.durations import spell_horizon
+from motor_jax.evaluation.alerts import alert_horizons, own_thresholds
 from motor_jax.evaluation.calendar import cases_by
 from motor_jax.evaluation.groups import Group, groups_of
-from motor_jax.evaluation.measures import AnyOutcomes, Decisions, outcomes_of
+from motor_jax.evaluation.measures import OF_ALERTS, AnyOutcomes, Decisions, outcomes_of
 from motor_jax.evaluation.pairing import Paired
-from motor_jax.evaluation.score_table import Resampling, resample, score_table, without_estimates
+from motor_jax.evaluation.score_table import (
+    OwnThresholds,
+    Resampling,
+    resample,
+    score_table,
+    without_estimates,
+)
 from motor_jax.io.disclosure import FEWEST_SUBJECTS, is_few, rough_days
 from motor_jax.io.pages.grids import Grid
 from motor_jax.labels.file import Labels
@@ -39,6 +47,7 @@ class ScoredTask:
     provenance: Mapping[str, Mapping[str, Any]]
     split: str | None  # of the rows, if the predictions say
     left_out: Mapping[str, int]  # rows of that split with no prediction, by reason
+    own_thresholds: OwnThresholds
     characteristics: Grid = field(default_factory=list)  # of the cohort, if there are records
     was_pretraining_task: bool = False
 
@@ -66,6 +75,8 @@ def score_task(
             f"AUROC is undefined, as all {len(rows):,} predicted rows are {str(rows.observed[0]).lower()}."
         )
     resampling = replace(resampling, decisions=_at_days_of(predicted, resampling.decisions))
+    if resampling.decisions.counts_alerts:
+        resampling = _with_alerts(paired, resampling)
     groups = list(groups_of(rows, by, dataset))  # first, as a mistake here should not cost the resampling
     outcomes = outcomes_of(rows)
     ordered = {method: predictions[outcomes.order] for method, predictions in predicted.items()}
@@ -74,7 +85,9 @@ def score_task(
     overall = whole.filter(decile=0)
     parts = [_described(overall, rows, ALL)]
     for group, is_hidden in zip(groups, _hidden(groups, rows), strict=True):
-        of_group = Resampling(0 if group.by == FOLD else resampling.resamples, resampling.decisions)
+        of_group = replace(
+            resampling, resamples=0 if group.by == FOLD else resampling.resamples, group_ids=None
+        )
         scores = _score_group(group, rows, predicted, outcomes, overall, of_group)
         parts.append(_without_counts(scores, pl.lit(is_hidden), "rows", "events", "subjects"))
     return ScoredTask(
@@ -91,7 +104,20 @@ def score_task(
         paired.provenance,
         paired.split,
         paired.left_out,
+        resampling.own_thresholds,
     )
+
+
+def _with_alerts(paired: Paired, resampling: Resampling) -> Resampling:
+    """With no horizon given, alerts are for the one that the models' thresholds were chosen for, or the labels' own."""
+    stored = {facts["alerts"]["horizon_days"] for facts in paired.provenance.values() if facts.get("alerts")}
+    horizons = alert_horizons(paired.labels, resampling.decisions.horizons_days or sorted(stored))
+    decisions = resampling.decisions._replace(horizons_days=horizons)
+    own = {
+        method: {days: own_thresholds(predicted, paired.provenance[method], days) for days in horizons}
+        for method, predicted in paired.predicted.items()
+    }
+    return replace(resampling, decisions=decisions, own_thresholds=own)
 
 
 def _without_curves(predicted: Mapping[str, Scorable]) -> dict[str, Risks]:
@@ -106,7 +132,7 @@ def _at_days_of(predicted: Mapping[str, Scorable], decisions: Decisions) -> Deci
     for method, by_day in given.items():
         if missing := [days for days in decisions.horizons_days if days not in by_day]:
             raise MotorError(
-                f"{method} has no risk by day {missing[0]:g}, only by {', '.join(f'{days:g}' for days in by_day)}. "
+                f"{method} has no risk {spell_horizon(missing[0])}, only {', '.join(map(spell_horizon, by_day))}. "
                 "Give those as --horizons, or add its column."
             )
     return decisions
@@ -116,7 +142,7 @@ def _with_notes(scores: pl.DataFrame, predicted: Mapping[str, Scorable]) -> pl.D
     """Says why a method that lacks curves, or risks, has no such metric."""
     lacking = _without_curves(predicted)
     only_ranking = [method for method, risks in lacking.items() if not risks.by_day]
-    is_blank = (pl.col("note") == "undefined") & (pl.col("metric") != "auc_at_horizon")
+    is_blank = (pl.col("note") == "undefined") & ~pl.col("metric").is_in(["auc_at_horizon", *OF_ALERTS])
     return scores.with_columns(
         note=pl.when(is_blank & pl.col("method").is_in(only_ranking))
         .then(pl.lit("only ranks"))
@@ -139,6 +165,8 @@ def _score_group(
         blank = _described(without_estimates(overall, pl.lit(True)), rows, group.name)
         return blank.with_columns(note=pl.lit(TOO_FEW))
     rows = replace(rows, table=rows.table.with_columns(weight=rows.weight * group.weight))
+    if np.ndim(group.weight):  # a subject's alerts have no one weight
+        resampling = replace(resampling, decisions=resampling.decisions._replace(counts_alerts=False))
     outcomes = outcomes_of(rows, whole)
     ordered = {method: every[group.rows[outcomes.order]] for method, every in predicted.items()}
     resampled = resample(rows[outcomes.order], outcomes, ordered, resampling)

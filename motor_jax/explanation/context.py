@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from motor_jax.inference.forecast import TaskHead, list_tasks
-from motor_jax.inference.forecaster import death_task
+from motor_jax.inference.forecaster import competing_tasks
 from motor_jax.labels.eligibility import completed_years
 from motor_jax.messages import quietly
 from motor_jax.methods.fitted import Model
@@ -14,7 +14,7 @@ from motor_jax.predictions.risks import risk_by
 from motor_jax.records import meds
 from motor_jax.records.clock import NEVER
 from motor_jax.records.shard import Shard
-from motor_jax.report.definition import outcome_name
+from motor_jax.report.definition import competing_events, outcome_name
 
 _HOW_WELL = "{measure} {score:.2f} on the tuning subjects, where 0.5 is chance and 1 is perfect"
 _TOO_FEW = "Not known: too few tuning subjects had it, or the model is older than this figure"
@@ -23,6 +23,7 @@ _TOO_FEW = "Not known: too few tuning subjects had it, or the model is older tha
 class Context(NamedTuple):
     outcome: str  # in words
     includes_death: bool
+    competing: str  # in words
     usual: str | None
     how_well: str
 
@@ -32,13 +33,15 @@ class Context(NamedTuple):
         code = run.tasks[head.task]
         with quietly():
             task = pl.DataFrame(list_tasks(run)).filter(code=code).row(0, named=True)
-        tasks = [head.task, *death_task(run, head.task)]
+        tasks = [head.task, *competing_tasks(run, head.task)]
         curves = head.curves(np.exp(run.catalogue.log_rates.T)[None, tasks])
         usual = np.array(risk_by(curves, days)).item()
         score = task["tuning_c"]
         return cls(
             "death" if code == meds.DEATH else f"the next {_in_words(code, task['description'])}",
             code == meds.DEATH,
+            "a "
+            + " or ".join("death" if run.tasks[task] == meds.DEATH else "discharge" for task in tasks[1:]),
             f"{usual:.1%}, at the average rate of the records that the run learnt from",
             _TOO_FEW if score is None else _HOW_WELL.format(measure="A C-index of", score=score),
         )
@@ -50,12 +53,13 @@ class Context(NamedTuple):
         outcome = "death" if is_death else _in_words(model.task, outcome_name(definition))
         includes_death = is_death or definition.get("includes_death", False)
         if (tuning := model.facts["on_tuning"]) is None:
-            return cls(outcome, includes_death, None, _TOO_FEW)
+            return cls(outcome, includes_death, competing_events(definition), None, _TOO_FEW)
         usual = np.interp(days, tuning["days"], tuning["mean_risk"])
         measure = "An AUROC of" if model.facts["yes_no"] else "A C-index of"
         return cls(
             outcome,
             includes_death,
+            competing_events(definition),
             f"About {usual:.1%}, the mean of the tuning subjects' risks",
             _TOO_FEW if tuning["score"] is None else _HOW_WELL.format(measure=measure, score=tuning["score"]),
         )

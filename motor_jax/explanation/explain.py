@@ -1,9 +1,8 @@
-"""Which events raised or lowered one prediction, by leaving them out."""
+"""`explain`: what raises and lowers one subject's risk, and how it came to be what it is."""
 
 import datetime
-from collections import Counter
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,34 +11,34 @@ import polars as pl
 import pyarrow as pa
 
 from motor_jax.config.arguments import public
+from motor_jax.config.durations import Duration, spell_duration, spell_period
 from motor_jax.config.schema import Overrides
 from motor_jax.explanation.context import Context
+from motor_jax.explanation.course import Course
+from motor_jax.explanation.page import Explanation, spell_risk
+from motor_jax.explanation.reasons import Reasoner
+from motor_jax.explanation.usual import usual_values
+from motor_jax.explanation.what_if import Predict, risks_by
 from motor_jax.inference.forecast import TaskHead
 from motor_jax.inference.forecaster import as_predictor
 from motor_jax.inspection.timeline import events_table
 from motor_jax.io.outputs import PathLike, optional_file
-from motor_jax.io.pages.html import write_page
+from motor_jax.io.pages.grids import Cell, as_text
 from motor_jax.io.tables import TableLike
 from motor_jax.labels.file import one_moment
 from motor_jax.labels.splits import Predictor, rows_to_predict
-from motor_jax.messages import MotorError, log, quietly, show_progress
-from motor_jax.methods.fitted import Model
+from motor_jax.messages import MotorError, log, quietly
+from motor_jax.methods.fitted import USUAL_HORIZON_DAYS, Model
 from motor_jax.methods.folder import as_model
 from motor_jax.parallel.journal import Work, temporary
 from motor_jax.predictions.curves import BinaryPredictions, Predicted
 from motor_jax.predictions.file import checked_horizons
-from motor_jax.records.clock import ALWAYS
+from motor_jax.predictions.risks import risk_by
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.maps import read_map
-from motor_jax.records.shard import Shard
 from motor_jax.runs.run import Run, as_run
 
-MOST_LEFT_OUT = 500  # events, and codes
-_DEFAULT_HORIZON_DAYS = 365
-_SHOWN = 10
-_EVENTS_AT_ONCE = 2**21
-
-Predict = Callable[[Shard, np.ndarray, np.ndarray], Predicted]
+MOST_TRIED = 500  # events, and codes
 
 
 class _Explained(NamedTuple):
@@ -47,6 +46,9 @@ class _Explained(NamedTuple):
     dataset: Dataset
     predict: Predict
     predictor: Predictor
+    usual: pl.DataFrame
+    days: float
+    threshold: float | None = None  # for an alert, by that horizon
 
 
 @public
@@ -58,12 +60,14 @@ def explain(
     subject: int | str,
     time: datetime.date | str,
     code: str | None = None,
-    horizon: float | None = None,
+    horizon: Duration | None = None,
     code_map: TableLike | None = None,
     overrides: Overrides | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
-    """Finds what each event adds to one subject's risk, by leaving it out.
+    """Finds what raises and lowers one subject's risk, and what changed since it was last low.
+
+    A value is set against its variable's usual one, and any other event against its absence.
 
     Parameters
     ----------
@@ -80,7 +84,7 @@ def explain(
     code
         One of the run's tasks.
     horizon
-        In days. By default 365.
+        Days, or a duration such as `6h`. By default the model's own, or else 365.
     code_map
         A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     overrides
@@ -91,71 +95,78 @@ def explain(
     Returns
     -------
     pyarrow.Table
-        Each event by `time`. `effect` is the risk minus the risk without that event, and `code_effect` the same
-        without all the events of its code.
+        Each event by `time`. `effect` is the risk minus the risk without that event, or with `usual_value` in place of
+        an unusual value. `code_effect` is the same for all the events of its code, or all its recent values.
 
     Examples
     --------
     >>> motor_jax.explain("probe", "DATA", "why.html", subject=4410, time="2020-03-15")
     """
     moment = one_moment(subject, time)
-    days = _DEFAULT_HORIZON_DAYS if horizon is None else horizon
-    checked_horizons(None, [days])
+    asked_days = None if horizon is None else checked_horizons(None, [horizon])[0]
     with optional_file(out, overwrite, [model, data, code_map]) as page, temporary(None) as work:
-        mapping = read_map(code_map)
-        context, dataset, predict, predictor = _open(model, data, code, days, overrides, mapping, work)
+        explained = _open(model, data, code, asked_days, overrides, read_map(code_map), work)
+        context, dataset, predict, predictor, usual, days, threshold = explained
         with quietly():
             asked = rows_to_predict(dataset, moment, "all", predictor)
         asked.require_all()
         moment = asked.labels
         (record,) = dataset.shards(dataset.find(moment.subject_ids, moment.path))
-        now = int(moment.times[0])
-        record = replace(record, history=record.history.where(record.history.time <= now))
+        record = replace(record, history=record.history.where(record.history.time <= moment.times[0]))
         whole = predict(record, np.zeros(1, int), moment.times)
         asked.require_followed([days], whole)
-        events = record.history
         if isinstance(whole, BinaryPredictions) and horizon is not None:
             raise MotorError(
                 "The model was fitted to yes/no labels, which have no horizon. Leave out --horizon."
             )
-
-        def effects(key: np.ndarray) -> pl.Series:
-            group = latest_groups(key, events.time == ALWAYS, MOST_LEFT_OUT)
-            without = [risk_by(part, days) for part in _occluded(record, now, group, predict)]
-            risk_without = np.concatenate([*without, [np.nan]])[group]
-            return pl.Series(risk_by(whole, days) - risk_without, nan_to_null=True)
-
-        table = events_table(dataset, record).with_columns(
-            effect=effects(np.arange(len(events.code))), code_effect=effects(events.code)
-        )
-        heading = _heading(context, whole, days)
-        details = context.rows(record, now, predictor.known_codes)
-        if gap_days := predictor.moments.gap_days:
-            heading += f" That is if the subject gets through the first {gap_days:g} days without it."
-        codes = _by_code(table)
-        lines = [f"{100 * row['code_effect']:>+9.2f}  {row['code']}" for row in codes.head(_SHOWN).to_dicts()]
-        about = [f"{name}: {text}" for name, text in details.items()]
-        log.info("\n".join([heading, *about, "Percentage points that each code adds:", *lines]))
-        if page is not None:
-            _write(
-                page, heading, details, table, codes, whole, days, subject, np.datetime64(now, "us").item()
+        risk = np.array(risk_by(whole, days), float)
+        reasoner = Reasoner(partial(risks_by, predict, days), usual, predictor.known_codes, days)
+        reasons = reasoner.of_codes(record, moment.times, risk, MOST_TRIED)
+        table = events_table(dataset, record)
+        names = {
+            number: Cell(description, name) if description else Cell(name)
+            for number, (name, description) in zip(
+                record.history.code.tolist(), table["code", "description"].rows(), strict=True
             )
-    return table.to_arrow()
+        }
+        explanation = Explanation(reasoner, record, moment.times, risk, reasons, names)
+        heading = _heading(explained, whole)
+        details = context.rows(record, int(moment.times[0]), predictor.known_codes)
+        about = [f"{name}: {text}" for name, text in details.items()]
+        log.info("\n".join([heading, *about, as_text(explanation.grid(1))]))
+        if page is not None:
+            course = Course.of(reasoner.risk_of, predictor, dataset, record, moment)
+            title = (
+                "Chance" if isinstance(whole, BinaryPredictions) else f"Risk within {spell_duration(days)}"
+            )
+            explanation.write(page, course, title, threshold, subject=subject, heading=heading, facts=details)
+        return table.hstack(_effects(explanation)).to_arrow()
 
 
-def risk_by(predicted: Predicted, days: float) -> np.ndarray:
-    if isinstance(predicted, BinaryPredictions):
-        return predicted.probability
-    if predicted.competing_hazards_per_day is None:
-        return predicted.risk(days)
-    return predicted.absolute_risk(days)
+def _effects(explanation: Explanation) -> pl.DataFrame:
+    """Of each event of the record. What the model does not read has none, and what was not tried has null."""
+    reasoner, record = explanation.reasoner, explanation.record
+    of_events = reasoner.of_events(record, explanation.time, explanation.risk, MOST_TRIED)
+    of_codes = explanation.reasons.select("code", code_effect="effect")
+    code = record.history.code.astype(np.int32)
+    events = pl.DataFrame(
+        {"event": np.arange(len(code)), "code": code, "is_read": reasoner.known_codes[code]}
+    )
+    for found, key in [(of_events, "event"), (of_codes, "code"), (reasoner.usual, "code")]:
+        events = events.join(found, key, "left", maintain_order="left")
+    is_untried = pl.col("is_read") & pl.lit(len(of_codes) >= MOST_TRIED)
+    return events.select(
+        pl.when("is_read").then("effect").otherwise(0.0),
+        pl.coalesce("code_effect", pl.when(~is_untried).then(0.0)),
+        usual_value="usual",
+    )
 
 
 def _open(
     model: Model | Run | PathLike,
     data: TableLike,
     code: str | None,
-    days: float,
+    days: float | None,
     overrides: Overrides | None,
     code_map: pl.DataFrame,
     work: Work,
@@ -169,100 +180,44 @@ def _open(
         head = TaskHead.of(run, code)
         dataset = run.open_data(data, work).checked_against(code_map)
         read = head.forecaster(dataset)
-        context = Context.of_task(head, days)
+        days = days or USUAL_HORIZON_DAYS
         return _Explained(
-            context, dataset, lambda *rows: head.curves(read(*rows)), as_predictor(run, dataset)
+            Context.of_task(head, days),
+            dataset,
+            lambda *rows: head.curves(read(*rows)),
+            as_predictor(run, dataset),
+            usual_values(run.vocabulary, {}, dataset.ontology),
+            days,
         )
     fitted = as_model(given, overrides, code_map)
     dataset = fitted.open_data(data, work).checked_against(code_map)
-    readers = [reader.shard_reader(dataset) for reader in fitted.readers]
-
-    def predict(shard: Shard, subject: np.ndarray, time: np.ndarray) -> Predicted:
-        return fitted.predict_from([read(shard, subject, time) for read in readers])
-
-    return _Explained(Context.of_model(fitted, days), dataset, predict, fitted.predictor(dataset))
-
-
-def _heading(context: Context, whole: Predicted, days: float) -> str:
-    task = context.outcome
-    risk = f"{risk_by(whole, days)[0]:.1%}"
-    if isinstance(whole, BinaryPredictions):
-        return f"The chance of {task} is {risk}."
-    heading = f"The risk of {task} within {days:,g} days is {risk}"
-    if context.includes_death:
-        return f"{heading}."
-    if whole.competing_hazards_per_day is None:
-        return f"{heading}, if nobody died first."
-    return f"{heading}, allowing for a death before it."
-
-
-def _by_code(table: pl.DataFrame) -> pl.DataFrame:
-    tried = table.drop_nulls("code_effect")
-    codes = tried.group_by("code", "description", "code_effect").agg(events=pl.len())
-    return codes.filter(pl.col("code_effect") != 0).sort(-pl.col("code_effect").abs(), "code")
-
-
-def _write(
-    page: Path,
-    heading: str,
-    details: dict[str, str],
-    table: pl.DataFrame,
-    codes: pl.DataFrame,
-    whole: Predicted,
-    days: float,
-    subject: object,
-    now: datetime.datetime,
-) -> None:
-    from motor_jax.explanation.plot import explanation_plot  # Matplotlib takes a second
-
-    curve = None
-    if not isinstance(whole, BinaryPredictions):
-        ahead = np.linspace(0, days, 50)
-        curve = (ahead, np.array([risk_by(whole, day)[0] for day in ahead]))
-    strongest = table.filter(pl.col("effect") != 0).sort(-pl.col("effect").abs(), maintain_order=True)
-    write_page(
-        page,
-        "explanation/page.html.jinja",
-        subject=subject,
-        now=now,
-        heading=heading,
-        facts=details,
-        plot=explanation_plot(table, codes.head(_SHOWN + 2), now, curve),
-        codes=codes.head(2 * _SHOWN).to_dicts(),
-        events=strongest.head(2 * _SHOWN).to_dicts(),
-        untried=table["effect"].null_count(),
+    days = days or fitted.horizon_days
+    alerts = fitted.facts["alerts"]
+    return _Explained(
+        Context.of_model(fitted, days),
+        dataset,
+        fitted.shard_predictor(dataset),
+        fitted.predictor(dataset),
+        usual_values(fitted.readers[0].vocabulary, fitted.profile, dataset.ontology),
+        days,
+        alerts["threshold"] if alerts and alerts["horizon_days"] == days else None,
     )
 
 
-def _occluded(record: Shard, time: int, group: np.ndarray, predict: Predict) -> list[Predicted]:
-    """Predictions, in parts, for copies of the record without each of its groups of events.
-
-    `group` numbers each event's group from 0. An event of group -1 is never left out.
-    """
-    groups = int(group.max(initial=-1)) + 1
-    parts = []
-    step = max(_EVENTS_AT_ONCE // max(len(group), 1), 1)
-    for first in range(0, groups, step):
-        left_out = np.arange(first, min(first + step, groups))
-        copy, event = np.nonzero(group != left_out[:, None])
-        dates: dict[str, Any] = {
-            name: np.repeat(getattr(record, name), len(left_out))
-            for name in ("subjects", "subject_ids", "birth", "death", "entry", "follow_up_end")
-        }
-        history = record.history.where(event)._replace(subject=copy)
-        tied = np.flatnonzero(record.history.time == record.birth[0])[: record.before_birth[0]]
-        before_birth = (group[tied] != left_out[:, None]).sum(axis=1)
-        copies = replace(record, history=history, before_birth=before_birth, counts=Counter(), **dates)
-        parts.append(predict(copies, np.arange(len(left_out)), np.full(len(left_out), time)))
-        show_progress("Leaving events out", first + len(left_out), groups)
-    return parts
-
-
-def latest_groups(key: np.ndarray, always: np.ndarray, most: int) -> np.ndarray:
-    """Numbers the events by `key`, for the groups marked `always` and the `most` that occur last."""
-    _, from_end, inverse = np.unique(key[::-1], return_index=True, return_inverse=True)
-    group = inverse[::-1]
-    chosen = np.zeros(len(from_end), bool)
-    chosen[np.argsort(from_end)[:most]] = True
-    chosen[group[always]] = True
-    return np.where(chosen, np.cumsum(chosen) - 1, -1)[group]
+def _heading(explained: _Explained, whole: Predicted) -> str:
+    context, days = explained.context, explained.days
+    risk = np.array(risk_by(whole, days)).item()
+    if isinstance(whole, BinaryPredictions):
+        heading = f"The chance of {context.outcome} is {spell_risk(risk)}."
+    else:
+        heading = f"The risk of {context.outcome} within {spell_duration(days)} is {spell_risk(risk)}"
+        if whole.competing_hazards_per_day is not None:
+            heading += f", allowing for {context.competing} before it."
+        else:
+            heading += "." if context.includes_death else ", if nobody died first."
+    if gap_days := explained.predictor.moments.gap_days:
+        heading += f" That is if the subject gets through the first {spell_period(gap_days)} without it."
+    if (threshold := explained.threshold) is not None:
+        side = "at or above" if risk >= threshold else "under"
+        heading += f" That is {side} the threshold for an alert, {100 * threshold:g}%."
+    return heading

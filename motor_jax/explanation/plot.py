@@ -1,6 +1,6 @@
-"""A subject's timeline, with each event's effect, beside the predicted curve."""
+"""The risk over the stay, above the values and events that drive it."""
 
-import datetime
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
@@ -8,60 +8,64 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from motor_jax.config.durations import TimeUnit
+from motor_jax.explanation.course import Course
+from motor_jax.explanation.reasons import IS_UNUSUAL
 from motor_jax.io.pages.figures import COLOURS, GREY, as_svg, percent, shortened
+from motor_jax.records.clock import DAY
 
 _RAISES = COLOURS[1]
-_LOWERS = COLOURS[0]
-_LONGEST_IN_HOURS_DAYS = 4
-_SPOTS_IN_A_ROW = 150  # for events with no effect, which would else hide each other
+_MOST_POINTS = 400  # of one code
 
 
 @as_svg
-def explanation_plot(
-    events: pl.DataFrame,
-    codes: pl.DataFrame,
-    now: datetime.datetime,
-    curve: tuple[np.ndarray, np.ndarray] | None,
+def course_plot(
+    course: Course, title: str, threshold: float | None, low: int | None, drivers: Mapping[str, pl.DataFrame]
 ) -> Figure:
-    """A row for each of `codes`, and one for the rest."""
-    figure = Figure(figsize=(9, 1.6 + 0.25 * max(len(codes), 4)))
-    widths = [5, 1.6] + ([2.4] if curve is not None else [])
-    timeline, totals, *ahead = figure.subplots(1, len(widths), width_ratios=widths)
-    _draw_timeline(timeline, events, codes, now)
-    points = 100 * codes["code_effect"].to_numpy()
-    totals.barh(range(len(codes)), points, 0.6, color=np.where(points > 0, _RAISES, _LOWERS).tolist())
-    totals.axvline(0, color=GREY, linewidth=1)
-    totals.set(ylim=timeline.get_ylim(), yticks=[], xlabel="Percentage points", title="The whole code")
-    totals.spines["left"].set_visible(False)
-    totals.xaxis.set_major_locator(MaxNLocator(3))
-    if curve is not None:
-        ahead[0].plot(*curve, color="black", linewidth=1.5)
-        ahead[0].set(xlabel="Days ahead", title="Predicted risk", xlim=(0, curve[0][-1]), ylim=(0, None))
-        ahead[0].yaxis.set_major_formatter(percent)
-        ahead[0].xaxis.set_major_locator(MaxNLocator(4))
+    """`drivers` has the dated events of each code to draw, by its name."""
+    now = course.times[-1]
+    start = min(course.start, *(events["time"][-1] for events in drivers.values()), now - DAY // 24)
+    unit = TimeUnit.suiting((now - start) / DAY)
+
+    def before_now(time: np.ndarray) -> np.ndarray:
+        return (time - now) / DAY * unit.per_day
+
+    heights = [2.0] + [1.1 if events["usual"].count() else 0.55 for events in drivers.values()]
+    figure = Figure(figsize=(9, sum(heights) + 0.5))
+    top, *panels = every = figure.subplots(len(heights), sharex=True, height_ratios=heights, squeeze=False)[
+        :, 0
+    ]
+    top.plot(before_now(course.times), course.risks, color="black", marker=".", markersize=4, clip_on=False)
+    if threshold is not None:
+        top.axhline(threshold, color=_RAISES, linestyle="--", linewidth=1, label="Threshold for an alert")
+        top.legend(loc="upper left")
+    top.set_title(title, loc="left", weight="bold")
+    top.set_ylim(0, 1.25 * max(course.risks.max(), threshold or 0) or None)
+    top.yaxis.set(major_formatter=percent, major_locator=MaxNLocator(4, steps=[1, 2, 5, 10]))
+    for axes, (name, events) in zip(panels, drivers.items(), strict=True):
+        events = events.filter(pl.col("time") >= start)
+        events = events.reverse().gather_every(-(-len(events) // _MOST_POINTS)).reverse()
+        _draw_code(axes, before_now(events["time"].to_numpy()), events)
+        axes.set_title(shortened(name, 90), loc="left", weight="bold")
+    if low is not None:
+        for axes in every:
+            axes.axvline(before_now(course.times[low]), color=COLOURS[0], linestyle=":", linewidth=1.2)
+    earliest = float(before_now(np.array(start)))
+    every[-1].set(xlabel=f"{unit.name.title()} before now", xlim=(1.02 * earliest, -0.02 * earliest))
+    every[-1].xaxis.set_major_formatter(lambda value, _: f"{-value:g}" if value else "now")
+    every[-1].xaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 3, 6, 10] if unit.per_day > 1 else None))
     return figure
 
 
-def _draw_timeline(axes: Axes, events: pl.DataFrame, codes: pl.DataFrame, now: datetime.datetime) -> None:
-    days = (events["time"] - now).dt.total_seconds().to_numpy() / 86_400
-    span = -np.nanmin(np.append(days, -1 / 24))
-    unit, scale = ("Hours", 24) if span <= _LONGEST_IN_HOURS_DAYS else ("Days", 1)
-    row = events["code"].replace_strict(codes["code"], range(len(codes)), default=len(codes)).to_numpy()
-    effect = events["effect"].fill_null(0).to_numpy()
-    is_static = np.isnan(days)
-    size = 8 + 130 * np.abs(effect) / np.abs(effect).max(initial=1e-12)
-    colour = np.select([effect > 0, effect < 0], [_RAISES, _LOWERS], GREY)
-    x = np.where(is_static, -1.06 * span, days) * scale
-    spots = pl.DataFrame({"row": row, "x": np.round(x / (span * scale) * _SPOTS_IN_A_ROW)})
-    shows = (effect != 0) | spots.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
-    for drawn, marker in [(shows & ~is_static, "o"), (shows & is_static, "s")]:
-        axes.scatter(
-            x[drawn], row[drawn], size[drawn], colour[drawn].tolist(), marker=marker, alpha=0.7, linewidths=0
-        )
-    names = [shortened(description or code, 32) for code, description in codes["code", "description"].rows()]
-    axes.set_yticks(range(len(codes) + 1), [*names, "other codes"])
-    axes.set(xlim=(-1.11 * span * scale, 0.04 * span * scale), ylim=(len(codes) + 0.6, -0.6))
-    axes.set(xlabel=f"{unit} from the prediction time", title="Each event")
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.grid(axis="y", color="#eeeeee")
-    axes.set_axisbelow(True)
+def _draw_code(axes: Axes, x: np.ndarray, events: pl.DataFrame) -> None:
+    if not events["usual"].count():
+        axes.plot(x, np.zeros(len(x)), "o", color=_RAISES)
+        axes.set_yticks([])
+        return
+    value, low, high = events["number"].to_numpy(), events["low"][0], events["high"][0]
+    axes.axhspan(low, high, color=GREY, alpha=0.35, linewidth=0)
+    axes.plot(x, value, color="black", linewidth=1, marker=".", markersize=4)
+    is_unusual = events.select(IS_UNUSUAL).to_series().to_numpy()
+    axes.plot(x[is_unusual], value[is_unusual], "o", color=_RAISES, markersize=4)
+    axes.yaxis.set_major_locator(MaxNLocator(3))
+    axes.margins(y=0.15)

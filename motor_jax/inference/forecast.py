@@ -9,12 +9,13 @@ import polars as pl
 import pyarrow as pa
 
 from motor_jax.config.arguments import public
+from motor_jax.config.durations import Duration
 from motor_jax.config.schema import Overrides
 from motor_jax.inference.forecaster import (
     LEAST_SUBJECTS,
     Forecaster,
     as_predictor,
-    death_task,
+    competing_tasks,
     forecast_parts,
     is_learnt,
     is_listed,
@@ -44,7 +45,7 @@ def forecast(
     code: str | Sequence[str] = (),
     all_codes: bool = False,
     split: str | None = None,
-    horizons: float | Sequence[float] = (),
+    horizons: Duration | Sequence[Duration] = (),
     code_map: TableLike | None = None,
     overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
@@ -70,7 +71,7 @@ def forecast(
         `held_out`, `tuning`, `train` or `all`. By default `held_out` if the labels have outcomes, and else
         `all`.
     horizons
-        Days by which to add the risk as a column.
+        Days, or durations such as `6h`, by which to add the risk as a column.
     code_map
         A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     overrides
@@ -90,11 +91,11 @@ def forecast(
     --------
     >>> motor_jax.forecast("run", "DATA", "today.csv", code="ICD10CM/I21", horizons=[365])
     """
-    horizons = checked_horizons(predictions, horizons)
+    horizons_days = checked_horizons(predictions, horizons)
     codes = [code] if isinstance(code, str) else list(dict.fromkeys(code))
     if bool(codes) == all_codes:
         raise MotorError("Give either --code, once or more, or --all-codes.")
-    if len(codes) != 1 and not horizons:
+    if len(codes) != 1 and not horizons_days:
         raise MotorError("A forecast of several codes holds only risks by a day, so it needs --horizons.")
     with (
         optional_file(predictions, overwrite, [run, data, labels, code_map]) as scratch,
@@ -107,7 +108,7 @@ def forecast(
         rows = read_labels(labels, need_outcomes=False, form=table_format)
         dataset = run.open_data(data, work).checked_against(mapped)
         asked = rows_to_predict(dataset, rows, split, as_predictor(run, dataset))
-        asked.predictor.coverage.require_followed(horizons, run.catalogue.piece_starts_days, run.path)
+        asked.predictor.coverage.require_followed(horizons_days, run.catalogue.piece_starts_days, run.path)
         log.info("This is the time to the next occurrence, whether or not the subject has had one before.")
         settings = {name: run.config.as_json()[name] for name in ("corpus", "model", "train")}
         facts = {
@@ -119,20 +120,20 @@ def forecast(
         }
         if len(codes) != 1:
             tasks = [head.task for head in heads] or np.flatnonzero(is_learnt(run) & is_listed(run)).tolist()
-            parts = forecast_parts(run, dataset, asked, tasks, horizons)
+            parts = forecast_parts(run, dataset, asked, tasks, horizons_days)
             if scratch is None:
                 return as_arrow(pl.concat(parts), facts | asked.facts)
             write_parts(parts, scratch, facts | asked.facts)
             return None
         (head,) = heads
         return asked.write(
-            head.curves(head.forecaster(dataset).of_labels(asked.labels)), horizons, scratch, facts
+            head.curves(head.forecaster(dataset).of_labels(asked.labels)), horizons_days, scratch, facts
         )
 
 
 @dataclass(frozen=True)
 class TaskHead:
-    """One task's curves, with death competing if that is a task too."""
+    """One task's curves, with the competing events that are tasks too."""
 
     run: Run
     task: int
@@ -155,11 +156,12 @@ class TaskHead:
         return cls(run, task)
 
     def forecaster(self, dataset: Dataset) -> Forecaster:
-        return Forecaster(self.run, dataset, np.array([self.task, *death_task(self.run, self.task)]))
+        return Forecaster(self.run, dataset, np.array([self.task, *competing_tasks(self.run, self.task)]))
 
     def curves(self, hazards: np.ndarray) -> Curves:
         """From what its forecaster gave."""
-        return Curves(self.run.catalogue.piece_starts_days, *hazards.swapaxes(0, 1))
+        competing = hazards[:, 1:].sum(axis=1) if hazards.shape[1] > 1 else None
+        return Curves(self.run.catalogue.piece_starts_days, hazards[:, 0], competing)
 
 
 def require_forecasts(run: Run) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
+from motor_jax.config.durations import column_suffix
 from motor_jax.corpus.catalogue import tokenizer_for
 from motor_jax.corpus.onsets import ONSET, OnsetFinder, Onsets, onset_task_of
 from motor_jax.inference.embed import encode
@@ -15,6 +16,7 @@ from motor_jax.predictions.curves import Curves
 from motor_jax.predictions.file import REASON, SPLIT
 from motor_jax.ragged import Ragged
 from motor_jax.records.dataset import Dataset
+from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Shard
 from motor_jax.runs.run import Run
 
@@ -41,8 +43,28 @@ def is_listed(run: Run) -> np.ndarray:
     return (run.catalogue.tasks["kind"] != ONSET).to_numpy()
 
 
-def death_task(run: Run, other_than: int = -1) -> list[int]:
-    return [task for task in (run.catalogue.tasks["kind"] == "death").arg_true() if task != other_than]
+def competing_tasks(run: Run, other_than: int = -1) -> list[int]:
+    """Death, and with `labels.discharge_competes` the commonest code for a discharge, unless a stay is forecast."""
+    tasks = run.catalogue.tasks
+    competing = (tasks["kind"] == "death").arg_true().to_list()
+    if run.config.labels.discharge_competes:
+        admissions, discharges = _stay_tasks(run)
+        if other_than not in admissions + discharges:
+            competing += sorted(discharges, key=lambda task: -tasks["subjects"][task])[:1]
+    return [task for task in competing if task != other_than]
+
+
+def _stay_tasks(run: Run) -> list[list[int]]:
+    """Those of admissions, and those of discharges."""
+    codes = run.catalogue.tasks["code"]
+    ontology = Ontology(codes, run.vocabulary.links)
+    records = run.config.records
+    return [
+        np.flatnonzero(
+            ontology.matching(patterns)[ontology.index(codes)] & is_listed(run) & is_learnt(run)
+        ).tolist()
+        for patterns in (records.admission_codes, records.discharge_codes)
+    ]
 
 
 class Forecaster:
@@ -100,10 +122,12 @@ class Forecaster:
 
 
 def risks_of(run: Run, hazards: np.ndarray, tasks: np.ndarray, days: float) -> np.ndarray:
-    """[rows, tasks], from [rows, tasks, pieces]. If death is among them, it competes with every other."""
+    """[rows, tasks], from [rows, tasks, pieces]. Those of them that compete do so with every other."""
     competing = np.zeros_like(hazards)
-    for death in death_task(run):
-        competing[:, tasks != death] = hazards[:, tasks == death]
+    is_of_stays = np.isin(tasks, np.concatenate(_stay_tasks(run))) & run.config.labels.discharge_competes
+    for event in competing_tasks(run):
+        is_death = run.catalogue.tasks["kind"][event] == "death"
+        competing[:, (tasks != event) & (is_death | ~is_of_stays)] += hazards[:, tasks == event]
     pieces = run.catalogue.piece_starts_days
     flat = (part.reshape(-1, len(pieces)) for part in (hazards, competing))
     return Curves(pieces, *flat).absolute_risk(days).reshape(hazards.shape[:2])
@@ -113,15 +137,15 @@ def forecast_parts(
     run: Run, dataset: Dataset, asked: PredictionRows, tasks: Sequence[int], horizons: Sequence[float]
 ) -> Iterator[pl.DataFrame]:
     """A row for each prediction time and task, a shard after another."""
-    with_death = np.array(list(dict.fromkeys([*tasks, *death_task(run)])))
-    forecaster = Forecaster(run, dataset, with_death)
+    with_competing = np.array(list(dict.fromkeys([*tasks, *competing_tasks(run)])))
+    forecaster = Forecaster(run, dataset, with_competing)
     labels = asked.labels
     keys = labels.keys.with_columns(asked.split.alias(SPLIT))
     if asked.reason.count():
         keys = keys.with_columns(asked.reason.alias(REASON))
     codes = run.catalogue.tasks["code"].gather(list(tasks))
-    kind = "absolute_risk" if death_task(run) else "risk"
-    size = max(_HAZARDS_AT_ONCE // (len(with_death) * len(run.catalogue.piece_starts_days)), 1)
+    kind = "absolute_risk" if competing_tasks(run) else "risk"
+    size = max(_HAZARDS_AT_ONCE // (len(with_competing) * len(run.catalogue.piece_starts_days)), 1)
     subjects = dataset.find(labels.subject_ids, labels.path)
     for shard in dataset.shards(subjects, "Forecasting"):
         rows, subject = shard.holds(subjects)
@@ -129,7 +153,8 @@ def forecast_parts(
             label = np.repeat(rows[some], len(tasks))
             risks = [
                 pl.Series(
-                    f"{kind}_{days:.10g}d", risks_of(run, hazards, with_death, days)[:, : len(tasks)].ravel()
+                    f"{kind}_{column_suffix(days)}",
+                    risks_of(run, hazards, with_competing, days)[:, : len(tasks)].ravel(),
                 )
                 for days in dict.fromkeys(horizons)
             ]

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 
 from motor_jax.config.arguments import public
+from motor_jax.config.durations import Duration
 from motor_jax.config.schema import Overrides
 from motor_jax.inference.forecast import require_forecasts
 from motor_jax.inference.forecaster import Forecaster, as_predictor, is_learnt, is_listed, risks_of
@@ -29,7 +30,7 @@ def rank_risks(
     subject: int | str,
     time: datetime.date | str,
     *,
-    horizon: float = 365,
+    horizon: Duration = 365,
     by: Literal["risk", "ratio"] = "risk",
     code_map: TableLike | None = None,
     overrides: Overrides | None = None,
@@ -47,7 +48,7 @@ def rank_risks(
     time
         The prediction time. A date alone is the end of that day.
     horizon
-        In days.
+        Days, or a duration such as `6h`.
     by
         `risk` for the highest first, or `ratio` for the most raised.
     code_map
@@ -67,7 +68,7 @@ def rank_risks(
     """
     if by not in ("risk", "ratio"):
         raise MotorError(f"by must be risk or ratio, not {by!r}.")
-    checked_horizons(None, [horizon])
+    (days,) = checked_horizons(None, [horizon])
     mapped = read_map(code_map)
     run = as_run(run, overrides, mapped)
     moment = one_moment(subject, time)
@@ -77,10 +78,10 @@ def rank_risks(
         with quietly():
             asked = rows_to_predict(dataset, moment, "all", as_predictor(run, dataset))
         asked.require_all()
-        asked.predictor.coverage.require_followed([horizon], run.catalogue.piece_starts_days, run.path)
+        asked.predictor.coverage.require_followed([days], run.catalogue.piece_starts_days, run.path)
         hazards = Forecaster(run, dataset, np.arange(len(run.tasks))).of_labels(asked.labels)[0]
     risk, usual = risks_of(
-        run, np.stack([hazards, np.exp(run.catalogue.log_rates.T)]), np.arange(len(hazards)), horizon
+        run, np.stack([hazards, np.exp(run.catalogue.log_rates.T)]), np.arange(len(hazards)), days
     )
     table = run.catalogue.tasks.select("code", "description", risk=risk, usual_risk=usual, ratio=risk / usual)
     return (

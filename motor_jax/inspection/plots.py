@@ -5,6 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, StrMethodFormatter
 
+from motor_jax.config.durations import TimeUnit
 from motor_jax.inspection.survey import Survey
 from motor_jax.io.pages.figures import COLOURS, as_svg
 from motor_jax.records.clock import DAY
@@ -25,7 +26,10 @@ def survey_plot(survey: Survey) -> Figure:
     calendar.set(xlabel="Year", ylabel="Events a month")
     calendar.yaxis.set_major_formatter(EngFormatter(sep=""))
     _on_log_scale(sizes, survey.subjects["events"].to_numpy(), "Events in a record")
-    _on_log_scale(lengths, survey.record_days, "Days from the first event to the last")
+    unit = TimeUnit.suiting(float(np.median(survey.record_days)) if len(survey.record_days) else np.inf)
+    _on_log_scale(
+        lengths, survey.record_days * unit.per_day, f"{unit.name.title()} from the first event to the last"
+    )
     age = (survey.subjects["last"] - survey.subjects["birth"]).drop_nulls().to_numpy() / (365.25 * DAY)
     ages.hist(age, _BINS, color=COLOURS[0])
     ages.set(xlabel="Age at the last event", ylabel="Subjects")

@@ -38,8 +38,9 @@ def without_differences(blocks: Sequence[Mapping[str, int]]) -> list[dict[str, i
 
 
 def rough_days(days: float, cases: int) -> float:
-    """A quantile of event times is some subject's own time. This is nobody's."""
-    return float(f"{days:.{2 if cases >= _CASES_FOR_TWO_FIGURES else 1}g}")
+    """A quantile of event times is some subject's own time. This is nobody's. Under two days, it is in round hours."""
+    per_day = 24 if days < 2 else 1
+    return float(f"{days * per_day:.{2 if cases >= _CASES_FOR_TWO_FIGURES else 1}g}") / per_day
 
 
 def pooled_ends(cases: Sequence[int] | np.ndarray) -> np.ndarray:

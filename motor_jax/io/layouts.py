@@ -126,14 +126,14 @@ SIMULATED = Layout(
 CORPUS = Layout("corpus.json", _VERSION, rf"{_CATALOGUE}|(train|tuning)/\w+\.npy")
 _IN_PRETRAINING = rf"{_TRAINING}|kernels\.json|task_scores\.parquet|progress\.html"
 RUN = Layout("run.json", _VERSION, rf"{_CATALOGUE}|{_IN_PRETRAINING}", later=_IN_PRETRAINING)
+MODEL = Layout(
+    "model.json", _VERSION, rf"{_VOCABULARY}|(competing_)?weights(_\d+)?\.npz|run/(run\.json|{RUN.files})"
+)
 EXPORT = Layout(
     "texts_to_review.csv",
     "code,text,subjects",
-    rf"run\.json|README(\.new)?\.md|{RUN.files}",
+    rf"(run|model)\.json|README(\.new)?\.md|{RUN.files}|{MODEL.files}",
     is_read_back=False,
-)
-MODEL = Layout(
-    "model.json", _VERSION, rf"{_VOCABULARY}|(competing_)?weights(_\d+)?\.npz|run/(run\.json|{RUN.files})"
 )
 _PREDICTIONS = r"predictions-\w+\.parquet"
 COMPARED_MODEL = Layout(

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from motor_jax.config.durations import spell_duration, spell_period
 from motor_jax.config.schema import LabelsConfig
 from motor_jax.labels.task import Criterion
 from motor_jax.records.clock import ALWAYS, DAY, NEVER
@@ -52,14 +53,14 @@ def eligibility_rules(
     """They apply in this order."""
     known_since = shard.record_start(shard.history)
     days = max(config.min_history_days, config.washout_days)
-    history = f"{days:,} days of history" if days else "a record begun"
+    history = f"{spell_duration(days)} of history" if days else "a record begun"
     rules = {
         "with no prediction time after entry": time >= shard.entry[subject],
-        f"without {history} by then": time - days * DAY >= known_since[subject],
+        f"without {history} by then": time - round(days * DAY) >= known_since[subject],
     }
     if config.washout_days:
-        unbroken = time - config.washout_days * DAY >= shard.observed_since(subject, time)
-        rules[f"with a gap in observation in the {config.washout_days:,} days before"] = unbroken
+        unbroken = time - round(config.washout_days * DAY) >= shard.observed_since(subject, time)
+        rules[f"with a gap in observation in the {spell_period(config.washout_days)} before"] = unbroken
     rules |= inclusion_rules(shard, subject, time, config, criteria)
     rules[NO_FOLLOW_UP] = shard.observed_until(subject, time) != ALWAYS
     if config.after_date is not None:

@@ -31,7 +31,7 @@ BOOLEAN = "boolean_value"
 _MADE_WITH = "made_with"
 _DEFINING = (
     *("codes", "values", "mapped", "description", "covered", "includes_death"),
-    *("recurs", "confirm_within_days", "requires", "excludes", "criteria"),
+    *("recurs", "confirm_within_days", "competing", "requires", "excludes", "criteria"),
 )
 _OUTCOME = ["days", "observed"]
 _PARSERS: dict[str, tables.Parser] = {
@@ -118,6 +118,11 @@ class Labels:
         return _gap_days(self.facts)
 
     @property
+    def horizon_days(self) -> float | None:
+        """After which no row is followed."""
+        return self.facts.get("config", {}).get("labels", {}).get("horizon_days")
+
+    @property
     def has_outcomes(self) -> bool:
         return self.is_binary or set(_OUTCOME) <= set(self.table.columns)
 
@@ -195,7 +200,7 @@ class Labels:
     def with_weight(self, weight: np.ndarray) -> "Labels":
         return replace(self, table=self.table.with_columns(weight=weight))
 
-    def of_death(self) -> "Labels":
+    def of_competing(self) -> "Labels":
         """The labels of the competing event, which the outcome censors."""
         return replace(self, table=self.table.with_columns(observed="competing", competing="observed"))
 
@@ -308,13 +313,13 @@ def write_labels(table: pl.DataFrame, path: Path, metadata: dict[str, Any]) -> N
     tables.write_table(table, path, metadata)
 
 
-def one_moment(subject: int | str, time: datetime.date | str) -> Labels:
+def one_moment(subject: int | str, time: datetime.date | str, option: str = "--time") -> Labels:
     """A subject and a prediction time, read as a row of a labels file would be."""
     try:
         moment = datetime.datetime.fromisoformat(str(time))
     except ValueError as error:
         raise MotorError(
-            f"--time {time}: is not a time. Write it like 2020-03-15 or '2020-03-15 18:00'."
+            f"{option} {time}: is not a time. Write it like 2020-03-15 or '2020-03-15 18:00'."
         ) from error
     table = pl.DataFrame({"subject_id": [str(subject)], "prediction_time": [moment.isoformat()]})
     labels = read_labels(table, need_outcomes=False)

@@ -1,8 +1,9 @@
-"""What happens after each prediction time: the outcome, a death before it, or the end of follow-up."""
+"""What happens after each prediction time: the outcome, a competing event before it, or the end of follow-up."""
 
 import numpy as np
 import polars as pl
 
+from motor_jax.config.durations import spell_duration
 from motor_jax.config.schema import LabelsConfig
 from motor_jax.labels.file import BOOLEAN
 from motor_jax.labels.outcomes import Timeline
@@ -10,7 +11,7 @@ from motor_jax.labels.task import Task
 from motor_jax.metrics.nonparametric import censoring_survival, risk_sets
 from motor_jax.predictions.curves import KEYS
 from motor_jax.ragged import keyed_uniform
-from motor_jax.records.clock import DAY
+from motor_jax.records.clock import DAY, end_of_day
 
 
 def follow(
@@ -18,13 +19,19 @@ def follow(
 ) -> tuple[pl.DataFrame, dict[str, int]]:
     """The labels, and how many prediction times each rule removed.
 
-    `moments` has `subject_id`, `time`, `weight`, `split`, and the `end` of observation and time of `death`. Both tables
-    are in the order of subject and time. Nobody is followed past `data_end`.
+    `moments` has `subject_id`, `time`, `weight`, `split`, the `end` of observation, and the time of the next
+    `competing` event. Both tables are in the order of subject and time. Nobody is followed past `data_end`.
     """
-    ids, time, end, death = (moments[name].to_numpy() for name in ("subject_id", "time", "end", "death"))
+    ids, time, end, competing = (
+        moments[name].to_numpy() for name in ("subject_id", "time", "end", "competing")
+    )
     subject_ids, subject = np.unique(ids, return_inverse=True)
     timeline = Timeline.of(occurrences, subject_ids)
     following = timeline.following(subject, time)
+    # An outcome with a date alone, on the day of a competing event, is not known to have come after it.
+    is_that_day = (competing < following) & (following == end_of_day(competing)) & (competing <= end)
+    following = np.where(is_that_day, competing, following)
+    end = np.minimum(end, competing)
     removed = {
         f"prediction times {words.of_times}": excludes
         for words, excludes in timeline.exclusions(subject, time, task, config)
@@ -37,7 +44,7 @@ def follow(
             removed["prediction times whose horizon is past the end of the data"] = horizon > data_end
     if config.gap_days:
         starts = time + round(config.gap_days * DAY)
-        gap = f"in the gap of {config.gap_days:,g} days"
+        gap = f"in the gap of {spell_duration(config.gap_days)}"
         removed[f"prediction times with the outcome {gap}"] = following <= np.minimum(starts, end)
         removed[f"prediction times whose follow-up ends {gap}"] = end <= starts
     kept = np.ones(len(time), bool)
@@ -51,7 +58,7 @@ def follow(
         prediction_time=pl.col("time").cast(pl.Datetime("us")),
         days=(np.minimum(following, end) - time) / DAY,
         observed=following <= end,
-        competing=(following > end) & (death == end),
+        competing=(following > end) & (competing == end),
         weight="weight",
         split="split",
     ).filter(kept)
@@ -78,7 +85,7 @@ def _thinned(table: pl.DataFrame, config: LabelsConfig) -> pl.DataFrame:
 
 
 def _yes_no(table: pl.DataFrame, config: LabelsConfig) -> pl.DataFrame:
-    """A death first is a no. Those who left early have no answer, so others weigh 1 over the share that stay."""
+    """A competing event is a no. Those who left early have no answer, so others weigh 1 over the share that stay."""
     assert config.horizon_days is not None
     days = table["days"].to_numpy()
     weight = table["weight"].to_numpy()

@@ -18,6 +18,7 @@ from motor_jax.io import layouts, tables
 from motor_jax.io.outputs import PathLike, as_file_name, new_folder, optional_file
 from motor_jax.io.tables import TableLike, as_arrow
 from motor_jax.io.tables.form import TableFormat
+from motor_jax.labels.competing import DISCHARGE, patterns_of
 from motor_jax.labels.file import BOOLEAN, read_labels, write_labels
 from motor_jax.labels.scan import Scan, one_outcome, scan, with_settled_rules
 from motor_jax.labels.splits import splits_of
@@ -172,6 +173,14 @@ def _require_patterns(dataset: Dataset, outcome: Task, task: PathLike | None, se
     elif task not in shipped_names(TASKS):  # ours name codes that a small cohort may lack
         for patterns in (outcome.codes, *(criterion.codes for criterion in outcome.criteria)):
             require_each_matches(dataset, patterns, task)
+    if competing := patterns_of(outcome.competing):
+        require_each_matches(dataset, competing, task)
+        dataset.matching(competing, outcome.mapped)
+    if DISCHARGE in (outcome.competing or ()) and not dataset.corrector.stay_codes.have_ends:
+        raise MotorError(
+            f"{task}: a discharge competes, but {dataset.name} records none. Name their codes with --set "
+            "records.discharge_codes, or convert with --last-row discharge."
+        )
     require_each_matches(dataset, settings.labels.at_codes, "labels.at_codes")
 
 

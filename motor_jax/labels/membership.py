@@ -19,7 +19,7 @@ from motor_jax.labels.scan import one_outcome
 from motor_jax.labels.task import Task
 from motor_jax.labels.times import Cohort
 from motor_jax.parallel.journal import Parts
-from motor_jax.records.clock import DAY, end_of_date, end_of_day
+from motor_jax.records.clock import ALWAYS, DAY, HOUR, date_of, end_of_date, end_of_day
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.maps import Renaming
 from motor_jax.records.shard import Shard
@@ -28,6 +28,7 @@ DEAD = "who have died"
 UNOBSERVED = "not under observation"
 OTHER_MOMENT = "the model was fitted at "  # how such a reason begins
 _LEAST_PRESENCE = 0.1  # to count as a current patient. To miss one is worse than to score one too many
+_LONGEST_UNCHARTED = 12 * HOUR  # of a patient in a bed
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Membership:
     def reasons(self, kind: str, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Parts:
         """For each row, why the risk of a model that was fitted at that kind of moment would not apply, or null."""
         shard = self.renaming.beside(shard)
-        rules = self._at_risk(shard, subject, time)
+        rules = self._at_risk(shard, subject, time) | self.cohort.competing.rules(shard, subject, time)
         rules |= inclusion_rules(shard, subject, time, self.cohort.config, self.cohort.criteria)
         rules = {f"the model is not for subjects {who}": passes for who, passes in rules.items()}
         rules |= self._at_occasion(
@@ -69,13 +70,14 @@ class Membership:
         return subject[is_that_day], time[is_that_day]
 
     def rules(
-        self, kind: str, shard: Shard, subject: np.ndarray, time: np.ndarray, last_day: datetime.date
+        self, kind: str, shard: Shard, subject: np.ndarray, time: np.ndarray, is_observed: np.ndarray
     ) -> Rules:
-        """Who is alive, under observation and in the cohort at each moment. The records end on `last_day`."""
+        """Who is alive, under observation and in the cohort at each moment."""
         shard = self.renaming.beside(shard)
         rules = {
             DEAD: shard.death[subject] > (end_of_day(time) if self.cohort.config.at == "discharge" else time),
-            UNOBSERVED: _may_be_there(shard, subject, time, last_day),
+            **self.cohort.competing.rules(shard, subject, time),
+            UNOBSERVED: is_observed,
         }
         config = replace(self.cohort.config, after_date=None)
         rules |= eligibility_rules(shard, subject, time, config, self.cohort.criteria)
@@ -108,11 +110,28 @@ def is_followed(shard: Shard, subject: np.ndarray, time: np.ndarray, last_day: d
     return shard.is_observed(subject, latest) | shard.is_observed(subject, morning)
 
 
-def _may_be_there(shard: Shard, subject: np.ndarray, time: np.ndarray, last_day: datetime.date) -> np.ndarray:
+def may_be_there(shard: Shard, subject: np.ndarray, time: np.ndarray, last_day: datetime.date) -> np.ndarray:
     """An inferred end is a draw, which is right on average. Who is scored today should not be left to it."""
     presence = shard.presence[subject]
     is_unlikely = (presence < _LEAST_PRESENCE) & (time // DAY >= end_of_date(last_day) // DAY)
     return (presence >= _LEAST_PRESENCE) | (is_followed(shard, subject, time, last_day) & ~is_unlikely)
+
+
+def is_there_at(
+    shard: Shard, subject: np.ndarray, time: np.ndarray, last_moment: int, has_discharges: bool
+) -> np.ndarray:
+    """To the minute, where ends are stated. The records end at `last_moment`.
+
+    A live export may end each period at the subject's last row. If whoever leaves is discharged, the rest are there.
+    """
+    latest = np.minimum(time, last_moment)
+    is_there = shard.is_observed(subject, latest) | (shard.observed_until(subject, latest) != ALWAYS)
+    if has_discharges:
+        is_there |= (time >= last_moment) & (shard.follow_up_end[subject] >= last_moment - _LONGEST_UNCHARTED)
+    is_inferred = ~np.isnan(shard.presence[subject])
+    return np.where(
+        is_inferred, may_be_there(shard, subject, time, date_of(int(latest.max(initial=0)))), is_there
+    )
 
 
 def labels_config_of(definition: Mapping[str, Any]) -> LabelsConfig:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
+from motor_jax.config.durations import spell_period
 from motor_jax.config.schema import LabelsConfig
 from motor_jax.labels.task import Task
 from motor_jax.ragged import Ragged, firsts
@@ -110,9 +111,10 @@ class Timeline(NamedTuple):
             yield Exclusion("at or after the outcome", "who have already had the outcome"), last != NEVER
         elif days := config.washout_days:
             words = Exclusion(
-                f"with the outcome in the {days:,} days before", f"with the outcome in the last {days:,} days"
+                f"with the outcome in the {spell_period(days)} before",
+                f"with the outcome in the last {spell_period(days)}",
             )
-            yield words, (last != NEVER) & (last > time - days * DAY)
+            yield words, (last != NEVER) & (last > time - round(days * DAY))
         if task.confirm_within_days is not None:
             first = self.unconfirmed.last_until(subject, time, NEVER)
             can_be_confirmed = time < end_of_day(first) + math.floor(task.confirm_within_days) * DAY

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from motor_jax.config.durations import spell_duration
+from motor_jax.config.durations import spell_period
 from motor_jax.config.schema import Config
 from motor_jax.io.migrations import format_version
+from motor_jax.labels.competing import with_default_competing
 from motor_jax.labels.follow import follow
 from motor_jax.labels.outcomes import OutcomeFinder
 from motor_jax.labels.spacing import default_spacing_days
@@ -79,6 +80,11 @@ def scan(
             "living were followed. Set records.follow_up_days_after_last_event to how long deaths are known, such as "
             "365 for MIMIC-IV. If all are known up to a date, set it to 36500, and records.follow_up_end_date."
         )
+    task = with_default_competing(dataset, task, config.labels, index is not None)
+    if task.competing:
+        log.info(
+            f"Beside death, these end the risk and compete with the outcome: {', '.join(task.competing)}"
+        )
     cohort = replace(Cohort.of(dataset, task, config.labels, must_match=True), index=index)
     outcomes = OutcomeFinder.of(dataset, task, of_code)
     if config.labels.at == "regular" and config.labels.every is None:
@@ -86,7 +92,7 @@ def scan(
         config = config.updated({"labels.every": days})
         cohort = replace(cohort, config=config.labels)
         log.info(
-            f"Each subject gets a prediction time every {spell_duration(days)}. labels.every changes that."
+            f"Each subject gets a prediction time every {spell_period(days)}. labels.every changes that."
         )
     shards = list(dataset.map("Labelling", partial(_scan_shard, cohort, outcomes)))
     attrition = Counter({"subjects in the data": len(dataset.subject_ids)})

@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from motor_jax.config.durations import spell_duration, spell_horizon
 from motor_jax.io.disclosure import FEWEST_SUBJECTS
 from motor_jax.labels.case_mix import known_by, traits
 from motor_jax.labels.file import Labels, require_same_corrections
 from motor_jax.labels.moments import is_after_event
-from motor_jax.messages import MotorError, spell_days
+from motor_jax.messages import MotorError
 from motor_jax.parallel.journal import Parts
 from motor_jax.predictions.curves import KEYS
 from motor_jax.records.clock import DAY, NEVER
@@ -50,10 +51,10 @@ class TrainingCoverage(NamedTuple):
         if days is None and len(piece_starts_days) > 1:
             days = _FOLLOW_UP_OVER_LAST_PIECE * piece_starts_days[-1]
         if days is not None and max(horizons, default=0) > _MOST_PAST_FOLLOW_UP * days:
-            seen = f"about {days:,.3g}" if days < 100 else f"about {round(days, -1):,.0f}"
+            seen = spell_duration(float(f"{days:.3g}") if days < 100 else round(days, -1))
             raise MotorError(
-                f"{name}: learnt from follow-up of at most {seen} days, so it cannot give a risk by day "
-                f"{spell_days(max(horizons))}. Ask for a shorter one with --horizons, or for one subject --horizon."
+                f"{name}: learnt from follow-up of at most about {seen}, so it cannot give a risk "
+                f"{spell_horizon(max(horizons))}. Ask for a shorter one with --horizons, or for one subject --horizon."
             )
 
     def require_known(self, share: float | None, predictor: object, data: str) -> None:

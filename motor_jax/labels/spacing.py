@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from motor_jax.labels.eligibility import eligibility_rules
 from motor_jax.labels.outcomes import OutcomeFinder, Timeline
 from motor_jax.labels.times import Cohort
 from motor_jax.parallel.journal import Parts
@@ -68,7 +67,7 @@ def _days_at_risk(cohort: Cohort, outcomes: OutcomeFinder | None, shard: Shard) 
     midpoints = np.tile(np.arange(_PROBES) + 0.5, len(followed))
     time = shard.follow_up_start[subject] + (step * midpoints).astype(np.int64)
     config = replace(cohort.config, after_date=None)
-    rules = eligibility_rules(shard, subject, time, config, cohort.criteria)
+    rules = replace(cohort, config=config).rules(shard, subject, time)
     is_eligible = np.all(list(rules.values()), axis=0)
     is_at_risk = is_eligible.copy()
     is_case = np.zeros(len(time), bool)
@@ -77,7 +76,10 @@ def _days_at_risk(cohort: Cohort, outcomes: OutcomeFinder | None, shard: Shard) 
         for _, excludes in timeline.exclusions(subject, time, outcomes.task, config):
             is_at_risk &= ~excludes
         following = timeline.following(subject, time)
-        is_case = is_at_risk & (following <= shard.observed_until(subject, time))
+        end = np.minimum(
+            shard.observed_until(subject, time), cohort.competing.following(shard, subject, time)
+        )
+        is_case = is_at_risk & (following <= end)
     masks = {"eligible": is_eligible, "at_risk": is_at_risk, "of_cases": is_case}
     days = {name: np.bincount(subject, step * rows, len(shard)) / DAY for name, rows in masks.items()}
     return {"subjects": pl.DataFrame(days).with_columns(pl.col("of_cases").clip(None, config.horizon_days))}

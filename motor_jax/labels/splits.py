@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from motor_jax.config.durations import spell_period
 from motor_jax.labels.case_mix import case_mix
 from motor_jax.labels.file import BOOLEAN, Labels
 from motor_jax.labels.membership import OTHER_MOMENT, outside_cohort
@@ -89,7 +90,8 @@ class PredictionRows:
             keys = keys.with_columns(self.split.alias(SPLIT), *groups)
         if gap_days := self.predictor.moments.gap_days:
             log.info(
-                f"Each risk is that of a subject who gets through the first {gap_days:g} days without the outcome."
+                f"Each risk is that of a subject who gets through the first {spell_period(gap_days)} "
+                "without the outcome."
             )
         # Labels with outcomes have left out whoever did not. For any other rows, the column's name says so.
         table = predictions_table(keys, predicted, horizons, 0 if self.labels.has_outcomes else gap_days)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from motor_jax.config.durations import EXAMPLES, days_of, spell_period
 from motor_jax.config.loading import SHIPPED, read_named_yaml
 from motor_jax.config.schema import Config, flatten
 from motor_jax.io.outputs import PathLike
@@ -12,7 +13,17 @@ from motor_jax.records.values import ValueRule
 
 TASKS = SHIPPED / "tasks"
 
-_KEYS = ("codes", "values", "mapped", "recurs", "confirm_within_days", "requires", "excludes", "labels")
+_KEYS = (
+    "codes",
+    "values",
+    "mapped",
+    "recurs",
+    "confirm_within_days",
+    "competing",
+    "requires",
+    "excludes",
+    "labels",
+)
 _CRITERION_KEYS = ("codes", "values", "within_days")
 
 
@@ -25,7 +36,9 @@ class Criterion(NamedTuple):
     is_required: bool  # or else it excludes
 
     def __str__(self) -> str:
-        when = "by then" if self.within_days is None else f"in the {self.within_days:,g} days up to then"
+        when = (
+            "by then" if self.within_days is None else f"in the {spell_period(self.within_days)} up to then"
+        )
         return f"{' or '.join([*self.codes, *map(str, self.values)])} {when}"
 
 
@@ -37,6 +50,7 @@ class Task(NamedTuple):
     recurs: bool = False
     confirm_within_days: float | None = None
     criteria: Sequence[Criterion] = ()
+    competing: Sequence[str] | None = None  # beside death. None until the settings' default is filled in
 
     def metadata(self) -> dict[str, Any]:
         return {
@@ -46,6 +60,7 @@ class Task(NamedTuple):
             "mapped": self.mapped,
             "recurs": self.recurs,
             "confirm_within_days": self.confirm_within_days,
+            "competing": list(self.competing or ()),
             "requires": [str(item) for item in self.criteria if item.is_required],
             "excludes": [str(item) for item in self.criteria if not item.is_required],
             "criteria": [item._asdict() | {"values": list(map(str, item.values))} for item in self.criteria],
@@ -64,6 +79,7 @@ class Task(NamedTuple):
             metadata.get("recurs", False),
             metadata.get("confirm_within_days"),
             [Criterion(**item | {"values": rules(item)}) for item in metadata.get("criteria", [])],
+            metadata.get("competing", []),
         )
 
 
@@ -71,14 +87,17 @@ def read_task(task: PathLike, settings: Config, needs_outcome: bool = True) -> t
     """The task, and `settings` with the task's own laid over them."""
     path, content = read_named_yaml(task, TASKS, "task")
     codes, rules = _codes_and_rules(path, content, needs_outcome)
-    _require_known(path, content, _KEYS)
+    require_known_keys(path, content, _KEYS)
     for key in ("mapped", "recurs"):
         if not isinstance(content.setdefault(key, False), bool):
             raise MotorError(f"{path}: {key} must be true or false, not {content[key]!r}.")
     criteria = _criteria(path, "requires", content.get("requires", []))
     criteria += _criteria(path, "excludes", content.get("excludes", []))
-    confirmation = _days(path, content, "confirm_within_days", 1)
-    outcome = Task(path.stem, codes, content["mapped"], rules, content["recurs"], confirmation, criteria)
+    confirmation = duration_in(path, content, "confirm_within_days", 1)
+    competing = _competing(path, content.get("competing"))
+    outcome = Task(
+        path.stem, codes, content["mapped"], rules, content["recurs"], confirmation, criteria, competing
+    )
     return outcome, settings.updated(flatten({"labels": content.get("labels")}), path)
 
 
@@ -87,14 +106,23 @@ def names_moments(task: PathLike) -> bool:
     return "labels.at" in flatten({"labels": read_named_yaml(task, TASKS, "task")[1].get("labels")})
 
 
+def _competing(path: Path, listed: object) -> list[str] | None:
+    patterns = [listed] if isinstance(listed, str) else listed
+    if patterns is None or (isinstance(patterns, list) and all(isinstance(text, str) for text in patterns)):
+        return patterns
+    raise MotorError(f"{path}: competing must be a list of code patterns. Quote any that look like numbers.")
+
+
 def _criteria(path: Path, key: str, listed: object) -> list[Criterion]:
     """A pattern alone stands for that code at any earlier time."""
     criteria = []
     for item in listed if isinstance(listed, list) else [listed]:
         content = item if isinstance(item, dict) else {"codes": item}
-        _require_known(f"{path}, in {key}", content, _CRITERION_KEYS)
+        require_known_keys(f"{path}, in {key}", content, _CRITERION_KEYS)
         codes, rules = _codes_and_rules(f"{path}, in {key}", content, True)
-        criteria.append(Criterion(codes, rules, _days(path, content, "within_days", 0), key == "requires"))
+        criteria.append(
+            Criterion(codes, rules, duration_in(path, content, "within_days", 0), key == "requires")
+        )
     return criteria
 
 
@@ -114,13 +142,16 @@ def _codes_and_rules(
     return codes, [ValueRule.parse(text) for text in values]
 
 
-def _require_known(source: object, content: dict[str, Any], keys: Sequence[str]) -> None:
+def require_known_keys(source: object, content: dict[str, Any], keys: Sequence[str]) -> None:
     if others := sorted(map(str, set(content) - set(keys))):
         raise MotorError(f"{source}: unknown key {others[0]}. The keys are {', '.join(keys)}.")
 
 
-def _days(path: Path, content: dict[str, Any], key: str, least: int) -> float | None:
-    days = content.get(key)
-    if days is not None and (type(days) not in (int, float) or not least <= days <= 36_500):
-        raise MotorError(f"{path}: {key} must be a number of days from {least} to 36500, not {days!r}.")
-    return days
+def duration_in(path: Path, content: dict[str, Any], key: str, least_days: int) -> float | None:
+    if (given := content.get(key)) is None:
+        return None
+    if (days := days_of(given)) is None or not least_days <= days <= 36_500:
+        raise MotorError(
+            f"{path}: {key} must be a number of days from {least_days} to 36500, not {given!r}. Write {EXAMPLES}."
+        )
+    return float(days)

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from motor_jax.config.schema import LabelsConfig
-from motor_jax.labels.eligibility import CriterionFinder, eligibility_rules
+from motor_jax.labels.competing import CompetingEvents
+from motor_jax.labels.eligibility import CriterionFinder, Rules, eligibility_rules
 from motor_jax.labels.task import Task
 from motor_jax.limits import MOST_TIMES_PER_SUBJECT
 from motor_jax.messages import MotorError
@@ -65,6 +66,7 @@ class Cohort:
     stay_codes: StayCodes
     at_codes: np.ndarray  # marks them
     criteria: Sequence[CriterionFinder]
+    competing: CompetingEvents
     index: pl.DataFrame | None = None  # the user's own `subject_id` and `time`, in that order
 
     @classmethod
@@ -82,7 +84,12 @@ class Cohort:
             for criterion in task.criteria
         ]
         at_codes = dataset.config.discharge_codes if config.at == "discharge" else config.at_codes
-        return cls(config, dataset.corrector.stay_codes, covered(at_codes), criteria)
+        competing = CompetingEvents.of(dataset, task)
+        return cls(config, dataset.corrector.stay_codes, covered(at_codes), criteria, competing)
+
+    def rules(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> Rules:
+        rules = eligibility_rules(shard, subject, time, self.config, self.criteria)
+        return rules | self.competing.rules(shard, subject, time)
 
     def __call__(self, shard: Shard) -> tuple[pl.DataFrame, dict[str, int]]:
         """Every eligible moment, or each subject's first, or one drawn at random, and what each rule left out.
@@ -91,7 +98,7 @@ class Cohort:
         """
         config = self.config
         subject, time, what = self.candidates(shard)
-        rules = eligibility_rules(shard, subject, time, config, self.criteria)
+        rules = self.rules(shard, subject, time)
         by_moment = self.index is not None or config.at in ("every_code", "discharge")
         if config.at == "discharge":
             rules = {"with a death by the end of that day": shard.death[subject] > end_of_day(time)} | rules
@@ -120,7 +127,7 @@ class Cohort:
             "time": time,
             "weight": weight.astype(float),
             "end": shard.observed_until(subject, time),
-            "death": shard.death[subject],
+            "competing": self.competing.following(shard, subject, time),
         }
         return pl.DataFrame(moments), attrition
 

@@ -20,6 +20,7 @@ from motor_jax.labels.splits import in_split
 from motor_jax.labels.thinning import thinned
 from motor_jax.messages import MotorError, log, spell_settings
 from motor_jax.methods import method_named, methods_for
+from motor_jax.methods.budget import checked_budget, chosen_threshold
 from motor_jax.methods.features.columns import Columns
 from motor_jax.methods.features.reader import Features
 from motor_jax.methods.features.states import States
@@ -32,6 +33,7 @@ from motor_jax.parallel.cores import one_thread_each
 from motor_jax.records.dataset import CodeMetadata, Dataset, working_on
 from motor_jax.records.maps import overlaid, read_map
 from motor_jax.records.splits import SPLITS
+from motor_jax.report.definition import competing_events
 from motor_jax.runs.run import Run, as_run
 
 
@@ -200,15 +202,18 @@ def _require_fair(run: Run, features: Features, labels: Labels, screened: Screen
 def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -> Model:
     method = method_named(name)
     problem = replace(problem, scratch=scratch)
+    assert problem.screened is not None
+    alerts = checked_budget(problem.config.alerts, problem.screened.labels)
     outcome = fit_once(name, features, problem)
     log.info(f"Best of {len(outcome.tried)} fits on tuning: {spell_settings(outcome.chosen)}")
-    death = None
-    if _can_fit_death(problem):
+    competing = None
+    if _can_fit_competing(problem):
         readers = {member.method: member.reader for member in outcome.members}
-        of_death = replace(problem, labels=problem.labels.of_death(), outcome_readers=readers)
-        death = fit_once(name, features, of_death)
-        log.info(f"And for a death before the outcome: {spell_settings(death.chosen)}")
-    assert problem.screened is not None
+        of_competing = replace(problem, labels=problem.labels.of_competing(), outcome_readers=readers)
+        competing = fit_once(name, features, of_competing)
+        log.info(
+            f"And for {competing_events(problem.labels.facts)} before the outcome: {spell_settings(competing.chosen)}"
+        )
     known_codes = tokenizer_for(outcome.members[0].reader.vocabulary, features.dataset).known_codes
     if (share := problem.screened.known_share(known_codes)) is not None:
         log.info(f"The model knows the codes of {share:.0%} of these subjects' events.")
@@ -223,16 +228,17 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
         yes_no=problem.labels.is_binary,
         chosen=outcome.chosen,
         tried=outcome.tried,
-        competing=Choice(chosen=death.chosen, tried=death.tried) if death else None,
+        competing=Choice(chosen=competing.chosen, tried=competing.tried) if competing else None,
         fingerprint=features.dataset.fingerprint,
         familiar=problem.screened.coverage(known_codes),
         predictors=method.importance.strongest(outcome, features, problem) if method.importance else None,
         on_tuning=None,
         profile=None,
         recalibration=None,
+        alerts=None,
     )
-    death_members = death.members if death else []
-    model = Model(name, problem.config, outcome.members, death_members, facts, problem.screened.guard)
+    of_others = competing.members if competing else []
+    model = Model(name, problem.config, outcome.members, of_others, facts, problem.screened.guard)
     predicted = model.predict_from(problem.tuning_inputs(features, model.readers).values())
     given = problem.screened.labels
     if problem.kept is not None:
@@ -240,6 +246,11 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
     tuning = given[~problem.is_train]
     profile = profile_of(features, problem.screened, known_codes, tuning, predicted)
     model = replace(model, facts=facts | {"on_tuning": on_tuning(tuning, predicted), "profile": profile})
+    if alerts is not None:
+        if problem.kept is not None:  # alerts are counted in every row
+            tuning = problem.screened.labels[in_split(features.dataset, problem.screened.labels, "tuning")]
+            predicted = model.predict(features, tuning)
+        model = replace(model, facts=model.facts | {"alerts": chosen_threshold(alerts, tuning, predicted)})
     return _remembering_how_it_read(model, features, problem)
 
 
@@ -254,11 +265,14 @@ def _remembering_how_it_read(model: Model, features: Features, problem: Problem)
     )
 
 
-def _can_fit_death(problem: Problem) -> bool:
-    died = problem.labels.competing
-    if not problem.config.fit.competing or died is None or not died.any():
+def _can_fit_competing(problem: Problem) -> bool:
+    ended = problem.labels.competing
+    if not problem.config.fit.competing or ended is None or not ended.any():
         return False
-    if all(part.any() for part in problem.split(died)):
+    if all(part.any() for part in problem.split(ended)):
         return True
-    log.warning("Too few subjects die before the outcome to fit that hazard, so risks will leave death out.")
+    events = competing_events(problem.labels.facts)
+    log.warning(
+        f"Too few subjects have {events} before the outcome to fit that hazard, so risks will leave it out."
+    )
     return False

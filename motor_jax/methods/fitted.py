@@ -26,6 +26,8 @@ from motor_jax.records.guard import Guard
 from motor_jax.records.shard import Shard
 from motor_jax.runs.run import Run
 
+USUAL_HORIZON_DAYS = 365
+
 _MOST_ROWS_KEPT = 100_000
 _ROWS_AT_ONCE = 20_000
 
@@ -51,6 +53,7 @@ class ModelFacts(Choice):
     familiar: dict[str, Any]  # of labels.screening.TrainingCoverage
     profile: dict[str, Any] | None  # of its subjects, to measure drift from
     recalibration: dict[str, Any] | None  # the corrections, and the number and profile of their labels
+    alerts: dict[str, float] | None  # the `threshold` for a budget of alerts, and how they are counted
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,7 +77,7 @@ class Model:
     method: str
     config: Config
     outcome: Sequence[Member]
-    death: Sequence[Member]  # of a death before the outcome, if that competes
+    competing: Sequence[Member]  # of any competing event, such as death
     facts: ModelFacts
     guard: Guard  # of the labels' subjects. A run has its own
 
@@ -95,7 +98,7 @@ class Model:
 
     @property
     def readers(self) -> list[Reader]:
-        return list(dict.fromkeys(member.reader for member in [*self.outcome, *self.death]))
+        return list(dict.fromkeys(member.reader for member in [*self.outcome, *self.competing]))
 
     def with_readers(self, readers: Iterable[Reader]) -> "Model":
         """With those in place of its `readers`."""
@@ -103,7 +106,7 @@ class Model:
         return replace(
             self,
             outcome=[member._replace(reader=new[member.reader]) for member in self.outcome],
-            death=[member._replace(reader=new[member.reader]) for member in self.death],
+            competing=[member._replace(reader=new[member.reader]) for member in self.competing],
         )
 
     @property
@@ -118,6 +121,12 @@ class Model:
     @property
     def moments(self) -> Moments:
         return Moments(**self.facts["moments"])
+
+    @property
+    def horizon_days(self) -> float:
+        """What it gives a risk by, unless it is asked for another: that of its alerts, of its labels, or a year."""
+        of_labels = self.facts["definition"].get("labels", {}).get("horizon_days")
+        return (self.facts["alerts"] or {}).get("horizon_days") or of_labels or USUAL_HORIZON_DAYS
 
     @property
     def coverage(self) -> TrainingCoverage:
@@ -177,11 +186,11 @@ class Model:
         """`inputs` has what each of the `readers` gave."""
         by_reader = dict(zip(self.readers, inputs, strict=True))
         predicted = predict_members(self.outcome, by_reader)
-        if self.death:
-            death = predict_members(self.death, by_reader)
+        if self.competing:
+            competing = predict_members(self.competing, by_reader)
             assert isinstance(predicted, Curves)
-            assert isinstance(death, Curves)
-            predicted = predicted.with_competing(death)
+            assert isinstance(competing, Curves)
+            predicted = predicted.with_competing(competing)
         if isinstance(predicted, Curves) and (gap_days := self.moments.gap_days):
             predicted = predicted.from_day(gap_days) if self.facts["heads_span_gap"] else predicted
             predicted = predicted.delayed(gap_days)
@@ -212,6 +221,7 @@ class Model:
             "settings": settings,
             "predictors": self.facts["predictors"],
             "includes_death": self.facts["definition"].get("includes_death", False),
+            "alerts": self.facts["alerts"],
             "unfinished_run": is_unfinished,
             "imported_from": imported_from,
             "is_other_data": dataset.fingerprint["data"] != self.facts["fingerprint"]["data"],

@@ -35,7 +35,7 @@ def save_model(model: Model, folder: Path) -> None:
         "config": model.config.as_json(),
         "readers": [{"kind": reader.kind, **reader.save(folder)} for reader in readers],
         "outcome": _save_members(model.outcome, readers, folder, "weights"),
-        "death": _save_members(model.death, readers, folder, "competing_weights"),
+        "death": _save_members(model.competing, readers, folder, "competing_weights"),
     }
     model.guard.save(folder)
     write_manifest(folder, "model", manifest)
@@ -67,7 +67,7 @@ def load_model(model: PathLike) -> Model:
             method=manifest["method"],
             config=stored_config(manifest["config"], folder),
             outcome=[_load_member(folder, stored, readers) for stored in manifest["outcome"]],
-            death=[_load_member(folder, stored, readers) for stored in manifest["death"]],
+            competing=[_load_member(folder, stored, readers) for stored in manifest["death"]],
             facts=cast(ModelFacts, {key: manifest.get(key) for key in ModelFacts.__annotations__}),
             guard=Guard.load(folder),
         )

@@ -33,7 +33,7 @@ def predict_members(members: Sequence[Member], inputs: Mapping[Reader, Any]) -> 
 
 
 class Fit(NamedTuple):
-    """A model of one event: the outcome, or a death before it."""
+    """A model of one event: the outcome, or any competing one."""
 
     members: Sequence[Member]
     chosen: dict[str, Any]

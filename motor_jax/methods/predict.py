@@ -3,21 +3,28 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pyarrow as pa
 
 from motor_jax.config.arguments import public
-from motor_jax.config.schema import Overrides
+from motor_jax.config.durations import Duration
+from motor_jax.config.schema import Config, Overrides, at_site
 from motor_jax.io.outputs import PathLike, optional_file
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
-from motor_jax.labels.file import Labels, read_labels
-from motor_jax.labels.splits import rows_to_predict
+from motor_jax.labels.file import Labels, read_labels, records_config_of
+from motor_jax.labels.splits import rows_in, rows_to_predict, splits_of
+from motor_jax.messages import MotorError, log
 from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fitted import Model
 from motor_jax.methods.folder import as_model
-from motor_jax.predictions.file import checked_horizons
-from motor_jax.records.dataset import working_on
-from motor_jax.records.maps import read_map
+from motor_jax.methods.points import PointsScore, read_points
+from motor_jax.parallel.journal import temporary
+from motor_jax.predictions.file import SPLIT, checked_horizons, write_predictions
+from motor_jax.records.dataset import CodeMetadata, Dataset, working_on
+from motor_jax.records.maps import overlaid, read_map
+from motor_jax.records.splits import SPLITS
 
 
 @public
@@ -28,7 +35,7 @@ def predict(
     predictions: PathLike | None = None,
     *,
     split: str | None = None,
-    horizons: float | Sequence[float] = (),
+    horizons: Duration | Sequence[Duration] = (),
     code_map: TableLike | None = None,
     overrides: Overrides | None = None,
     table_format: TableFormat | None = None,
@@ -40,7 +47,7 @@ def predict(
     Parameters
     ----------
     model
-        A fitted model, or its folder.
+        A fitted model, or its folder. Or a clinical score: `sirs`, or a YAML file of points.
     data
         A MEDS folder, or a table of events.
     labels
@@ -51,7 +58,7 @@ def predict(
         `held_out`, `tuning`, `train` or `all`. By default `held_out` if the labels have outcomes, and else
         `all`.
     horizons
-        Days by which to add the risk as a column.
+        Days, or durations such as `6h`, by which to add the risk as a column.
     code_map
         A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     overrides
@@ -73,9 +80,20 @@ def predict(
     >>> motor_jax.predict("probe", "DATA", "today.csv", horizons=[30, 365])
     """
     mapped = read_map(code_map, table_format)
+    if (score := read_points(model)) is not None:
+        if np.size(horizons):
+            raise MotorError(f"{score.path.stem} gives points, and no risk by a day. Leave out --horizons.")
+        with (
+            optional_file(predictions, overwrite, [model, data, labels, code_map]) as scratch,
+            temporary(scheduler) as work,
+        ):
+            rows = read_labels(labels, need_outcomes=False, form=table_format)
+            records = at_site(Config(records=records_config_of(rows)), overrides).records
+            dataset = Dataset(data, records, CodeMetadata(code_map=overlaid(mapped)), work, follows_up=False)
+            return _predict_points(score, dataset.checked_against(mapped), rows, split, scratch)
     fitted = as_model(model, overrides, mapped)
-    horizons = checked_horizons(None if fitted.facts["yes_no"] else predictions, horizons)
-    fitted.require_horizons_apply(horizons)
+    horizons_days = checked_horizons(None if fitted.facts["yes_no"] else predictions, horizons)
+    fitted.require_horizons_apply(horizons_days)
     with (
         optional_file(predictions, overwrite, [model, data, labels, code_map]) as scratch,
         working_on(
@@ -84,7 +102,19 @@ def predict(
     ):
         rows = read_labels(labels, need_outcomes=False, form=table_format)
         dataset = fitted.open_data(data, work).checked_against(mapped)
-        return predict_rows(fitted, Features(dataset), rows, split, horizons, scratch)
+        return predict_rows(fitted, Features(dataset), rows, split, horizons_days, scratch)
+
+
+def _predict_points(
+    score: PointsScore, dataset: Dataset, labels: Labels, split: str | None, path: Path | None
+) -> pa.Table:
+    """It has learnt from nobody, so a split only chooses the rows."""
+    split = split or ("held_out" if labels.has_outcomes else "all")
+    rows = rows_in(dataset, labels, split)
+    log.info(f"Scoring {len(rows):,} rows ({split})")
+    splits = pl.Series(SPLIT, [*SPLITS, "none"]).gather(splits_of(dataset, rows).astype(int))
+    table = rows.keys.with_columns(splits, score.of_labels(dataset, rows))
+    return write_predictions(table, path, {"method": score.path.stem, "split": split, **score.facts})
 
 
 def predict_rows(

@@ -7,7 +7,7 @@ from scipy import optimize
 from scipy.special import logsumexp, stdtrit
 
 from motor_jax.config.arguments import public
-from motor_jax.config.schema import Overrides
+from motor_jax.config.schema import Overrides, at_site
 from motor_jax.io import layouts
 from motor_jax.io.outputs import PathLike, optional_folder
 from motor_jax.io.tables import TableLike
@@ -17,6 +17,7 @@ from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.moments import Moments
 from motor_jax.labels.splits import rows_in, rows_to_predict
 from motor_jax.messages import MotorError, log, quietly
+from motor_jax.methods.budget import checked_budget, chosen_threshold
 from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fitted import Model, ModelFacts
 from motor_jax.methods.folder import as_model, save_model
@@ -28,10 +29,12 @@ from motor_jax.predictions.recalibration import Correction, corrected, linear_pr
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.maps import read_map
 from motor_jax.records.splits import SPLITS
+from motor_jax.report.definition import competing_events
 
 _LEAST_FOR_LEVEL = 5  # subjects with the outcome
 _LEAST_FOR_SLOPE = 100  # as a validation needs (Vergouwe and others, Journal of Clinical Epidemiology 2005)
 _SLOPES = (0.05, 5.0)
+_IN_WORDS = {"outcome": "outcome", "death": "competing event"}
 
 
 @public
@@ -49,6 +52,8 @@ def recalibrate(
 ) -> Model:
     """Corrects a model's level to that of some local labels, and with 100 cases or more its slope too.
 
+    A threshold for alerts is chosen anew, for the same budget.
+
     Parameters
     ----------
     model
@@ -64,7 +69,7 @@ def recalibrate(
     code_map
         A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     overrides
-        Records settings for another site's export.
+        Records settings for another site's export, or another budget of alerts, as in `{"alerts.per_day": 0.2}`.
     table_format
         How to read a CSV or Excel file that is ambiguous.
     overwrite
@@ -80,12 +85,15 @@ def recalibrate(
     >>> motor_jax.recalibrate("probe", "DATA", "local.parquet", "probe_here")
     """
     mapped = read_map(code_map, table_format)
-    fitted = as_model(model, overrides, mapped)
+    fitted = as_model(model, None, mapped)
+    fitted = replace(fitted, config=at_site(fitted.config, overrides, ("records", "alerts")))
     fitted = replace(fitted, facts=fitted.facts | {"recalibration": None})
     given = read_labels(labels, form=table_format)
+    _require_same_competing(fitted, given)
     if given.is_binary != fitted.facts["yes_no"]:
         kind = "yes/no" if fitted.facts["yes_no"] else "time-to-event"
         raise MotorError(f"{given.path}: the model was fitted to {kind} labels. Give that kind.")
+    alerts = checked_budget(fitted.config.alerts, given, (fitted.facts["alerts"] or {}).get("horizon_days"))
     gap_days = fitted.moments.gap_days
     if given.gap_days > gap_days or (not given.is_binary and given.days.min() <= gap_days):
         raise MotorError(
@@ -111,11 +119,23 @@ def recalibrate(
             "profile": profile_of(features, screened, known_codes, rows, predicted),
         }
         facts = fitted.facts | {"recalibration": recalibration, "on_tuning": on_tuning(rows, predicted)}
+        facts["alerts"] = alerts and chosen_threshold(alerts, rows, predicted)
         facts = _at_moments_of(rows, screened.rows["is_after_event"].to_numpy(), facts)
         result = replace(fitted, facts=facts, guard=fitted.guard | screened.guard)
         if folder is not None:
             save_model(result, folder)
     return result
+
+
+def _require_same_competing(model: Model, labels: Labels) -> None:
+    then, now = (
+        set(definition.get("competing", ())) for definition in (model.facts["definition"], labels.definition)
+    )
+    if model.facts["definition"] and labels.definition and bool(then) != bool(now):
+        raise MotorError(
+            f"{labels.path}: has {competing_events(labels.definition)} competing, but the model has "
+            f"{competing_events(model.facts['definition'])}. Label with the model's task and preset."
+        )
 
 
 def _at_moments_of(labels: Labels, is_after_event: np.ndarray, facts: ModelFacts) -> ModelFacts:
@@ -177,9 +197,11 @@ def corrections_for(predicted: Predicted, labels: Labels) -> dict[str, dict[str,
     of_events = {"outcome": labels}
     if isinstance(predicted, Curves) and predicted.competing_hazards_per_day is not None:
         if labels.competing is not None and labels.subjects_among(labels.competing) >= _LEAST_FOR_LEVEL:
-            of_events["death"] = labels.of_death()
+            of_events["death"] = labels.of_competing()
         else:
-            log.warning("The labels have too few deaths before the outcome, so that hazard stays as it was.")
+            log.warning(
+                "The labels have too few competing events before the outcome, so that hazard stays as it was."
+            )
     return {event: _best_correction(predicted, rows, event)._asdict() for event, rows in of_events.items()}
 
 
@@ -228,7 +250,7 @@ def _best_correction(predicted: Predicted, labels: Labels, event: str) -> Correc
         else f"A slope needs {_LEAST_FOR_SLOPE} cases."
     )
     log.info(
-        f"The {event}: observed / expected was {ratio:.2f} (about {ratio / margin:.2f} to {ratio * margin:.2f}) in "
-        f"{len(labels):,} labels with {labels.cases:,} cases, and is now 1. {of_slope}"
+        f"The {_IN_WORDS[event]}: observed / expected was {ratio:.2f} (about {ratio / margin:.2f} to "
+        f"{ratio * margin:.2f}) in {len(labels):,} labels with {labels.cases:,} cases, and is now 1. {of_slope}"
     )
     return Correction(level, slope, centres.tolist())

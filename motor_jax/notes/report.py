@@ -14,6 +14,7 @@ from motor_jax.messages import log, spell_settings
 from motor_jax.notes.precision import EACH, MACRO
 from motor_jax.report.files import Report
 from motor_jax.report.result_tables import estimate_cell
+from motor_jax.report.words import SPLIT_WORDS
 
 _LIBRARIES = ("motor-jax", "jax", "flax", "numpy", "scikit-learn")
 _FEW_POSITIVES = 10
@@ -31,7 +32,8 @@ def publish(
     positives = scores.filter(metric=EACH).select("label", "events").unique(maintain_order=True)
     counted = (positives["events"] > 0).sum()
     summary = (
-        f"{scores['rows'][0]:,} {split} notes of {subjects:,} subjects. The mean is over {counted:,} labels."
+        f"{scores['rows'][0]:,} {SPLIT_WORDS.get(split, split)} notes of {subjects:,} subjects. "
+        f"The mean is over {counted:,} labels."
     )
     grids = [_main_grid(scores), _label_grid(scores)]
     cautions = _cautions(positives, split, provenance)
@@ -44,11 +46,12 @@ def publish(
     (folder / "figures").mkdir()
     (folder / "figures/precision.svg").write_text(figure, "utf-8")
     settings = {method: _spelt(facts) for method, facts in provenance.items() if facts}
-    report = Report(scores, grids, bootstraps, _LIBRARIES, {"split": split, "methods": provenance}, settings)
+    report = Report(scores, bootstraps, _LIBRARIES, {"split": split, "methods": provenance}, settings)
     report.write(
         folder,
         "notes/report.html.jinja",
         task=scores["task"][0],
+        grids=grids,
         summary=summary,
         cautions=cautions,
         figure=figure,

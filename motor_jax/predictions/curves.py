@@ -31,7 +31,7 @@ class Curves:
 
     piece_starts_days: np.ndarray  # [pieces]
     hazards_per_day: np.ndarray  # [rows, pieces]
-    competing_hazards_per_day: np.ndarray | None = None  # the same, of a death before the outcome
+    competing_hazards_per_day: np.ndarray | None = None  # the same, of a competing event, such as death
     fold: np.ndarray | None = None  # [rows], if they were pooled from several folds' models
 
     def __getitem__(self, rows: np.ndarray) -> "Curves":
@@ -95,7 +95,7 @@ class Curves:
         return np.exp(-self.cumulative_hazard(days))
 
     def risk(self, days: float) -> np.ndarray:
-        """The probability of the outcome by `days` if nobody died first."""
+        """The probability of the outcome by `days` if no competing event came first."""
         return -np.expm1(-self.cumulative_hazard(days))
 
     def absolute_risk(self, days: float) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The predictions file, which every method writes."""
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from motor_jax.config.durations import EXAMPLES, Duration, Horizon, column_suffix, days_of
 from motor_jax.io import tables
 from motor_jax.io.outputs import PathLike
 from motor_jax.io.tables.form import PLAIN, TableFormat
@@ -30,7 +30,7 @@ _REMEDY = "Give a Parquet file as `motor predict` writes."
 def predictions_table(
     keys: pl.DataFrame, predicted: Predicted, horizons: Sequence[float] = (), gap_days: float = 0
 ) -> pl.DataFrame:
-    """A horizon's column is `absolute_risk_<days>d` if there is a competing hazard, and else `risk_<days>d`.
+    """A horizon's column is such as `absolute_risk_30d` if there is a competing hazard, and else `risk_30d`.
 
     With `gap_days` it ends in `_after_<gap>d`, as the risk holds only for those who get through the gap.
     """
@@ -45,11 +45,11 @@ def predictions_table(
     if predicted.competing_hazards_per_day is not None:
         lists[_COMPETING] = predicted.competing_hazards_per_day.astype(np.float32)
         risk = predicted.absolute_risk
-    condition = f"_after_{gap_days:.10g}d" if gap_days else ""
+    condition = f"_after_{Horizon.in_usual_unit(gap_days).name}" if gap_days else ""
     return keys.with_columns(
         *(list_column(name, rows) for name, rows in lists.items()),
         *(
-            pl.Series(f"{risk.__name__}_{days:.10g}d{condition}", risk(days))
+            pl.Series(f"{risk.__name__}_{column_suffix(days)}{condition}", risk(days))
             for days in dict.fromkeys(horizons)
         ),
     )
@@ -90,10 +90,13 @@ def with_reasons(table: pl.DataFrame, reason: pl.Series, kept: Sequence[str]) ->
     return table.select(*kept, reason.alias(REASON), pl.when(reason.is_null()).then(pl.exclude(kept)))
 
 
-def checked_horizons(path: PathLike | None, horizons: float | Sequence[float]) -> list[float]:
-    listed = np.ravel(horizons).tolist()
-    if not all(isinstance(days, int | float) and 0 < days < math.inf for days in listed):
-        raise MotorError("--horizons must be numbers of days above 0, such as 30,365.")
+def checked_horizons(path: PathLike | None, horizons: Duration | Sequence[Duration]) -> list[Horizon]:
+    given = np.ravel(np.array(horizons, object)).tolist()
+    listed = [days for days in map(days_of, given) if days]
+    if len(listed) < len(given):
+        raise MotorError(
+            f"--horizons must be numbers of days above 0, such as 30,365. Write each as {EXAMPLES}."
+        )
     if len(listed) > MOST_HORIZONS:
         raise MotorError(
             f"--horizons: has {len(listed):,} days, and the limit is {MOST_HORIZONS:,}. Give fewer."
@@ -106,7 +109,9 @@ def checked_horizons(path: PathLike | None, horizons: float | Sequence[float]) -
 def write_predictions(table: pl.DataFrame, path: Path | None, facts: Mapping[str, Any]) -> pa.Table:
     """Returns what it wrote, or would have. CSV gets no lists."""
     if any(name.startswith("absolute_risk_") for name in table.columns):
-        log.info("absolute_risk is the cumulative incidence: the chance of the outcome before death.")
+        log.info(
+            "absolute_risk is the cumulative incidence: the chance of the outcome before any competing event."
+        )
     elif any(name.startswith("risk_") for name in table.columns) and not facts.get("includes_death"):
         log.info(
             "risk has no competing death. Unless the outcome includes death, that overstates it in the old and the ill."

@@ -8,19 +8,20 @@ import numpy as np
 import polars as pl
 import scipy  # it loads scipy.stats, which takes a second, only if that is used
 
+from motor_jax.config.durations import MINUTES_IN, Horizon
 from motor_jax.io import tables
 from motor_jax.messages import MotorError
 from motor_jax.predictions.curves import BinaryPredictions, Curves, Predicted
 
 SCORE = "score"
-_RISK = re.compile(r"(absolute_)?risk_(\d+(?:[._]\d+)?)d")
+_RISK = re.compile(rf"(absolute_)?risk_(\d+(?:[._]\d+)?)({'|'.join(MINUTES_IN)})")
 
 
 @dataclass(frozen=True)
 class Risks:
     score: np.ndarray  # higher means sooner, or likelier
     by_day: Mapping[float, np.ndarray]
-    is_absolute: bool = False  # whether death competes
+    is_absolute: bool = False  # whether other events, such as death, compete
 
     def __getitem__(self, rows: np.ndarray) -> "Risks":
         return replace(
@@ -44,8 +45,10 @@ def risks_in(path: tables.Source, table: pl.DataFrame) -> Risks:
     """`table` has those columns. With no score, the risk by the last day ranks."""
     found = [match for name in table.columns if (match := _RISK.fullmatch(name))]
     is_absolute = any(match[1] for match in found)
-    by_day = {
-        float(match[2].replace("_", ".")): table[match[0]] for match in found if bool(match[1]) == is_absolute
+    by_day: dict[float, pl.Series] = {
+        Horizon(float(match[2].replace("_", ".")), match[3]): table[match[0]]
+        for match in found
+        if bool(match[1]) == is_absolute
     }
     for column in by_day.values():
         if bad := (~column.is_between(0, 1)).sum():
@@ -64,7 +67,7 @@ def is_absolute(predicted: Scorable) -> bool:
 
 
 def risk_by(predicted: Scorable, days: float) -> np.ndarray | None:
-    """With death competing, if the method has that. None if it gives no risk by that day."""
+    """With competing events, if the method has those. None if it gives no risk by that day."""
     if isinstance(predicted, BinaryPredictions):
         return predicted.probability
     if isinstance(predicted, Risks):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from motor_jax.config.durations import spell_duration
 from motor_jax.corpus.onsets import ONSET
 from motor_jax.corpus.statistics import kinds_of
 from motor_jax.corpus.store import Store
@@ -12,7 +13,7 @@ from motor_jax.evaluation.scoring import LEAST_EVENTS
 from motor_jax.inference.embed import encode
 from motor_jax.io.outputs import new_file
 from motor_jax.kernels.targets import MINUTES_PER_DAY
-from motor_jax.messages import show_progress, spell_days
+from motor_jax.messages import show_progress
 from motor_jax.metrics import time_dependent_c
 from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term
 from motor_jax.ragged import Ragged, firsts, keyed_uniform
@@ -119,7 +120,7 @@ def gains_of(run: Run, tuning: Store) -> Gains:
         .then(prefix + ", first occurrence")
         .otherwise(tasks["kind"])
     ).to_series()
-    pieces = pl.Series([f"from day {spell_days(start)}" for start in starts])
+    pieces = pl.Series([f"from {spell_duration(start)}" if start else "from the start" for start in starts])
     by_kind = _per_event(kinds, gain.sum(axis=1), events.sum(axis=1))
     return Gains(
         run.step,

@@ -10,7 +10,7 @@ import polars as pl
 from motor_jax.config.schema import RecordsConfig
 from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS, DAY, MINUTE, NEVER, end_of_day
-from motor_jax.records.cutoff import HIDDEN, known_on, next_midnight
+from motor_jax.records.cutoff import HIDDEN, first_hidden, known_on
 from motor_jax.records.follow_up import FollowUp
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import Events, Shard
@@ -25,7 +25,7 @@ def is_death(ontology: Ontology, config: RecordsConfig) -> np.ndarray:
 
 
 class Corrector:
-    """Turns events as they were stored into a Shard, hiding all that came after the day `until`.
+    """Turns events as they were stored into a Shard, hiding all that came after the day or moment `until`.
 
     `is_timed` marks the codes for which midnight is a real time, and `in_use` those that some event has. Data that
     `has_offsets` from a start has no dates alone.
@@ -90,7 +90,7 @@ class Corrector:
         latest = death.take(history.subject)
         counts["moved back to the time of death"] = int(np.count_nonzero(known_at > latest))
         known = history._replace(time=np.minimum(known_at, latest))
-        is_known = known.time < (NEVER if self._until is None else next_midnight(self._until))
+        is_known = known.time < (NEVER if self._until is None else first_hidden(self._until))
         counts[HIDDEN] += int(np.count_nonzero(~is_known))  # the billing codes of a stay that had not ended
         shard = Shard(
             subjects=subjects,

@@ -1,4 +1,4 @@
-"""Records as an export on an earlier day would have held them."""
+"""Records as an earlier export would have held them."""
 
 import datetime
 from collections import Counter
@@ -25,8 +25,19 @@ def next_midnight(date: datetime.date) -> int:
     return end_of_date(date) + MINUTE
 
 
+def first_hidden(until: datetime.date) -> int:
+    """The first time after a day, or after a moment."""
+    if isinstance(until, datetime.datetime):
+        return int(np.datetime64(until, "us").astype(np.int64)) + 1
+    return next_midnight(until)
+
+
+def day_of(until: datetime.date | None) -> datetime.date | None:
+    return until.date() if isinstance(until, datetime.datetime) else until
+
+
 def known_on(
-    date: datetime.date,
+    until: datetime.date,
     events: Events,
     size: int,
     is_birth: np.ndarray,
@@ -34,11 +45,11 @@ def known_on(
     is_exit: np.ndarray,
     counts: Counter[str],
 ) -> Events:
-    """The events through that day, of the subjects whose records had begun.
+    """The events through that day or moment, of the subjects whose records had begun.
 
-    An observation period that was still open ends on that day.
+    An observation period that was still open ends then.
     """
-    later = events.time >= next_midnight(date)
+    later = events.time >= first_hidden(until)
     dated = events.time != ALWAYS
 
     def latest(mask: np.ndarray) -> np.ndarray:
@@ -52,8 +63,10 @@ def known_on(
     left = latest(exits & ~later)
     yet_to_enter = (entered == ALWAYS) & (latest(entries) != ALWAYS)
     begun = (latest(dated & ~later & ~is_birth[events.code]) != ALWAYS) & ~yet_to_enter
-    is_open = (left == ALWAYS) | (entered // DAY > left // DAY)
+    step = 1 if isinstance(until, datetime.datetime) else DAY
+    is_open = (left == ALWAYS) | (entered // step > left // step)
     closing = later & exits & is_open[events.subject]
     kept = begun[events.subject] & (~later | closing)
     counts[HIDDEN] += int((~kept).sum())
-    return events._replace(time=np.where(closing, end_of_date(date), events.time)).where(kept)
+    end = first_hidden(until) - (1 if isinstance(until, datetime.datetime) else MINUTE)
+    return events._replace(time=np.where(closing, end, events.time)).where(kept)

@@ -23,6 +23,7 @@ from motor_jax.ragged import Ragged
 from motor_jax.records import meds
 from motor_jax.records.clock import date_of, end_of_date
 from motor_jax.records.corrections import Corrector, is_death
+from motor_jax.records.cutoff import day_of
 from motor_jax.records.dropout import DropoutModel, Visits
 from motor_jax.records.follow_up import FollowUp
 from motor_jax.records.groups import read_groups, require_whole_groups
@@ -194,8 +195,8 @@ class Dataset:
         """The same files, read otherwise. It starts with nothing cached.
 
         `learnt` is what another run or model knows of codes. `split` has an index into SPLITS, or UNASSIGNED, for
-        each subject. All that came after the day `until` is hidden, and if `as_exported`, the ends of follow-up are
-        inferred as if the data had been exported that day. `follows_up` turns that on.
+        each subject. All that came after the day or moment `until` is hidden, and if `as_exported`, the ends of
+        follow-up are inferred as if the data had been exported that day. `follows_up` turns that on.
         """
         if learnt is None and split is None and until is None and follows_up <= self._view.follows_up:
             return self
@@ -206,8 +207,8 @@ class Dataset:
             view = view._replace(split=split)
         if learnt is not None:
             view = view._replace(codes=_Codes(self._source, self.config, learnt))
-        if as_exported and until is not None:
-            config = replace(self.config, follow_up_end_date=min(until, self.last_day))
+        if as_exported and (day := day_of(until)) is not None:
+            config = replace(self.config, follow_up_end_date=min(day, self.last_day))
             view = view._replace(config=config, follows_up=True)
         other = object.__new__(type(self))
         other._open(self._source, view)
@@ -233,6 +234,11 @@ class Dataset:
         if not self.has_dated_events:
             raise MotorError(f"{self.name}: has no dated event.")
         return date_of(self._data_end)
+
+    @property
+    def last_moment(self) -> int:
+        """The time of the latest event or end of observation by that day's end."""
+        return self._source.index.timing.latest_by(end_of_date(self.last_day))
 
     @property
     def events_after_last_day(self) -> int:
@@ -274,7 +280,7 @@ class Dataset:
         return pl.concat([timed, self.ontology.codes.filter(is_real).alias("code")]).sort()
 
     def _corrector_with(self, timed_codes: pl.Series, until: datetime.date | None) -> Corrector:
-        follow_up = FollowUp.of(self.config, self._source.index.timing, until)
+        follow_up = FollowUp.of(self.config, self._source.index.timing, day_of(until))
         is_timed = self._mask_of(timed_codes)
         in_use = self._mask_of(self.codes_in_use)
         return Corrector(

@@ -148,10 +148,11 @@ class StayCodes:
         self.discharges = ontology.matching(config.discharge_codes) & ~self.admits
         self.bounds = self.admits | self.discharges
         self.have_ends = bool((self.discharges & in_use).any())
+        self._have_starts = bool((self.admits & in_use).any())
         self._config = config
         self._codes = ontology.codes
         self._suspects = np.zeros(len(ontology), bool)
-        if config.admission_codes and not (self.admits & in_use).any():
+        if config.admission_codes and not self._have_starts:
             looks_like_a_stay = ontology.codes.str.contains(_LIKE_A_STAY).to_numpy()
             self._suspects = looks_like_a_stay & ~ontology.matching(config.billing_codes)
 
@@ -159,6 +160,15 @@ class StayCodes:
         bounds = events.where(self.bounds.take(events.code)).dated()
         rules = StayRules.of(self._config, data_end if self.have_ends else NEVER)
         return rules.stays(bounds.subject, bounds.time, self.admits[bounds.code], counts)
+
+    def is_in_hospital(
+        self, shard: Shard, subject: np.ndarray, time: np.ndarray, discharged: np.ndarray
+    ) -> np.ndarray:
+        """`discharged` is the last discharge by each time, or ALWAYS. With no admissions, a record is one stay."""
+        if not self._have_starts:
+            return discharged == ALWAYS
+        stay = stay_at(shard.stays, subject, time)
+        return (stay["end"] != NEVER) & (time < stay["end"])
 
     def once_a_stay(self, stays: np.ndarray, events: Events, kind: np.ndarray) -> np.ndarray:
         """When each event counts as an occurrence of its `kind`, or NEVER.

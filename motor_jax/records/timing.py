@@ -38,7 +38,7 @@ class Limits(NamedTuple):
 class TimingCounter:
     def __init__(self) -> None:
         self._hours = Tally(["code", "hour"], pl.col("count").sum())
-        self._days = Tally(["kind", "feed", "day"], pl.col("count").sum())
+        self._days = Tally(["kind", "feed", "day"], pl.col("count").sum(), pl.col("latest").max())
 
     def add_events(self, batch: Batch) -> None:
         time = batch.time.cast(pl.Int64).fill_null(ALWAYS).to_numpy()
@@ -55,8 +55,8 @@ class TimingCounter:
         hours = table.group_by("code", "hour").agg(count)
         self._hours.add(hours.with_columns(code=codes.gather(hours["code"])))
         feeds = codes.str.extract(_FEED).fill_null("")
-        table = table.with_columns(feed=feeds.rank("dense").to_numpy()[code] - 1)
-        days = table.group_by("kind", "feed", "day").agg(count)
+        table = table.with_columns(feed=feeds.rank("dense").to_numpy()[code] - 1, latest=time[time != ALWAYS])
+        days = table.group_by("kind", "feed", "day").agg(count, pl.col("latest").max())
         self._days.add(days.with_columns(feed=feeds.unique().sort().gather(days["feed"])))
 
     def add(self, parts: Parts) -> None:
@@ -73,7 +73,7 @@ class TimingCounter:
 @dataclass(frozen=True)
 class Timing:
     hours: pl.DataFrame  # code, hour and count
-    days: pl.DataFrame  # kind, feed, day and count
+    days: pl.DataFrame  # kind, feed, day, count, and the latest time
     _limits: dict[datetime.date | None, Limits] = field(default_factory=dict)  # by cut-off
 
     def timed_codes(self, known: Iterable[str] = ()) -> pl.Series:
@@ -112,6 +112,10 @@ class Timing:
 
     def events_after(self, time: int) -> int:
         return int(self.days.filter(pl.col("kind") == _EVENT, pl.col("day") > time // DAY)["count"].sum())
+
+    def latest_by(self, time: int) -> int:
+        """Of the days through that time's."""
+        return int(self.days.filter(pl.col("day") <= time // DAY)["latest"].to_numpy().max(initial=ALWAYS))
 
     def limits(self, until: datetime.date | None) -> Limits:
         if until not in self._limits:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from motor_jax.config.durations import spell_duration
+from motor_jax.config.durations import spell_duration, spell_period
 from motor_jax.config.schema import LabelsConfig, stored_config
+from motor_jax.labels.competing import DISCHARGE, patterns_of
 from motor_jax.labels.file import Labels
 
 _AT = {
@@ -30,12 +31,20 @@ def outcome_name(facts: Mapping[str, Any]) -> str | None:
     return facts.get("description") or covered.get(facts["codes"][0].rstrip("*"))
 
 
+def competing_events(facts: Mapping[str, Any]) -> str:
+    """Such as "a death or discharge". Labels from elsewhere do not say which they are."""
+    if "codes" not in facts:
+        return "a competing event"
+    names = ([] if facts.get("includes_death") else ["death"]) + facts.get("competing", [])
+    return f"a {' or '.join(names)}" if names else "no event"
+
+
 def definition_of(facts: Mapping[str, Any]) -> dict[str, str]:
     """Empty for labels from elsewhere."""
     if "codes" not in facts:
         return {}
     config = stored_config(facts["config"], "the labels").labels
-    every = config.every and spell_duration(config.every)
+    every = config.every and spell_period(config.every)
     at = _AT[config.at].format(date=config.at_date, codes=" or ".join(config.at_codes), every=every)
     if config.at == "random_visit" and config.weighted:
         at = f"{_AT['every_visit']}. One of each subject's is drawn, and weighted to stand for them all"
@@ -77,7 +86,7 @@ def _outcome(facts: Mapping[str, Any]) -> str:
     if facts["mapped"]:
         text += ", or any that they map to"
     if days := facts.get("confirm_within_days"):
-        text += f". It takes two on different days, at most {days:,g} days apart, and is dated at the second"
+        text += f". It takes two on different days, at most {spell_duration(days)} apart, and is dated at the second"
     return text + "."
 
 
@@ -92,15 +101,19 @@ def _eligibility(facts: Mapping[str, Any], config: LabelsConfig) -> list[str]:
     days = max(config.min_history_days, config.washout_days)
     rules = {
         "Under observation at the prediction time": True,
-        f"with {days:,} days of history": days,
+        f"with {spell_duration(days)} of history": days,
         f"aged {config.min_age_years} or more": config.min_age_years is not None,
         f"aged {config.max_age_years} or less": config.max_age_years is not None,
         **{f"with {criterion}": True for criterion in facts.get("requires", [])},
         **{f"without {criterion}": True for criterion in facts.get("excludes", [])},
         "without the outcome by then": not facts.get("recurs"),
-        f"without the outcome in the {config.washout_days:,} days before": facts.get("recurs")
+        f"without the outcome in the {spell_period(config.washout_days)} before": facts.get("recurs")
         and config.washout_days,
         "with no first code that awaits confirmation": facts.get("confirm_within_days"),
+        "in hospital": DISCHARGE in facts.get("competing", []),
+        f"without {' or '.join(patterns_of(facts.get('competing')))} by then": patterns_of(
+            facts.get("competing")
+        ),
         f"after {config.after_date}": config.after_date,
     }
     return [rule for rule, applies in rules.items() if applies]
@@ -108,10 +121,12 @@ def _eligibility(facts: Mapping[str, Any], config: LabelsConfig) -> list[str]:
 
 def _time_at_risk(facts: Mapping[str, Any], config: LabelsConfig) -> str:
     start = (
-        f"{config.gap_days:,g} days after the prediction time" if config.gap_days else "the prediction time"
+        f"{spell_duration(config.gap_days)} after the prediction time"
+        if config.gap_days
+        else "the prediction time"
     )
     text = f"From {start} to the outcome or the end of follow-up"
-    text += f", or day {config.horizon_days:,g} at the latest." if config.horizon_days else "."
+    text += f", and for {spell_duration(config.horizon_days)} at the most." if config.horizon_days else "."
     text += f" Nothing after {facts['until']} is seen." if facts.get("until") else ""
     if config.yes_no:
         return (
@@ -119,4 +134,7 @@ def _time_at_risk(facts: Mapping[str, Any], config: LabelsConfig) -> str:
             + " The label is yes or no. A prediction time that the data cannot follow so long has none. Nor have those "
             "who left sooner, and the others are weighted for them."
         )
-    return text + ("" if facts.get("includes_death") else " A death before the outcome competes with it.")
+    if facts.get("includes_death") and not facts.get("competing"):
+        return text
+    events = competing_events(facts)
+    return f"{text} {events[0].upper()}{events[1:]} before the outcome competes with it."

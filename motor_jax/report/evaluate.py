@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from motor_jax.config.arguments import public
+from motor_jax.config.durations import Duration, checked_duration
 from motor_jax.evaluation.measures import DEFAULT_THRESHOLDS, Decisions
 from motor_jax.evaluation.pairing import pair
 from motor_jax.evaluation.score_table import Resampling
@@ -23,7 +24,7 @@ from motor_jax.messages import MotorError
 from motor_jax.parallel.journal import temporary
 from motor_jax.predictions.file import checked_horizons
 from motor_jax.records.dataset import Dataset
-from motor_jax.report.characteristics import characteristics
+from motor_jax.report.characteristics import characteristics, require_described
 from motor_jax.report.tasks import publish
 
 
@@ -34,12 +35,15 @@ def evaluate(
     out: PathLike | None = None,
     *,
     split: str | None = None,
-    horizons: float | Sequence[float] = (),
+    horizons: Duration | Sequence[Duration] = (),
     thresholds: float | Sequence[float] = DEFAULT_THRESHOLDS,
+    alerts: bool = False,
+    silence: Duration | None = None,
     bootstraps: int = 1_000,
     reference: str | None = None,
     data: TableLike | None = None,
     by: Sequence[str] = (),
+    describe: Sequence[str] = (),
     table_format: TableFormat | None = None,
     overwrite: bool = False,
 ) -> pa.Table:
@@ -56,9 +60,13 @@ def evaluate(
     split
         Whose rows to score. By default `held_out`, or the one that `predict` was asked for.
     horizons
-        Days by which to score risks too.
+        Days, or durations such as `6h`, by which to score risks too.
     thresholds
         Risks from which a prediction counts as positive.
+    alerts
+        Whether to count the alerts that each threshold would raise, and the cases that they would catch.
+    silence
+        How long after an alert a subject can have no other. By default the horizon.
     bootstraps
         Resamples of subjects for the intervals.
     reference
@@ -67,6 +75,8 @@ def evaluate(
         The records, for the table of participants and for subgroups.
     by
         Subgroups: columns of the labels, `sex`, `age`, `visits`, or patterns of static codes.
+    describe
+        Code patterns, each a row of the table of participants. By default the commonest codes.
     table_format
         How to read a CSV or Excel file that is ambiguous.
     overwrite
@@ -82,9 +92,9 @@ def evaluate(
     >>> motor_jax.evaluate("labels.parquet", ["cox.parquet", "probe.parquet"], "report")
     """
     sources = named_sources(predictions)
-    by = [by] if isinstance(by, str) else by
+    by, describe = ([given] if isinstance(given, str) else given for given in (by, describe))
     reference = checked_reference(list(sources), reference, bootstraps)
-    resampling = Resampling(bootstraps, checked_decisions(horizons, thresholds))
+    resampling = Resampling(bootstraps, checked_decisions(horizons, thresholds, alerts, silence))
     with (
         optional_folder(out, overwrite, layouts.REPORT, [labels, data, *sources.values()]) as folder,
         temporary(None) as work,
@@ -94,13 +104,23 @@ def evaluate(
         if data is not None:
             dataset = Dataset(data, records_config_of(rows), work=work, follows_up=False)
             rows = rows.with_groups_of(dataset)
+            require_described(dataset, describe)
+        elif describe:
+            raise MotorError("--describe reads the records, so it needs --data.")
         task = score_task(pair(rows, sources, split, table_format), reference, resampling, by, dataset)
         if dataset is not None and folder is not None:
-            task = replace(task, characteristics=characteristics(dataset, rows))
+            task = replace(task, characteristics=characteristics(dataset, rows, describe))
         return publish([task], folder, bootstraps)
 
 
-def checked_decisions(horizons: float | Sequence[float], thresholds: float | Sequence[float]) -> Decisions:
+def checked_decisions(
+    horizons: Duration | Sequence[Duration],
+    thresholds: float | Sequence[float],
+    alerts: bool,
+    silence: Duration | None,
+) -> Decisions:
+    if silence is not None and not alerts:
+        raise MotorError("--silence is the time after an alert, so it needs --alerts.")
     listed = np.ravel(thresholds).tolist()
     if not all(isinstance(risk, float) and 0 < risk < 1 for risk in listed):
         raise MotorError("--thresholds must be risks between 0 and 1, such as 0.05,0.2.")
@@ -108,7 +128,10 @@ def checked_decisions(horizons: float | Sequence[float], thresholds: float | Seq
         raise MotorError(
             f"--thresholds: has {len(listed):,} risks, and the limit is {MOST_THRESHOLDS:,}. Give fewer."
         )
-    return Decisions(sorted(set(map(float, checked_horizons(None, horizons)))), sorted(set(listed)))
+    silence_days = None if silence is None else checked_duration(silence, "--silence")
+    return Decisions(
+        sorted(set(map(float, checked_horizons(None, horizons)))), sorted(set(listed)), alerts, silence_days
+    )
 
 
 def checked_reference(methods: Sequence[str], reference: str | None, bootstraps: int) -> str:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from motor_jax.config.durations import TimeUnit, spell_horizon
 from motor_jax.evaluation.measures import METRICS, overall_metrics
 from motor_jax.evaluation.observed import (
     calibration_points,
@@ -20,7 +21,6 @@ from motor_jax.evaluation.observed import (
 from motor_jax.evaluation.scoring import ALL, LEAST_EVENTS, ScoredTask
 from motor_jax.io.disclosure import rough_days
 from motor_jax.io.pages.figures import COLOURS, GREY, percent, shortened
-from motor_jax.messages import spell_days
 from motor_jax.metrics.outcomes import Outcomes
 from motor_jax.predictions.curves import Predicted
 from motor_jax.predictions.risks import Risks
@@ -75,7 +75,7 @@ def calibration_plot(task: ScoredTask) -> Figure | None:
         axes.plot(*points, marker="o", markersize=3.5, linewidth=1, color=COLOURS[0], clip_on=False)
         axes.set(xlim=(0, top), ylim=(0, top), box_aspect=1)
         axes.xaxis.set(major_formatter=percent, major_locator=few_ticks())
-    figure.supxlabel(f"Predicted risk by day {spell_days(days)}" if days else "Predicted chance", size=9)
+    figure.supxlabel(f"Predicted risk {spell_horizon(days)}" if days else "Predicted chance", size=9)
     figure.supylabel("Observed", size=9)
     return figure
 
@@ -90,22 +90,25 @@ def risk_group_plot(task: ScoredTask) -> Figure | None:
     figure = _figure(task)
     labels = task.labels
     days = np.linspace(0, rough_days(task.outcomes.tau_days, labels.cases), _CURVE_POINTS)
+    unit = TimeUnit.suiting(days[-1])
     lines = {}
     is_any_hidden = False
     for axes, predicted in _panels(figure, task):
         risks = np.stack([predicted_risk(labels, predicted, day) for day in days], axis=1)
         groups = risk_groups(labels, risks[:, -1], len(THIRDS))
         for rows, (name, colour) in zip(groups, _GROUP_STYLES[len(groups)], strict=True):
-            observed = incidence_curve(labels[rows], days, shows_incidence(labels, predicted))
-            (lines[name],) = axes.plot(*observed, color=colour, linewidth=1.2, marker=".", markersize=4)
-            is_any_hidden |= len(observed[0]) == 1
+            shown, observed = incidence_curve(labels[rows], days, shows_incidence(labels, predicted))
+            (lines[name],) = axes.plot(
+                shown * unit.per_day, observed, color=colour, linewidth=1.2, marker=".", markersize=4
+            )
+            is_any_hidden |= len(shown) == 1
             expected = np.average(risks[rows], 0, labels.weight[rows])
-            axes.plot(days, expected, color=colour, linewidth=1, linestyle=":")
+            axes.plot(days * unit.per_day, expected, color=colour, linewidth=1, linestyle=":")
         axes.xaxis.set_major_locator(few_ticks())
         axes.margins(0.03, 0.02)
     title = f"Observed, and dotted, predicted{' (some have too few cases to draw)' * is_any_hidden}"
     figure.legend(lines.values(), lines, loc="outside upper center", ncols=len(lines), title=title)
-    figure.supxlabel("Days", size=9)
+    figure.supxlabel(unit.name.title(), size=9)
     figure.supylabel("Risk of the outcome", size=9)
     return figure
 
@@ -129,11 +132,15 @@ def horizon_plot(task: ScoredTask) -> Figure | None:
         colour = "white" if abs(differences[row, column]) > 0.6 * most else "black"
         text = "too few" if np.isnan(value) else f"{value:.2f}"
         axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=colour, size=8)
-    edges = [0, *table["through_day"][: values.shape[1] - 1]]
+    ends = table["through_day"][: values.shape[1] - 1].to_numpy()
+    unit = TimeUnit.suiting(ends[-1])
+    edges = [0, *ends * unit.per_day]
     axes.set_xticks(range(len(edges)), [f"{day:,.0f}" if day >= 10 else f"{day:.2g}" for day in edges])
     axes.set_yticks(np.arange(len(methods)) + 0.5, map(shortened, methods))
     axes.set(
-        xlabel="Days, at each decile of the event times", ylim=(len(methods), 0), title="Time-dependent C"
+        xlabel=f"{unit.name.title()}, at each decile of the event times",
+        ylim=(len(methods), 0),
+        title="Time-dependent C",
     )
     axes.spines[:].set_visible(False)
     if len(methods) > 1:

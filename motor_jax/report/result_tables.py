@@ -6,17 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from motor_jax.evaluation.measures import AT_THRESHOLDS, METRICS, OF_RISKS
+from motor_jax.config.durations import spell_horizon
+from motor_jax.evaluation.measures import AT_THRESHOLDS, METRICS, OF_ALERTS, OF_RISKS
 from motor_jax.evaluation.over_tasks import is_clear
 from motor_jax.evaluation.score_table import MEASURE
 from motor_jax.evaluation.scoring import LEAST_EVENTS
 from motor_jax.io.pages.grids import Cell, Grid
-from motor_jax.messages import spell_days
+from motor_jax.report.words import subgroup_in_words
 
 
 def overall(scores: pl.DataFrame) -> pl.DataFrame:
     """Those that need no horizon or threshold."""
-    return scores.filter(~pl.col("metric").is_in([*OF_RISKS, *AT_THRESHOLDS]))
+    return scores.filter(~pl.col("metric").is_in([*OF_RISKS, *AT_THRESHOLDS, *OF_ALERTS]))
 
 
 def score_grids(corner: str, scores: pl.DataFrame, among_many: bool) -> list[Grid]:
@@ -44,7 +45,7 @@ def threshold_grid(scores: pl.DataFrame, among_many: bool) -> Grid:
 
 def by_day(scores: pl.DataFrame) -> str:
     days = scores["horizon_days"][0]
-    return "" if days is None else f" by day {spell_days(days)}"
+    return "" if days is None else f" {spell_horizon(days)}"
 
 
 def subgroup_grids(scores: pl.DataFrame, among_many: bool) -> list[Grid]:
@@ -55,7 +56,7 @@ def subgroup_grids(scores: pl.DataFrame, among_many: bool) -> list[Grid]:
     grids = []
     for measure in _measures(scores, [scores["metric"][0], "auc_at_horizon", *calibration]):
         rows = [
-            [Cell(group["subgroup"][0], _counts(group)), *score_cells(group, among_many)]
+            [Cell(subgroup_in_words(group["subgroup"][0]), _counts(group)), *score_cells(group, among_many)]
             for group in measure.partition_by("subgroup")
         ]
         grids.append([_heading_by_method(measure), *rows])

@@ -5,13 +5,13 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
+from motor_jax.config.durations import TimeUnit, spell_horizon
 from motor_jax.evaluation.calendar import can_be_followed, cases_by
 from motor_jax.evaluation.measures import status_of
 from motor_jax.evaluation.observed import calibration_curve, incidence_curve, risk_groups, shows_incidence
 from motor_jax.evaluation.scoring import LEAST_EVENTS, ScoredTask
 from motor_jax.io.disclosure import FEWEST_SUBJECTS, is_few, rough_days
-from motor_jax.io.pages.figures import COLOURS, GREY, LINES, percent, shortened
-from motor_jax.messages import spell_days
+from motor_jax.io.pages.figures import COLOURS, GREY, LINES, line_style, percent, shortened
 from motor_jax.metrics.horizon import by_threshold, incidence
 from motor_jax.metrics.outcomes import Outcomes
 from motor_jax.predictions.risks import Risks, is_absolute, risk_by
@@ -30,7 +30,7 @@ def _risks(task: ScoredTask, days: float) -> dict[str, np.ndarray]:
 
 
 def _by(days: float) -> str:
-    return f" by day {spell_days(days)}" if days else ""
+    return f" {spell_horizon(days)}" if days else ""
 
 
 def smooth_calibration_plot(task: ScoredTask) -> Figure | None:
@@ -90,10 +90,10 @@ def decision_plot(task: ScoredTask) -> Figure | None:
         everyone = share - (1 - share) * thresholds / (1 - thresholds)
         (lines["treat all"],) = axes.plot(thresholds, everyone, color=GREY)
         lines["treat none"] = axes.axhline(0, color="black", linewidth=0.8)
-        for number, (method, risk) in enumerate(_risks(task, days).items()):
+        for method, risk in _risks(task, days).items():
             stratum = np.searchsorted(thresholds, risk[kept[days]], "right")
             benefit = by_threshold(status.tallies(weight, stratum, _THRESHOLDS + 1), thresholds).net_benefit
-            style = {"color": COLOURS[number % len(COLOURS)], "linestyle": LINES[number % len(LINES)]}
+            style = line_style(list(task.predicted).index(method))
             (lines[shortened(method, 26)],) = axes.plot(thresholds, benefit, **style)
         axes.set(xlim=(0, highest), ylim=(-0.15 * share, 1.05 * share), ylabel="Net benefit")
         axes.set_xlabel(f"Threshold of risk{_by(days)}")
@@ -119,26 +119,29 @@ def incidence_plot(task: ScoredTask) -> Figure | None:
     figure = Figure(figsize=(WIDTH, 4.2))
     axes, table = figure.subplots(2, sharex=True, height_ratios=[4, 1])
     days = np.linspace(0, last, _CURVE_POINTS)
-    ticks = [day for day in few_ticks(6).tick_values(0, last) if 0 <= day <= last]
+    unit = TimeUnit.suiting(last)
+    width = last * unit.per_day
+    ticks = [tick for tick in few_ticks(6).tick_values(0, width) if 0 <= tick <= width]
     for index, (rows, (name, colour)) in enumerate(zip(groups, names, strict=True)):
-        observed = incidence_curve(labels[rows], days, competing=True)
+        shown, observed = incidence_curve(labels[rows], days, competing=True)
         axes.plot(
-            *observed,
+            shown * unit.per_day,
+            observed,
             marker=".",
             color=colour,
             linestyle=LINES[index],
-            label=name + TOO_FEW_TO_DRAW * (len(observed[0]) == 1),
+            label=name + TOO_FEW_TO_DRAW * (len(shown) == 1),
         )
-        for day in ticks:
-            at_risk = labels.subjects_among(rows[labels.days[rows] >= day])
+        for tick in ticks:
+            at_risk = labels.subjects_among(rows[labels.days[rows] >= tick / unit.per_day])
             text = f"<{FEWEST_SUBJECTS}" if is_few(at_risk) else f"{at_risk:,}"
-            table.text(day, index, text, ha="center", va="center")
+            table.text(tick, index, text, ha="center", va="center")
     axes.legend(title=f"Risk by {shortened(method, 26)}", reverse=True, loc="upper left")
     axes.set(
-        xlabel="Days",
+        xlabel=unit.name.title(),
         ylabel="Cumulative incidence",
         xticks=ticks,
-        xlim=(-0.04 * last, 1.03 * last),
+        xlim=(-0.04 * width, 1.03 * width),
         ylim=(0, None),
     )
     axes.yaxis.set_major_formatter(percent)

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from motor_jax.config.durations import spell_duration, spell_horizon
 from motor_jax.evaluation.calendar import can_be_followed, cases_by
-from motor_jax.evaluation.measures import AT_THRESHOLDS, OF_RISKS
+from motor_jax.evaluation.measures import AT_THRESHOLDS, OF_ALERTS, OF_RISKS
 from motor_jax.evaluation.observed import shows_incidence
 from motor_jax.evaluation.scoring import ALL, FOLD, ScoredTask
 from motor_jax.io.disclosure import is_few, rough_days, spell_count, without_differences
 from motor_jax.io.pages.grids import Cell, Grid, as_text
-from motor_jax.messages import spell_days, spell_settings
+from motor_jax.messages import spell_settings
 from motor_jax.metrics.logistic import is_certain
 from motor_jax.metrics.outcomes import Outcomes
 from motor_jax.predictions.risks import risk_by
 from motor_jax.report import result_tables
-from motor_jax.report.definition import definition_of, population_of
+from motor_jax.report.alert_tables import AlertTables
+from motor_jax.report.definition import competing_events, definition_of, population_of
 from motor_jax.report.external import external_grids
 
 _FEW_EVENTS = 30
@@ -41,6 +43,8 @@ class Section:
             )
             with_risks = at_horizon.filter(pl.col("note").ne_missing("only ranks"))
             self.at_horizons += filter(None, [result_tables.threshold_grid(with_risks, among_many)])
+        of_alerts = whole.filter(pl.col("metric").is_in(OF_ALERTS)).partition_by("horizon_days")
+        self.alerts = [AlertTables(task, at_horizon, among_many) for at_horizon in of_alerts]
         is_fold = pl.col("subgroup").str.starts_with(f"{FOLD}=")
         self.folds = result_tables.fold_grids(folds) if len(folds := scores.filter(is_fold)) else []
         groups = scores.filter(~is_fold)
@@ -49,11 +53,12 @@ class Section:
         self.definition = definition_of(task.labels.facts)
         self.reference = whole["reference"][0]
         self.has_times = isinstance(task.outcomes, Outcomes)
-        self.tau_days = None
+        self.tau = None
         if isinstance(task.outcomes, Outcomes) and not is_few(task.labels.cases):
-            self.tau_days = spell_days(rough_days(task.outcomes.tau_days, task.labels.cases))
+            self.tau = spell_duration(rough_days(task.outcomes.tau_days, task.labels.cases))
         self.has_incidence = any(shows_incidence(task.labels, curves) for curves in task.predicted.values())
-        self.has_deaths = task.labels.competing is not None and task.labels.competing.any()
+        has_competing = task.labels.competing is not None and task.labels.competing.any()
+        self.competing = competing_events(task.labels.facts) if has_competing else None
         self.choices = {
             method: _choice(facts) for method, facts in task.provenance.items() if "chosen" in facts
         }
@@ -64,15 +69,11 @@ class Section:
         ]
 
     @property
-    def grids(self) -> list[Grid]:
-        details = [*self.at_horizons, *self.external, *self.folds, *self.subgroups]
-        return [grid for grid in (self.task.characteristics, *self.main, *details, *self.predictors) if grid]
-
-    @property
     def paragraphs(self) -> list[str]:
         """For the terminal."""
         details = [*self.at_horizons, *self.external, *self.folds, *self.subgroups]
-        return [self.summary, as_text(*self.main), *map(as_text, details)]
+        alerts = [as_text(*filter(None, [tables.values, tables.differences])) for tables in self.alerts]
+        return [self.summary, as_text(*self.main), *map(as_text, details), *alerts]
 
     @property
     def scored(self) -> str:
@@ -97,7 +98,7 @@ class Section:
         return " ".join(sentences)
 
     def _by_horizon(self, days: float) -> Iterator[str]:
-        by = f"by day {spell_days(days)}"
+        by = spell_horizon(days)
         if late := int(np.sum(~can_be_followed(self.labels, days))):
             yield f"The risks {by} are scored without {spell_count(late)} rows, for which the data ends sooner."
         if (cases := cases_by(self.labels, days)) < _FEW_EVENTS <= self.labels.cases:
@@ -133,9 +134,12 @@ class Section:
 
     def drawers(self) -> dict[str, Callable[[], Any]]:
         # Matplotlib takes a second to import.
-        from motor_jax.report import plots, risk_plots, study_plots
+        from motor_jax.report import plots, risk_plots, study_plots, threshold_plots
 
         drawers: dict[str, Callable[[ScoredTask], Any]] = {
+            "alerts": threshold_plots.alert_plot,
+            "lead_times": threshold_plots.lead_time_plot,
+            "discrimination": threshold_plots.discrimination_plot,
             "differences": plots.difference_plot,
             "calibration": plots.calibration_plot,
             "smooth_calibration": risk_plots.smooth_calibration_plot,
@@ -164,8 +168,9 @@ class Section:
 
 
 def _choice(facts: Mapping[str, Any]) -> str:
+    chosen = {name.replace("_", " "): value for name, value in facts["chosen"].items()}
     best = "In the first fold, the best" if "folds" in facts else "Best"
-    return f"{best} of {facts['fits']}: {spell_settings(facts['chosen'])}"
+    return f"{best} of {facts['fits']}: {spell_settings(chosen)}"
 
 
 def _predictor_grid(method: str, predictors: Mapping[str, Any]) -> Grid:

@@ -21,13 +21,14 @@ from motor_jax.report.definition import definition_of, outcome_name
 from motor_jax.report.files import Report
 from motor_jax.report.section import Section
 from motor_jax.report.tripod import checklist
+from motor_jax.report.words import SPLIT_WORDS
 
 CROSS_VALIDATED = "cross-validated"
 _MOST_SECTIONS = 12
 _LIBRARIES = ("motor-jax", "jax", "flax", "numpy", "scipy", "scikit-survival", "lightgbm")
 _SPLIT_NOTES = {
     None: "The predictions do not say which subjects were held out, so all their rows are scored.",
-    "held_out": "The subjects scored: held_out.",
+    "held_out": "The subjects scored: the held-out ones, which no method learnt from.",
     CROSS_VALIDATED: "The subjects scored: all, by cross-validation. Each was predicted by models that were "
     "pretrained, fitted and tuned without them. The folds are pooled.",
 }
@@ -70,9 +71,8 @@ def publish(
         tables.write_csv(pl.concat(horizons), folder / "horizons.csv")
     differences, figures = _write_figures(folder / "figures", measures, sections)
     answers = set.intersection(*(section.answers() for section in sections)) if sections else set()
-    grids = [*tallies, *overviews, *runs, *(grid for section in sections for grid in section.grids)]
     provenance = {"note": " ".join(notes), "tasks": {task.labels.task: _provenance(task) for task in tasks}}
-    Report(scores, grids, bootstraps, _LIBRARIES, provenance, _settings(tasks), notes).write(
+    Report(scores, bootstraps, _LIBRARIES, provenance, _settings(tasks), notes).write(
         folder,
         "report/tasks.html.jinja",
         tasks=tasks,
@@ -94,7 +94,12 @@ def publish(
 def _notes(tasks: Sequence[ScoredTask], note: str) -> list[str]:
     notes = [note] if note else []
     for split in dict.fromkeys(task.split for task in tasks):
-        notes.append(_SPLIT_NOTES.get(split, _SEEN_SPLIT_NOTE.format(split)))
+        notes.append(
+            _SPLIT_NOTES.get(
+                split,
+                _SEEN_SPLIT_NOTE.format(f"the {SPLIT_WORDS[split]} ones" if split in SPLIT_WORDS else split),
+            )
+        )
     if len(tasks) > 1 and any(task.was_pretraining_task for task in tasks):
         notes.append(
             "† A code of this outcome was a pretraining task, so the run has learnt from it in the training subjects."

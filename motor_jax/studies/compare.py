@@ -7,6 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 
 from motor_jax.config.arguments import public
+from motor_jax.config.durations import Duration
+from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Overrides
 from motor_jax.evaluation.measures import DEFAULT_THRESHOLDS
 from motor_jax.evaluation.over_tasks import MEAN
@@ -30,6 +32,8 @@ from motor_jax.studies import sweeps
 from motor_jax.studies.comparison import Comparison, compared_methods
 from motor_jax.studies.folds import MOST_FOLDS
 
+_PAPER_BASELINES = ("rsf", "deepsurv", "deephit", "dsm")
+
 
 @public
 def compare(
@@ -43,11 +47,14 @@ def compare(
     folds: int | None = None,
     fits: PathLike | None = None,
     split: str = "held_out",
-    horizons: float | Sequence[float] = (),
+    horizons: Duration | Sequence[Duration] = (),
     thresholds: float | Sequence[float] = DEFAULT_THRESHOLDS,
+    alerts: bool = False,
+    silence: Duration | None = None,
     bootstraps: int = 1_000,
     reference: str | None = None,
     by: Sequence[str] = (),
+    describe: Sequence[str] = (),
     code_map: TableLike | None = None,
     config: PathLike | None = None,
     overrides: Overrides | None = None,
@@ -72,9 +79,10 @@ def compare(
         The pretrained run, for the methods that adapt one. With several, each such method is fitted on each, and
         named like `probe (run)`.
     methods
-        By default all that suit the labels.
+        By default all that suit the labels, but the paper's `rsf`, `deepsurv`, `deephit` and `dsm` only under `paper`.
     scores
-        Predictions from elsewhere, to score on the same rows, as `evaluate` takes them.
+        Predictions from elsewhere, to score on the same rows, as `evaluate` takes them. Or a clinical score, such as
+        `sirs` or a YAML file of points.
     folds
         Cross-validates over all subjects in place of the splits. With no `run`, each fold pretrains its own.
     fits
@@ -82,15 +90,21 @@ def compare(
     split
         Whose labels to score: `held_out`, or `tuning` while choosing settings.
     horizons
-        Days by which to score risks too.
+        Days, or durations such as `6h`, by which to score risks too.
     thresholds
         Risks from which a prediction counts as positive.
+    alerts
+        Whether to count the alerts that each threshold would raise, and the cases that they would catch.
+    silence
+        How long after an alert a subject can have no other. By default the horizon.
     bootstraps
         Resamples of subjects for the intervals.
     reference
         The method that differences are taken from. By default the first.
     by
         Subgroups: columns of the labels, `sex`, `age`, `visits`, or patterns of static codes.
+    describe
+        Code patterns, each a row of the table of participants. By default the commonest codes.
     code_map
         A file or table of `code` and `to_code`, as `map` writes, to read the data through.
     config
@@ -113,7 +127,7 @@ def compare(
     --------
     >>> motor_jax.compare("DATA", "labels.parquet", "report", run="run", methods=["cox", "probe"])
     """
-    by = [by] if isinstance(by, str) else by
+    by, describe = ([given] if isinstance(given, str) else given for given in (by, describe))
     tasks = _told_apart(_read_tasks(labels, table_format, by))
     if folds is not None and (not 2 <= folds <= MOST_FOLDS or split != "held_out"):
         raise MotorError(
@@ -121,12 +135,18 @@ def compare(
         )
     mapped = read_map(code_map, table_format)
     runs = {name: as_run(given, code_map=mapped) for name, given in sweeps.named_runs(run).items()}
-    compared = compared_methods(_checked_methods(methods, tasks, runs or folds or None), list(runs))
+    settings = load_config(config, overrides, next((run.fitting_defaults() for run in runs.values()), None))
+    if folds and settings.alerts.per_day is not None:
+        raise MotorError(
+            "alerts.per_day chooses a threshold on subjects that --folds would score. Give --thresholds."
+        )
+    chosen = _checked_methods(methods, tasks, runs or folds or None, settings.fit.paper_baselines)
+    compared = compared_methods(chosen, list(runs))
     outside = named_sources(scores)
     if twice := compared.keys() & outside.keys():
         raise MotorError(f"The scores named {min(twice)} have the name of a method. Give their file another.")
     reference = checked_reference([*compared, *outside], reference, bootstraps)
-    resampling = Resampling(bootstraps, checked_decisions(horizons, thresholds))
+    resampling = Resampling(bootstraps, checked_decisions(horizons, thresholds, alerts, silence))
     inputs = [data, code_map, *(task.path for task in tasks), *runs.values(), *outside.values()]
     with (
         optional_folder(out, overwrite, layouts.REPORT, inputs) as folder,
@@ -143,6 +163,7 @@ def compare(
             kept=_fits_folder(fits, out),
             split=split,
             by=by,
+            describe=describe,
             config=config,
             overrides=overrides or {},
             form=table_format,
@@ -172,11 +193,14 @@ def _read_tasks(labels: TableLike, form: TableFormat | None, by: Sequence[str]) 
     return [read_labels(source, form=form, groups=by) for source in sources]
 
 
-def _checked_methods(methods: Sequence[str] | None, tasks: Sequence[Labels], run: object) -> list[str]:
+def _checked_methods(
+    methods: Sequence[str] | None, tasks: Sequence[Labels], run: object, has_paper_baselines: bool
+) -> list[str]:
     kinds = {task.is_binary for task in tasks}
     suited = [name for name in METHODS if any(name in methods_for(kind) for kind in kinds)]
+    usual = [name for name in suited if has_paper_baselines or name not in _PAPER_BASELINES]
     chosen = (
-        suited if methods is None else list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
+        usual if methods is None else list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
     )
     for method in chosen:
         require_run(method, run)

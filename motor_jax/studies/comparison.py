@@ -14,6 +14,7 @@ import polars as pl
 from motor_jax.config.loading import load_config
 from motor_jax.config.schema import Config, Overrides
 from motor_jax.corpus.prepare import prepare
+from motor_jax.evaluation.alerts import alert_horizons
 from motor_jax.evaluation.groups import groups_of
 from motor_jax.evaluation.pairing import pair, require_covered
 from motor_jax.evaluation.score_table import Resampling
@@ -28,12 +29,14 @@ from motor_jax.messages import Interrupted, MotorError, log, quietly
 from motor_jax.methods import method_named, methods_for
 from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fit import with_settings_of
+from motor_jax.methods.points import PointsScore, read_points
 from motor_jax.parallel.journal import Work, identity
+from motor_jax.predictions.curves import KEYS
 from motor_jax.predictions.file import SPLIT
 from motor_jax.pretraining.pretrain import pretrain
 from motor_jax.records.dataset import CodeMetadata, Dataset
 from motor_jax.records.splits import SPLITS, split_table
-from motor_jax.report.characteristics import characteristics
+from motor_jax.report.characteristics import characteristics, require_described
 from motor_jax.report.tasks import CROSS_VALIDATED, has_sections
 from motor_jax.runs.run import TASK_SCORES, Run, load_run
 from motor_jax.studies import folds
@@ -79,6 +82,7 @@ class Comparison:
     kept: Path
     split: str
     by: Sequence[str]
+    describe: Sequence[str]
     config: PathLike | None
     overrides: Overrides
     form: TableFormat | None
@@ -89,6 +93,11 @@ class Comparison:
 
     def scored(self, reference: str, resampling: Resampling, describes: bool) -> list[ScoredTask]:
         scored_rows = [self._checked(task) for task in self.tasks]  # a mistake should not cost the fits
+        require_described(self._dataset, self.describe)
+        if resampling.decisions.counts_alerts:
+            budgeted = self._settings.alerts.horizon_days
+            for task in self.tasks:
+                alert_horizons(task, resampling.decisions.horizons_days or list(filter(None, [budgeted])))
         if len(self.tasks) > 1:
             resampling = replace(resampling, group_ids=np.unique(np.concatenate(scored_rows)))
         scored = []
@@ -96,11 +105,11 @@ class Comparison:
             if not made:
                 continue
             with self._recording(f"{task.task} could not be scored"):
-                result = self._score(task, {**made, **self.outside}, reference, resampling)
+                result = self._score(task, {**made, **self._outside}, reference, resampling)
                 if not has_sections(len(self.tasks)):  # no figure needs them, and they could fill the memory
                     result = replace(result, predicted={})
                 elif describes:
-                    table = characteristics(self._dataset, task, by_split=not self.folds)
+                    table = characteristics(self._dataset, task, self.describe, by_split=not self.folds)
                     result = replace(result, characteristics=table)
                 scored.append(result)
         return scored
@@ -110,7 +119,7 @@ class Comparison:
         rows = task if self.folds else rows_in(self._dataset, task, self.split)
         with quietly():
             list(groups_of(rows, self.by, self._dataset))
-        for source in self.outside.values():
+        for source in self._outside.values():
             require_covered(task, rows, source, self.form)
         return np.unique(rows.with_groups_of(self._dataset).group_ids)
 
@@ -254,6 +263,21 @@ class Comparison:
     def _dataset(self) -> Dataset:
         dataset = Dataset(self.data, self._settings.records, work=self.work, follows_up=False)
         return dataset.checked_against(self.code_map)
+
+    @cached_property
+    def _outside(self) -> dict[str, tables.Source]:
+        """With each clinical score worked out, for the rows of every task."""
+        return {
+            name: self._points(name, score) if (score := read_points(source)) else source
+            for name, source in self.outside.items()
+        }
+
+    def _points(self, name: str, score: PointsScore) -> tables.Source:
+        dataset = self._dataset.view(learnt=CodeMetadata(code_map=self.code_map))
+        rows = pl.concat(
+            task.table.select(KEYS).with_columns(score.of_labels(dataset, task)) for task in self.tasks
+        )
+        return tables.InMemory(name, rows.unique(KEYS), score.facts)
 
     @cached_property
     def _data_identity(self) -> str:

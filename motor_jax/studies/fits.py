@@ -94,6 +94,7 @@ class Fitter:
             "records",
             "corpus",
             "fit",
+            "alerts",
             *method.sections,
             *(["train"] if method.train_settings else []),
         )

@@ -39,8 +39,10 @@ def fold_splits(dataset: Dataset, tasks: Sequence[Labels], folds: int, seed: int
     group_ids, group = np.unique(ids, return_inverse=True)
     status = np.zeros((len(tasks), len(group_ids)), np.int8)
     for of_task, task in zip(status, sorted(tasks, key=lambda task: -task.cases), strict=True):
-        died = np.zeros(len(task), bool) if task.competing is None else task.competing
-        np.maximum.at(of_task, group[dataset.find(task.subject_ids, task.path)], 1 + died + 2 * task.observed)
+        has_competed = np.zeros(len(task), bool) if task.competing is None else task.competing
+        np.maximum.at(
+            of_task, group[dataset.find(task.subject_ids, task.path)], 1 + has_competed + 2 * task.observed
+        )
     has_label = status.max(axis=0) > 0
     is_assigned = np.bincount(group, dataset.split != UNASSIGNED) > 0
     order = np.lexsort((keyed_uniform(seed, group_ids), *status))[::-1]  # the rarest outcome's cases first

@@ -57,7 +57,7 @@ def test_auto_goes_on_without_a_member_that_fails_and_says_so(causal, tmp_path, 
 
 def test_auto_fine_tunes_if_it_has_the_cases_and_the_time(data, labels, run, tmp_path, monkeypatch):
     def members(model):
-        return [member.method for member in (*model.outcome, *model.death)]
+        return [member.method for member in (*model.outcome, *model.competing)]
 
     assert members(motor_jax.fit("auto", data, labels, run=run)) == ["probe", "trees", "cox"]
     monkeypatch.setattr("motor_jax.methods.adaptation.finetune._LEAST_CASES", 10)

@@ -135,4 +135,4 @@ def test_scratch_takes_nothing_from_pretraining_for_the_hazard_of_death(data, la
     first, second = (
         motor_jax.fit("scratch", data, labels, run=start, overrides=settings) for start in (run, other)
     )
-    assert_allclose(first.death[0].head.coefficients, second.death[0].head.coefficients)
+    assert_allclose(first.competing[0].head.coefficients, second.competing[0].head.coefficients)

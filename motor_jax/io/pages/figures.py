@@ -25,13 +25,8 @@ _STYLE: Any = {
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999"]
 GREY = "#bbbbbb"
-LINES: Any = [
-    "-",
-    "--",
-    "-.",
-    ":",
-    (0, (5, 1, 1, 1, 1, 1)),
-]  # so that print without colour tells them apart too
+# So that print without colour tells them apart too.
+LINES: Any = ["-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1))]
 FOR_PRINT = {"pdf": {"CreationDate": None, "Creator": None}, "png": {"Software": None}}  # with their metadata
 
 
@@ -60,6 +55,11 @@ def published(draw: Callable[[], Figure | None], stem: Path) -> str:
         for kind, metadata in FOR_PRINT.items():
             figure.savefig(f"{stem}.{kind}", dpi=300, metadata=metadata)
     return svg
+
+
+def line_style(number: int) -> dict[str, Any]:
+    """Of that method, the same in every figure."""
+    return {"color": COLOURS[number % len(COLOURS)], "linestyle": LINES[number % len(LINES)]}
 
 
 def percent(share: float, _: object) -> str:

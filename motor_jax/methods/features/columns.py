@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from motor_jax.config.durations import spell_period
 from motor_jax.corpus.tokenizer import Tokenizer
 from motor_jax.corpus.vocabulary import Vocabulary
 from motor_jax.labels.file import Labels
-from motor_jax.messages import spell_days
 from motor_jax.methods.features.counts import (
     Matrix,
     TokenCounter,
@@ -105,7 +105,7 @@ class Columns:
         valued = table.drop_nulls("at_least")["code"].unique(maintain_order=True).to_list()
 
         def within(windows: Sequence[float]) -> list[str]:
-            return ["", *(f" in the last {spell_days(days)} days" for days in windows)]
+            return ["", *(f" in the last {spell_period(days)}" for days in windows)]
 
         names = [(code, f"{token}, count") for code, token in zip(table["code"], tokens, strict=True)]
         spans = within(self.windows_days) if self.windows_days else []

@@ -1,24 +1,18 @@
-"""`score`: the risk of everyone whom a model applies to on one day."""
+"""`score`: the risk of everyone whom a model applies to on one day, or at one moment."""
 
 import datetime
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import jax
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
 from motor_jax.config.arguments import public
+from motor_jax.config.durations import Duration, Horizon, spell_duration
 from motor_jax.config.schema import Overrides
-from motor_jax.io.outputs import PathLike, new_file
-from motor_jax.io.pages.grids import Cell, as_text
-from motor_jax.io.tables import TableLike
-from motor_jax.io.tables.form import TableFormat
-from motor_jax.io.tables.write import write_parts
-from motor_jax.labels.file import read_labels
-from motor_jax.labels.membership import DEAD, UNOBSERVED
-from motor_jax.messages import MotorError, log, log_counts
-from motor_jax.methods.cohort_risks import (
+from motor_jax.deployment.cohort_risks import (
     MOST_STALE_DAYS,
     SCORED,
     SUBJECTS,
@@ -28,18 +22,26 @@ from motor_jax.methods.cohort_risks import (
     scored_shards,
     with_source_ids,
 )
-from motor_jax.methods.drift import DriftWatch
+from motor_jax.deployment.drift import DriftWatch
+from motor_jax.io.outputs import PathLike, new_file
+from motor_jax.io.pages.grids import Cell, as_text
+from motor_jax.io.tables import TableLike
+from motor_jax.io.tables.form import TableFormat
+from motor_jax.io.tables.write import write_parts
+from motor_jax.labels.file import one_moment, read_labels
+from motor_jax.labels.membership import DEAD, UNOBSERVED
+from motor_jax.labels.moments import ANY_DAY, REFIT
+from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.methods.fitted import Model
 from motor_jax.methods.folder import as_model
 from motor_jax.methods.profile import LEAST_SUBJECTS
 from motor_jax.parallel.journal import temporary
 from motor_jax.predictions.file import checked_horizons
-from motor_jax.records.clock import DAY, end_of_date
+from motor_jax.records.clock import DAY, HOUR, end_of_date
 from motor_jax.records.cutoff import DateLike, as_date
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.maps import read_map
 
-_USUAL_HORIZON_DAYS = 365
 _MOST_UNOBSERVED_SHARE = 0.9
 
 
@@ -50,7 +52,7 @@ def score(
     risks: PathLike,
     *,
     on: DateLike | None = None,
-    horizons: float | Sequence[float] = (),
+    horizons: Duration | Sequence[Duration] = (),
     task: PathLike | None = None,
     visits: bool = False,
     index: TableLike | None = None,
@@ -62,6 +64,7 @@ def score(
 ) -> pa.Table:
     """Writes the risks of everyone who is alive, under observation and in the model's cohort on one day.
 
+    At a time of day, each risk also has its change over the last six hours, and its main reasons.
     A model that was fitted at visits, at an event or at your own index scores only such moments.
 
     Parameters
@@ -73,9 +76,10 @@ def score(
     risks
         The Parquet or CSV file to write.
     on
-        The day. Nothing after it is seen. By default the last of the data.
+        The day, or a moment such as `2026-03-01 14:00`. Nothing after it is seen. By default the data's last day, or
+        for a model that was fitted at steps of under a day, its last moment.
     horizons
-        Days by which to give the risk. By default the task's own, or else 365.
+        Days, or durations such as `6h`, by which to give the risk. By default the task's own, or else 365.
     task
         A shipped task's name, or a task file, in place of the one that the model's labels were made with.
     visits
@@ -105,8 +109,8 @@ def score(
     """
     mapped = read_map(code_map, table_format)
     fitted = as_model(model, overrides, mapped)
-    horizons = checked_horizons(None, horizons)
-    fitted.require_horizons_apply(horizons)
+    horizons_days = checked_horizons(None, horizons)
+    fitted.require_horizons_apply(horizons_days)
     if task is None and not fitted.facts["definition"]:
         raise MotorError(
             "The model does not know its task, as `motor label` did not make its labels or they were kept as CSV. So "
@@ -118,25 +122,35 @@ def score(
             "risks are lower than today's. Label with labels.gap_days=0, and fit again. `motor predict` gives the "
             "risk of those who get through the gap."
         )
-    asked_day = as_date(on, "--on")
+    has_time = ":" in str(on)
+    asked_day = None if has_time else as_date(on, "--on")
     with (
         new_file(risks, overwrite, [model, data, task, index, code_map]) as scratch,
         temporary(scheduler, jax.default_backend() == "cpu") as work,
     ):
         dataset = fitted.open_data(data, work).checked_against(mapped)
-        date = _checked_day(dataset, asked_day)
+        every = fitted.facts["definition"].get("labels", {}).get("every") or 1
+        if has_time or (every < 1 and index is None and not visits):
+            date: datetime.date = _checked_moment(dataset, on, horizons_days or [fitted.horizon_days])
+        else:
+            date = _checked_day(dataset, asked_day)
         dataset = dataset.view(until=date, as_exported=True)
         membership, kind = cohort_of(fitted, dataset, task)
         kind = kind_to_score(kind, visits, index is not None)
+        if has_time and (kind != ANY_DAY or index is not None):
+            raise MotorError(
+                f"--on {on}: a time of day scores everyone at that moment, so it takes no --visits or --index, and "
+                f"needs a model for any moment. Give the day alone. {REFIT}"
+            )
         rows = None
         if index is not None:
             rows = read_labels(index, need_outcomes=False, form=table_format).on_clock_of(dataset)
             rows = rows if asked_day is None else rows[rows.times // DAY == end_of_date(date) // DAY]
-        if not horizons and not fitted.facts["yes_no"]:
-            of_labels = fitted.facts["definition"].get("labels", {}).get("horizon_days")
-            horizons = [membership.cohort.config.horizon_days or of_labels or _USUAL_HORIZON_DAYS]
+        if not horizons_days and not fitted.facts["yes_no"]:
+            of_task = membership.cohort.config.horizon_days if task else None
+            horizons_days = [Horizon.in_usual_unit(of_task or fitted.horizon_days)]
         watch = DriftWatch(fitted.profile, dataset, fitted.predictor(dataset).known_codes, fitted.guard)
-        scorer = ShardScorer(fitted, dataset, membership, kind, date, horizons, watch.counter)
+        scorer = ShardScorer(fitted, dataset, membership, kind, date, horizons_days, watch.counter)
         counts = Counter() if rows is None else Counter({"moments in the index": len(rows)})
 
         def tables() -> Iterator[pl.DataFrame]:
@@ -179,6 +193,27 @@ def _checked_day(dataset: Dataset, date: datetime.date | None) -> datetime.date:
             f"{dataset.name}: ends on {last}. The risks on {date} assume that nothing has happened since."
         )
     return date or last
+
+
+def _checked_moment(dataset: Dataset, on: DateLike | None, horizons: Sequence[float]) -> datetime.datetime:
+    """A day alone is its end, or as much of it as the data has."""
+    last = dataset.last_moment
+    moment = last
+    if on is not None:
+        moment = int(one_moment(0, on, "--on").on_clock_of(dataset).times[0])
+    if on is not None and ":" not in str(on):
+        day_end = end_of_date(_checked_day(dataset, as_date(on, "--on")))
+        moment = last if day_end // DAY == last // DAY else day_end
+    ends = f"{dataset.name}: ends at {_as_moment(last):%Y-%m-%d %H:%M}, {spell_duration((moment - last) / DAY)} earlier"
+    if moment - last > min(max(horizons), MOST_STALE_DAYS) * DAY:
+        raise MotorError(f"{ends}, so it cannot say who is a patient, or how they are. Export it again.")
+    if moment - last > HOUR:
+        log.warning(f"{ends}. The risks assume that nothing has happened since.")
+    return _as_moment(moment)
+
+
+def _as_moment(time: int) -> datetime.datetime:
+    return np.datetime64(time, "us").item()
 
 
 def _spelt(number: float | None) -> str:

@@ -9,8 +9,8 @@ import motor_jax
 from motor_jax import MotorError
 from motor_jax.corpus.catalogue import Catalogue
 from motor_jax.corpus.extension import Inheritance
+from motor_jax.deployment.review import read_approved
 from motor_jax.records.maps import NO_MAP
-from motor_jax.runs.review import read_approved
 from motor_jax.training.manager import best_parameters
 from tests.builders import export_with_texts, read_meds, rewrite_meds, write_meds
 

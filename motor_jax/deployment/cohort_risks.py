@@ -9,14 +9,23 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from motor_jax.deployment.bedside import Bedside
+from motor_jax.deployment.drift import DriftCounter
 from motor_jax.io.outputs import PathLike
 from motor_jax.labels import moments
 from motor_jax.labels.file import SOURCE_ID, Labels
-from motor_jax.labels.membership import Membership, Rules, first_failed, is_followed, labels_config_of
+from motor_jax.labels.membership import (
+    Membership,
+    Rules,
+    first_failed,
+    is_followed,
+    is_there_at,
+    labels_config_of,
+    may_be_there,
+)
 from motor_jax.labels.scan import with_settled_rules
 from motor_jax.labels.task import names_moments, read_task
 from motor_jax.messages import MotorError
-from motor_jax.methods.drift import DriftCounter
 from motor_jax.methods.fitted import Model
 from motor_jax.parallel.journal import Parts
 from motor_jax.predictions.curves import KEYS, Curves
@@ -24,6 +33,7 @@ from motor_jax.predictions.file import REASON, predictions_table
 from motor_jax.ragged import firsts
 from motor_jax.records import meds
 from motor_jax.records.clock import DAY, NEVER, end_of_date
+from motor_jax.records.cutoff import day_of, first_hidden
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
 
@@ -61,6 +71,8 @@ def cohort_of(model: Model, dataset: Dataset, task: PathLike | None) -> tuple[Me
         )
     if outcome.codes:
         dataset.matching(outcome.codes, outcome.mapped)
+    if outcome.competing is None:
+        outcome = outcome._replace(competing=definition.get("competing", []))
     return Membership.of(dataset, with_settled_rules(dataset, outcome), settings.labels), kind
 
 
@@ -86,7 +98,10 @@ def kind_to_score(kind: str, visits: bool, has_index: bool) -> str:
 
 
 class ShardScorer:
-    """The risks of one shard's moments of that `kind` on the `date`, or else of given ones. It can go to a worker."""
+    """The risks of one shard's moments of that `kind` on a day, or else of given ones. It can go to a worker.
+
+    If `on` has a time, everyone is scored at that moment.
+    """
 
     def __init__(
         self,
@@ -94,7 +109,7 @@ class ShardScorer:
         dataset: Dataset,
         membership: Membership,
         kind: str,
-        date: datetime.date,
+        on: datetime.date,
         horizons: Sequence[float],
         drift: DriftCounter,
     ) -> None:
@@ -102,13 +117,18 @@ class ShardScorer:
         self._coverage = model.coverage
         self._membership = membership
         self._kind = kind
-        self._date = date
-        self._last_day = min(date, dataset.last_day)
+        self._on = on
+        self._last_day = min(day_of(on) or on, dataset.last_day)
+        self._last_moment = dataset.last_moment
+        self._bedside = Bedside(model, dataset, horizons) if isinstance(on, datetime.datetime) else None
         self._horizons = horizons
         self._drift = drift
 
     def everyone(self, first: int, shard: Shard) -> Parts:
-        subject, time = self._membership.on_day(self._kind, shard, self._date)
+        if self._bedside is None:
+            subject, time = self._membership.on_day(self._kind, shard, self._on)
+        else:
+            subject, time = np.arange(len(shard)), np.full(len(shard), first_hidden(self._on) - 1)
         parts = self.at(first, shard, subject, time)
         idle = len(shard) - int(firsts(subject).sum())
         counts = {SUBJECTS: len(shard), "with no prediction time that day": idle} | parts["counts"]
@@ -131,8 +151,11 @@ class ShardScorer:
             {"subject_id": shard.subject_ids[subject], "prediction_time": time.astype("datetime64[us]")}
         ).with_columns(("the model is not for subjects " + reason).alias(REASON))
         kept = reason.is_null().to_numpy()
-        shard = self._membership.renaming(shard)
         subject, time = subject[kept], time[kept]
+        if self._bedside is not None:
+            earlier = self._rules(shard, subject, time - self._bedside.look_back)
+            had_risk = np.all(list(earlier.values()), axis=0)
+        shard = self._membership.renaming(shard)
         asked = (
             (subject, time) if kept.any() else (np.zeros(1, int), np.zeros(1, int))
         )  # for the columns alone
@@ -143,6 +166,8 @@ class ShardScorer:
         if (there := is_followed(shard, subject, time, self._last_day)).any():
             parts |= self._drift(shard, subject[there], time[there], predicted[there])
         risks = predictions_table(keys.filter(kept).select(KEYS), predicted, self._horizons)
+        if self._bedside is not None:
+            risks = risks.with_columns(self._bedside.columns(shard, subject, time, predicted, had_risk))
         table = keys.join(risks.drop(pl.selectors.list()), KEYS, "left", maintain_order="left")
         return parts | {"table": table}
 
@@ -150,7 +175,12 @@ class ShardScorer:
         rules = {
             "long after the end of the data": time <= end_of_date(self._last_day) + MOST_STALE_DAYS * DAY
         }
-        rules |= self._membership.rules(self._kind, shard, subject, time, self._last_day)
+        if self._bedside is None:
+            is_observed = may_be_there(shard, subject, time, self._last_day)
+        else:
+            has_discharges = self._membership.cohort.competing.has_discharge
+            is_observed = is_there_at(shard, subject, time, self._last_moment, has_discharges)
+        rules |= self._membership.rules(self._kind, shard, subject, time, is_observed)
         return rules | {"with no birth": (shard.birth[subject] != NEVER) | (not self._coverage.needs_age)}
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+from motor_jax.config.durations import spell_horizon
 from motor_jax.labels.case_mix import known_by, latest_numbers
-from motor_jax.messages import spell_days
 from motor_jax.methods.profile import LEAST_SUBJECTS, Distribution, Feeds, Profile, risks_by, size_of
 from motor_jax.parallel.journal import Parts
 from motor_jax.parallel.tally import Tally
@@ -186,7 +186,7 @@ class DriftWatch:
     def _of_risks(self) -> Iterator[Check]:
         """Against all the rows that the model was tuned on, or the period of them that is most alike."""
         day = self._profile["risk_day"]
-        name = "median risk" + (f" by day {spell_days(day)}" if day else "")
+        name = "median risk" + (f" {spell_horizon(day)}" if day else "")
         references: Sequence[Mapping[str, Any]] = self._profile["risks"]
         now = self._risks.total()
         checks = []

@@ -1,0 +1,71 @@
+"""What a current risk comes with: its change over the last hours, whether it would alert, and its main reasons."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from motor_jax.config.durations import Horizon
+from motor_jax.explanation.reasons import LEAST_SHARE, Reasoner, in_words
+from motor_jax.explanation.usual import usual_values
+from motor_jax.explanation.what_if import risks_by
+from motor_jax.methods.fitted import Model
+from motor_jax.predictions.curves import Predicted
+from motor_jax.predictions.risks import risk_by
+from motor_jax.records import meds
+from motor_jax.records.clock import ALWAYS, DAY
+from motor_jax.records.dataset import Dataset
+from motor_jax.records.shard import Shard
+
+_LOOK_BACK = Horizon(6, "h")
+_REASONS = 3
+_MOST_TRIED = 8  # codes of each subject
+
+
+class Bedside:
+    """The change and the reasons are of the risk by the first horizon."""
+
+    look_back = round(_LOOK_BACK * DAY)
+
+    def __init__(self, model: Model, dataset: Dataset, horizons: Sequence[float]) -> None:
+        self._days = horizons[0] if horizons else 0
+        self._alerts = model.facts["alerts"]
+        self._reasoner = Reasoner(
+            partial(risks_by, model.shard_predictor(dataset), self._days),
+            usual_values(model.readers[0].vocabulary, model.profile, dataset.ontology),
+            model.predictor(dataset).known_codes,
+            self._days or model.horizon_days,
+        )
+        codes = dataset.ontology.codes.to_frame("code")
+        described = codes.join(meds.read_descriptions(dataset.path), "code", "left", maintain_order="left")
+        self._names = described["description"].fill_null(described["code"])
+
+    def columns(
+        self, shard: Shard, subject: np.ndarray, time: np.ndarray, predicted: Predicted, had_risk: np.ndarray
+    ) -> list[pl.Series]:
+        """For one row of each subject. `had_risk` marks those whom the model was for `look_back` earlier too."""
+        risk = np.array(risk_by(predicted, self._days), float)
+        change = np.full(len(risk), np.nan)
+        if had_risk.any():
+            earlier = self._reasoner.risk_of(shard, subject[had_risk], time[had_risk] - self.look_back)
+            change[had_risk] = risk[had_risk] - earlier
+        columns = [pl.Series(f"change_{_LOOK_BACK.name}", change, nan_to_null=True)]
+        if self._alerts:
+            at_horizon = np.array(risk_by(predicted, self._alerts["horizon_days"]))
+            columns.append(pl.Series("above_threshold", at_horizon >= self._alerts["threshold"]))
+        return [*columns, self._main_reasons(shard, subject, time, risk)]
+
+    def _main_reasons(
+        self, shard: Shard, subject: np.ndarray, time: np.ndarray, risk: np.ndarray
+    ) -> pl.Series:
+        time_of, risk_of = np.full(len(shard), ALWAYS), np.zeros(len(shard))
+        time_of[subject], risk_of[subject] = time, risk
+        found = self._reasoner.of_codes(shard, time_of, risk_of, _MOST_TRIED)
+        found = found.filter(found["effect"].to_numpy() > LEAST_SHARE * risk_of[found["subject"].to_numpy()])
+        words: dict[int, list[str]] = {}
+        for reason in found.group_by("subject", maintain_order=True).head(_REASONS).to_dicts():
+            words.setdefault(reason["subject"], []).append(in_words(self._names[reason["code"]], reason))
+        return pl.Series(
+            "main_reasons", ["; ".join(words.get(each, [])) or None for each in subject.tolist()], pl.String
+        )
