@@ -1,5 +1,5 @@
 # motor prepare DATA CORPUS --config base && motor pretrain CORPUS RUN
-# For one GPU and 100,000 subjects or more: `small`'s design, at a larger size. It has been compiled for GPUs, and
+# For the GPUs of one host and 100,000 subjects or more: `small`'s design, at a larger size. It has been compiled for GPUs, and
 # trained only briefly on a CPU, so its size and learning rate are a starting point.
 corpus:
   min_subjects: 10

@@ -1,16 +1,14 @@
 """What a current risk comes with: its change over the last hours, whether it would alert, and its main reasons."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 import polars as pl
 
 from motor_jax.config.durations import Horizon
-from motor_jax.explanation.reasons import LEAST_SHARE, Reasoner, in_words
-from motor_jax.explanation.usual import usual_values
-from motor_jax.explanation.what_if import risks_by
 from motor_jax.methods.fitted import Model
+from motor_jax.methods.reasons.leanings import reasoner_of
+from motor_jax.methods.reasons.reasoner import LEAST_SHARE, in_words
 from motor_jax.predictions.curves import Predicted
 from motor_jax.predictions.risks import risk_by
 from motor_jax.records import meds
@@ -20,7 +18,8 @@ from motor_jax.records.shard import Shard
 
 _LOOK_BACK = Horizon(6, "h")
 _REASONS = 3
-_MOST_TRIED = 8  # codes of each subject
+_MOST_TRIED = 6  # codes of each subject, for a model that knows what it leans on
+_MOST_TRIED_BLINDLY = 40
 
 
 class Bedside:
@@ -29,14 +28,10 @@ class Bedside:
     look_back = round(_LOOK_BACK * DAY)
 
     def __init__(self, model: Model, dataset: Dataset, horizons: Sequence[float]) -> None:
-        self._days = horizons[0] if horizons else 0
+        self._days = horizons[0] if horizons else model.horizon_days
         self._alerts = model.facts["alerts"]
-        self._reasoner = Reasoner(
-            partial(risks_by, model.shard_predictor(dataset), self._days),
-            usual_values(model.readers[0].vocabulary, model.profile, dataset.ontology),
-            model.predictor(dataset).known_codes,
-            self._days or model.horizon_days,
-        )
+        self._reasoner = reasoner_of(model, dataset, self._days)
+        self._most_tried = _MOST_TRIED if model.facts["leanings"] else _MOST_TRIED_BLINDLY
         codes = dataset.ontology.codes.to_frame("code")
         described = codes.join(meds.read_descriptions(dataset.path), "code", "left", maintain_order="left")
         self._names = described["description"].fill_null(described["code"])
@@ -61,7 +56,7 @@ class Bedside:
     ) -> pl.Series:
         time_of, risk_of = np.full(len(shard), ALWAYS), np.zeros(len(shard))
         time_of[subject], risk_of[subject] = time, risk
-        found = self._reasoner.of_codes(shard, time_of, risk_of, _MOST_TRIED)
+        found = self._reasoner.of_codes(shard, time_of, risk_of, self._most_tried)
         found = found.filter(found["effect"].to_numpy() > LEAST_SHARE * risk_of[found["subject"].to_numpy()])
         words: dict[int, list[str]] = {}
         for reason in found.group_by("subject", maintain_order=True).head(_REASONS).to_dicts():

@@ -129,8 +129,7 @@ def score(
         temporary(scheduler, jax.default_backend() == "cpu") as work,
     ):
         dataset = fitted.open_data(data, work).checked_against(mapped)
-        every = fitted.facts["definition"].get("labels", {}).get("every") or 1
-        if has_time or (every < 1 and index is None and not visits):
+        if has_time or (fitted.scores_moments and index is None and not visits):
             date: datetime.date = _checked_moment(dataset, on, horizons_days or [fitted.horizon_days])
         else:
             date = _checked_day(dataset, asked_day)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from motor_jax.explanation.what_if import RiskFunction
 from motor_jax.labels.file import Labels
 from motor_jax.labels.membership import labels_config_of
 from motor_jax.labels.splits import Predictor, rows_to_predict
 from motor_jax.messages import quietly
+from motor_jax.methods.reasons.what_if import RiskFunction
 from motor_jax.records.clock import DAY, NEVER
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard

@@ -16,12 +16,9 @@ from motor_jax.config.schema import Overrides
 from motor_jax.explanation.context import Context
 from motor_jax.explanation.course import Course
 from motor_jax.explanation.page import Explanation, spell_risk
-from motor_jax.explanation.reasons import Reasoner
-from motor_jax.explanation.usual import usual_values
-from motor_jax.explanation.what_if import Predict, risks_by
 from motor_jax.inference.forecast import TaskHead
 from motor_jax.inference.forecaster import as_predictor
-from motor_jax.inspection.timeline import events_table
+from motor_jax.inspection.timeline import events_table, record_of
 from motor_jax.io.outputs import PathLike, optional_file
 from motor_jax.io.pages.grids import Cell, as_text
 from motor_jax.io.tables import TableLike
@@ -30,6 +27,9 @@ from motor_jax.labels.splits import Predictor, rows_to_predict
 from motor_jax.messages import MotorError, log, quietly
 from motor_jax.methods.fitted import USUAL_HORIZON_DAYS, Model
 from motor_jax.methods.folder import as_model
+from motor_jax.methods.reasons.reasoner import Reasoner
+from motor_jax.methods.reasons.usual import usual_values
+from motor_jax.methods.reasons.what_if import Predict, risks_by
 from motor_jax.parallel.journal import Work, temporary
 from motor_jax.predictions.curves import BinaryPredictions, Predicted
 from motor_jax.predictions.file import checked_horizons
@@ -107,11 +107,11 @@ def explain(
     with optional_file(out, overwrite, [model, data, code_map]) as page, temporary(None) as work:
         explained = _open(model, data, code, asked_days, overrides, read_map(code_map), work)
         context, dataset, predict, predictor, usual, days, threshold = explained
+        record = record_of(dataset, str(subject))
         with quietly():
             asked = rows_to_predict(dataset, moment, "all", predictor)
         asked.require_all()
         moment = asked.labels
-        (record,) = dataset.shards(dataset.find(moment.subject_ids, moment.path))
         record = replace(record, history=record.history.where(record.history.time <= moment.times[0]))
         whole = predict(record, np.zeros(1, int), moment.times)
         asked.require_followed([days], whole)

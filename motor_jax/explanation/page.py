@@ -10,9 +10,9 @@ import polars as pl
 
 from motor_jax.config.durations import spell_period
 from motor_jax.explanation.course import Course
-from motor_jax.explanation.reasons import LEAST_SHARE, Reasoner, spell_ago, spell_number
 from motor_jax.io.pages.grids import Cell, Grid
 from motor_jax.io.pages.html import write_page
+from motor_jax.methods.reasons.reasoner import LEAST_SHARE, Reasoner, spell_ago, spell_number
 from motor_jax.records.clock import ALWAYS
 from motor_jax.records.shard import Shard
 

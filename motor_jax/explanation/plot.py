@@ -10,8 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from motor_jax.config.durations import TimeUnit
 from motor_jax.explanation.course import Course
-from motor_jax.explanation.reasons import IS_UNUSUAL
 from motor_jax.io.pages.figures import COLOURS, GREY, as_svg, percent, shortened
+from motor_jax.methods.reasons.reasoner import IS_UNUSUAL
 from motor_jax.records.clock import DAY
 
 _RAISES = COLOURS[1]

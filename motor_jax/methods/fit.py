@@ -29,6 +29,7 @@ from motor_jax.methods.folder import save_model
 from motor_jax.methods.method import fit_once
 from motor_jax.methods.problem import Problem
 from motor_jax.methods.profile import on_tuning, profile_of
+from motor_jax.methods.reasons.leanings import leanings_of
 from motor_jax.parallel.cores import one_thread_each
 from motor_jax.records.dataset import CodeMetadata, Dataset, working_on
 from motor_jax.records.maps import overlaid, read_map
@@ -236,6 +237,7 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
         profile=None,
         recalibration=None,
         alerts=None,
+        leanings=None,
     )
     of_others = competing.members if competing else []
     model = Model(name, problem.config, outcome.members, of_others, facts, problem.screened.guard)
@@ -246,6 +248,7 @@ def fit_method(name: str, features: Features, problem: Problem, scratch: Path) -
     tuning = given[~problem.is_train]
     profile = profile_of(features, problem.screened, known_codes, tuning, predicted)
     model = replace(model, facts=facts | {"on_tuning": on_tuning(tuning, predicted), "profile": profile})
+    model = replace(model, facts=model.facts | {"leanings": leanings_of(model, features.dataset, tuning)})
     if alerts is not None:
         if problem.kept is not None:  # alerts are counted in every row
             tuning = problem.screened.labels[in_split(features.dataset, problem.screened.labels, "tuning")]

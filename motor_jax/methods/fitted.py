@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypedDict
 
 import numpy as np
@@ -17,9 +18,10 @@ from motor_jax.messages import MotorError
 from motor_jax.methods import method_named
 from motor_jax.methods.features.reader import Features, Reader
 from motor_jax.methods.features.states import States
-from motor_jax.methods.method import Member, predict_members
+from motor_jax.methods.method import Member
+from motor_jax.parallel.cores import in_threads
 from motor_jax.parallel.journal import Work
-from motor_jax.predictions.curves import Curves, Predicted, stacked
+from motor_jax.predictions.curves import Curves, Predicted, combined, stacked
 from motor_jax.predictions.recalibration import corrected
 from motor_jax.records.dataset import CodeMetadata, Dataset
 from motor_jax.records.guard import Guard
@@ -54,6 +56,7 @@ class ModelFacts(Choice):
     profile: dict[str, Any] | None  # of its subjects, to measure drift from
     recalibration: dict[str, Any] | None  # the corrections, and the number and profile of their labels
     alerts: dict[str, float] | None  # the `threshold` for a budget of alerts, and how they are counted
+    leanings: list[tuple[str, bool, float]] | None  # see reasons/leanings.py
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -129,6 +132,11 @@ class Model:
         return (self.facts["alerts"] or {}).get("horizon_days") or of_labels or USUAL_HORIZON_DAYS
 
     @property
+    def scores_moments(self) -> bool:
+        """Whether it was fitted at steps of under a day, so that the time of day matters."""
+        return (self.facts["definition"].get("labels", {}).get("every") or 1) < 1
+
+    @property
     def coverage(self) -> TrainingCoverage:
         return TrainingCoverage(**self.facts["familiar"])
 
@@ -170,24 +178,38 @@ class Model:
 
     def shard_predictor(self, dataset: Dataset) -> Callable[[Shard, np.ndarray, np.ndarray], Predicted]:
         """For the subject and time of some rows of a shard, in that order."""
-        readers = [reader.shard_reader(dataset) for reader in self.readers]
+        readers = [(reader, reader.shard_reader(dataset)) for reader in self.readers]
+
+        def heads_on(rows: tuple[Shard, np.ndarray, np.ndarray], number: int) -> dict[int, Predicted]:
+            reader, read = readers[number]
+            return self._heads_of(reader, read(*rows))
 
         def predict(shard: Shard, subject: np.ndarray, time: np.ndarray) -> Predicted:
             parts = []
             for start in range(0, len(subject), _ROWS_AT_ONCE):
                 rows = slice(start, start + _ROWS_AT_ONCE)
                 theirs = shard.of_subjects(np.isin(np.arange(len(shard)), subject[rows]))
-                parts.append(self.predict_from(read(theirs, subject[rows], time[rows]) for read in readers))
+                job = partial(heads_on, (theirs, subject[rows], time[rows]))
+                parts.append(self._combined(in_threads(job, range(len(readers)))))
             return stacked(parts)
 
         return predict
 
     def predict_from(self, inputs: Iterable[Any]) -> Predicted:
         """`inputs` has what each of the `readers` gave."""
-        by_reader = dict(zip(self.readers, inputs, strict=True))
-        predicted = predict_members(self.outcome, by_reader)
+        return self._combined(self._heads_of(*pair) for pair in zip(self.readers, inputs, strict=True))
+
+    def _heads_of(self, reader: Reader, inputs: Any) -> dict[int, Predicted]:
+        """What that reader's members predict, by their places among the outcome's and then the competing ones."""
+        members = enumerate([*self.outcome, *self.competing])
+        return {place: member.head(inputs) for place, member in members if member.reader == reader}
+
+    def _combined(self, of_readers: Iterable[dict[int, Predicted]]) -> Predicted:
+        by_place = {place: each for found in of_readers for place, each in found.items()}
+        heads = [by_place[place] for place in range(len(by_place))]
+        predicted = combined(heads[: len(self.outcome)], [member.weight for member in self.outcome])
         if self.competing:
-            competing = predict_members(self.competing, by_reader)
+            competing = combined(heads[len(self.outcome) :], [member.weight for member in self.competing])
             assert isinstance(predicted, Curves)
             assert isinstance(competing, Curves)
             predicted = predicted.with_competing(competing)

@@ -22,6 +22,7 @@ from motor_jax.methods.features.reader import Features
 from motor_jax.methods.fitted import Model, ModelFacts
 from motor_jax.methods.folder import as_model, save_model
 from motor_jax.methods.profile import on_tuning, profile_of
+from motor_jax.methods.reasons.leanings import leanings_of
 from motor_jax.parallel.journal import temporary
 from motor_jax.predictions.curves import BinaryPredictions, Curves, Predicted
 from motor_jax.predictions.likelihood import event_indicators, exposure_days, likelihood_term, logistic_term
@@ -122,6 +123,7 @@ def recalibrate(
         facts["alerts"] = alerts and chosen_threshold(alerts, rows, predicted)
         facts = _at_moments_of(rows, screened.rows["is_after_event"].to_numpy(), facts)
         result = replace(fitted, facts=facts, guard=fitted.guard | screened.guard)
+        result = replace(result, facts=facts | {"leanings": leanings_of(result, dataset, rows)})
         if folder is not None:
             save_model(result, folder)
     return result

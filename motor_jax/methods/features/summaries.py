@@ -27,7 +27,12 @@ class _Series(NamedTuple):
 
     @classmethod
     def of(cls, events: Events, subjects: int, subject: np.ndarray) -> Self:
-        events = events.where(np.lexsort((events.number, events.time, events.code, events.subject)))
+        """`events` are in the order of subject and time."""
+        order = np.argsort(events.subject.astype(np.int64) << 32 | events.code, kind="stable")
+        opens = firsts(*(column.take(order) for column in (events.subject, events.code, events.time)))
+        tied = np.flatnonzero(~(opens & np.roll(opens, -1)))
+        order[tied] = order[tied][np.lexsort((events.number[order[tied]], np.cumsum(opens)[tied]))]
+        events = events.where(order)
         starts = np.flatnonzero(firsts(events.subject, events.code))
         paired = Ragged.from_owners(events.subject[starts], subjects, np.arange(len(starts))).take(subject)
         times = Ragged(np.append(starts, len(events.time)), events.time)

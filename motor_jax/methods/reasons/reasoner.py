@@ -1,13 +1,13 @@
 """What raises or lowers a risk. A value is set against its usual one, and any other event against its absence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from motor_jax.config.durations import spell_duration
-from motor_jax.explanation.what_if import RiskFunction, effects
+from motor_jax.methods.reasons.what_if import RiskFunction, effects
 from motor_jax.records.clock import ALWAYS, DAY, MINUTE
 from motor_jax.records.shard import Shard
 
@@ -15,6 +15,8 @@ LEAST_SHARE = 0.03  # of the risk, for an effect to be worth a reader's time
 
 _OF_A_CODE = ["subject", "code"]
 _LEAST_RECENT_DAYS = 1
+_NO_LEANINGS = pl.DataFrame(schema={"code": pl.Int32, "is_high": pl.Boolean, "leaning": pl.Float64})
+_MOST_DISTANCE = 3  # from the usual value, in widths of the usual range
 _ROUNDING = 5e-4  # of the stored percentiles
 _IS_VARIABLE = pl.col("usual").is_not_null()
 IS_UNUSUAL = (pl.col("number") < pl.col("low") - _ROUNDING * pl.col("low").abs()) | (
@@ -31,6 +33,7 @@ class Reasoner:
     usual: pl.DataFrame  # as `usual_values` gives them
     known_codes: np.ndarray
     horizon_days: float
+    leanings: pl.DataFrame = field(default_factory=_NO_LEANINGS.clear)
 
     @property
     def recent_days(self) -> float:
@@ -40,7 +43,7 @@ class Reasoner:
     def of_codes(self, shard: Shard, time: np.ndarray, risk: np.ndarray, most: int) -> pl.DataFrame:
         """The `effect` of each subject's codes, strongest first, with the `time` and `number` that best show it.
 
-        Only so many are tried: in turn, the variables that are furthest from usual and the latest other codes.
+        Only so many are tried: those that the model leans on, that are far from usual, or else that came last.
         """
         events = self.events(shard, time)
         is_latest = pl.col("time") == pl.col("time").filter(pl.col("number").is_not_null()).max().over(
@@ -51,15 +54,20 @@ class Reasoner:
             _IS_EDITED, ~_IS_VARIABLE | is_recent | pl.col("is_latest")
         )
         spread = (pl.col("high") - pl.col("low")).clip(1e-9)
-        edits = edits.with_columns(distance=((pl.col("number") - pl.col("usual")) / spread).abs())
-        shown = edits.sort("is_latest", "distance", "time", "code", descending=True).unique(
-            _OF_A_CODE, keep="first", maintain_order=True
+        distance = ((pl.col("number") - pl.col("usual")) / spread).abs()
+        edits = edits.with_columns(
+            distance=distance, is_high=(pl.col("number") > pl.col("usual")).fill_null(True)
         )
-        shown = shown.sort("distance", "time", "code", descending=True, nulls_last=True).with_columns(
-            turn=pl.int_range(pl.len()).over("subject", _IS_VARIABLE)
-            * pl.when(_IS_VARIABLE).then(1).otherwise(3)
+        shown = (
+            edits.sort("is_latest", "distance", "time", "number", descending=True)
+            .unique(_OF_A_CODE, keep="first")
+            .join(self.leanings, ["code", "is_high"], "left")
+            .with_columns(pl.col("distance").fill_null(1).clip(0, _MOST_DISTANCE))
+            .sort(
+                pl.col("leaning").fill_null(LEAST_SHARE) * pl.col("distance"), "time", "code", descending=True
+            )
+            .filter(pl.int_range(pl.len()).over("subject") < most)
         )
-        shown = shown.filter(pl.col("turn").rank("ordinal").over("subject") <= most)
         found = effects(self.risk_of, shard, time, risk, edits.join(shown, _OF_A_CODE, "semi"), _OF_A_CODE)
         return shown.join(found, _OF_A_CODE).sort("subject", -pl.col("effect"), "code")
 

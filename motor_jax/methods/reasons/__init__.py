@@ -1,0 +1,1 @@
+"""The reasons for a risk, found by asking the model about edited copies of a record."""
