@@ -11,10 +11,10 @@ from motor_jax.methods.reasons.leanings import reasoner_of
 from motor_jax.methods.reasons.reasoner import LEAST_SHARE, in_words
 from motor_jax.predictions.curves import Predicted
 from motor_jax.predictions.risks import risk_by
-from motor_jax.records import meds
 from motor_jax.records.clock import ALWAYS, DAY
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
+from motor_jax.report.words import code_names
 
 _LOOK_BACK = Horizon(6, "h")
 _REASONS = 3
@@ -32,19 +32,20 @@ class Bedside:
         self._alerts = model.facts["alerts"]
         self._reasoner = reasoner_of(model, dataset, self._days)
         self._most_tried = _MOST_TRIED if model.facts["leanings"] else _MOST_TRIED_BLINDLY
-        codes = dataset.ontology.codes.to_frame("code")
-        described = codes.join(meds.read_descriptions(dataset.path), "code", "left", maintain_order="left")
-        self._names = described["description"].fill_null(described["code"])
+        self._names = code_names(dataset)
 
     def columns(
-        self, shard: Shard, subject: np.ndarray, time: np.ndarray, predicted: Predicted, had_risk: np.ndarray
+        self,
+        shard: Shard,
+        subject: np.ndarray,
+        time: np.ndarray,
+        predicted: Predicted,
+        then: Predicted,
+        had_risk: np.ndarray,
     ) -> list[pl.Series]:
-        """For one row of each subject. `had_risk` marks those whom the model was for `look_back` earlier too."""
+        """For one row of each subject. `then` is from `look_back` earlier, and counts where they `had_risk`."""
         risk = np.array(risk_by(predicted, self._days), float)
-        change = np.full(len(risk), np.nan)
-        if had_risk.any():
-            earlier = self._reasoner.risk_of(shard, subject[had_risk], time[had_risk] - self.look_back)
-            change[had_risk] = risk[had_risk] - earlier
+        change = np.where(had_risk, risk - np.array(risk_by(then, self._days)), np.nan)
         columns = [pl.Series(f"change_{_LOOK_BACK.name}", change, nan_to_null=True)]
         if self._alerts:
             at_horizon = np.array(risk_by(predicted, self._alerts["horizon_days"]))

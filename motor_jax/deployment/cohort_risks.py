@@ -152,14 +152,16 @@ class ShardScorer:
         ).with_columns(("the model is not for subjects " + reason).alias(REASON))
         kept = reason.is_null().to_numpy()
         subject, time = subject[kept], time[kept]
-        if self._bedside is not None:
-            earlier = self._rules(shard, subject, time - self._bedside.look_back)
-            had_risk = np.all(list(earlier.values()), axis=0)
+        asked = subject, time
+        if self._bedside is not None:  # each subject's two moments share one pass of the network
+            earlier = time - self._bedside.look_back
+            had_risk = np.all(list(self._rules(shard, subject, earlier).values()), axis=0)
+            asked = np.repeat(subject, 2), np.column_stack([earlier, time]).ravel()
         shard = self._membership.renaming(shard)
-        asked = (
-            (subject, time) if kept.any() else (np.zeros(1, int), np.zeros(1, int))
-        )  # for the columns alone
-        predicted = self._predict(shard, *asked)[np.arange(len(time))]
+        for_columns = np.zeros(1, int), np.zeros(1, int)
+        predicted = self._predict(shard, *(asked if kept.any() else for_columns))[np.arange(len(asked[0]))]
+        if self._bedside is not None:
+            then, predicted = (predicted[np.arange(first_row, 2 * len(time), 2)] for first_row in (0, 1))
         if isinstance(predicted, Curves):
             self._coverage.require_followed(self._horizons, predicted.piece_starts_days, "The model")
         # Labels leave out those who may have gone, in the same proportion as this does.
@@ -167,7 +169,7 @@ class ShardScorer:
             parts |= self._drift(shard, subject[there], time[there], predicted[there])
         risks = predictions_table(keys.filter(kept).select(KEYS), predicted, self._horizons)
         if self._bedside is not None:
-            risks = risks.with_columns(self._bedside.columns(shard, subject, time, predicted, had_risk))
+            risks = risks.with_columns(self._bedside.columns(shard, subject, time, predicted, then, had_risk))
         table = keys.join(risks.drop(pl.selectors.list()), KEYS, "left", maintain_order="left")
         return parts | {"table": table}
 

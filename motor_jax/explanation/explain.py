@@ -36,6 +36,7 @@ from motor_jax.predictions.file import checked_horizons
 from motor_jax.predictions.risks import risk_by
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.maps import read_map
+from motor_jax.report.words import code_names
 from motor_jax.runs.run import Run, as_run
 
 MOST_TRIED = 500  # events, and codes
@@ -123,11 +124,10 @@ def explain(
         reasoner = Reasoner(partial(risks_by, predict, days), usual, predictor.known_codes, days)
         reasons = reasoner.of_codes(record, moment.times, risk, MOST_TRIED)
         table = events_table(dataset, record)
+        words, codes = code_names(dataset), dataset.ontology.codes
         names = {
-            number: Cell(description, name) if description else Cell(name)
-            for number, (name, description) in zip(
-                record.history.code.tolist(), table["code", "description"].rows(), strict=True
-            )
+            number: Cell(words[number], "" if words[number] == codes[number] else codes[number])
+            for number in np.unique(record.history.code).tolist()
         }
         explanation = Explanation(reasoner, record, moment.times, risk, reasons, names)
         heading = _heading(explained, whole)

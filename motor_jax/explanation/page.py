@@ -56,7 +56,13 @@ class Explanation:
         was_low = None
         if low is not None:
             ago = spell_ago({"time": course.times[low], "ago": self.time[0] - course.times[low]})
-            was_low = f"It was {spell_risk(course.risks[low])} {ago}."
+            unchanged = self.reasoner.with_no_change(
+                self.record, self.time, self.risk, int(course.times[low])
+            )
+            was_low = (
+                f"The risk was last low {ago}, at {spell_risk(course.risks[low])}. Had every value stayed as it was, "
+                f"with no new event, time alone would have brought it to {spell_risk(unchanged)}."
+            )
         all_usual = self.reasoner.with_all_usual(self.record, self.time, self.risk)
         write_page(
             page,

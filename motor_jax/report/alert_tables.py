@@ -32,7 +32,7 @@ class AlertTables:
         self.horizon = spell_horizon(self._days)
         silence_days = task.decisions.silence_days
         self.silence = spell_duration(self._days if silence_days is None else silence_days)
-        self.values = self._grid(f"Alerts for the outcome {self.horizon}", [*self._own, *shared], "value")
+        self.values = self._grid(f"Outcome {self.horizon}", [*self._own, *shared], "value")
         compared = [point for point in [*self._own, *shared] if point["difference"].count()]
         self.differences = self._grid(f"minus {self._reference}", compared, "difference")
 

@@ -147,7 +147,8 @@ def _grid(
         by_sex.append((Cell("Sex, missing"), lacks_sex))
     parts = [_parts([len(rows.filter(which)) for _, which in by_sex], len(rows)) for rows in columns.values()]
     grid += [[name, *cells] for (name, _), *cells in zip(by_sex, *parts, strict=True)]
-    add_duration("history", "history")
+    if whole["history"].max():
+        add_duration("history", "history")
     add_number(Cell("Events in the record"), "events")
     for number, variable in enumerate(variables):
         if variable.has_values:

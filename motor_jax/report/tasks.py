@@ -28,7 +28,7 @@ _MOST_SECTIONS = 12
 _LIBRARIES = ("motor-jax", "jax", "flax", "numpy", "scipy", "scikit-survival", "lightgbm")
 _SPLIT_NOTES = {
     None: "The predictions do not say which subjects were held out, so all their rows are scored.",
-    "held_out": "The subjects scored: the held-out ones, which no method learnt from.",
+    "held_out": "The subjects scored: the held-out ones.",
     CROSS_VALIDATED: "The subjects scored: all, by cross-validation. Each was predicted by models that were "
     "pretrained, fitted and tuned without them. The folds are pooled.",
 }

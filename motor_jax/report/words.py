@@ -2,7 +2,11 @@
 
 import re
 
+import polars as pl
+
 from motor_jax.evaluation.groups import SEX_CODES
+from motor_jax.records import meds
+from motor_jax.records.dataset import Dataset
 
 SPLIT_WORDS = {"train": "training", "tuning": "tuning", "held_out": "held-out"}
 
@@ -24,6 +28,18 @@ def subgroup_in_words(subgroup: str) -> str:
 
 def sex_in_words(code: str) -> str:
     return _SEXES.get(code) or re.sub(SEX_CODES, "", code).lstrip("/").replace("=", " ")
+
+
+def code_names(dataset: Dataset) -> pl.Series:
+    """For each code of the ontology: its description, or else the code itself."""
+    codes = dataset.ontology.codes
+    described = codes.to_frame("code").join(
+        meds.read_descriptions(dataset.path), "code", "left", maintain_order="left"
+    )
+    sexes = codes.filter(codes.str.contains(SEX_CODES))
+    return described["description"].fill_null(
+        codes.replace({code: f"Sex: {sex_in_words(code)}" for code in sexes})
+    )
 
 
 def _as_heading(name: str) -> str:

@@ -182,7 +182,9 @@ def test_an_explanation_sets_a_value_against_its_usual_one_and_says_what_changed
     page = (tmp_path / "why.html").read_text()
     assert "within 12 hours" in page
     assert re.search(
-        r"Since the risk was last low</h2>\s*<p>It was .*? hours ago.*?<th scope=\"row\">HR ", page, re.DOTALL
+        r"Since the risk was last low</h2>\s*<p>The risk was last low .*? hours? ago.*?<th scope=\"row\">HR ",
+        page,
+        re.DOTALL,
     )
 
 

@@ -89,17 +89,23 @@ class Reasoner:
         return float(risk[0] - found["effect"][0]) if len(found) else None
 
     def since(self, shard: Shard, time: np.ndarray, risk: np.ndarray, then: int, most: int) -> pl.DataFrame:
-        """For one subject, the `effect` of each code's events after `then`, with the last `number` before and since.
-
-        A variable is held at its value then, or at its usual one if it had none.
-        """
-        events = self.events(shard, time).filter(~_IS_VARIABLE | pl.col("number").is_not_null())
-        before = events.filter(pl.col("time") <= then).group_by("code").agg(before=pl.col("number").last())
-        edits = events.filter(pl.col("time") > then).join(before, "code", "left", maintain_order="left")
-        edits = edits.with_columns(instead=pl.when(_IS_VARIABLE).then(pl.coalesce("before", "usual")))
+        """For one subject, the `effect` of each code's events after `then`, with the last `number` before and since."""
+        edits = self._held_since(shard, time, then)
         shown = edits.unique("code", keep="last", maintain_order=True).tail(most)
         found = effects(self.risk_of, shard, time, risk, edits.join(shown, "code", "semi"), _OF_A_CODE)
         return shown.join(found, _OF_A_CODE).sort(-pl.col("effect"), "code")
+
+    def with_no_change(self, shard: Shard, time: np.ndarray, risk: np.ndarray, then: int) -> float:
+        """One subject's risk if nothing but the time had changed since `then`."""
+        found = effects(self.risk_of, shard, time, risk, self._held_since(shard, time, then), ["subject"])
+        return float(risk[0] - found["effect"].sum())
+
+    def _held_since(self, shard: Shard, time: np.ndarray, then: int) -> pl.DataFrame:
+        """Edits that hold a variable at its value then, or at its usual one if it had none, and leave out the rest."""
+        events = self.events(shard, time).filter(~_IS_VARIABLE | pl.col("number").is_not_null())
+        before = events.filter(pl.col("time") <= then).group_by("code").agg(before=pl.col("number").last())
+        edits = events.filter(pl.col("time") > then).join(before, "code", "left", maintain_order="left")
+        return edits.with_columns(instead=pl.when(_IS_VARIABLE).then(pl.coalesce("before", "usual")))
 
     def events(self, shard: Shard, time: np.ndarray) -> pl.DataFrame:
         """Those that the model reads by each subject's time, each with what to put `instead` of it."""
