@@ -71,7 +71,9 @@ class TimeUnit(NamedTuple):
 def spell_duration(days: float) -> str:
     """Such as 90 minutes, 36 hours or 3 days."""
     minutes = round(days * MINUTES_IN["d"])
-    if _is_in_days(days):
+    if isinstance(days, Horizon) and days.name.endswith("y"):
+        count, unit = days.name.removesuffix("y"), "year"
+    elif _is_in_days(days):
         count, unit = f"{days:,g}" if days >= 1_000 else spell_days(days), "day"
     elif minutes < 120 and minutes != 60:
         count, unit = f"{days * MINUTES_IN['d']:.3g}", "minute"

@@ -31,13 +31,17 @@ class RecordEnds:
         self._times.add(rows.drop_nulls("source_id").group_by("source_id").agg(*totals))
 
     def events(self, roles: Roles) -> pl.DataFrame:
-        """A record lasts until its onset at least, or that would be lost. Nobody who died by then is discharged."""
+        """An onset is no later than the record's end: a longer record would have moments that only cases have.
+
+        Nobody who has died by the end is discharged.
+        """
         delay = datetime.timedelta(days=roles.onset_delay_days)
         times = self._times.total().with_columns(pl.col("onset") + delay).sort("source_id")
-        end = pl.max_horizontal("last", "onset")
+        end = pl.col("last")
+        onset = pl.col("onset").clip(upper_bound=end) if roles.last_row else pl.col("onset")
         has_died = (pl.col("death") <= end).fill_null(False)
         wanted = [
-            (roles.onset_code, pl.col("onset"), roles.onset),
+            (roles.onset_code, onset, roles.onset),
             (meds.EXIT, end, roles.last_row),
             (meds.DISCHARGE, pl.when(~has_died).then(end), roles.last_row == "discharge"),
         ]

@@ -27,6 +27,10 @@ from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Shard
 from motor_jax.records.splits import SPLITS, UNASSIGNED
 
+DISCHARGES = "Discharges"
+ENDING = "that end follow-up"
+FOLLOWED_ON = "with follow-up after them"
+
 
 class StoreMaker:
     """From a shard to its subjects' tokens and targets."""
@@ -79,11 +83,14 @@ class StoreWriter:
         store, task_subjects = self.maker.with_counts(
             shard, self.split[shard.subjects] == SPLITS.index("train")
         )
+        stays = shard.stays
+        is_followed_on = stays["is_discharged"] & (shard.follow_up_end[stays["subject"]] > stays["end"] + DAY)
         parts: dict[str, object] = {
             "task_subjects": task_subjects,
             "name": kept_shard.name,
             "events": shard.counts,
             "follow_up": shard.follow_up_counts,
+            "discharges": [int(shard.stays["is_discharged"].sum()), int(is_followed_on.sum())],
             "history": len(shard.history.code),
         }
         kept = {}
@@ -149,4 +156,7 @@ def write_stores(
         "Events of train and tuning": events,
         "Subjects whose follow-up ends": follow_up,
     }
+    discharges, followed_on = np.sum([parts["discharges"] for parts in results], axis=0).tolist()
+    if discharges:
+        counts[DISCHARGES] = {ENDING: discharges - followed_on, FOLLOWED_ON: followed_on}
     return counts, task_subjects, TrainingCoverage(known_share, unknown_age_share, follow_up_days)

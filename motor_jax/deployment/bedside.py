@@ -50,6 +50,8 @@ class Bedside:
         if self._alerts:
             at_horizon = np.array(risk_by(predicted, self._alerts["horizon_days"]))
             columns.append(pl.Series("above_threshold", at_horizon >= self._alerts["threshold"]))
+        last = shard.history.dated().times(len(shard)).last_until(subject, time, ALWAYS)
+        columns.append(pl.Series("last_event_time", last).replace(ALWAYS, None).cast(pl.Datetime("us")))
         return [*columns, self._main_reasons(shard, subject, time, risk)]
 
     def _main_reasons(

@@ -12,6 +12,8 @@ from motor_jax.labels.file import Labels
 from motor_jax.messages import MotorError
 from motor_jax.metrics.alerts import AlertCounter
 from motor_jax.predictions.risks import Risks, Scorable, risk_by
+from motor_jax.ragged import lasts
+from motor_jax.records.clock import DAY
 
 _MOST_LEVELS = 25  # of a score, for each to be a cut-off
 
@@ -28,8 +30,23 @@ def _require_countable(labels: Labels, option: str) -> None:
         cause = "lacks the rows just before each outcome. Label with labels.gap_days=0"
     elif is_sample or weights.n_unique() > labels.subjects_among():
         cause = "has only a sample of each subject's rows. Label every moment, with no labels.drop_censored"
+    elif _skips_time(labels, settings.get("every")):
+        cause = (
+            "has rows further apart than its labels.horizon_days, so it has lost the cases between them. Label at "
+            "closer times, or with no horizon"
+        )
     if cause:
         raise MotorError(f"{option}: alerts cannot be counted, as {labels.path} {cause}.")
+
+
+def _skips_time(labels: Labels, every_days: float | None) -> bool:
+    if labels.horizon_days is None or every_days is not None:
+        return (every_days or 0) > (labels.horizon_days or np.inf)
+    rows = labels[np.lexsort((labels.times, labels.subject_ids))]
+    horizon = round(labels.horizon_days * DAY)
+    is_cut = ~rows.observed & (np.round(rows.days * DAY) == horizon)
+    is_last = lasts(rows.subject_ids)
+    return bool(is_last.all() or (is_cut & ~is_last & (np.diff(rows.times, append=0) > horizon)).any())
 
 
 def alert_horizons(

@@ -113,6 +113,10 @@ def _with_alerts(paired: Paired, resampling: Resampling) -> Resampling:
     stored = {facts["alerts"]["horizon_days"] for facts in paired.provenance.values() if facts.get("alerts")}
     horizons = alert_horizons(paired.labels, resampling.decisions.horizons_days or sorted(stored))
     decisions = resampling.decisions._replace(horizons_days=horizons)
+    for days in stored - set(horizons):
+        log.warning(
+            f"A model's own threshold is for the risk {spell_horizon(days)}. Add that horizon to count it."
+        )
     own = {
         method: {days: own_thresholds(predicted, paired.provenance[method], days) for days in horizons}
         for method, predicted in paired.predicted.items()

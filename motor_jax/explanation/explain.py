@@ -208,7 +208,9 @@ def _heading(explained: _Explained, whole: Predicted) -> str:
     context, days = explained.context, explained.days
     risk = np.array(risk_by(whole, days)).item()
     if isinstance(whole, BinaryPredictions):
-        heading = f"The chance of {context.outcome} is {spell_risk(risk)}."
+        of_labels = (explained.predictor.definition or {}).get("labels", {}).get("horizon_days")
+        within = f" within {spell_duration(of_labels)}" if of_labels else ""
+        heading = f"The chance of {context.outcome}{within} is {spell_risk(risk)}."
     else:
         heading = f"The risk of {context.outcome} within {spell_duration(days)} is {spell_risk(risk)}"
         if whole.competing_hazards_per_day is not None:

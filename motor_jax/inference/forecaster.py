@@ -8,7 +8,9 @@ import polars as pl
 from motor_jax.config.durations import column_suffix
 from motor_jax.corpus.catalogue import tokenizer_for
 from motor_jax.corpus.onsets import ONSET, OnsetFinder, Onsets, onset_task_of
+from motor_jax.corpus.writing import DISCHARGES, ENDING, FOLLOWED_ON
 from motor_jax.inference.embed import encode
+from motor_jax.io.disclosure import FEW
 from motor_jax.labels.file import Labels
 from motor_jax.labels.moments import UNKNOWN, Moments
 from motor_jax.labels.splits import PredictionRows, Predictor
@@ -22,6 +24,7 @@ from motor_jax.runs.run import Run
 
 LEAST_SUBJECTS = 10
 _HAZARDS_AT_ONCE = 2**22
+_FEW_FOLLOWED_ON = 0.05
 
 
 def as_predictor(run: Run, dataset: Dataset) -> Predictor:
@@ -44,14 +47,23 @@ def is_listed(run: Run) -> np.ndarray:
 
 
 def competing_tasks(run: Run, other_than: int = -1) -> list[int]:
-    """Death, and with `labels.discharge_competes` the commonest code for a discharge, unless a stay is forecast."""
+    """Death, and where the records are stays the commonest code for a discharge, unless a stay is forecast."""
     tasks = run.catalogue.tasks
     competing = (tasks["kind"] == "death").arg_true().to_list()
-    if run.config.labels.discharge_competes:
+    if _discharge_competes(run):
         admissions, discharges = _stay_tasks(run)
         if other_than not in admissions + discharges:
             competing += sorted(discharges, key=lambda task: -tasks["subjects"][task])[:1]
     return [task for task in competing if task != other_than]
+
+
+def _discharge_competes(run: Run) -> bool:
+    """If follow-up went on after discharges, the run's hazards are of events in or out of hospital."""
+    counts = run.manifest["counts"].get(DISCHARGES, {})
+    ending, followed_on = (
+        0 if counts.get(name) == FEW else counts.get(name, 0) for name in (ENDING, FOLLOWED_ON)
+    )
+    return run.config.labels.discharge_competes and followed_on < _FEW_FOLLOWED_ON * ending
 
 
 def _stay_tasks(run: Run) -> list[list[int]]:
@@ -124,7 +136,7 @@ class Forecaster:
 def risks_of(run: Run, hazards: np.ndarray, tasks: np.ndarray, days: float) -> np.ndarray:
     """[rows, tasks], from [rows, tasks, pieces]. Those of them that compete do so with every other."""
     competing = np.zeros_like(hazards)
-    is_of_stays = np.isin(tasks, np.concatenate(_stay_tasks(run))) & run.config.labels.discharge_competes
+    is_of_stays = np.isin(tasks, np.concatenate(_stay_tasks(run)))
     for event in competing_tasks(run):
         is_death = run.catalogue.tasks["kind"][event] == "death"
         competing[:, (tasks != event) & (is_death | ~is_of_stays)] += hazards[:, tasks == event]

@@ -212,6 +212,7 @@ def _model_to_3(manifest: Manifest) -> None:
         "after_events": None,
         "gap_days": gap_days,
     }
+    manifest |= {"alerts": None, "leanings": None}
     manifest["heads_span_gap"] = gap_days > 0
     manifest["fitted_without_marks"] = manifest["profile"] is None  # version 1 had neither
     manifest["familiar"]["follow_up_days"] = labels.get("horizon_days")

@@ -7,13 +7,16 @@ import numpy as np
 
 from motor_jax.config.schema import LabelsConfig
 from motor_jax.labels.task import Task
+from motor_jax.messages import MotorError
 from motor_jax.ragged import Ragged
-from motor_jax.records.clock import ALWAYS, NEVER
+from motor_jax.records.clock import ALWAYS, HOUR, NEVER, end_of_day
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.shard import Events, Shard
 from motor_jax.records.stays import StayCodes
 
 DISCHARGE = "discharge"  # in a task's `competing`, for all of records.discharge_codes
+
+_LIKE_A_DISCHARGE = "(?i)(^|[^a-z])discharged?([^a-z]|$)"
 
 
 def with_default_competing(dataset: Dataset, task: Task, config: LabelsConfig, has_index: bool) -> Task:
@@ -27,8 +30,23 @@ def with_default_competing(dataset: Dataset, task: Task, config: LabelsConfig, h
         or (dataset.covered_by(config.at_codes, task.mapped) & stay_codes.discharges).any()
     )
     is_of_stays = (dataset.covered_by(task.codes, task.mapped) & stay_codes.bounds).any()
-    applies = stay_codes.have_ends and not (at_ends_of_stays or at_discharges or is_of_stays)
-    return task._replace(competing=[DISCHARGE] if config.discharge_competes and applies else [])
+    if not config.discharge_competes or at_ends_of_stays or at_discharges or is_of_stays:
+        return task._replace(competing=[])
+    require_named_discharges(dataset, [*task.codes, *config.at_codes])
+    return task._replace(competing=[DISCHARGE] if stay_codes.have_ends else [])
+
+
+def require_named_discharges(dataset: Dataset, used_otherwise: Sequence[str] = ()) -> None:
+    """Where a discharge competes, one that no setting names would leave its patient at risk at home."""
+    codes = dataset.codes_in_use.filter(dataset.codes_in_use.str.contains(_LIKE_A_DISCHARGE))
+    is_known = dataset.covered_by([*used_otherwise, *dataset.config.billing_codes], False)
+    unnamed = codes.filter(~is_known[dataset.ontology.index(codes)])
+    if len(unnamed) and not dataset.corrector.stay_codes.have_ends:
+        raise MotorError(
+            f"{dataset.name}: a discharge competes, but no code matches records.discharge_codes, though "
+            f"{unnamed[0]} looks like one. Name the start and end of a stay with --set records.admission_codes and "
+            "records.discharge_codes. If none is a discharge, put `competing: []` in the task."
+        )
 
 
 def patterns_of(competing: Sequence[str] | None) -> list[str]:
@@ -56,6 +74,17 @@ class CompetingEvents:
         """The first after each time, death included, or NEVER."""
         return np.minimum(
             self._times(shard, self.codes).first_after(subject, time, NEVER), shard.death[subject]
+        )
+
+    def death_at_discharge(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> np.ndarray:
+        """The death that the next discharge records, which may be stamped later that day. Or NEVER."""
+        discharge = self._times(shard, self.codes & self.stay_codes.discharges).first_after(
+            subject, time, NEVER
+        )
+        death = shard.death[subject]
+        is_next = (discharge != NEVER) & (discharge == self.following(shard, subject, time))
+        return np.where(
+            is_next & (death <= np.maximum(end_of_day(discharge), discharge + HOUR)), death, NEVER
         )
 
     def rules(self, shard: Shard, subject: np.ndarray, time: np.ndarray) -> dict[str, np.ndarray]:

@@ -11,7 +11,7 @@ from motor_jax.labels.task import Task
 from motor_jax.metrics.nonparametric import censoring_survival, risk_sets
 from motor_jax.predictions.curves import KEYS
 from motor_jax.ragged import keyed_uniform
-from motor_jax.records.clock import DAY, end_of_day
+from motor_jax.records.clock import DAY, NEVER, end_of_day
 
 
 def follow(
@@ -29,8 +29,10 @@ def follow(
     timeline = Timeline.of(occurrences, subject_ids)
     following = timeline.following(subject, time)
     # An outcome with a date alone, on the day of a competing event, is not known to have come after it.
-    is_that_day = (competing < following) & (following == end_of_day(competing)) & (competing <= end)
-    following = np.where(is_that_day, competing, following)
+    is_that_day = (following == end_of_day(competing)) | (
+        following == moments["death_at_discharge"].to_numpy()
+    )
+    following = np.where(is_that_day & (following != NEVER) & (competing <= end), competing, following)
     end = np.minimum(end, competing)
     removed = {
         f"prediction times {words.of_times}": excludes

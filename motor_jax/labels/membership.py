@@ -11,6 +11,7 @@ import polars as pl
 
 from motor_jax.config.schema import LabelsConfig, stored_config
 from motor_jax.labels import moments
+from motor_jax.labels.competing import DISCHARGE, require_named_discharges
 from motor_jax.labels.eligibility import NO_FOLLOW_UP, Rules, eligibility_rules, inclusion_rules
 from motor_jax.labels.file import Labels
 from motor_jax.labels.moments import Moments
@@ -41,6 +42,8 @@ class Membership:
 
     @classmethod
     def of(cls, dataset: Dataset, task: Task, config: LabelsConfig) -> Self:
+        if DISCHARGE in (task.competing or ()):
+            require_named_discharges(dataset)
         outcomes = OutcomeFinder.of(dataset, task, one_outcome(dataset.covered_by(task.codes, task.mapped)))
         return cls(Cohort.of(dataset, task, config, must_match=False), outcomes, dataset.renaming)
 

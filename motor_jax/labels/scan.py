@@ -21,7 +21,7 @@ from motor_jax.labels.times import Cohort
 from motor_jax.messages import MotorError, log, log_counts
 from motor_jax.parallel.journal import Parts
 from motor_jax.ragged import Ragged
-from motor_jax.records.clock import date_of
+from motor_jax.records.clock import DAY, date_of, end_of_date
 from motor_jax.records.corrections import BOOKED, is_death
 from motor_jax.records.dataset import Dataset
 from motor_jax.records.groups import GROUP
@@ -108,6 +108,8 @@ def scan(
             f"{undecided:,} values are bounds, such as <0.04, that leave a rule undecided. They do not meet it."
         )
     moments = pl.concat(parts["moments"] for parts in shards).sort("subject_id", "time")
+    if (config.labels.every or 1) < 1 or cohort.competing.has_discharge:
+        moments = _until_the_export(moments, dataset)
     split = dataset.split[dataset.find(moments["subject_id"].to_numpy(), dataset.name)]
     occurrences = pl.concat(parts["occurrences"] for parts in shards).sort(pl.all())
     groups = None
@@ -125,6 +127,16 @@ def scan(
         dataset.corrector.follow_up.last_followed,
         groups,
     )
+
+
+def _until_the_export(moments: pl.DataFrame, dataset: Dataset) -> pl.DataFrame:
+    """Current patients are followed through the data's last day. Where hours matter, the rest of it was not seen."""
+    last, night = dataset.last_moment, end_of_date(dataset.last_day)
+    if last % DAY == 0 or last // DAY != night // DAY:  # a midnight may be a date alone
+        return moments
+    is_current = (pl.col("end") == night) & (pl.col("competing") > night)
+    moments = moments.with_columns(end=pl.when(is_current).then(last).otherwise("end"))
+    return moments.filter(pl.col("time") < pl.col("end"))
 
 
 def _scan_shard(cohort: Cohort, outcomes: OutcomeFinder, shard: Shard) -> Parts:

@@ -54,9 +54,10 @@ def default_spacing_days(dataset: Dataset, cohort: Cohort, outcomes: OutcomeFind
     shortest = eligible.mean() / most_each
     longest = at_risk[at_risk > 0].mean() / _FEWEST_ROWS_EACH
     spacing = min(max(scale * of_cases.sum() / _WANTED_CASE_ROWS, shortest), longest)
+    spacing = float(_ROUND_DAYS.take(np.searchsorted(_ROUND_DAYS, spacing), mode="clip"))
     if dataset.has_times_of_day and eligible.mean() < _STAY_DAYS:
-        spacing = min(spacing, _LONGEST_IN_A_STAY)
-    return float(_ROUND_DAYS.take(np.searchsorted(_ROUND_DAYS, spacing), mode="clip"))
+        return min(spacing, _LONGEST_IN_A_STAY, cohort.config.horizon_days or np.inf)
+    return spacing
 
 
 def _days_at_risk(cohort: Cohort, outcomes: OutcomeFinder | None, shard: Shard) -> Parts:

@@ -151,7 +151,8 @@ def duration_in(path: Path, content: dict[str, Any], key: str, least_days: int) 
     if (given := content.get(key)) is None:
         return None
     if (days := days_of(given)) is None or not least_days <= days <= 36_500:
+        hint = f" Write {EXAMPLES}." if days is None else ""
         raise MotorError(
-            f"{path}: {key} must be a number of days from {least_days} to 36500, not {given!r}. Write {EXAMPLES}."
+            f"{path}: {key} must be a number of days from {least_days} to 36500, not {given!r}.{hint}"
         )
     return float(days)

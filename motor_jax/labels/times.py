@@ -128,6 +128,7 @@ class Cohort:
             "weight": weight.astype(float),
             "end": shard.observed_until(subject, time),
             "competing": self.competing.following(shard, subject, time),
+            "death_at_discharge": self.competing.death_at_discharge(shard, subject, time),
         }
         return pl.DataFrame(moments), attrition
 

@@ -14,7 +14,7 @@ import numpy as np
 from motor_jax.config.schema import RecordsConfig
 from motor_jax.messages import MotorError
 from motor_jax.ragged import Ragged, firsts, records_of
-from motor_jax.records.clock import ALWAYS, DAY, HOUR, MINUTE, NEVER
+from motor_jax.records.clock import ALWAYS, DAY, HOUR, MINUTE, NEVER, end_of_day
 from motor_jax.records.ontology import Ontology
 from motor_jax.records.shard import STAY, Events, Shard
 
@@ -168,7 +168,18 @@ class StayCodes:
         if not self._have_starts:
             return discharged == ALWAYS
         stay = stay_at(shard.stays, subject, time)
-        return (stay["end"] != NEVER) & (time < stay["end"])
+        # An admission with a date alone is at 23:59, even after that day's discharge. It counts from the first event.
+        evening = end_of_day(time)
+        tonight = stay_at(shard.stays, subject, evening)
+        discharges = shard.history.where(self.discharges[shard.history.code]).times(len(shard))
+        left = discharges.last_until(subject, evening, ALWAYS)
+        is_swapped = (tonight["end"] == evening) & (tonight["start"] == left)
+        has_come = shard.history.times(len(shard)).any_between(subject, time // DAY * DAY - 1, time)
+        return np.select(
+            [is_swapped, tonight["start"] == evening],
+            [has_come & (time < left), has_come],
+            (stay["end"] != NEVER) & (time < stay["end"]),
+        )
 
     def once_a_stay(self, stays: np.ndarray, events: Events, kind: np.ndarray) -> np.ndarray:
         """When each event counts as an occurrence of its `kind`, or NEVER.

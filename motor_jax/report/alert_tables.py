@@ -52,9 +52,14 @@ class AlertTables:
         rows = []
         for point in points:
             budget = self._is_own(point) and self._task.provenance[point["method"][0]].get("alerts")
-            name = Cell(self._name(point), f"(chosen for {budget['per_day']:g} a day)" if budget else "")
+            name = Cell(self._name(point), self._spelt(budget) if budget else "")
             rows.append([name, *(self._cell(row, column) for row in point.to_dicts())])
         return [list(map(Cell, [corner, *titles])), *rows]
+
+    def _spelt(self, budget: Mapping[str, float]) -> str:
+        silence = spell_duration(budget["silence_days"])
+        other_silence = "" if silence == self.silence else f", with {silence} of silence"
+        return f"(chosen for {budget['per_day']:g} a day{other_silence})"
 
     def _cell(self, row: dict[str, Any], column: str) -> Cell:
         form = {"alerts_per_day": ".2f", "lead_time_days": ".1f"}.get(row["metric"], ".1%")

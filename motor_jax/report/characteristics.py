@@ -63,21 +63,22 @@ def characteristics(
 
 
 def _fates(labels: Labels) -> pl.DataFrame:
-    """Of each subject, from their first row to their first outcome or competing event, or else their last end."""
+    """Of each subject. The time between an end of the risk and their next row is no follow-up."""
     rows = pl.DataFrame({"subject": labels.subject_ids, "outcome": labels.observed})
     if labels.is_binary:
         return rows.group_by("subject", maintain_order=True).agg(pl.col("outcome").any()).drop("subject")
     competing = np.zeros(len(labels), bool) if labels.competing is None else labels.competing
-    rows = rows.with_columns(
-        competing=competing, start=labels.times / DAY, end=labels.times / DAY + labels.days
+    to_next = (pl.col("time").diff().shift(-1).over("subject") / DAY).fill_null(np.inf)
+    stops = pl.col("outcome") | pl.col("competing") | to_next.is_infinite()
+    rows = rows.with_columns(competing=competing, time=labels.times, days=labels.days).with_columns(
+        at_risk=pl.when(stops).then(pl.min_horizontal("days", to_next)).otherwise(to_next)
     )
     return (
         rows.group_by("subject", maintain_order=True)
         .agg(
             pl.col("outcome").any(),
             competing=pl.col("competing").any() & ~pl.col("outcome").any(),
-            follow_up=pl.col("end").filter("outcome").min().fill_null(pl.col("end").max())
-            - pl.col("start").min(),
+            follow_up=pl.col("at_risk").sum(),
         )
         .drop("subject")
     )

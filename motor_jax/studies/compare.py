@@ -9,8 +9,8 @@ import pyarrow as pa
 from motor_jax.config.arguments import public
 from motor_jax.config.durations import Duration
 from motor_jax.config.loading import load_config
-from motor_jax.config.schema import Overrides
-from motor_jax.evaluation.measures import DEFAULT_THRESHOLDS
+from motor_jax.config.schema import AlertsConfig, Overrides
+from motor_jax.evaluation.measures import DEFAULT_THRESHOLDS, Decisions
 from motor_jax.evaluation.over_tasks import MEAN
 from motor_jax.evaluation.score_table import Resampling
 from motor_jax.io import layouts
@@ -147,6 +147,8 @@ def compare(
         raise MotorError(f"The scores named {min(twice)} have the name of a method. Give their file another.")
     reference = checked_reference([*compared, *outside], reference, bootstraps)
     resampling = Resampling(bootstraps, checked_decisions(horizons, thresholds, alerts, silence))
+    if settings.alerts.per_day is not None:
+        overrides = _budget_as_scored(settings.alerts, resampling.decisions) | dict(overrides or {})
     inputs = [data, code_map, *(task.path for task in tasks), *runs.values(), *outside.values()]
     with (
         optional_folder(out, overwrite, layouts.REPORT, inputs) as folder,
@@ -207,6 +209,16 @@ def _checked_methods(
         if method not in suited:
             raise MotorError(f"{method} cannot fit this kind of labels. Choose from {', '.join(suited)}.")
     return chosen
+
+
+def _budget_as_scored(budget: AlertsConfig, decisions: Decisions) -> dict[str, float]:
+    """Unless its own settings say otherwise, a threshold is chosen for the alerts that the report will count."""
+    settings = {}
+    if budget.horizon_days is None and len(decisions.horizons_days) == 1:
+        settings["alerts.horizon_days"] = decisions.horizons_days[0]
+    if budget.silence_days is None and decisions.silence_days is not None:
+        settings["alerts.silence_days"] = float(decisions.silence_days)
+    return settings
 
 
 def _fits_folder(fits: PathLike | None, out: PathLike | None) -> Path:

@@ -116,7 +116,7 @@ def test_the_source_is_read_as_python_reads_it(words):
         (
             "evaluate labels a b --out report --horizons 30,365 --thresholds 5%,0.2",
             "evaluate",
-            {"predictions": [Path("a"), Path("b")], "horizons": [30, 365], "thresholds": [0.05, 0.2]},
+            {"predictions": [Path("a"), Path("b")], "horizons": ["30", "365"], "thresholds": [0.05, 0.2]},
         ),
         ("tasks run heart attack", "list_tasks", {"run": Path("run"), "search": "heart attack"}),
         (

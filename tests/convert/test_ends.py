@@ -25,7 +25,7 @@ def hours_of(folder, code):
     )
 
 
-def test_an_onset_follows_the_first_yes_and_a_record_lasts_to_its_last_row_or_its_onset(tmp_path):
+def test_an_onset_follows_the_first_yes_and_no_record_outlasts_its_last_row(tmp_path):
     deaths = pl.DataFrame({"subject_id": [2], "hour": [9], "code": ["DIED"]})
     options = {
         "hours": "hour",
@@ -35,9 +35,9 @@ def test_an_onset_follows_the_first_yes_and_a_record_lasts_to_its_last_row_or_it
         "death": "DIED",
     }
     motor_jax.convert_table([ROWS, deaths], tmp_path / "data", **options)
-    assert hours_of(tmp_path / "data", "SEPSIS") == {2: 8, 3: 8}
-    assert hours_of(tmp_path / "data", "OBSERVATION_END") == {1: 3, 2: 9, 3: 8}
-    assert hours_of(tmp_path / "data", "HOSPITAL_DISCHARGE") == {1: 3, 3: 8}
+    assert hours_of(tmp_path / "data", "SEPSIS") == {2: 8, 3: 2}
+    assert hours_of(tmp_path / "data", "OBSERVATION_END") == {1: 3, 2: 9, 3: 2}
+    assert hours_of(tmp_path / "data", "HOSPITAL_DISCHARGE") == {1: 3, 3: 2}
     assert "flag" not in read_meds(tmp_path / "data")["code"]
 
 

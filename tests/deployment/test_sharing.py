@@ -123,3 +123,21 @@ def test_a_card_that_was_filled_in_outlasts_further_exports(causal, tmp_path, ha
 def test_the_approved_list_may_have_its_columns_in_any_order(tmp_path):
     (tmp_path / "texts.csv").write_text("approved,text,code\nyes,often,SMOKES\n,never,SMOKES\n")
     assert set(read_approved(tmp_path / "texts.csv").rows()) == {("SMOKES", "often")}
+
+
+def test_a_fitted_models_export_holds_no_unapproved_text_and_no_mark_of_its_subjects(causal, tmp_path):
+    model = motor_jax.fit("auto", causal.data, causal.labels, run=causal.run)
+    shared = tmp_path / "shared"
+    motor_jax.export(model, shared)
+    assert not list(shared.rglob("subjects_seen.npy"))
+    tables = [pl.read_parquet(file).write_json() for file in shared.rglob("*.parquet")]
+    texts = [file.read_text() for kind in ("json", "md", "csv") for file in shared.rglob(f"*.{kind}")]
+    assert not any("=never" in text for text in [*tables, *texts])
+    listed = tmp_path / "shared-texts.csv"
+    assert "=never" in listed.read_text()
+    pl.read_csv(listed).with_columns(approved=pl.lit("yes")).write_csv(listed)
+    motor_jax.export(model, shared, approved=listed, overwrite=True)
+    ours, theirs = (
+        motor_jax.predict(each, causal.data, causal.labels)["hazards_per_day"] for each in (model, shared)
+    )
+    assert ours == theirs

@@ -207,7 +207,7 @@ def test_a_score_only_ranks_and_has_paired_intervals(tmp_path):
     ("change", "options", "message"),
     [
         (pl.col("risk_40d") * 100, {}, "Give 0.12 for 12%"),
-        (pl.col("risk_40d"), {"horizons": 30}, "no risk by day 30, only by 40"),
+        (pl.col("risk_40d"), {"horizons": 30}, "no risk by day 30, only by day 40"),
         (pl.col("prediction_time") + pl.duration(hours=1), {}, "rows are not in"),
         (pl.col("risk_40d"), {"thresholds": [5]}, "between 0 and 1"),
     ],

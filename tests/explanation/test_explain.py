@@ -1,13 +1,11 @@
 import datetime
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 import pytest
 
 import motor_jax
 from motor_jax import MotorError
-from motor_jax.explanation.explain import latest_groups
 from tests.builders import at, events_table, read_meds
 
 ASKED = {"subject": 0, "time": at(20)}
@@ -61,18 +59,18 @@ def test_a_time_before_any_event_has_a_page_too(causal, tmp_path):
 def test_a_run_needs_a_code_and_a_subject_must_exist(causal):
     with pytest.raises(MotorError, match="a run with the --code"):
         motor_jax.explain(causal.run, causal.data, **ASKED)
-    with pytest.raises(MotorError, match="does not have"):
+    with pytest.raises(MotorError, match="has no subject -5"):
         motor_jax.explain(causal.run, causal.data, subject=-5, time=at(0), code="OUTCOME")
-
-
-def test_a_long_record_leaves_out_its_static_facts_and_its_latest_groups():
-    key = np.array([9, 1, 2, 3, 1, 4])
-    assert latest_groups(key, key == 9, 2).tolist() == [2, 0, -1, -1, 0, 1]
 
 
 def test_the_page_of_a_long_record_stays_small(causal, tmp_path):
     start = at(0)
     noise = [(0, start + datetime.timedelta(seconds=30 * n), f"NOISE/{n % 4}") for n in range(50_000)]
     events = pl.concat([read_meds(causal.data).filter(subject_id=0), events_table(noise)])
-    motor_jax.explain(causal.run, events, tmp_path / "why.html", **ASKED, code="OUTCOME")
+    table = pl.DataFrame(
+        motor_jax.explain(causal.run, events, tmp_path / "why.html", **ASKED, code="OUTCOME")
+    )
+    tried = table.filter(pl.col("effect").is_not_null())
+    assert tried["time"].to_list() == [None, *table["time"][-500:]]
+    assert not table["code_effect"].has_nulls()
     assert (tmp_path / "why.html").stat().st_size < 1_500_000

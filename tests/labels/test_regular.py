@@ -62,7 +62,7 @@ def test_the_default_keeps_most_cases_and_follows_the_training_split_alone():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"every": "6 hrs"}, "a duration such as 90min"),
+        ({"every": "6 hrs"}, "with a unit, as in 90min"),
         ({"every": "0h"}, "labels.every cannot be"),
         ({"every": "1y", "at": "first_visit"}, "spaces the times of labels.at=regular"),
         ({"every": "1min"}, "the limit is 100,000"),

@@ -101,7 +101,7 @@ def test_a_report_scores_held_out_rows_unless_asked_otherwise(data, labels, tmp_
         scored(motor_jax.predict(model, data, answers, split="tuning"), out=tmp_path / "r")
         == counts["tuning"]
     )
-    assert "The subjects scored: tuning" in (tmp_path / "r/report.html").read_text()
+    assert "The subjects scored: the tuning ones" in (tmp_path / "r/report.html").read_text()
     with pytest.raises(MotorError, match="none of the predicted rows is in held_out"):
         scored(motor_jax.predict(model, data, rows.filter(split="train")["subject_id", "prediction_time"]))
 

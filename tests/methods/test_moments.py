@@ -195,7 +195,7 @@ def test_no_risk_is_given_far_past_the_follow_up(clinic, score):
     for ask in (
         lambda: score(model, clinic, horizons=365),
         lambda: motor_jax.predict(model, clinic, keys, horizons=365),
-        lambda: motor_jax.explain(model, clinic, subject=0, time=at(800)),
+        lambda: motor_jax.explain(model, clinic, subject=0, time=at(800), horizon=365),
     ):
         with pytest.raises(MotorError, match="at most about 11 days"):
             ask()

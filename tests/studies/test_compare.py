@@ -9,11 +9,13 @@ from numpy.testing import assert_allclose
 
 import motor_jax
 from motor_jax import MotorError
+from motor_jax.config.loading import load_config
 from motor_jax.io.tables import source_of
 from motor_jax.labels.file import read_labels
 from motor_jax.methods.baselines import cox, forest
 from motor_jax.methods.features import columns, states
 from motor_jax.predictions.file import read_predictions
+from motor_jax.studies.compare import _checked_methods
 from motor_jax.training.step import with_parameters
 from tests.builders import column, read_meds, rewrite_meds, squeezed, with_split
 
@@ -26,8 +28,17 @@ def _no_figures(monkeypatch):
     monkeypatch.setattr("motor_jax.io.pages.figures.published", lambda *_: "")
 
 
+def test_the_papers_further_baselines_are_fitted_only_under_its_preset(labels):
+    tasks = [read_labels(labels)]
+    small, paper = (
+        _checked_methods(None, tasks, "run", load_config(name).fit.paper_baselines)
+        for name in ("small", "paper")
+    )
+    assert set(paper) - set(small) == {"rsf", "deepsurv", "deephit", "dsm"}
+
+
 def test_all_methods_reach_one_report_and_reload(data, labels, run, tmp_path):
-    options = QUICK | {"overrides": {"fit.competing": True}, "by": ["sex"]}
+    options = QUICK | {"overrides": {"fit.competing": True, "fit.paper_baselines": True}, "by": ["sex"]}
     scores = pl.DataFrame(motor_jax.compare(data, labels, tmp_path / "report", run=run, **options))
     methods = [
         "probe",
@@ -93,7 +104,7 @@ def test_a_failure_costs_only_its_own_method_and_the_rest_are_not_fitted_again(
     )
     assert set(column(tuned, "method")) == {"rsf", "cox"}
     assert tuned["rows"] != scores["rows"]
-    assert "scored: tuning" in (tmp_path / "t/metrics.md").read_text()
+    assert "scored: the tuning ones" in (tmp_path / "t/metrics.md").read_text()
     with pytest.raises(MotorError, match="was fitted with other data, labels or settings"):
         motor_jax.compare(
             data, labels, tmp_path / "b", fits=tmp_path / "report-fits", overrides={"rsf.trees": 3}, **options

@@ -4,6 +4,7 @@ import datetime
 import json
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -200,3 +201,39 @@ def test_the_export_gives_the_same_risks_and_its_card_says_when_to_use_it(ward):
     expected = ["Use it at any moment", "every hour", "a death or discharge", "chosen for 0.25 alerts"]
     assert [words for words in expected if words not in card] == []
     assert json.loads((shared / "model.json").read_text())["alerts"] == ward.model.facts["alerts"]
+
+
+def test_a_forecast_has_a_discharge_competing_only_where_records_end_with_one(ward):
+    run = motor_jax.load_run(ward.folder / "run")
+    code = next(task for task in run.tasks if task.startswith("HR >"))
+    moment = pl.DataFrame({"subject_id": ward.truth["subject_id"][:1], "prediction_time": START + 3 * HOUR})
+    assert RISK in motor_jax.forecast(run, ward.folder / "B", moment, code=code, horizons="12h").column_names
+    counts = run.manifest["counts"] | {
+        "Discharges": {"that end follow-up": 50, "with follow-up after them": 50}
+    }
+    followed_on = replace(run, manifest=run.manifest | {"counts": counts})
+    assert (
+        "risk_12h"
+        in motor_jax.forecast(followed_on, ward.folder / "B", moment, code=code, horizons="12h").column_names
+    )
+
+
+def test_compare_takes_a_clinical_score_and_chooses_its_threshold_for_the_alerts_that_it_counts(
+    ward, tmp_path
+):
+    settings = {"alerts.per_day": 0.5, "cox.penalties": 2, "cox.l1_ratios": 0, "fit.most_rows": 3_000}
+    options = {
+        "methods": "cox",
+        "scores": "sirs",
+        "split": "tuning",
+        "horizons": "6h",
+        "alerts": True,
+        "silence": "2h",
+    }
+    labels = ward.folder / "sepsis-A.parquet"
+    table = motor_jax.compare(
+        ward.folder / "A", labels, fits=tmp_path, overrides=settings, bootstraps=0, **options
+    )
+    rates = pl.DataFrame(table).filter(~pl.col("threshold").is_in([0.05, 0.1, 0.2]), metric="alerts_per_day")
+    assert rates["method"].to_list() == ["cox", "sirs"]
+    assert 0.45 < rates["value"][0] <= 0.5

@@ -166,7 +166,9 @@ def test_a_presets_step_grows_to_fit_a_cluster_and_the_users_own_does_not(
     corpus, monkeypatch, config, overrides, packs
 ):
     monkeypatch.setattr(devices, "jax", SimpleNamespace(device_count=lambda: 16, process_count=lambda: 16))
-    chosen, _ = settings.run_settings(Corpus.open(corpus), corpus, None, None, config, overrides)
+    chosen, _ = settings.run_settings(
+        Corpus.open(corpus), corpus, None, None, config, overrides, devices.devices_to_fill()
+    )
     assert chosen.train.packs_per_step == packs
 
 
