@@ -108,7 +108,8 @@ def float_atomics(config: Config, device: str) -> int:
     """In the PTX of the step."""
     with tempfile.TemporaryDirectory() as folder:
         with mock.patch.dict(
-            os.environ, XLA_FLAGS=f"--xla_dump_to={folder} --xla_dump_hlo_module_re=jit__step"
+            os.environ,
+            XLA_FLAGS=f"--xla_dump_to={folder} --xla_dump_hlo_module_re=jit__step --xla_dump_emitter_re=ptx",
         ):
             compile_for(for_typical_data(config), device, 1)
         programs = [file.read_text("utf-8") for file in Path(folder).glob("*.ptx")]
@@ -123,7 +124,9 @@ def atomics_in_a_scatter() -> int:
         jax.ShapeDtypeStruct(*kind, sharding=there) for kind in [((512, 8), "float32"), ((512,), "int32")]
     ]
     with tempfile.TemporaryDirectory() as folder:
-        jax.jit(scattered_sums, static_argnums=2).lower(*shapes, 16).compile({"xla_dump_to": folder})
+        jax.jit(scattered_sums, static_argnums=2).lower(*shapes, 16).compile(
+            {"xla_dump_to": folder, "xla_dump_emitter_re": "ptx"}
+        )
         return sum(len(FLOAT_ATOMIC.findall(file.read_text("utf-8"))) for file in Path(folder).glob("*.ptx"))
 
 

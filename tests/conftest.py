@@ -18,6 +18,7 @@ from tests.builders import at, write_meds
 
 # Tiny models take far longer to compile than to run. The tests of an install keep the compiler as users have it.
 _QUICK_TO_COMPILE = "--xla_backend_optimization_level=1 --xla_cpu_parallel_codegen_split_count=1"
+_QUICK_TO_COMPILE += " --xla_cpu_multi_thread_eigen=false"
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it does not know
     _QUICK_TO_COMPILE += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", _QUICK_TO_COMPILE)
