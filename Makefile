@@ -10,7 +10,7 @@ demo: .venv/ready
 	$(BIN)/motor demo out/demo --overwrite
 
 # Each of the two workers has a core, so idle threads of numerical libraries would only spin.
-PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PJRT_NPROC=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 PJRT_NPROC=1 POLARS_MAX_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 test: .venv/ready
 	$(PYTEST)

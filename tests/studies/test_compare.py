@@ -72,7 +72,7 @@ def test_all_methods_reach_one_report_and_reload(data, labels, run, tmp_path):
             motor_jax.load_model(folder).chosen["tuning_loss"], rel=1e-4
         )
     page = (tmp_path / "report/report.html").read_text()
-    assert "Cumulative incidence, with death competing" in page
+    assert "Cumulative incidence, with a death competing" in page
     assert not re.search(r'(src|href)="(?!data:)', page)
     assert (tmp_path / "report/figures/1-heart_attack-differences.svg").exists()
 
