@@ -172,13 +172,18 @@ def _common_feeds(feeds: pl.DataFrame, measured: list[str]) -> dict[str, dict[st
     }
 
 
+def one_moment_each(labels: Labels, subjects: int) -> Labels:
+    """A row at random for each subject of a sample, the same every time."""
+    order = np.lexsort((keyed_uniform(labels.subject_ids, labels.times), labels.subject_ids))
+    return labels[sample_of(order[firsts(labels.subject_ids[order])], subjects)]
+
+
 def _records_of(features: Features, labels: Labels) -> tuple[int, pl.DataFrame, pl.DataFrame]:
     """At one moment of each of some subjects: their number, the counts of their latest values, and of their feeds."""
     dataset = features.dataset
 
     def count(rows: Labels) -> tuple[int, pl.DataFrame, pl.DataFrame]:
-        order = np.lexsort((keyed_uniform(rows.subject_ids, rows.times), rows.subject_ids))
-        rows = rows[sample_of(order[firsts(rows.subject_ids[order])], _SUBJECTS)]
+        rows = one_moment_each(rows, _SUBJECTS)
         job = partial(_count, Feeds(dataset.ontology.codes))
         subjects = dataset.find(rows.subject_ids, rows.path)
         parts = [part for _, part in dataset.map_rows("Describing the subjects", job, subjects, rows.times)]

@@ -8,11 +8,11 @@ import polars as pl
 from motor_jax.io.disclosure import FEWEST_SUBJECTS
 from motor_jax.labels.file import Labels
 from motor_jax.methods.fitted import Model
+from motor_jax.methods.profile import one_moment_each
 from motor_jax.methods.reasons.reasoner import LEAST_SHARE, Reasoner
 from motor_jax.methods.reasons.usual import usual_values
 from motor_jax.methods.reasons.what_if import risks_by
-from motor_jax.ragged import firsts, keyed_uniform
-from motor_jax.records.dataset import Dataset, sample_of
+from motor_jax.records.dataset import Dataset
 
 _SUBJECTS = 128
 _MOST_TRIED = 40  # codes of each
@@ -40,8 +40,7 @@ def leanings_of(model: Model, dataset: Dataset, labels: Labels) -> list[tuple[st
     """
     if not model.scores_moments:
         return None
-    order = np.lexsort((keyed_uniform(labels.subject_ids, labels.times), labels.subject_ids))
-    rows = labels[sample_of(order[firsts(labels.subject_ids[order])], _SUBJECTS)]
+    rows = one_moment_each(labels, _SUBJECTS)
     subjects = dataset.find(rows.subject_ids, rows.path)
     reasoner = reasoner_of(model, dataset, model.horizon_days)
     found = []
