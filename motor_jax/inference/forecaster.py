@@ -136,10 +136,11 @@ class Forecaster:
 def risks_of(run: Run, hazards: np.ndarray, tasks: np.ndarray, days: float) -> np.ndarray:
     """[rows, tasks], from [rows, tasks, pieces]. Those of them that compete do so with every other."""
     competing = np.zeros_like(hazards)
-    is_of_stays = np.isin(tasks, np.concatenate(_stay_tasks(run)))
     for event in competing_tasks(run):
-        is_death = run.catalogue.tasks["kind"][event] == "death"
-        competing[:, (tasks != event) & (is_death | ~is_of_stays)] += hazards[:, tasks == event]
+        is_ended = tasks != event
+        if run.catalogue.tasks["kind"][event] != "death":
+            is_ended &= ~np.isin(tasks, np.concatenate(_stay_tasks(run)))
+        competing[:, is_ended] += hazards[:, tasks == event]
     pieces = run.catalogue.piece_starts_days
     flat = (part.reshape(-1, len(pieces)) for part in (hazards, competing))
     return Curves(pieces, *flat).absolute_risk(days).reshape(hazards.shape[:2])
