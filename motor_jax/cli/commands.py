@@ -42,7 +42,6 @@ COMMANDS = {
         "Turn records into a corpus to pretrain on.",
         {
             "withhold": Option("CODE_PATTERN"),
-            "withhold_tasks": Option("NAME|FILE", flag="--withhold-task", kind=list[str]),
         },
     ),
     "pretrain": Command("Pretrain on a corpus.", before=_SAVES_CHECKPOINTS, action=actions.on_a_cluster),

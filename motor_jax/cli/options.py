@@ -76,6 +76,7 @@ OPTIONS: dict[str, Option | None] = {
     "time": TIME,
     "until": Option("DATE"),
     "vocabulary": Option("ATHENA_DIR", kind=str),
+    "withhold_tasks": Option("NAME|FILE", flag="--withhold-task", kind=list[str]),
     # In place of `table_format`, a command takes the fields of `TableFormat`.
     "table_format": None,
     "encoding": Option("NAME"),

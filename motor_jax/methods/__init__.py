@@ -21,6 +21,7 @@ METHODS = {
     "dsm": "baselines.networks:DSM",
     "logistic": "baselines.logistic:LOGISTIC",
     "trees": "baselines.trees:TREES",
+    "ensemble": "auto:ENSEMBLE",
     "age_sex": "baselines.age_sex:AGE_SEX",
 }
 

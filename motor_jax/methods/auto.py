@@ -3,9 +3,11 @@
 The states and the counts each hold something that the other lacks. The weights are their posterior mean: a Dirichlet
 prior times the likelihood on tuning. With few events the prior leans on the probe, which needs the fewest. With many,
 the network is fine-tuned, if that is better on tuning.
+
+`ensemble` is the same average without the network, so the difference between the two is what pretraining is worth.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from motor_jax.messages import Interrupted, MotorError, TooLarge, first_line, lo
 from motor_jax.methods import method_named
 from motor_jax.methods.adaptation.finetune import FINETUNE, is_worth_trying
 from motor_jax.methods.baselines.solvers import CoxProblem
+from motor_jax.methods.baselines.trees import TREES
 from motor_jax.methods.features.reader import Features
 from motor_jax.methods.method import Fit, fit_once, predict_members
 from motor_jax.methods.problem import Problem
@@ -31,14 +34,29 @@ _PRIORS = {
     "logistic": (1.0, 100),
     "cox": (1.0, 100),
 }
+_BASELINES = ("trees", "logistic", "cox")
 _DRAWS = 400
 
 
 def fit_auto(features: Features, problem: Problem) -> Fit:
+    """The baselines come first, as their features are the likeliest not to fit in memory."""
+    tunes = (
+        "finetune" in problem.outcome_readers
+        if problem.outcome_readers
+        else is_worth_trying(features, problem)
+    )
+    return _fit_average("auto", [*_BASELINES, "finetune" if tunes else "probe"], features, problem)
+
+
+def fit_ensemble(features: Features, problem: Problem) -> Fit:
+    return _fit_average("ensemble", _BASELINES, features, problem)
+
+
+def _fit_average(method: str, names: Sequence[str], features: Features, problem: Problem) -> Fit:
     fits = {}
     predictions = {}
     failures = []
-    waiting = _members(features, problem)
+    waiting = [name for name in names if method_named(name).takes(problem.labels.is_binary)]
     while waiting:
         name = waiting.pop(0)
         try:
@@ -50,10 +68,10 @@ def fit_auto(features: Features, problem: Problem) -> Fit:
             raise
         except Exception as error:  # each library has its own types
             failures.append(f"{name} ({first_line(error)})")
-            log.warning(f"A member of auto has failed, and is left out: {failures[-1]}")
+            log.warning(f"A member of {method} has failed, and is left out: {failures[-1]}")
             waiting += ["probe"] * (name == "finetune" and not problem.outcome_readers)
     if not fits:
-        raise MotorError(f"{problem.labels.path}: every member of auto has failed: {'; '.join(failures)}")
+        raise MotorError(f"{problem.labels.path}: every member of {method} has failed: {'; '.join(failures)}")
     predictions = {name: predictions[name] for name in _PRIORS if name in fits}
     weights = posterior_weights(predictions, problem.tuning, problem.train.cases).tolist()
     members = []
@@ -67,18 +85,6 @@ def fit_auto(features: Features, problem: Problem) -> Fit:
         chosen["failed"] = "; ".join(failures)
     tried = [{"method": name, **fit.chosen} for name, fit in fits.items()]
     return Fit(members, chosen, [*tried, chosen])
-
-
-def _members(features: Features, problem: Problem) -> list[str]:
-    """The baselines come first, as their features are the likeliest not to fit in memory."""
-    tunes = (
-        "finetune" in problem.outcome_readers
-        if problem.outcome_readers
-        else is_worth_trying(features, problem)
-    )
-    names = [name for name in _PRIORS if name != ("probe" if tunes else "finetune")]
-    suited = [name for name in names if method_named(name).takes(problem.labels.is_binary)]
-    return sorted(suited, key=lambda name: method_named(name).needs_run)
 
 
 def posterior_weights(
@@ -105,3 +111,4 @@ def _log_risk(predicted: Predicted, labels: Labels) -> np.ndarray:
 
 
 AUTO = FINETUNE._replace(fit=fit_auto, sections=("probe", "finetune", "counts", "cox", "trees"))
+ENSEMBLE = TREES._replace(fit=fit_ensemble, sections=("counts", "cox", "trees"), importance=None)

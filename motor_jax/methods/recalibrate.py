@@ -13,6 +13,7 @@ from motor_jax.io.outputs import PathLike, optional_folder
 from motor_jax.io.tables import TableLike
 from motor_jax.io.tables.form import TableFormat
 from motor_jax.labels import moments
+from motor_jax.labels.competing import DISCHARGE
 from motor_jax.labels.file import Labels, read_labels
 from motor_jax.labels.moments import Moments
 from motor_jax.labels.splits import rows_in, rows_to_predict
@@ -130,10 +131,12 @@ def recalibrate(
 
 
 def _require_same_competing(model: Model, labels: Labels) -> None:
+    """Another site may have its own codes for an event, so only the kinds of event are compared."""
     then, now = (
-        set(definition.get("competing", ())) for definition in (model.facts["definition"], labels.definition)
+        {name == DISCHARGE for name in definition.get("competing", ())}
+        for definition in (model.facts["definition"], labels.definition)
     )
-    if model.facts["definition"] and labels.definition and bool(then) != bool(now):
+    if model.facts["definition"] and labels.definition and then != now:
         raise MotorError(
             f"{labels.path}: has {competing_events(labels.definition)} competing, but the model has "
             f"{competing_events(model.facts['definition'])}. Label with the model's task and preset."

@@ -110,6 +110,17 @@ def test_a_model_is_put_right_at_another_site_and_the_report_shows_before_and_af
     )
 
 
+def test_a_model_is_not_recalibrated_on_labels_in_which_another_kind_of_event_competes(data, tmp_path):
+    def labelled(name, competing):
+        (tmp_path / f"{name}.yaml").write_text(f"codes: [ICD10CM/I21*]\ncompeting: [{competing}]")
+        motor_jax.label(data, tmp_path / f"{name}.parquet", task=tmp_path / f"{name}.yaml")
+        return tmp_path / f"{name}.parquet"
+
+    model = motor_jax.fit("age_sex", data, labelled("stroke", "ICD10CM/I63*"))
+    with pytest.raises(MotorError, match="competing, but the model has"):
+        motor_jax.recalibrate(model, data, labelled("home", "discharge"), split="tuning")
+
+
 def test_subjects_that_corrected_a_model_are_not_held_out_from_it(data, labels, models):
     held_out = with_split(data, labels).filter(split="held_out").drop("split")
     with pytest.raises(MotorError, match="Pass --split held_out"):

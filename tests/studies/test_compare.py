@@ -52,6 +52,7 @@ def test_all_methods_reach_one_report_and_reload(data, labels, run, tmp_path):
         "deephit",
         "dsm",
         "trees",
+        "ensemble",
         "age_sex",
     ]
     assert (

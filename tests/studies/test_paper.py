@@ -2,6 +2,7 @@ import datetime
 import json
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
@@ -196,6 +197,17 @@ def test_no_run_predicts_a_task_and_each_has_its_own_change(experiment):
     }
     few, every = (runs[name].manifest["counts"]["Subjects"]["in train"] for name in ("subjects-25", "main"))
     assert few == pytest.approx(every / 4, rel=0.2)
+
+
+def test_the_codes_of_a_labels_file_can_be_withheld(data, labels, tmp_path, monkeypatch):
+    monkeypatch.setattr(motor_jax, "pretrain", Mock(side_effect=SystemExit("prepared")))
+    with pytest.raises(SystemExit, match="prepared"):
+        run_here(
+            "study", "paper", data, tmp_path, "--quick", "--task", labels, "--withhold-task", "heart_attack"
+        )
+    assert (
+        "ICD10CM/I21*" in json.loads((tmp_path / "work/runs/main/corpus/corpus.json").read_text())["withhold"]
+    )
 
 
 def test_out_of_time_fits_see_nothing_later(experiment):

@@ -24,7 +24,7 @@ from motor_jax.studies.paper.scores import Scores, resampled
 from motor_jax.studies.resuming import made_once, work_folder
 
 SIX_TASKS = ("celiac_disease", "heart_attack", "lupus", "nafld", "pancreatic_cancer", "stroke")
-BASELINES = ("cox", "rsf", "deepsurv", "deephit", "dsm", "logistic", "trees")
+BASELINES = ("cox", "rsf", "deepsurv", "deephit", "dsm", "logistic", "trees", "ensemble")
 _PAPERS_METHODS = ("probe", "finetune", "scratch", "cox", "rsf", "deepsurv", "deephit", "dsm")
 _YES_NO_METHODS = ("probe", "finetune", "scratch", "trees")
 
@@ -45,11 +45,13 @@ class Experiment:
     other_site: Path | None = None
     code_map: Path | None = None  # of that site's codes
     quick: bool = False
+    withheld: Sequence[str] = ()  # from pretraining, beside the tasks
 
     @cached_property
     def work(self) -> Path:
-        files = [*meds.parts_of(self.data), *filter(Path.is_file, map(Path, self.tasks))]
-        return work_folder(self.out, (list(self.tasks), load_config(self.config, self.overrides)), files)
+        tasks = [*self.tasks, *self.withheld]
+        files = [*meds.parts_of(self.data), *filter(Path.is_file, map(Path, tasks))]
+        return work_folder(self.out, (tasks, load_config(self.config, self.overrides)), files)
 
     @property
     def results(self) -> Path:
@@ -136,7 +138,7 @@ class Experiment:
                 motor_jax.prepare(
                     self.data if share == 1 else self._with_fewer(share, folder / "data"),
                     folder / "corpus",
-                    withhold_tasks=self.defined_tasks,
+                    withhold_tasks=[*self.defined_tasks, *self.withheld],
                     until=until,
                     config=self.config,
                     overrides=settings,

@@ -38,6 +38,7 @@ def study_paper(
     *,
     studies: Sequence[str] = (),
     tasks: Sequence[PathLike] = (),
+    withhold_tasks: Sequence[PathLike] = (),
     methods: Sequence[str] = (),
     split: str = "held_out",
     bootstraps: int = 1_000,
@@ -60,6 +61,8 @@ def study_paper(
         By default all. docs/studies.md lists them.
     tasks
         Names, task files, or labels in Parquet. By default the paper's six.
+    withhold_tasks
+        More tasks whose codes pretraining never predicts, such as those of labels in Parquet.
     methods
         By default all that suit the labels.
     split
@@ -96,6 +99,7 @@ def study_paper(
         data=local_path(data),
         out=local_path(out),
         tasks=list(map(str, tasks or SIX_TASKS)),
+        withheld=list(map(str, withhold_tasks)),
         config=str(config or ("tiny" if quick else "small")),
         overrides={"counts.features": "plain", "probe.prior": "plain", **(overrides or {})},  # the paper's
         methods=methods,
