@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import motor_jax
-from eval import hourly
+from eval.results import hourly
 from motor_jax import MotorError
 from motor_jax.methods import fitted
 from motor_jax.methods.features import columns, reader, states
