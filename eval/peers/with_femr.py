@@ -9,10 +9,11 @@ The tokenizer, the tasks, the batches and the network are FEMR's own. Its tutori
 layers of width 64. Its scripts for MIMIC-IV give the rest: SwiGLU, no biases, ages as features, and AdamW with a weight
 decay of 0.1. As for our model, the codes of withheld.yaml are not tasks.
 
-Departures, each meant to help it:
-- Each of three learning rates gets all of SECONDS, and the least tuning loss wins. Its own 0.0001 is for width 768.
-- SECONDS counts only its steps. Ours also counts compiling, and scoring on tuning.
+Departures:
+- Its learning rate of 0.0001 is for width 768. Three higher ones are tried briefly, and the least tuning loss wins.
+- SECONDS counts only the steps of the last run. Ours also counts compiling, and scoring on tuning.
 - On a CPU it computes attention between all tokens of a batch, for each head. So batches are short, with two heads.
+- Its tasks and their first rates come from 4,000 subjects, as that step is slow. It still has more codes than our 256.
 - It needs a birth, which MEPS lacks. Everyone is born on the eve of the survey, so an age is the time in the survey.
 """
 
@@ -39,13 +40,14 @@ from femr.models.tokenizer import HierarchicalTokenizer
 from femr.ontology import Ontology
 
 RATES = (0.001, 0.003, 0.01)
+TRIAL_SHARE = 0.1  # of SECONDS, for each rate
 WARMUP_SHARE = 0.05
 WIDTH = 64
 PIECES = 8
 BATCH_TOKENS = 1_024
 MOST_TOKENS = MOST_TASKS = 8_192  # more than MEPS has
-SUBJECTS_FOR_RATES = 5_000  # FEMR's first estimate of each task's rate is slow
-SUBJECTS_FOR_TUNING = 2_000
+SUBJECTS_FOR_RATES = 4_000  # FEMR's first estimate of each task's rate is slow
+SUBJECTS_FOR_TUNING = 1_000
 ATHENA = {
     "CONCEPT": "concept_id concept_name vocabulary_id standard_concept concept_code",
     "CONCEPT_RELATIONSHIP": "concept_id_1 concept_id_2 relationship_id",
@@ -184,17 +186,22 @@ def main(data: Path, out: Path, seconds: float) -> None:
             Batches(database.filter(subjects), tokenizer, task)
             for subjects in (train, tuning[:SUBJECTS_FOR_TUNING])
         )
-        networks, tried = {}, []
-        for rate in RATES:
-            networks[rate] = new_network(tokenizer, task)
-            steps = pretrain(networks[rate], training, rate, seconds)
-            passes = steps / len(training.batches)
-            tried.append({"rate": rate, "passes": passes, "tuning_loss": mean_loss(networks[rate], scoring)})
-            print(tried[-1], flush=True)
-        best = networks[min(tried, key=lambda run: run["tuning_loss"])["rate"]]
+
+        def run(rate: float, allowed: float) -> tuple[Any, dict[str, float]]:
+            network = new_network(tokenizer, task)
+            passes = pretrain(network, training, rate, allowed) / len(training.batches)
+            return network, {"rate": rate, "passes": passes, "tuning_loss": mean_loss(network, scoring)}
+
+        trials = [run(rate, TRIAL_SHARE * seconds)[1] for rate in RATES]
+        best, last = run(min(trials, key=lambda trial: trial["tuning_loss"])["rate"], seconds)
         keys = pl.read_parquet(data / "labels/admission.parquet", columns=["subject_id", "prediction_time"])
         states_at(keys, best, database, tokenizer).write_parquet(out / "states.parquet")
-    facts = {"tokens": tokenizer.vocab_size, "tasks": len(task.pretraining_task_info), "runs": tried}
+    facts = {
+        "tokens": tokenizer.vocab_size,
+        "tasks": len(task.pretraining_task_info),
+        "trials": trials,
+        "run": last,
+    }
     (out / "training.json").write_text(json.dumps(facts, indent=2), "utf-8")
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from eval.results import intervals
-from eval.results.benchmark import OUR_BASELINES, Benchmark, Scores
-from eval.results.headline import BEST, with_best
+from eval.results.benchmark import BEST, OUR_BASELINES, Benchmark, Scores
 from eval.results.study import Study
 from motor_jax.io.pages.figures import line_style
 from motor_jax.io.pages.grids import Cell
@@ -32,9 +31,7 @@ class Curve(NamedTuple):
 
 
 def curve(benchmark: Benchmark, metric: str) -> Curve:
-    scores = {
-        _labels(benchmark, percent): with_best(benchmark.scores(METHODS, percent)) for percent in PERCENTS
-    }
+    scores = {_labels(benchmark, percent): benchmark.scores(METHODS, percent) for percent in PERCENTS}
     return Curve(metric, scores)
 
 
@@ -50,7 +47,7 @@ def _labels(benchmark: Benchmark, percent: int) -> int:
 
 def write(study: Study) -> None:
     benchmarks = {name: study.benchmark(name) for name in METRICS}
-    curves = {each.real.title: curve(each, METRICS[name]) for name, each in benchmarks.items()}
+    curves = {each.split.real.title: curve(each, METRICS[name]) for name, each in benchmarks.items()}
     rows = {
         f"{title}, {labels:,} labels ({percent}%)": _row(scores)
         for title, found in curves.items()

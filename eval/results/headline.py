@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from eval.results import intervals
-from eval.results.benchmark import BASELINES, PRETRAINED, Scores
+from eval.results.benchmark import BASELINES, BEST, EACH_BEST, PRETRAINED, Scores
 from eval.results.study import Study
 from motor_jax.io.pages.grids import Cell
 
 METHODS = (*PRETRAINED, "scratch", *BASELINES)
 # Where `auto` does not fine-tune, the network alone is the probe. To fine-tune too would take longer than all the rest.
 WITHOUT_FINETUNE = tuple(method for method in METHODS if method != "finetune")
-BEST = "the best baseline"
 _MARGINS = [
     ("auto", BEST),
+    ("auto", EACH_BEST),
     ("auto", "ensemble"),
     ("finetune", BEST),
     ("probe", BEST),
@@ -22,21 +24,19 @@ _MARGINS = [
 ]
 
 
-def with_best(scores: Scores) -> Scores:
-    baselines = [method for method in scores if method in BASELINES]
-    return scores | {BEST: scores[intervals.best(scores, baselines)]} if baselines else scores
-
-
 def rows_of(columns: Mapping[str, Scores], methods: Sequence[str] = METHODS) -> dict[str, list[Cell]]:
     """Each method's score, and then the differences among them."""
-    each = [with_best(scores) for scores in columns.values()]
+    each = list(columns.values())
     rows = {
         method: [intervals.cell(scores[method]) for scores in each]
         for method in methods
         if all(method in scores for scores in each)
     }
     for method, other in _MARGINS:
-        if all({method, other} <= scores.keys() for scores in each):
+        repeats = other == EACH_BEST and all(
+            np.array_equal(scores.get(BEST), scores.get(other)) for scores in each
+        )
+        if all({method, other} <= scores.keys() for scores in each) and not repeats:
             rows[f"{method} minus {other}"] = [
                 intervals.difference(scores[method] - scores[other]) for scores in each
             ]
@@ -71,6 +71,5 @@ def write(study: Study) -> None:
 
 
 def _summary(scores: Scores, network: str) -> list[Cell]:
-    scores = with_best(scores)
     means = [intervals.mean_score(scores[method]) for method in ("auto", network, "scratch", BEST)]
     return [*means, intervals.difference(scores["auto"] - scores[BEST])]

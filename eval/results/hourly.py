@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from eval.results.runs import alone_in
 from eval.results.sets import FIRST_ID_AT_B
 from motor_jax.metrics.binary import auroc
 from motor_jax.metrics.bootstrap import poisson_times_drawn
@@ -44,10 +45,11 @@ def utility(gains: np.ndarray, is_alarm: np.ndarray, weight: np.ndarray) -> floa
 
 def scores(data: Path, labels: Path, predictions: Path, resamples: int) -> dict[str, np.ndarray]:
     """Each metric at each hospital, for the stays as they are and then for each resample of them."""
-    kept = made_once(
-        predictions.with_stem(f"scores-{resamples}"),
-        lambda path: _scores(data, labels, predictions, resamples).write_parquet(path),
-    )
+    with alone_in(predictions.parent):
+        kept = made_once(
+            predictions.with_stem(f"scores-{resamples}"),
+            lambda path: _scores(data, labels, predictions, resamples).write_parquet(path),
+        )
     return {column.name: column.to_numpy() for column in pl.read_parquet(kept)}
 
 

@@ -1,4 +1,4 @@
-"""Intervals that cover both the randomness of training and the sample of held-out subjects.
+"""Intervals that cover both the seeds of pretraining and the sample of held-out subjects.
 
 Scores are an array of [seeds, 1 + resamples], whose first column is of the subjects as they are. A method that is
 trained once has one row. All methods share their resamples and seeds, so a difference of two arrays is paired.
@@ -49,5 +49,4 @@ def mean_score(scores: np.ndarray) -> Cell:
 
 
 def best(scores: Mapping[str, np.ndarray], among: Sequence[str]) -> str:
-    """It is chosen on the scored subjects, which favours it."""
     return max((name for name in among if name in scores), key=lambda name: scores[name][:, 0].mean())

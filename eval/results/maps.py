@@ -36,7 +36,7 @@ def write(study: Study) -> None:
     _mimic(study)
 
 
-def gems(study: Study) -> Path:
+def _gems(study: Study) -> Path:
     """The General Equivalence Mappings from ICD-10 to ICD-9."""
 
     def extract(path: Path) -> None:
@@ -55,14 +55,11 @@ def icd10_data(study: Study) -> Path:
     return data
 
 
-def to_icd9(study: Study, kind: str) -> Path:
-    """What `map` proposes by `descriptions` or by the `GEMs`, with no review. Every seed has the same vocabulary."""
-    if not (path := study.folder("maps") / f"{kind}.csv").exists():
-        run, data = study.split("meps").run(), icd10_data(study)
-        if kind == "GEMs":
-            motor_jax.map(run, data, path, crosswalks=[gems(study)], encoder=WORDS)
-        else:
-            motor_jax.map(run, data, path)
+def to_icd9(study: Study) -> Path:
+    """What `map` proposes by default, with no review. Every seed has the same vocabulary."""
+    with runs.alone_in(folder := study.folder("maps/to_icd9")):
+        if not (path := folder / "map.csv").exists():
+            motor_jax.map(study.split("meps").run(), icd10_data(study), path)
     return path
 
 
@@ -70,7 +67,7 @@ def _descriptions(study: Study) -> None:
     known = Known(Catalogue.load(study.split("meps").corpus()))
     codes = meds.read_descriptions(icd10_data(study))
     truth = by_crosswalk(
-        codes["code"], icd_readings(codes["code"]), read_crosswalk(gems(study), PLAIN), known
+        codes["code"], icd_readings(codes["code"]), read_crosswalk(_gems(study), PLAIN), known
     )
     truth = truth.select(
         "code", "to_code", is_main=pl.col("confidence") == pl.col("confidence").max().over("code")
@@ -106,7 +103,7 @@ def _mimic(study: Study) -> None:
     rows = pl.read_csv(study.sources / "mimic_demo_omop/condition_occurrence.csv.gz", infer_schema=False)
     billed = rows.filter(condition_type_concept_id=_BILLED)["condition_source_value"].str.strip_chars()
     columns = {}
-    for name, crosswalks in [("With no crosswalk", []), ("With the GEMs", [gems(study)])]:
+    for name, crosswalks in [("With no crosswalk", []), ("With the GEMs", [_gems(study)])]:
         proposed = pl.DataFrame(motor_jax.map(run, data, crosswalks=crosswalks, encoder=WORDS))
         found = {
             code: (to_code, method) for code, to_code, method in proposed["code", "to_code", "method"].rows()

@@ -135,7 +135,7 @@ def write(study: Study) -> None:
             intervals.cell(theirs.scores),
             intervals.cell(ours.scores),
             intervals.difference(ours.scores - theirs.scores),
-            *(Cell(f"{entry.seconds / 60:.1f}") for entry in (theirs, ours)),
+            *(Cell(f"{entry.seconds / 60:.0f}") for entry in (theirs, ours)),
         ]
         for title, (theirs, ours) in pairs.items()
     }

@@ -29,7 +29,7 @@ def alone_in(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def timed(folder: Path) -> Iterator[None]:
-    """Marks the folder as done, with the seconds of processor time. Other jobs on the machine hardly change those."""
+    """Marks the folder as done, with the seconds of processor time."""
     started = _processor_seconds()
     yield
     (folder / _SECONDS_FILE).write_text(f"{_processor_seconds() - started:.1f}", "utf-8")

@@ -34,7 +34,6 @@ class Point(NamedTuple):
     subjects: int
     loss_saved: float  # the share of the event rates' tuning loss
     probe: np.ndarray
-    seconds: float
 
 
 def point(split: Split, divisor: int, width: int = _DEFAULT_WIDTH, rate: float = RATE) -> Point:
@@ -50,7 +49,6 @@ def point(split: Split, divisor: int, width: int = _DEFAULT_WIDTH, rate: float =
         subjects=len(Corpus.open(corpus).train),
         loss_saved=1 - loss / read_manifest(run, "run")["event_rates_loss"],
         probe=mean_over_tasks(labels, [predictions]),
-        seconds=runs.seconds_of(run.parent),
     )
 
 
@@ -69,7 +67,6 @@ def write(study: Study) -> None:
         "Loss saved",
         "Probe",
         f"Minus that of width {_DEFAULT_WIDTH}",
-        "Minutes",
     ]
     study.table("scaling", heading, rows)
     study.figure("scaling", partial(_figure, sizes, rates))
@@ -77,12 +74,7 @@ def write(study: Study) -> None:
 
 def _row(found: Point, default: Point) -> list[Cell]:
     lead = Cell("") if found is default else intervals.difference(found.probe - default.probe)
-    return [
-        Cell(f"{found.loss_saved:.2%}"),
-        intervals.mean_score(found.probe),
-        lead,
-        Cell(f"{found.seconds / 60:.1f}"),
-    ]
+    return [Cell(f"{found.loss_saved:.2%}"), intervals.mean_score(found.probe), lead]
 
 
 def _figure(sizes: Mapping[int, list[Point]], rates: list[Point]) -> Figure:

@@ -17,13 +17,11 @@ from motor_jax.records.splits import SPLITS_FILE
 
 _INNER_TUNING_SHARE = 0.15
 FIRST_ID_AT_B = 100_000  # in PhysioNet 2019
-LAST_EARLIER_YEAR = 2012  # the first year of the last MEPS panel to learn from, in the study out of time
 
 # From the data's own table of splits, who is held out in a new one. Where it is null, the subject is left out.
 HELD_OUT = {
     "development": pl.when(pl.col("split") != "held_out").then(pl.col("split") == "tuning"),
     "two_hospitals": pl.col("split") != "train",
-    "earlier_panels": (pl.col("split") == "held_out") | (meps.FIRST_YEAR > LAST_EARLIER_YEAR),
 }
 
 
@@ -39,26 +37,19 @@ class RealSet(NamedTuple):
     development_tasks: str | None = None
 
 
-_SEPSIS = RealSet(
-    "PhysioNet 2019, hour 12",
-    "physionet2019",
-    physionet2019.convert,
-    "labels/sepsis_reserved.parquet",
-    (1 / 8, 1 / 4),
-    "icu",
-    "two_hospitals",
-    "labels/sepsis.parquet",
-)
 SETS = {
     "meps": RealSet("MEPS", "meps", meps.convert, "labels/*", (30, 90, 180)),
     "nafld": RealSet("NAFLD", "nafld", nafld.convert, "tasks/*", (365, 1_095)),
     "physionet2012": RealSet(
         "PhysioNet 2012", "physionet2012", physionet2012.convert, "labels/*", (0.5, 1), "icu"
     ),
-    "physionet2019": _SEPSIS,
-    "hourly": _SEPSIS._replace(
-        title="PhysioNet 2019, every hour",
-        tasks="labels/hourly_reserved.parquet",
+    "hourly": RealSet(
+        "PhysioNet 2019",
+        "physionet2019",
+        physionet2019.convert,
+        "labels/hourly_reserved.parquet",
+        config="icu",
+        split="two_hospitals",
         development_tasks="labels/hourly.parquet",
     ),
 }

@@ -157,6 +157,8 @@ class Split:
             model = fit_method(
                 fit.method, self._features, make_problem(self._features, labels, config, run), Path(scratch)
             )
+        if "failed" in model.chosen:
+            raise RuntimeError(f"{folder}: a member failed: {model.chosen['failed']}")
         with new_folder(folder / "model", True, MODEL) as scratch:
             save_model(model, scratch)
         predict_rows(model, self._features, self._asked(labels), "all", (), folder / PREDICTIONS)
