@@ -22,8 +22,7 @@ from motor_jax.cli.process import keep_compiled_programs
 from motor_jax.cli.progress import show_messages
 from motor_jax.parallel.memory import reuse_freed_memory
 
-PARTS = ("scaling", "headline", "peers", "few_labels", "other_site", "claims", "maps")
-PARTS += ("forecasts", "any_day", "survival_reference")
+PARTS = ("scaling", "headline", "peers", "few_labels", "other_site", "claims", "maps", "survival_reference")
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS", "PJRT_NPROC")
 
 

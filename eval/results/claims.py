@@ -58,7 +58,7 @@ def _gains(method: str, over: str, *columns: Scores | None) -> list[Cell]:
 
 
 def write(study: Study) -> None:
-    meps = study.benchmark("meps").scores(headline.WITHOUT_FINETUNE)
+    meps = study.benchmark("meps").scores(headline.METHODS_ON["meps"])
     admission = finetuned_on_meps(study)
     deaths = study.benchmark("physionet2012").scores(headline.METHODS)
     hourly = study.benchmark("hourly").columns(headline.METHODS)

@@ -5,13 +5,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from eval.results import intervals
-from eval.results.benchmark import BASELINES, BEST, EACH_BEST, PRETRAINED, Scores
+from eval.results.benchmark import BASELINES, BEST, EACH_BEST, OUR_BASELINES, PRETRAINED, Scores
 from eval.results.study import Study
 from motor_jax.io.pages.grids import Cell
 
 METHODS = (*PRETRAINED, "scratch", *BASELINES)
-# Where `auto` does not fine-tune, the network alone is the probe. To fine-tune too would take longer than all the rest.
-WITHOUT_FINETUNE = tuple(method for method in METHODS if method != "finetune")
+# Fine-tuning, which `auto` does only on the hourly task, and the references are left out where they take longest.
+METHODS_ON = {
+    "meps": ("auto", "probe", "scratch", *OUR_BASELINES),
+    "nafld": ("auto", "probe", "scratch", *BASELINES),
+    "physionet2012": METHODS,
+}
 _MARGINS = [
     ("auto", BEST),
     ("auto", EACH_BEST),
@@ -28,26 +32,27 @@ def rows_of(columns: Mapping[str, Scores], methods: Sequence[str] = METHODS) -> 
     """Each method's score, and then the differences among them."""
     each = list(columns.values())
     rows = {
-        method: [intervals.cell(scores[method]) for scores in each]
+        method: [intervals.cell(scores[method]) if method in scores else Cell("") for scores in each]
         for method in methods
-        if all(method in scores for scores in each)
     }
     for method, other in _MARGINS:
-        repeats = other == EACH_BEST and all(
-            np.array_equal(scores.get(BEST), scores.get(other)) for scores in each
-        )
-        if all({method, other} <= scores.keys() for scores in each) and not repeats:
-            rows[f"{method} minus {other}"] = [
-                intervals.difference(scores[method] - scores[other]) for scores in each
-            ]
-    return rows
+        rows[f"{method} minus {other}"] = [_margin(scores, method, other) for scores in each]
+    return {name: cells for name, cells in rows.items() if any(cell.text for cell in cells)}
+
+
+def _margin(scores: Scores, method: str, other: str) -> Cell:
+    if not {method, other} <= scores.keys() or (
+        other == EACH_BEST and np.allclose(scores[other], scores[BEST])
+    ):
+        return Cell("")
+    return intervals.difference(scores[method] - scores[other])
 
 
 def write(study: Study) -> None:
     once = {
         title: scores
-        for name in ("meps", "nafld", "physionet2012")
-        for title, scores in study.benchmark(name).columns(WITHOUT_FINETUNE).items()
+        for name, methods in METHODS_ON.items()
+        for title, scores in study.benchmark(name).columns(methods).items()
     }
     hourly = study.benchmark("hourly").columns(METHODS)
     study.table("headline", ["Mean C-index, or AUROC", *once], rows_of(once))

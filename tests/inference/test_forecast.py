@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import motor_jax
-from eval.results.forecasts import expected_over_observed
+from eval.forecasts import expected_over_observed
 from motor_jax import MotorError
 from motor_jax.corpus.folder import Corpus
 from motor_jax.inference.embed import forward
