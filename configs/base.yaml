@@ -1,6 +1,6 @@
 # motor prepare DATA CORPUS --config base && motor pretrain CORPUS RUN
 # For the GPUs of one host and 100,000 subjects or more: `small`'s design, at a larger size. It has been compiled for GPUs, and
-# trained only briefly on a CPU, so its size and learning rate are a starting point.
+# not trained. Its size and learning rate are extrapolated, as docs/results.md explains.
 corpus:
   min_subjects: 10
   value_codes: 128
@@ -14,7 +14,7 @@ model:
 train:
   pack_tokens: 16384
   packs_per_step: 1
-  learning_rate: 1.0e-3
+  learning_rate: 2.0e-3
   warmup_share: 0.02
   checkpoint_every: 1000
   tuning_packs: 256

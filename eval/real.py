@@ -13,7 +13,7 @@ After changing the code, delete what it affects under OUT/SET/work: `runs` or `f
 import argparse
 from pathlib import Path
 
-from eval.results.benchmark import Benchmark
+from eval.results.benchmark import Benchmark, Scores
 from eval.results.headline import METHODS, rows_of
 from eval.results.sets import SETS, data_of, for_development
 from eval.results.split import Split
@@ -44,7 +44,7 @@ def main() -> None:
     keep_compiled_programs()
     reuse_freed_memory()
     methods = given.methods or (["probe", "trees"] if given.quick else METHODS)
-    columns = {}
+    columns: dict[str, Scores] = {}
     for name in given.sets or (["meps", "nafld"] if given.quick else SETS):
         real = for_development(SETS[name])
         split = Split(real, data_of(real, given.sources, given.out), overrides(given.set))

@@ -1,5 +1,6 @@
 """The scores of the PhysioNet 2019 challenge's own task, sepsis at every hour: AUROC and the challenge's utility."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -70,7 +71,7 @@ def _scores(data: Path, labels: Path, predictions: Path, resamples: int) -> pl.D
     columns = {}
     for hospital, inside in [("A", is_at_a), ("B", is_at_b)]:
         stays, stay = np.unique(rows["subject_id"].filter(inside), return_inverse=True)
-        metrics = {
+        metrics: dict[str, Callable[[np.ndarray], float]] = {
             "AUROC": auroc(rows["boolean_value"].to_numpy()[inside], risk[inside]),
             "Utility": partial(utility, gains[inside], is_alarm[inside]),
         }

@@ -29,19 +29,19 @@ def estimate(scores: np.ndarray) -> Estimate:
     return Estimate(mean[0], mean[0] - margin, mean[0] + margin)
 
 
-def cell(scores: np.ndarray, form: str = "z.3f") -> Cell:
+def cell(scores: np.ndarray, form: str = ".3f") -> Cell:
     value, low, high = estimate(scores)
     return Cell(f"{value:{form}}", f"({low:{form}}, {high:{form}})")
 
 
-def difference(scores: np.ndarray, form: str = "+z.3f") -> Cell:
+def difference(scores: np.ndarray, form: str = "+.3f") -> Cell:
     """In bold if its interval excludes 0."""
     _, low, high = estimate(scores)
     return cell(scores, form)._replace(bold=low > 0 or high < 0)
 
 
 def gain(scores: np.ndarray, over: np.ndarray) -> Cell:
-    return difference(scores / over - 1, "+z.1%")
+    return difference(scores / over - 1, "+.1%")
 
 
 def mean_score(scores: np.ndarray) -> Cell:

@@ -115,7 +115,7 @@ def _ridge_on(states: Path, split: Split) -> dict[str, Path]:
                 .join(pl.read_parquet(split.data / SPLITS_FILE), "subject_id")
                 .join(pl.read_parquet(states), KEYS, "left")
             )
-            values = np.stack(rows["embedding"].to_numpy())
+            values = np.array(rows["embedding"].to_list())
             inputs = reference.Inputs(rows, sparse.csr_matrix((len(rows), 1)), values)
             made_once(paths[task], reference.ridge(inputs).write_parquet)
     return paths

@@ -97,4 +97,5 @@ def _draw(loss: Axes, probe: Axes, label: str, ticks: list, lines: Mapping[int, 
         probe.plot(ticks, [found.probe[0, 0] for found in points], **style)
     probe.set(xscale="log", xlabel=label)
     probe.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
+    probe.margins(x=0.1)
     probe.minorticks_off()

@@ -7,7 +7,9 @@ import numpy as np
 from motor_jax.config.schema import AUTO, Config, flatten
 from motor_jax.messages import log
 
-_TOKENS_FOR_LEAST_SIZE = 2_000_000
+_TOKENS_FOR_LEAST_DEPTH = 2_000_000
+# On MEPS, each doubling of the width needs about six times the tokens to gain as much. See docs/results.md.
+_TOKENS_FOR_WIDTH = {64: 0, 128: 8_000_000, 256: 64_000_000}
 _SCORES = 8  # of the tuning loss, over a run
 _TYPICAL_SUBJECTS = 100_000
 _TYPICAL_TOKENS_EACH = 500
@@ -27,8 +29,8 @@ def for_subjects(config: Config, subjects: int) -> Config:
 def for_records(config: Config, lengths: np.ndarray) -> Config:
     """The network's shape and the length of training, from each training subject's number of tokens."""
     tokens = int(lengths.sum())
-    width = _power_of_two(64 * (tokens / _TOKENS_FOR_LEAST_SIZE) ** 0.25, 64, 256)
-    layers = int(np.clip(2 + math.log(tokens / _TOKENS_FOR_LEAST_SIZE, 4) // 1, 2, 6))
+    width = max(width for width, least in _TOKENS_FOR_WIDTH.items() if tokens >= least)
+    layers = int(np.clip(2 + math.log(tokens / _TOKENS_FOR_LEAST_DEPTH, 4) // 1, 2, 6))
     config = _filled(config, {"model.width": width, "model.layers": layers})
     model = config.model
     shape = {

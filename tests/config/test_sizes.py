@@ -31,6 +31,13 @@ def test_small_follows_the_size_of_the_data(subjects, tokens, expected):
     assert config.train.steps == 8 * config.train.tune_every
 
 
+@pytest.mark.parametrize(
+    ("millions", "width"), [(0.1, 64), (7.9, 64), (8, 128), (63, 128), (64, 256), (9_000, 256)]
+)
+def test_the_width_doubles_with_each_eightfold_of_the_tokens(millions, width):
+    assert sizes.for_records(load_config(), np.full(1_000, millions * 1_000)).model.width == width
+
+
 def test_a_number_is_kept_and_auto_survives_being_stored():
     config = load_config("small", {"train.steps": 20, "corpus.tasks": 3})
     assert stored_config(config.as_json(), "a file") == config
