@@ -3,36 +3,23 @@
     python -m eval.results SOURCES OUT --docs
     python -m eval.results SOURCES OUT headline peers
 
-SOURCES has a folder for each set, as the scripts in data_prep want it, with the two MIMIC-IV demos, survival_reference
-and us_code_tables. The tables go to OUT/results, which has no patient data. The parts share their runs and fits, and
-each job has one thread. After changing the code, give a new OUT.
+SOURCES has a folder for each set, as the scripts in data_prep want it. The tables go to OUT/results, which has no
+patient data. The parts share their runs and fits, and each job has one thread. The peers are installed with pip.
+After changing the code, give a new OUT.
 
 This scores held-out subjects. To try a change, use `python -m eval.real`.
 """
 
 import argparse
-import importlib
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from eval.results.pages import publish
-from motor_jax.cli.process import keep_compiled_programs
-from motor_jax.cli.progress import show_messages
-from motor_jax.parallel.memory import reuse_freed_memory
+from eval.results.parts import PARTS, write
 
-PARTS = ("scaling", "headline", "peers", "few_labels", "other_site", "claims", "maps", "survival_reference")
 _THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS", "PJRT_NPROC")
-
-
-def write(part: str, sources: Path, out: Path) -> None:
-    show_messages()
-    keep_compiled_programs()
-    reuse_freed_memory()
-    from eval.results.study import Study  # it imports JAX
-
-    importlib.import_module(f"eval.results.{part}").write(Study(sources, out))
 
 
 def main() -> None:

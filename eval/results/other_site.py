@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from eval.results import maps, runs
+import motor_jax
+from data_prep import meps_icd10
+from eval.results import runs
 from eval.results.benchmark import PRETRAINED, Scores, by_task, means_with_best
 from eval.results.headline import rows_of
 from eval.results.study import Study
@@ -31,7 +33,7 @@ def from_icd9(study: Study) -> Scores:
     """The headline's models score everyone of the ICD-10 years, with no new labels."""
     benchmark = study.benchmark("meps")
     split = benchmark.split
-    data, code_map = maps.icd10_data(study), maps.to_icd9(study)
+    data, code_map = _data_and_map(study)
     labels = {path.stem: path for path in sorted(data.glob("labels/*"))}
     moves = {method: (method, code_map) for method in _MOVED} | {_UNMAPPED: ("probe", None)}
     made: dict[str, list[dict[str, Path]]] = {name: [] for name in moves}
@@ -43,6 +45,16 @@ def from_icd9(study: Study) -> Scores:
                 models = {task: split.folder(fit, file) / "model" for task, file in split.labels().items()}
                 made[name].append(_moved(models, data, labels, through, folder / f"{name}-{seed}"))
     return means_with_best({name: by_task(labels, by_seed) for name, by_seed in made.items()})
+
+
+def _data_and_map(study: Study) -> tuple[Path, Path]:
+    """The map is what `map` proposes by default, with no review. Every seed has the same vocabulary."""
+    with runs.alone_in(folder := study.folder("icd10")):
+        if not (data := folder / "data").exists():
+            meps_icd10.convert(study.sources / "meps", data)
+        if not (code_map := folder / "map.csv").exists():
+            motor_jax.map(study.split("meps").run(), data, code_map)
+    return data, code_map
 
 
 def _moved(

@@ -140,5 +140,7 @@ def write(study: Study) -> None:
         for title, (theirs, ours) in pairs.items()
     }
     study.table(
-        "peers", ["Mean C-index, or AUROC", "Theirs", "Ours", "Difference", "Their minutes", "Ours"], rows
+        "peers",
+        ["Mean C-index, or AUROC", "Theirs", "Ours", "Difference", "Their minutes", "Our minutes"],
+        rows,
     )
