@@ -49,4 +49,4 @@ def mean_score(scores: np.ndarray) -> Cell:
 
 
 def best(scores: Mapping[str, np.ndarray], among: Sequence[str]) -> str:
-    return max((name for name in among if name in scores), key=lambda name: scores[name][:, 0].mean())
+    return max(among, key=lambda name: scores[name][:, 0].mean())

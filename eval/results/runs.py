@@ -51,7 +51,7 @@ def seconds_of(folder: Path) -> float:
 def prepared(
     data: Path, corpora: Path, withheld: list[Path], config: str, overrides: Mapping[str, Any]
 ) -> Path:
-    folder = corpora / identity([*sorted(overrides.items()), *([] if withheld else ["nothing withheld"])], [])
+    folder = corpora / identity(sorted(overrides.items()), [])
     with alone_in(folder):
         if not is_done(folder):
             with timed(folder):

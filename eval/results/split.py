@@ -97,12 +97,11 @@ class Split:
 
         return made_once(self.work / f"labels/{whole.stem}-{percent}-{draw}.parquet", write)
 
-    def corpus(self, withholds: bool = True) -> Path:
+    def corpus(self) -> Path:
         overrides = {
             name: value for name, value in self.overrides.items() if name.startswith(("corpus.", "records."))
         }
-        withheld = self.withheld if withholds else []
-        return runs.prepared(self.data, self.work / "corpora", withheld, self.real.config, overrides)
+        return runs.prepared(self.data, self.work / "corpora", self.withheld, self.real.config, overrides)
 
     def run(self, changes: Mapping[str, Any] | None = None, corpus: Path | None = None) -> Path:
         settings = {name: value for name, value in self.overrides.items() if not name.startswith(_FITTING)}
